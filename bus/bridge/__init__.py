@@ -1,0 +1,1 @@
+"""Private. Publishes Kubernetes watch events to the bus."""

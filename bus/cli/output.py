@@ -1,0 +1,41 @@
+"""What commands print. Text passes through here so that an object cannot send control codes to a terminal."""
+
+import enum
+import json
+from collections.abc import Iterable, Sequence
+from typing import Annotated
+
+import msgspec
+import typer
+
+from bus.model.text import one_line, printable
+
+
+class Format(enum.StrEnum):
+    text = "text"
+    json = "json"
+
+
+Output = Annotated[Format, typer.Option("--output", "-o", help="Output format.")]
+
+
+def say(text: str = "", *, err: bool = False) -> None:
+    typer.echo(printable(text), err=err)
+
+
+def say_json(value: object) -> None:
+    typer.echo(json.dumps(msgspec.to_builtins(value), indent=2))
+
+
+def say_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    lines = [list(header), *([one_line(str(cell)) for cell in row] for row in rows)]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    for line in lines:
+        say("  ".join(cell.ljust(width) for cell, width in zip(line, widths, strict=True)).rstrip())
+
+
+def span_of_time(seconds: float) -> str:
+    for unit, size in (("d", 86400), ("h", 3600), ("m", 60)):
+        if seconds >= 2 * size:
+            return f"{seconds / size:.0f}{unit}"
+    return f"{max(seconds, 0):.0f}s"

@@ -1,0 +1,1 @@
+"""Private. The only importer of the NATS client."""

@@ -1,0 +1,1 @@
+"""Private. The only importer of the Kubernetes client."""

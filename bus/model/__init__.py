@@ -1,0 +1,1 @@
+"""Private. Envelopes, subjects, declarations and outcomes, with no I/O."""

@@ -1,0 +1,54 @@
+"""What can go wrong, named by what the runtime does about it."""
+
+
+class UserError(Exception):
+    """A wrong setting, file or declaration. Commands print it as one line and exit 2."""
+
+
+class Reject(Exception):
+    """Raised by a handler to dead-letter its event at once."""
+
+
+class ApiError(Exception):
+    """A call through `ctx` to the cluster or the bus did not succeed."""
+
+    def __init__(self, message: str, *, status: int = 0, reason: str = "") -> None:
+        super().__init__(message)
+        self.status = status
+        self.reason = reason
+
+
+class Conflict(ApiError):
+    """The object or entry changed since it was read."""
+
+
+class Forbidden(ApiError):
+    """RBAC does not allow the call."""
+
+
+class Refused(ApiError):
+    """The API server refused this request: admission, quota or an invalid object."""
+
+
+class AlreadyExists(Refused):
+    """An object of that name exists."""
+
+
+class Postponed(ApiError):
+    """The call may succeed later, and is not the event's fault."""
+
+    def __init__(self, message: str, *, status: int = 0, reason: str = "", retry_after: float = 0) -> None:
+        super().__init__(message, status=status, reason=reason)
+        self.retry_after = retry_after
+
+
+class Unavailable(Postponed):
+    """The API server or the bus is away, overloaded or not accepting our credentials."""
+
+
+class Held(Postponed):
+    """A brake stopped the write: the cap on destructive writes, or `kubereactor/ignore` on its target."""
+
+
+class HttpError(Exception):
+    """An outside HTTP call failed. The message names the host, never the path or query."""

@@ -1,0 +1,22 @@
+"""Makes text from objects safe to print and to store."""
+
+
+def printable(text: str) -> str:
+    """Escapes control and direction codes, keeping line breaks."""
+    if text.isprintable():
+        return text
+    return "".join(c if c == "\n" or c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+
+def one_line(text: str) -> str:
+    return printable(text).replace("\n", "\\n")
+
+
+def clip(text: str, limit: int) -> str:
+    """At most `limit` bytes of valid UTF-8, cut in the middle since both ends of an error matter."""
+    data = text.encode(errors="backslashreplace")
+    if len(data) <= limit:
+        return data.decode()
+    marker = f" [... {len(data)} bytes in all ...] "
+    half = (limit - len(marker)) // 2
+    return data[:half].decode(errors="ignore") + marker + data[-half:].decode(errors="ignore")

@@ -1,0 +1,1 @@
+"""Private. Runs a reactor's handlers."""

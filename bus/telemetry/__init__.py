@@ -1,0 +1,1 @@
+"""Private. Logs, traces, metrics and probes."""
