@@ -1,0 +1,58 @@
+import os
+from pathlib import Path
+
+import pytest
+
+from bus.sandbox import Sandbox
+from tests.stack import Stack
+
+UPSTREAM = Path(__file__).resolve().parents[2] / "shared" / "upstream"
+
+
+def pytest_addoption(parser):
+    parser.addoption("--slow", action="store_true", help="also run the tests marked slow")
+
+
+def pytest_collection_modifyitems(config, items):
+    if not config.getoption("--slow", default=False):
+        slow = [item for item in items if item.get_closest_marker("slow")]
+        items[:] = [item for item in items if not item.get_closest_marker("slow")]
+        config.hook.pytest_deselected(items=slow)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    report = yield
+    if report.failed:
+        for fixture in getattr(item, "funcargs", {}).values():
+            if isinstance(fixture, Stack):
+                report.sections += [(f"log of {each.name}", each.tail(60)) for each in fixture.processes]
+    return report
+
+
+@pytest.fixture(scope="session")
+def sandbox():
+    with Sandbox() as box:
+        yield box
+
+
+@pytest.fixture
+def stack(sandbox):
+    with Stack(sandbox) as own:
+        yield own
+
+
+@pytest.fixture(scope="module")
+def module_stack(sandbox):
+    """A stack whose processes serve all the tests of a module."""
+    with Stack(sandbox) as shared:
+        yield shared
+
+
+@pytest.fixture(scope="session")
+def upstream():
+    """Real CRDs and manifests of other projects, which are not part of this repository."""
+    if not UPSTREAM.is_dir():
+        stop = pytest.fail if os.environ.get("KUBEREACTOR_TEST_REQUIRE_UPSTREAM") else pytest.skip
+        stop(f"the upstream CRDs and manifests are not in {UPSTREAM}")
+    return UPSTREAM
