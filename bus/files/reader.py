@@ -1,0 +1,119 @@
+"""Turns paths into documents: finds the files, decodes them and unpacks lists."""
+
+import codecs
+import os
+import sys
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from bus.files import syntax
+from bus.files.documents import Document, Node, Problem, Unreadable
+
+MAX_BYTES = 16 * 2**20
+STDIN = "<stdin>"
+
+_SUFFIXES = (".yaml", ".yml", ".json")
+# UTF-32 comes first, since its little-endian mark starts with that of UTF-16.
+_MARKS = (
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+)
+
+
+def read_paths(paths: Sequence[str]) -> Iterator[Document | Problem]:
+    """Reads files, folders and `-` for stdin. Bad input is yielded as a Problem, never raised."""
+    for path in paths:
+        if os.path.isdir(path) and path != "-":  # noqa: PTH112 (Path.is_dir raises on an over-long name)
+            yield from _read_folder(path)
+        else:
+            yield from _read_file(path)
+
+
+def read_bytes(data: bytes, source: str) -> Iterator[Document | Problem]:
+    if len(data) > MAX_BYTES:
+        yield Problem(source, 1, f"larger than the limit of {MAX_BYTES >> 20} MiB; split it")
+        return
+    try:
+        text = _decode(data)
+    except Unreadable as error:
+        yield Problem(source, error.line, error.cause)
+        return
+    for item in syntax.parse(text):
+        if isinstance(item, Unreadable):
+            yield Problem(source, item.line, item.cause)
+        else:
+            yield from _unpack(item, source, {})
+
+
+def _read_folder(folder: str) -> Iterator[Document | Problem]:
+    errors: list[OSError] = []
+    files: list[str] = []
+    for parent, folders, names in os.walk(folder, onerror=errors.append):
+        folders[:] = sorted(name for name in folders if not name.startswith("."))
+        wanted = (name for name in names if name.lower().endswith(_SUFFIXES) and not name.startswith("."))
+        files += (str(Path(parent, name)) for name in sorted(wanted))
+    for error in errors:
+        yield Problem(error.filename, 1, f"cannot read the folder: {error.strerror}")
+    if not files and not errors:
+        yield Problem(folder, 1, "the folder holds no .yaml, .yml or .json file")
+    for file in files:
+        yield from _read_file(file)
+
+
+def _read_file(path: str) -> Iterator[Document | Problem]:
+    source = STDIN if path == "-" else path
+    try:
+        if path == "-":
+            data = sys.stdin.buffer.read(MAX_BYTES + 1)
+        else:
+            with Path(path).open("rb") as file:
+                data = file.read(MAX_BYTES + 1)
+    except OSError as error:
+        yield Problem(source, 1, f"cannot read the file: {error.strerror}")
+    else:
+        yield from read_bytes(data, source)
+
+
+def _encoding(data: bytes) -> str:
+    for mark, encoding in _MARKS:
+        if data.startswith(mark):
+            return encoding
+    zeros = [byte == 0 for byte in data[:4]]
+    if zeros == [False, True, False, True]:
+        return "utf-16-le"
+    return "utf-16-be" if zeros == [True, False, True, False] else "utf-8"
+
+
+def _decode(data: bytes) -> str:
+    encoding = _encoding(data)
+    try:
+        text = data.decode(encoding)
+    except UnicodeDecodeError as error:
+        line = data[: error.start].decode(encoding, errors="replace").count("\n") + 1
+        cause = f"not valid {encoding.upper()} (byte 0x{data[error.start]:02x}); save the file as UTF-8"
+        raise Unreadable(line, cause) from error
+    text = text.replace("\r\n", "\n").replace("\r", "\n")
+    # Concatenated files carry a mark at the start of each.
+    return text.lstrip("\ufeff").replace("\n\ufeff", "\n")
+
+
+def _unpack(node: Node, source: str, implied: dict[str, str]) -> Iterator[Document | Problem]:
+    if isinstance(node.content, list):
+        for item in node.content:
+            yield from _unpack(item, source, implied)
+    elif isinstance(node.content, dict):
+        api_version, kind, items = (node.content.get(key) for key in ("apiVersion", "kind", "items"))
+        if not (kind and isinstance(kind.content, str) and kind.content.endswith("List") and items):
+            yield Document(source, node.line, implied | node.plain(), node)
+        elif items.content is not None and not isinstance(items.content, list):
+            yield Problem(source, items.line, f"the items of a {kind.content} must be a list")
+        elif api_version and isinstance(api_version.content, str) and kind.content != "List":
+            # The API server leaves the type out of the items of a PodList.
+            item_type = {"apiVersion": api_version.content, "kind": kind.content.removesuffix("List")}
+            yield from _unpack(items, source, item_type)
+        else:
+            yield from _unpack(items, source, {})
+    elif node.content is not None:
+        yield Problem(source, node.line, "expected a manifest (a mapping of fields), found a single value")
