@@ -15,7 +15,7 @@ _DOCUMENT_START = re.compile(r"^(?=---(?:\s|$))", re.MULTILINE)
 _CONTENT = re.compile(r"^(?!%)[ \t]*[^#\s]", re.MULTILINE)
 _TEMPLATE = re.compile(r"\{\{|\{%|<%|^\s*\$\{")
 _NOT_YAML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x84\x86-\x9f\ufffe\uffff]")
-_LOOKS_LIKE_JSON = re.compile(r'\s*(\[\s*)?\{\s*"')
+_LOOKS_LIKE_JSON = re.compile(r'\s*(\[\s*)?\{\s*("|//)')
 _JSON_TOKEN = re.compile(r'"[^"\\]*(?:\\.[^"\\]*)*"|[{}\[\]\n]|[^\s,:{}\[\]"]+')
 _SPACE = re.compile(r"[ \t\n]*")
 _LONE_SURROGATE = re.compile("[\ud800-\udfff]")
@@ -41,6 +41,8 @@ def _json_error(text: str) -> Unreadable | None:
         while (space := _SPACE.match(text, position)) and space.end() < len(text):
             _, position = decoder.raw_decode(text, space.end())
     except json.JSONDecodeError as error:
+        if text.startswith(("//", "/*"), error.pos):
+            return Unreadable(error.lineno, "invalid JSON: it cannot hold comments")
         return Unreadable(
             error.lineno, f"invalid JSON: {error.msg.removesuffix(' at')} at column {error.colno}"
         )
@@ -114,6 +116,10 @@ def _explain(error: yaml.MarkedYAMLError, text: str, first_line: int) -> Unreada
     indentation = lines[index].removesuffix(lines[index].lstrip())
     if "nesting depth" in cause:  # newer versions of libyaml have a limit of their own
         cause = TOO_DEEP
+    elif lines[index].startswith("```"):
+        cause = "invalid YAML: remove the Markdown fence (```) around it"
+    elif any(line.lstrip().startswith("//") for line in lines[max(index - 1, 0) : index + 1]):
+        cause += "; neither YAML nor JSON has // comments"
     elif "\t" in indentation:
         cause = "invalid YAML: the line is indented with a tab; use spaces"
     elif "\xa0" in indentation or "\xa0" in lines[max(index - 1, 0)]:

@@ -1,0 +1,1 @@
+"""Flags objects that the API server admits but that cannot work."""

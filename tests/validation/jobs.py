@@ -1,0 +1,27 @@
+"""Builders of training jobs for the tests."""
+
+import json
+from pathlib import Path
+
+from reactors.validation.frameworks import FRAMEWORKS
+
+CASES = json.loads((Path(__file__).parents[1] / "cases/validation.json").read_text())
+
+
+def role(name="tensorflow", *, pod=None, container=None, **fields):
+    containers = [{"name": name, "image": "example/train:1", **(container or {})}]
+    return {"replicas": 1, "template": {"spec": {"containers": containers, **(pod or {})}}, **fields}
+
+
+def job(kind="TFJob", version="v1", *, name="train", namespace="default", spec=None, **roles):
+    [framework] = [each for each in FRAMEWORKS if (each.kind, each.version) == (kind, version)]
+    return {
+        "apiVersion": framework.api_version,
+        "kind": kind,
+        "metadata": {"name": name, "namespace": namespace},
+        "spec": {framework.replica_map: roles, **(spec or {})},
+    }
+
+
+def conditions(manifest):
+    return {each["type"]: each for each in manifest.get("status", {}).get("conditions") or []}

@@ -1,0 +1,89 @@
+"""The reactor on real servers. It has a sandbox of its own, since it replaces CRDs."""
+
+import pytest
+
+from bus.files import read_paths
+from bus.sandbox import Sandbox, wait_until
+from bus.sandbox.crds import minimal_crd
+from tests.stack import Stack
+from tests.validation.jobs import conditions, job, role
+
+CREATED = {"type": "Created", "status": "True"}
+
+
+@pytest.fixture(scope="module")
+def cluster(upstream):
+    tfjobs, pytorchjobs = (
+        next(read_paths([f"{upstream}/kubeflow/crds/kubeflow.org_{plural}.yaml"])).value
+        for plural in ("tfjobs", "pytorchjobs")
+    )
+    del pytorchjobs["spec"]["versions"][0]["subresources"]
+    with Sandbox() as box, Stack(box) as stack:
+        box.api.install_crd(tfjobs, pytorchjobs, minimal_crd("kubeflow.org", "MPIJob", "v1", "v2beta1"))
+        stack.spawn("bridge")
+        stack.spawn("run", "validation")
+        yield stack
+
+
+def submit(cluster, *arguments, **fields):
+    return cluster.api.create(job(*arguments, namespace=cluster.namespace, **fields))
+
+
+def flagged(cluster, manifest):
+    return wait_until(lambda: conditions(cluster.api.refresh(manifest)).get("InvalidSpec"), "the flag", 60)
+
+
+def catch_up(cluster, kind, version="v1", *, name):
+    """Returns once the reactor has flagged a job that was submitted after all the others."""
+    flagged(cluster, submit(cluster, kind, version, name=name))
+
+
+@pytest.mark.parametrize(
+    ("kind", "container", "subresource"), [("TFJob", "tensorflow", True), ("PyTorchJob", "pytorch", False)]
+)
+def test_the_flag_appears_and_clears(cluster, kind, container, subresource):
+    api = cluster.api
+    bad = submit(cluster, kind, name="typo", Worker=role(container[:-1]))
+    condition = flagged(cluster, bad)
+    assert condition["status"] == "True"
+    assert f"did you mean to rename `{container[:-1]}`?" in condition["message"]
+
+    settled = api.patch(bad, {"status": {"conditions": [condition, CREATED]}}, status=subresource)
+    catch_up(cluster, kind, name="after-typo")
+    assert api.refresh(bad) == settled
+    [event] = cluster.events(bad)
+    assert (event["type"], event["message"]) == ("Warning", condition["message"])
+
+    api.patch(bad, {"spec": job(kind, Worker=role(container))["spec"]})
+    wait_until(lambda: api.refresh(bad)["status"]["conditions"] == [CREATED], "the flag to clear")
+
+
+def test_a_running_job_gets_only_the_event_and_valid_or_finished_ones_nothing(cluster):
+    api, jobs = cluster.api, {}
+    for state in ("Created", "Running", "Succeeded"):
+        good = submit(cluster, name=state.lower(), Worker=role())
+        jobs[state] = api.patch(
+            good, {"status": {"conditions": [{"type": state, "status": "True"}]}}, status=True
+        )
+    for state in ("Succeeded", "Running"):
+        jobs[state] = api.patch(jobs[state], {"spec": {"runPolicy": {"cleanPodPolicy": "none"}}})
+    wait_until(lambda: cluster.events(jobs["Running"]), "the Event", 60)
+    catch_up(cluster, "TFJob", name="after-states")
+    assert [api.refresh(each) for each in jobs.values()] == list(jobs.values())
+    assert [len(cluster.events(each)) for each in jobs.values()] == [0, 1, 0]
+
+
+def test_a_job_served_in_two_versions_is_judged_in_the_one_it_was_written_in(cluster):
+    # Only v1 has the restart policy ExitCode.
+    old, new = (
+        submit(
+            cluster, "MPIJob", version, name=f"exit-{version}", Launcher=role("mpi", restartPolicy="ExitCode")
+        )
+        for version in ("v1", "v2beta1")
+    )
+    assert "ExitCode" in flagged(cluster, new)["message"]
+    settled = cluster.api.refresh(new)
+    for version in ("v1", "v2beta1"):
+        catch_up(cluster, "MPIJob", version, name=f"after-{version}")
+    assert [cluster.api.refresh(old), cluster.api.refresh(new)] == [old, settled]
+    assert [len(cluster.events(old)), len(cluster.events(new))] == [0, 1]
