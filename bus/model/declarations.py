@@ -1,0 +1,181 @@
+"""What a reactor says about itself. Subjects, consumers and roles derive from this."""
+
+import functools
+from typing import Self
+
+import msgspec
+
+from bus.model import selectors
+from bus.model.objects import Object, Ref, at_path
+from bus.model.subjects import digest, instance_name, token
+
+FORMAT = 1
+"""Of envelopes and of everything stored."""
+
+READ_VERBS = ("get", "list")
+WRITE_VERBS = ("create", "update", "status", "delete")
+
+# Roles and test events must tell scope without a cluster to ask.
+CLUSTER_WIDE_KINDS = frozenset(
+    {
+        "APIService",
+        "CSIDriver",
+        "CSINode",
+        "CertificateSigningRequest",
+        "CustomResourceDefinition",
+        "IngressClass",
+        "MutatingWebhookConfiguration",
+        "Namespace",
+        "Node",
+        "PersistentVolume",
+        "PriorityClass",
+        "RuntimeClass",
+        "StorageClass",
+        "ValidatingAdmissionPolicy",
+        "ValidatingAdmissionPolicyBinding",
+        "ValidatingWebhookConfiguration",
+        "VolumeAttachment",
+    }
+)
+_LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
+
+
+def is_cluster_wide(kind: str) -> bool:
+    return kind in CLUSTER_WIDE_KINDS or kind.startswith("Cluster")
+
+
+def group_of(api_version: str) -> str:
+    return api_version.rpartition("/")[0]
+
+
+def plural_of(kind: str) -> str:
+    name = kind.lower()
+    if name == "endpoints":
+        return name
+    if name.endswith(("s", "x", "z", "ch", "sh")):
+        return name + "es"
+    return name[:-1] + "ies" if name.endswith("y") and name[-2:-1] not in "aeiou" else name + "s"
+
+
+class Watch(msgspec.Struct, frozen=True, omit_defaults=True, dict=True):
+    api_version: str
+    kind: str
+    namespace: str | None = None
+    labels: str = ""
+    fields: str = ""
+    only: tuple[str, ...] | None = None
+
+    @functools.cached_property
+    def id(self) -> str:
+        """Equal watches have one id, which is how reactors share them."""
+        return f"{token(self.kind.lower())}-{digest(msgspec.json.encode(self), 10)}"
+
+    @property
+    def metadata_only(self) -> bool:
+        # Checked here too, so that no declaration on the bus can make the bridge publish a Secret's data.
+        return self.only == () or (self.api_version, self.kind) == ("v1", "Secret")
+
+    @property
+    def can_be_left(self) -> bool:
+        fixed = ("metadata.name", "metadata.namespace")
+        return bool(self.labels) or any(term.key not in fixed for term in selectors.parse(self.fields))
+
+    def selects(self, obj: Object) -> bool:
+        ref = Ref.of(obj)
+        return (
+            (ref.api_version, ref.kind) == (self.api_version, self.kind)
+            and self.namespace in (None, ref.namespace)
+            and selectors.matches(obj, self.labels, self.fields)
+        )
+
+    def project(self, obj: Object) -> Object:
+        """The part of an object that this watch puts on the bus, before masking."""
+        metadata = {key: value for key, value in obj["metadata"].items() if key != "managedFields"}
+        if _LAST_APPLIED in (annotations := metadata.get("annotations") or {}):
+            metadata["annotations"] = {key: value for key, value in annotations.items() if key != _LAST_APPLIED}
+        result = {"apiVersion": self.api_version, "kind": self.kind, "metadata": metadata}
+        if self.metadata_only:
+            return result
+        if self.only is None:
+            return result | {key: value for key, value in obj.items() if key not in result}
+        for path in self.only:
+            if (value := at_path(obj, path)) is not None and path.partition(".")[0] != "metadata":
+                *parents, leaf = path.split(".")
+                branch = result
+                for key in parents:
+                    branch[key] = branch = dict(branch.get(key) or {})
+                branch[leaf] = value
+        return result
+
+    def __str__(self) -> str:
+        scope = f"in {self.namespace}" if self.namespace else ""
+        return " ".join(filter(None, (self.kind, self.api_version, scope, self.labels, self.fields)))
+
+
+class Route(msgspec.Struct, frozen=True, omit_defaults=True, dict=True):
+    """One handler fed by one watch or one type of emitted event. Each has its own consumer and records."""
+
+    handler: str
+    watch: Watch | None = None
+    emitted_type: str = ""
+
+    @functools.cached_property
+    def id(self) -> str:
+        source = self.watch.id if self.watch else f"emitted-{digest(self.emitted_type.encode(), 10)}"
+        return f"{token(self.handler.replace('_', '-'))}_{source}"
+
+
+class Access(msgspec.Struct, frozen=True, omit_defaults=True):
+    api_version: str
+    kind: str
+    plural: str
+    verbs: tuple[str, ...]
+    namespace: str | None = None
+    name: str | None = None
+
+    def allows(self, verb: str, ref: Ref) -> bool:
+        return (
+            verb in self.verbs
+            and (group_of(self.api_version), self.kind) == (group_of(ref.api_version), ref.kind)
+            and self.namespace in (None, ref.namespace)
+            and self.name in (None, ref.name)
+        )
+
+
+class Declaration(msgspec.Struct, frozen=True, kw_only=True):
+    name: str
+    version: str
+    dry_run: bool
+    routes: tuple[Route, ...]
+    access: tuple[Access, ...]
+    bridge_access: tuple[Access, ...]
+    namespaces: tuple[str, ...] = ()
+
+    @property
+    def instance(self) -> str:
+        return instance_name(self.name, self.dry_run)
+
+    @property
+    def watches(self) -> set[Watch]:
+        return {route.watch for route in self.routes if route.watch}
+
+    def consumer(self, route: Route) -> str:
+        """A new version gets a new consumer, which delivers every object again."""
+        version = digest(self.version.encode(), 6) if route.watch else "log"
+        return f"{self.instance}_{digest(route.id.encode(), 10)}_{version}"
+
+    @property
+    def inbox_consumer(self) -> str:
+        return f"{self.instance}_inbox"
+
+
+class Registration(msgspec.Struct, frozen=True, kw_only=True):
+    """A declaration as stored on the bus. It outlives the reactor's processes, and so do its watches."""
+
+    format: int = FORMAT
+    declaration: Declaration
+    installed_at: float
+    seen_at: float
+
+    def renewed(self, declaration: Declaration, now: float) -> Self:
+        return msgspec.structs.replace(self, declaration=declaration, seen_at=now)

@@ -1,0 +1,146 @@
+"""What is kept on the bus besides events. Fields may be added; readers ignore those they do not know."""
+
+from typing import Any, TypeVar
+
+import msgspec
+
+from bus.model.declarations import FORMAT, Watch
+
+T = TypeVar("T")
+
+
+def decode(data: bytes, shape: type[T]) -> T | None:
+    """None for garbage, so that one bad message cannot stop whoever is reading a stream."""
+    try:
+        return msgspec.json.decode(data, type=shape)
+    except (msgspec.DecodeError, UnicodeError, RecursionError):
+        return None
+
+
+class Write(msgspec.Struct, frozen=True):
+    """One effect of a handler, made or merely planned. `body` is as sent; `diff` is masked."""
+
+    verb: str
+    kind: str
+    namespace: str | None
+    name: str
+    body: Any = None
+    diff: str = ""
+    reason: str | None = None
+
+
+class Record(msgspec.Struct, kw_only=True, omit_defaults=True):
+    """The truth about one handler's progress on one object. Every write of it is compare-and-set."""
+
+    format: int
+    sequence: int = 0
+    checksum: int = 0
+    """With `sequence`, identifies the event even if the stream was recreated."""
+    version: str = ""
+    holder: str = ""
+    """The process that is running the handler."""
+    done: bool = False
+    due: float = 0
+    attempts: int = 0
+    deaths: int = 0
+    conflicts: int = 0
+    waits: int = 0
+    first_failure: float = 0
+    wake: int = 0
+    """Identifies the last inbox message that was taken."""
+    woken: bool = False
+    gone: bool = False
+    """The event is a tombstone."""
+    lettered: bool = False
+    """There may be a dead letter to clear."""
+    outcome: str = ""
+    explanation: str = ""
+    at: float = 0
+    trace_id: str = ""
+    plan: list[tuple[str, str]] = []
+    """In a dry run, the verb and namespace of each write."""
+
+
+class Wake(msgspec.Struct, kw_only=True):
+    format: int = FORMAT
+    replay: bool = False
+    sequence: int = 0
+    event: Any = None
+    """For a replay whose event is no longer in its stream."""
+
+
+class DeadLetter(msgspec.Struct, kw_only=True):
+    format: int = FORMAT
+    id: str
+    reactor: str
+    dry_run: bool
+    handler: str
+    kind: str
+    namespace: str | None
+    name: str
+    uid: str
+    cause: str
+    traceback: str
+    attempts: int
+    deaths: int
+    first_failure: str
+    last_failure: str
+    trace_id: str
+    sequence: int
+    event: Any
+    """The CloudEvent; text if it was garbage or too big to keep whole."""
+
+
+class JournalEntry(msgspec.Struct, kw_only=True):
+    format: int = FORMAT
+    at: float
+    reactor: str
+    dry_run: bool
+    handler: str
+    object: str
+    outcome: str
+    """`intent` for a destructive write that is about to be made."""
+    explanation: str
+    writes: list[Write]
+    trace_id: str
+
+
+class StateValue(msgspec.Struct, kw_only=True):
+    format: int = FORMAT
+    value: Any
+    expires: float | None
+
+    def expired(self, now: float) -> bool:
+        return self.expires is not None and self.expires <= now
+
+
+class Budget(msgspec.Struct, kw_only=True):
+    format: int = FORMAT
+    spent_at: list[float]
+
+
+class Flag(msgspec.Struct, kw_only=True):
+    """Who leads the bridges, or whether a reactor is paused. Empty means nobody, or not."""
+
+    format: int = FORMAT
+    value: str
+
+
+class WatchReport(msgspec.Struct, kw_only=True):
+    id: str
+    watch: Watch
+    state: str = "starting"
+    """starting, listing, watching, full, absent (no such kind) or waiting (refused or unreachable)."""
+    reason: str = ""
+    contact_at: float = 0
+    published: int = 0
+    relists: int = 0
+    freezes: int = 0
+
+
+class BridgeReport(msgspec.Struct, kw_only=True):
+    format: int = FORMAT
+    at: float
+    leader: str
+    watches: list[WatchReport]
+    due: dict[str, int]

@@ -1,0 +1,31 @@
+"""What the probes report. Loops beat during an outage too, so only a stuck process fails liveness."""
+
+import time
+
+_deadlines: dict[str, float] = {}
+_problems: dict[str, str] = {}
+
+
+def beat(loop: str, *, next_within: float) -> None:
+    _deadlines[loop] = time.monotonic() + next_within
+
+
+def retire(loop: str) -> None:
+    _deadlines.pop(loop, None)
+    _problems.pop(loop, None)
+
+
+def set_problem(part: str, problem: str) -> bool:
+    """An empty problem means that the part works. Returns whether this is news."""
+    changed = _problems.get(part, "") != problem
+    _problems[part] = problem
+    return changed
+
+
+def stuck() -> list[str]:
+    now = time.monotonic()
+    return [f"{loop}: no progress" for loop, deadline in _deadlines.items() if deadline < now]
+
+
+def problems() -> list[str]:
+    return stuck() + [f"{part}: {problem}" for part, problem in _problems.items() if problem]

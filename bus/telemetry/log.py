@@ -1,0 +1,68 @@
+"""Logs as one JSON object per line on stderr: a constant message plus fields."""
+
+import datetime
+import json
+import logging
+import sys
+from collections.abc import Callable
+
+from bus.model.text import clip
+
+_logger = logging.getLogger("kubereactor")
+_LONGEST_FIELD = 8192
+
+
+class Logger:
+    def __init__(self, scrub: Callable[[object], object] | None = None, /, **fields: object) -> None:
+        self._scrub = scrub
+        self._fields = fields
+
+    def debug(self, message: str, /, **fields: object) -> None:
+        self._write(logging.DEBUG, message, fields)
+
+    def info(self, message: str, /, **fields: object) -> None:
+        self._write(logging.INFO, message, fields)
+
+    def warning(self, message: str, /, **fields: object) -> None:
+        self._write(logging.WARNING, message, fields)
+
+    def error(self, message: str, /, **fields: object) -> None:
+        self._write(logging.ERROR, message, fields)
+
+    def _write(self, level: int, message: str, fields: dict[str, object]) -> None:
+        if _logger.isEnabledFor(level):
+            line: object = {**fields, "message": message}
+            if self._scrub:
+                line = self._scrub(json.loads(json.dumps(line, default=str, skipkeys=True)))
+            assert isinstance(line, dict)
+            _logger.log(level, "%s", line.pop("message"), extra={"fields": line | self._fields})
+
+
+log = Logger()
+
+
+class _JsonLines(logging.Formatter):
+    def __init__(self, process_fields: dict[str, object]) -> None:
+        super().__init__()
+        self._process_fields = process_fields
+
+    def format(self, record: logging.LogRecord) -> str:
+        line = {
+            "time": datetime.datetime.fromtimestamp(record.created, datetime.UTC).isoformat(timespec="milliseconds"),
+            "level": record.levelname.lower(),
+            "message": record.getMessage(),
+            **self._process_fields,
+            **getattr(record, "fields", {"logger": record.name}),
+        }
+        if record.exc_info:
+            line["traceback"] = self.formatException(record.exc_info)
+        # ASCII-only JSON, so that text from an object cannot forge a line or reach a terminal as control codes.
+        bounded = {key: clip(value, _LONGEST_FIELD) if isinstance(value, str) else value for key, value in line.items()}
+        return json.dumps(bounded, default=str).replace("\x7f", "\\u007f")
+
+
+def configure(level: str, **process_fields: object) -> None:
+    handler = logging.StreamHandler(sys.stderr)
+    handler.setFormatter(_JsonLines(process_fields))
+    logging.basicConfig(level=logging.WARNING, handlers=[handler], force=True)
+    _logger.setLevel(level.upper())
