@@ -24,7 +24,9 @@ class Address:
             raise UserError("NATS_URL is not set; `kubereactor sandbox` starts a server and prints one")
         urls = [url if "://" in url else f"nats://{url}" for url in urls]
         if not all(map(_is_valid, urls)):
-            raise UserError("NATS_URL is not valid: expected nats://HOST:PORT, or several with commas between")
+            raise UserError(
+                "NATS_URL is not valid: expected nats://HOST:PORT, or several with commas between"
+            )
         credentials: dict[str, Any] = {
             "user": os.environ.get("NATS_USER"),
             "password": os.environ.get("NATS_PASSWORD"),

@@ -162,7 +162,9 @@ class Connection:
         while True:
             await asyncio.sleep(0.5)
             now = asyncio.get_running_loop().time()
-            self._fail_requests(lambda deadline, _, now=now: deadline < now, Unavailable("NATS did not answer in time"))  # type: ignore[misc]
+            self._fail_requests(
+                lambda deadline, _, now=now: deadline < now, Unavailable("NATS did not answer in time")
+            )  # type: ignore[misc]
 
     def _fail_requests(self, chosen: Callable[[float, str], bool], error: Unavailable) -> None:
         for reply, (future, deadline, subject) in list(self._replies.items()):
@@ -202,18 +204,26 @@ class Connection:
                 with contextlib.suppress(*_CLIENT_ERRORS):
                     await subscription.unsubscribe()
 
-    async def publish(self, subject: str, data: bytes, headers: dict[str, str] | None = None, reply: str = "") -> None:
+    async def publish(
+        self, subject: str, data: bytes, headers: dict[str, str] | None = None, reply: str = ""
+    ) -> None:
         if not self._client:
             raise Unavailable("not connected to NATS")
         if len(data) > self.largest_body:
-            raise ValueError(f"a message of {len(data)} bytes is above the limit of NATS, {self.largest_body}")
+            raise ValueError(
+                f"a message of {len(data)} bytes is above the limit of NATS, {self.largest_body}"
+            )
         try:
             await self._client.publish(subject, data, reply, headers)
         except _CLIENT_ERRORS as error:
             raise Unavailable(f"lost the connection to NATS: {error}") from None
 
     async def send(
-        self, subject: str, data: bytes, headers: dict[str, str] | None = None, timeout: float = REQUEST_TIMEOUT
+        self,
+        subject: str,
+        data: bytes,
+        headers: dict[str, str] | None = None,
+        timeout: float = REQUEST_TIMEOUT,
     ) -> asyncio.Future[Msg]:
         """Sends a request and returns its reply to come, so that many can be in flight."""
         loop = asyncio.get_running_loop()
@@ -224,6 +234,10 @@ class Connection:
         return future
 
     async def request(
-        self, subject: str, data: bytes, headers: dict[str, str] | None = None, timeout: float = REQUEST_TIMEOUT
+        self,
+        subject: str,
+        data: bytes,
+        headers: dict[str, str] | None = None,
+        timeout: float = REQUEST_TIMEOUT,
     ) -> Msg:
         return await (await self.send(subject, data, headers, timeout))

@@ -21,7 +21,9 @@ _IDLE_PULLS_WHEN_STUCK = 3
 class Feed:
     """Hands messages to `receive`, and pulls more as they are given back through `release`."""
 
-    def __init__(self, store: Store, stream: Stream, name: str, key: str, receive: Callable[["Feed", Message], None]) -> None:
+    def __init__(
+        self, store: Store, stream: Stream, name: str, key: str, receive: Callable[["Feed", Message], None]
+    ) -> None:
         self._store, self._stream, self._name, self._key, self._receive = store, stream, name, key, receive
         self._window = 2 * store.settings.concurrency
         self._pull_time = store.settings.lease_validity

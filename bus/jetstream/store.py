@@ -102,7 +102,9 @@ class Store:
                 await stream.api("STREAM.UPDATE", config | {"num_replicas": self.settings.stream_replicas})
 
     async def registrations(self) -> dict[str, Registration]:
-        found = [stored.decode(message.data, Registration) async for message in self.control.scan("reactor.*")]
+        found = [
+            stored.decode(message.data, Registration) async for message in self.control.scan("reactor.*")
+        ]
         return {entry.declaration.instance: entry for entry in found if entry}
 
     async def is_paused(self, reactor: str) -> bool:
@@ -136,5 +138,7 @@ async def opened(client_name: str) -> AsyncIterator[Store]:
         except Unavailable as error:
             if error.status == NO_SUCH_STREAM:
                 prefix = store.settings.prefix
-                raise UserError(f"no bridge or reactor has run on this NATS with the prefix {prefix!r}") from None
+                raise UserError(
+                    f"no bridge or reactor has run on this NATS with the prefix {prefix!r}"
+                ) from None
             raise UserError(str(error)) from None

@@ -68,7 +68,9 @@ class Stream:
         answer: dict[str, Any] = msgspec.json.decode(reply.data)
         if error := answer.get("error"):
             self.missing = self.missing or error.get("err_code") == NO_SUCH_STREAM
-            raise JetStreamError(f"stream {self.name}: {error.get('description')}", status=error.get("err_code", 0))
+            raise JetStreamError(
+                f"stream {self.name}: {error.get('description')}", status=error.get("err_code", 0)
+            )
         return answer
 
     async def _api_unless(self, codes: tuple[int, ...], *call: Any) -> dict[str, Any] | None:
@@ -116,7 +118,12 @@ class Stream:
             return None
         found = answer["message"]
         stored_at = datetime.datetime.fromisoformat(found["time"]).timestamp()
-        return Message(found["subject"][len(self.base) :], found["seq"], stored_at, base64.b64decode(found.get("data", "")))
+        return Message(
+            found["subject"][len(self.base) :],
+            found["seq"],
+            stored_at,
+            base64.b64decode(found.get("data", "")),
+        )
 
     async def delete(self, sequence: int) -> None:
         """By sequence, so that a newer message on the same key survives."""
@@ -129,7 +136,9 @@ class Stream:
     async def create_consumer(self, name: str, key: str, **config: Any) -> dict[str, Any]:
         # In memory, since consumers on file can wedge after a crash; the records say what is done.
         config = {"name": name, "filter_subject": self.base + key, "mem_storage": True, **config}
-        return await self.api("CONSUMER.CREATE", {"stream_name": self.name, "config": config}, name, self.base + key)
+        return await self.api(
+            "CONSUMER.CREATE", {"stream_name": self.name, "config": config}, name, self.base + key
+        )
 
     async def consumer(self, name: str) -> dict[str, Any] | None:
         return await self._api_unless((NO_SUCH_CONSUMER,), "CONSUMER.INFO", None, name)
@@ -155,10 +164,18 @@ class Stream:
         sequence, consumer_sequence, stored_at = fields[5:8] if len(fields) == 9 else fields[7:10]
         key = message.subject[len(self.base) :]
         return Message(
-            key, int(sequence), int(stored_at) / SECOND, message.data, message.headers, message.reply, int(consumer_sequence)
+            key,
+            int(sequence),
+            int(stored_at) / SECOND,
+            message.data,
+            message.headers,
+            message.reply,
+            int(consumer_sequence),
         )
 
-    async def scan(self, key: str = ">", *, start: int = 1, headers_only: bool = False) -> AsyncIterator[Message]:
+    async def scan(
+        self, key: str = ">", *, start: int = 1, headers_only: bool = False
+    ) -> AsyncIterator[Message]:
         """Every matching message in order, or Unavailable: never a silent part of them."""
         name, inbox = f"scan_{secrets.token_hex(6)}", self.connection.new_inbox()
         arrivals: asyncio.Queue[Msg] = asyncio.Queue()
@@ -201,6 +218,8 @@ class Stream:
         headers = status.headers or {}
         if headers.get("Status") in ("404", "408"):
             return False
-        if "MaxBytes" in headers.get("Description", "") or "Batch Completed" in headers.get("Description", ""):
+        if "MaxBytes" in headers.get("Description", "") or "Batch Completed" in headers.get(
+            "Description", ""
+        ):
             return True
         raise Unavailable(f"a read of stream {self.name} ended early: {headers}")

@@ -52,7 +52,9 @@ class Kube:
         api_path = f"/apis/{api_version}" if "/" in api_version else f"/api/{api_version}"
         self._resources.pop((api_version, kind), None)
         with contextlib.suppress(NotFound):
-            entries = {entry["name"]: entry for entry in (await self.transport.call("GET", api_path))["resources"]}
+            entries = {
+                entry["name"]: entry for entry in (await self.transport.call("GET", api_path))["resources"]
+            }
             for plural, entry in entries.items():
                 if entry["kind"] == kind and "/" not in plural:
                     found = Resource(api_path, plural, entry["namespaced"], f"{plural}/status" in entries)
@@ -101,7 +103,9 @@ class Kube:
             "timeoutSeconds": str(seconds),
         }
         accept = _METADATA.format("") if watch.metadata_only else JSON
-        async with contextlib.aclosing(self.transport.lines(path, query, accept=accept, silence=seconds * 1.1 + 2)) as lines:
+        async with contextlib.aclosing(
+            self.transport.lines(path, query, accept=accept, silence=seconds * 1.1 + 2)
+        ) as lines:
             async for line in lines:
                 if line["type"] == "ERROR":
                     raise error_for(line["object"].get("code", 500), line["object"])
@@ -119,10 +123,16 @@ class Kube:
             # Had the CRD gained the subresource meanwhile, the server would silently drop this write.
             resource = await self.resource(ref.api_version, ref.kind, fresh=True)
         path = resource.path(ref.namespace, ref.name) + ("/status" if status and resource.has_status else "")
-        guarded = patch | {"metadata": (patch.get("metadata") or {}) | {"resourceVersion": metadata["resourceVersion"]}}
+        guarded = patch | {
+            "metadata": (patch.get("metadata") or {}) | {"resourceVersion": metadata["resourceVersion"]}
+        }
         query = {"fieldManager": self._manager}
         try:
-            return dict(await self.transport.call("PATCH", path, query, guarded, content_type="application/merge-patch+json"))
+            return dict(
+                await self.transport.call(
+                    "PATCH", path, query, guarded, content_type="application/merge-patch+json"
+                )
+            )
         except NotFound as error:
             self._resources.pop((ref.api_version, ref.kind), None)
             raise Conflict(f"{ref} went away after it was read", status=404, reason=error.reason) from None
@@ -137,4 +147,8 @@ class Kube:
 
 
 def _selection(watch: Watch) -> dict[str, str]:
-    return {key: value for key, value in (("labelSelector", watch.labels), ("fieldSelector", watch.fields)) if value}
+    return {
+        key: value
+        for key, value in (("labelSelector", watch.labels), ("fieldSelector", watch.fields))
+        if value
+    }

@@ -31,7 +31,9 @@ def require_configuration() -> None:
         if not any(Path(path).expanduser().is_file() for path in paths.split(os.pathsep)):
             raise UserError(f"KUBECONFIG={paths}: no such file")
     elif not os.environ.get("KUBERNETES_SERVICE_HOST"):
-        raise UserError("KUBECONFIG is not set and this is not a pod; `kubereactor sandbox` prints one to try")
+        raise UserError(
+            "KUBECONFIG is not set and this is not a pod; `kubereactor sandbox` prints one to try"
+        )
 
 
 def import_client() -> None:
@@ -63,4 +65,6 @@ async def load() -> Credentials:
     if not loaded.verify_ssl:
         tls.check_hostname, tls.verify_mode = False, ssl.CERT_NONE
     options = {"ssl": tls, "server_hostname": loaded.tls_server_name, "proxy": loaded.proxy}
-    return Credentials(loaded.host.rstrip("/"), loaded.api_key.get("BearerToken", ""), options, time.monotonic())
+    return Credentials(
+        loaded.host.rstrip("/"), loaded.api_key.get("BearerToken", ""), options, time.monotonic()
+    )

@@ -39,7 +39,13 @@ def error_for(code: int, status: Object, retry_after: str = "") -> ApiError:
         return Forbidden(message, status=code, reason=reason)
     starting = code == 403 and "not yet ready to handle request" in message
     struggling = code == 500 and (not reason or reason == "ServerTimeout" or _STORAGE_TROUBLE.search(message))
-    if not webhook and "too large" not in message and (code in (401, 408, 429) or code > 501 or starting or struggling):
+    if (
+        not webhook
+        and "too large" not in message
+        and (code in (401, 408, 429) or code > 501 or starting or struggling)
+    ):
         delay = float(retry_after) if retry_after.isdecimal() else 0
-        return Unavailable(f"the API server answered {code}: {message}", status=code, reason=reason, retry_after=delay)
+        return Unavailable(
+            f"the API server answered {code}: {message}", status=code, reason=reason, retry_after=delay
+        )
     return Refused(message, status=code, reason=reason)

@@ -42,7 +42,9 @@ class Transport:
                 import aiohttp
 
                 connector = aiohttp.TCPConnector(limit=0)
-                self._session = aiohttp.ClientSession(connector=connector, headers={"User-Agent": self._user_agent})
+                self._session = aiohttp.ClientSession(
+                    connector=connector, headers={"User-Agent": self._user_agent}
+                )
             if not self._credentials or self._credentials.stale:
                 self._credentials = await credentials.load()
             return self._session, self._credentials
@@ -56,7 +58,13 @@ class Transport:
 
     @contextlib.asynccontextmanager
     async def _response(
-        self, method: str, path: str, query: dict[str, str], headers: dict[str, str], body: bytes | None, silence: float
+        self,
+        method: str,
+        path: str,
+        query: dict[str, str],
+        headers: dict[str, str],
+        body: bytes | None,
+        silence: float,
     ) -> AsyncIterator["aiohttp.ClientResponse"]:
         session, signed_in = await self.prepare()
         import aiohttp
@@ -86,7 +94,9 @@ class Transport:
             raise Frozen(f"the API server at {signed_in.server} was silent for {silence:g}s") from None
         except (aiohttp.ClientError, OSError) as error:
             cause = getattr(error, "os_error", error)
-            raise Unavailable(f"cannot reach the API server at {signed_in.server}: {cause or 'timed out'}") from None
+            raise Unavailable(
+                f"cannot reach the API server at {signed_in.server}: {cause or 'timed out'}"
+            ) from None
 
     async def call(
         self,
@@ -101,13 +111,17 @@ class Transport:
         headers = {"Accept": accept, "Content-Type": content_type}
         data = None if body is None else msgspec.json.encode(body)
         server = (await self.prepare())[1].server
-        with tracing.span(method, "client", {"http.request.method": method, "url.full": server + path}) as span:
+        with tracing.span(
+            method, "client", {"http.request.method": method, "url.full": server + path}
+        ) as span:
             if span.traceparent:
                 headers["traceparent"] = span.traceparent
                 address = urlsplit(server)
                 span.set({"server.address": address.hostname or "", "server.port": address.port or 443})
             try:
-                async with self._response(method, path, query or {}, headers, data, self._settings.api_timeout) as response:
+                async with self._response(
+                    method, path, query or {}, headers, data, self._settings.api_timeout
+                ) as response:
                     span.set({"http.response.status_code": response.status})
                     return _decoded(await response.read())
             except Exception as error:
@@ -115,7 +129,9 @@ class Transport:
                     span.set({"http.response.status_code": status})
                 raise
 
-    async def lines(self, path: str, query: dict[str, str], *, accept: str, silence: float) -> AsyncGenerator[Any]:
+    async def lines(
+        self, path: str, query: dict[str, str], *, accept: str, silence: float
+    ) -> AsyncGenerator[Any]:
         """The JSON lines of a watch. Raises Frozen after `silence` seconds without a byte."""
         async with self._response("GET", path, query, {"Accept": accept}, None, silence) as response:
             unfinished: list[bytes] = []

@@ -92,7 +92,9 @@ class Watch(msgspec.Struct, frozen=True, omit_defaults=True, dict=True):
         """The part of an object that this watch puts on the bus, before masking."""
         metadata = {key: value for key, value in obj["metadata"].items() if key != "managedFields"}
         if _LAST_APPLIED in (annotations := metadata.get("annotations") or {}):
-            metadata["annotations"] = {key: value for key, value in annotations.items() if key != _LAST_APPLIED}
+            metadata["annotations"] = {
+                key: value for key, value in annotations.items() if key != _LAST_APPLIED
+            }
         result = {"apiVersion": self.api_version, "kind": self.kind, "metadata": metadata}
         if self.metadata_only:
             return result

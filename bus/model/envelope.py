@@ -75,7 +75,9 @@ def decode(data: bytes) -> Envelope:
 
 def _require_known(version: int) -> None:
     if version > FORMAT:
-        raise NewerFormat(f"the event has format {version} and this reactor reads {FORMAT}: upgrade the reactor")
+        raise NewerFormat(
+            f"the event has format {version} and this reactor reads {FORMAT}: upgrade the reactor"
+        )
 
 
 def public_json(watch: Watch, obj: Object) -> bytes:

@@ -54,7 +54,9 @@ def masked(value: Any, found: set[str] | None = None) -> Any:
         if key == "metadata":
             # Names and labels select and identify objects, and Kubernetes treats them as public.
             annotations = item.get("annotations")
-            result[key] = {**item, "annotations": _walk(annotations, False, found, 0)} if annotations else item
+            result[key] = (
+                {**item, "annotations": _walk(annotations, False, found, 0)} if annotations else item
+            )
         elif value.get("kind") == "Secret" and key in ("data", "stringData") and isinstance(item, dict):
             result[key] = dict.fromkeys(item, MASK)
             found.update(_secret_values(item))
@@ -79,13 +81,17 @@ def _walk(value: Any, secret: bool, found: set[str], depth: int) -> Any:
     if depth > MAX_DEPTH:
         return None
     if isinstance(value, list):
-        return [_walk(item, secret or _follows_secret_flag(value, i), found, depth + 1) for i, item in enumerate(value)]
+        return [
+            _walk(item, secret or _follows_secret_flag(value, i), found, depth + 1)
+            for i, item in enumerate(value)
+        ]
     if isinstance(value, dict):
         # An env variable has its name beside its value, and a JSON patch its path.
         label = value.get("name") or value.get("path")
         labelled = isinstance(label, str) and _looks_secret(label)
         return {
-            key: _walk(item, _is_secret_field(key, secret, labelled), found, depth + 1) for key, item in value.items()
+            key: _walk(item, _is_secret_field(key, secret, labelled), found, depth + 1)
+            for key, item in value.items()
         }
     if secret and isinstance(value, int | float) and not isinstance(value, bool):
         found.add(str(value))
@@ -139,7 +145,11 @@ class Scrubber:
         while self._unread:
             masked(self._unread.pop(), self._secrets)
         for secret in sorted(self._secrets, key=len, reverse=True):
-            if len(secret) >= _SHORTEST_SCRUBBED and secret not in MASK and secret.lower() not in ("true", "false"):
+            if (
+                len(secret) >= _SHORTEST_SCRUBBED
+                and secret not in MASK
+                and secret.lower() not in ("true", "false")
+            ):
                 text = text.replace(secret, MASK)
         return _mask_text(text, set())
 

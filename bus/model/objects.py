@@ -37,7 +37,11 @@ def identity_problem(obj: object) -> str | None:
     metadata = obj.get("metadata")
     if not isinstance(metadata, dict):
         return "metadata is missing"
-    required = {"apiVersion": obj.get("apiVersion"), "kind": obj.get("kind"), "metadata.name": metadata.get("name")}
+    required = {
+        "apiVersion": obj.get("apiVersion"),
+        "kind": obj.get("kind"),
+        "metadata.name": metadata.get("name"),
+    }
     for field, value in required.items():
         if not value or not isinstance(value, str):
             return f"{field} is missing or not text"

@@ -41,9 +41,9 @@ def parse(selector: str) -> list[Term]:
 
 def matches(obj: Object, labels: str, fields: str) -> bool:
     present = obj["metadata"].get("labels") or {}
-    return all(term.holds(_text(present[term.key]) if term.key in present else None) for term in parse(labels)) and all(
-        term.holds(_text(at_path(obj, term.key))) for term in parse(fields)
-    )
+    return all(
+        term.holds(_text(present[term.key]) if term.key in present else None) for term in parse(labels)
+    ) and all(term.holds(_text(at_path(obj, term.key))) for term in parse(fields))
 
 
 def _text(value: object) -> str:

@@ -48,7 +48,9 @@ class _JsonLines(logging.Formatter):
 
     def format(self, record: logging.LogRecord) -> str:
         line = {
-            "time": datetime.datetime.fromtimestamp(record.created, datetime.UTC).isoformat(timespec="milliseconds"),
+            "time": datetime.datetime.fromtimestamp(record.created, datetime.UTC).isoformat(
+                timespec="milliseconds"
+            ),
             "level": record.levelname.lower(),
             "message": record.getMessage(),
             **self._process_fields,
@@ -57,7 +59,10 @@ class _JsonLines(logging.Formatter):
         if record.exc_info:
             line["traceback"] = self.formatException(record.exc_info)
         # ASCII-only JSON, so that text from an object cannot forge a line or reach a terminal as control codes.
-        bounded = {key: clip(value, _LONGEST_FIELD) if isinstance(value, str) else value for key, value in line.items()}
+        bounded = {
+            key: clip(value, _LONGEST_FIELD) if isinstance(value, str) else value
+            for key, value in line.items()
+        }
         return json.dumps(bounded, default=str).replace("\x7f", "\\u007f")
 
 

@@ -30,14 +30,18 @@ relists = Metric("relists", "counter", "{list}", "Lists after the first of a wat
 freezes = Metric("watch.freezes", "counter", "{freeze}", "Watch connections that passed their read deadline")
 outcomes = Metric("outcomes", "counter", "{attempt}", "Attempts, by outcome")
 handler_time = Metric("handler.duration", "histogram", "s", "Time in the handler")
-event_to_done = Metric("event_to_done.duration", "histogram", "s", "From an event being stored to its first success")
+event_to_done = Metric(
+    "event_to_done.duration", "histogram", "s", "From an event being stored to its first success"
+)
 leading = Metric("bridge.leading", "gauge", "", "1 on the active bridge")
 watch_up = Metric("watch.up", "gauge", "", "1 unless the watch is refused, unreachable or short of room")
 watch_age = Metric("watch.age", "gauge", "s", "Time since the watch last heard from the API server")
 backlog = Metric("backlog", "gauge", "{event}", "Work that is due or running; sleeping timers do not count")
 oldest_waiting = Metric("oldest_waiting", "gauge", "s", "Age of the oldest due work")
 timers = Metric("timers", "gauge", "{event}", "Timers and retries that are asleep")
-blocked = Metric("blocked", "gauge", "{event}", "Objects that wait for RBAC, a brake, an outage or an upgrade")
+blocked = Metric(
+    "blocked", "gauge", "{event}", "Objects that wait for RBAC, a brake, an outage or an upgrade"
+)
 dead_letters = Metric("dead_letters", "gauge", "{letter}", "Dead letters")
 
 ALL = [value for value in list(globals().values()) if isinstance(value, Metric)]

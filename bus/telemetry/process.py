@@ -53,7 +53,9 @@ def run(
 
             name = f"kubereactor-{service}"
             cleanup.callback(
-                sdk.start(name, export_traces=traces, export_metrics=metrics, prometheus=bool(settings.listen))
+                sdk.start(
+                    name, export_traces=traces, export_metrics=metrics, prometheus=bool(settings.listen)
+                )
             )
         # Decoded JSON is many short-lived containers without cycles: frequent collections would find nothing.
         gc.freeze()

@@ -31,13 +31,17 @@ def start(service: str, *, export_traces: bool, export_metrics: bool, prometheus
     providers: list[TracerProvider | MeterProvider] = []
     if export_traces:
         traces = TracerProvider(resource=resource, shutdown_on_exit=False)
-        traces.add_span_processor(BatchSpanProcessor(_exporter("TRACES", "trace_exporter", "OTLPSpanExporter")))
+        traces.add_span_processor(
+            BatchSpanProcessor(_exporter("TRACES", "trace_exporter", "OTLPSpanExporter"))
+        )
         trace.set_tracer_provider(traces)
         tracing.tracer = functools.partial(_span, traces.get_tracer("kubereactor"))
         providers.append(traces)
     readers: list[MetricReader] = []
     if export_metrics:
-        readers.append(PeriodicExportingMetricReader(_exporter("METRICS", "metric_exporter", "OTLPMetricExporter")))
+        readers.append(
+            PeriodicExportingMetricReader(_exporter("METRICS", "metric_exporter", "OTLPMetricExporter"))
+        )
     if prometheus:
         from opentelemetry.exporter.prometheus import PrometheusMetricReader
 
@@ -118,7 +122,9 @@ def _span(
         yield tracing.Span()
         return
     links = [trace.Link(trace.get_current_span(_context_of(link)).get_span_context())] if link else None
-    span = tracer.start_span(name, _context_of(parent) if parent else None, trace.SpanKind[kind.upper()], attributes, links)
+    span = tracer.start_span(
+        name, _context_of(parent) if parent else None, trace.SpanKind[kind.upper()], attributes, links
+    )
     # Exceptions are not recorded, since their text has not been masked.
     token = context.attach(trace.set_span_in_context(span))
     wrapper = _Span(span)

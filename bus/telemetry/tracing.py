@@ -38,7 +38,9 @@ def span(
     return tracer(name, kind, attributes, parent, link) if tracer else NO_SPAN
 
 
-def messaging(operation: Literal["send", "process"], destination: str, event_id: str) -> dict[str, str | int | bool]:
+def messaging(
+    operation: Literal["send", "process"], destination: str, event_id: str
+) -> dict[str, str | int | bool]:
     return {
         "messaging.system": "nats",
         "messaging.operation.type": operation,
