@@ -1,0 +1,1 @@
+"""A finished Tekton TaskRun has no running step and no live pod."""
