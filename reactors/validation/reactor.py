@@ -1,10 +1,10 @@
-"""Puts the findings of an invalid training job on the job itself, as a condition and a Warning Event."""
+"""Puts findings on the object itself: in a Warning Event, and for a training job in a condition too."""
 
 from typing import Any
 
-from bus import Context, Event, Reactor
+from bus import Again, Context, Event, Reactor
 from reactors._shared.findings import Finding
-from reactors.validation import flag
+from reactors.validation import flag, shinyproxy
 from reactors.validation.frameworks import FRAMEWORKS
 from reactors.validation.place import Place
 from reactors.validation.rules import validate
@@ -12,12 +12,14 @@ from reactors.validation.rules import validate
 reactor = Reactor("validation")
 reactor.writes("v1", "Event", "create")
 
+_RENEW_EVENT = 1800  # seconds; by default the API server drops an Event after an hour
+
 
 async def flag_job(event: Event, ctx: Context) -> None:
     if event.deleted or flag.is_over(event.object):
         ctx.explain("the job is over")
         return
-    if not flag.is_flagged(event.object) and not _errors(event.object):
+    if not flag.is_flagged(event.object) and not _findings(event.object, "error"):
         ctx.explain("the spec is valid")
         return
     # The event may be stale or masked, so only the live job is judged for a write.
@@ -28,7 +30,7 @@ async def flag_job(event: Event, ctx: Context) -> None:
     if other := await _deciding_version(job, event, ctx):
         ctx.explain(f"the job is judged as {other}")
         return
-    errors = _errors(job)
+    errors = _findings(job, "error")
     message = flag.summary(errors, flag.EVENT_BYTES)
     ctx.explain(message or "the spec is valid")
     if errors:
@@ -37,10 +39,24 @@ async def flag_job(event: Event, ctx: Context) -> None:
         await ctx.update_status(job, patch)
 
 
-def _errors(manifest: dict[str, Any]) -> list[Finding]:
+# Metadata only, since the spec holds passwords. The CRD shows every object as v1, and prunes conditions.
+@reactor.on(shinyproxy.API_VERSIONS[0], shinyproxy.KIND, only=[])
+async def report_shinyproxy(event: Event, ctx: Context) -> Again | None:
+    resource = None if event.deleted else await ctx.live()
+    if resource is None or flag.is_over(resource):
+        ctx.explain("it is gone, or being deleted")
+        return None
+    findings = {flag.CONDITION: _findings(resource, "error"), "RiskySpec": _findings(resource, "warning")}
+    messages = {reason: flag.summary(found, flag.EVENT_BYTES) for reason, found in findings.items() if found}
+    ctx.explain("\n".join(messages.values()) or "the spec is valid")
+    for reason, message in messages.items():
+        await ctx.report(resource, reason, message, warning=True)
+    return Again(after=_RENEW_EVENT) if messages else None
+
+
+def _findings(manifest: dict[str, Any], severity: str) -> list[Finding]:
     """Sorted, so that the message does not depend on the order of keys."""
-    errors = (finding for finding in validate(manifest) or () if finding.severity == "error")
-    return sorted(errors, key=str)
+    return sorted((finding for finding in validate(manifest) or () if finding.severity == severity), key=str)
 
 
 async def _deciding_version(job: dict[str, Any], event: Event, ctx: Context) -> str | None:

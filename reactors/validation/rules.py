@@ -5,12 +5,14 @@ from functools import partial
 from typing import Any
 
 from reactors._shared.findings import Finding
+from reactors.validation import shinyproxy
 from reactors.validation.frameworks import FRAMEWORKS
 from reactors.validation.jobs import check_job
 from reactors.validation.place import either
 
 RULES: dict[tuple[str, str], Callable[[dict[str, Any]], list[Finding]]] = {
     **{(framework.api_version, framework.kind): partial(check_job, framework) for framework in FRAMEWORKS},
+    **{(version, shinyproxy.KIND): shinyproxy.check_shinyproxy for version in shinyproxy.API_VERSIONS},
 }
 
 

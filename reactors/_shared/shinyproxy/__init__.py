@@ -1,0 +1,1 @@
+"""How a ShinyProxy server reads its configuration, for `validation` and `recycling`."""

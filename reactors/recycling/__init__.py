@@ -1,0 +1,1 @@
+"""Removes obsolete ShinyProxy instances without cutting anyone off."""

@@ -1,0 +1,110 @@
+"""Finds what in a ShinyProxy would keep its old instances from being removed safely.
+
+The spec holds passwords, so a finding names a place and never quotes what stands there.
+"""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, Literal
+
+from reactors._shared.findings import Finding
+from reactors._shared.shinyproxy import actuator, shutdown
+from reactors._shared.shinyproxy.jackson import UnreadableError
+from reactors._shared.shinyproxy.patches import EXPRESSION, Operation, blank_expressions, read_patch
+from reactors._shared.shinyproxy.spring import SpringConfig, UndecidableError
+from reactors.validation.shinyproxy_template import patched_container
+
+KIND = "ShinyProxy"
+API_VERSIONS = ("openanalytics.eu/v1", "openanalytics.eu/v1alpha1")
+
+_POD_PATCHES = "kubernetesPodTemplateSpecPatches"
+_OPERATOR_PATCHES = (_POD_PATCHES, "kubernetesIngressPatches", "kubernetesServicePatches")
+
+
+def check_shinyproxy(resource: Mapping[str, Any]) -> list[Finding]:
+    spec = resource.get("spec")
+    if not isinstance(spec, Mapping):
+        return [Finding("spec", "is required, and must be a mapping")]
+    findings = [Finding(f"spec.{key}", "is required") for key in ("proxy", "fqdn") if spec.get(key) is None]
+    patches = {}
+    for key in _OPERATOR_PATCHES:
+        try:
+            patches[key] = _operator_patch(spec.get(key))
+        except UnreadableError as error:
+            findings.append(Finding(f"spec.{key}", str(error)))
+    pod_patch = patches.get(_POD_PATCHES, [])
+    whole = SpringConfig.of(spec, patched_container(pod_patch), root="spec")
+    config = whole.visible()
+    findings += [
+        *_endpoint(config, spec),
+        *_app_patches(config),
+        *_probes(config, pod_patch),
+        *_redis(config),
+    ]
+    unseen = "may override any setting unseen, so the recycling reactor keeps this server's old instances"
+    findings += [_at(origin, unseen, "warning") for origin in whole.unseen]
+    return list(dict.fromkeys(findings))
+
+
+def _at(origin: str, message: str, severity: Literal["error", "warning"] = "error") -> Finding:
+    if origin.startswith("spec."):
+        return Finding(origin, message, severity)
+    return Finding(f"spec.{_POD_PATCHES}", f"{origin} {message}", severity)
+
+
+def _operator_patch(value: Any) -> list[Operation]:
+    if value is None:
+        return []
+    if not isinstance(value, str):
+        raise UnreadableError("must be a string (write `|` after the key), or the operator ignores it")
+    return read_patch(value)
+
+
+def _endpoint(config: SpringConfig, spec: Mapping[str, Any]) -> Iterator[Finding]:
+    older = re.search(r":(2\.|3\.[01]\b)", str(spec.get("image")))
+    for obstacle in actuator.obstacles(config):
+        if obstacle.since_3_2 and older:
+            yield _at(obstacle.origin, f"from ShinyProxy 3.2 on, this {obstacle.problem}", "warning")
+        else:
+            yield _at(
+                obstacle.origin, obstacle.problem, "warning" if obstacle.effect == "undecidable" else "error"
+            )
+
+
+def _app_patches(config: SpringConfig) -> Iterator[Finding]:
+    for setting in config.under("proxy.specs"):
+        if re.search(r"pod\.?patches\.\d+\.op$", setting.name):
+            path = setting.origin.rpartition("[")[0] or setting.origin
+            yield _at(path, "must be a string (write `|` after the key)")
+        elif setting.name.endswith("patches") and (text := blank_expressions(setting.raw or "")).strip():
+            try:
+                read_patch(text)
+            except UnreadableError as error:
+                if EXPRESSION in text:
+                    yield _at(setting.origin, f"{error}, unless its expressions supply that", "warning")
+                else:
+                    yield _at(setting.origin, str(error))
+
+
+def _probes(config: SpringConfig, pod_patch: Sequence[Operation]) -> Iterator[Finding]:
+    if any(part.endswith("Probe") for operation in pod_patch for part in operation.path):
+        return
+    try:
+        setting = actuator.health_hidden_by(config)
+    except UndecidableError:
+        return  # reported with the endpoint, which depends on the same lists
+    if setting:
+        message = "hides /actuator/health, so the operator's probes fail: expose health too"
+        yield _at(actuator.list_origin(setting), message, "warning")
+
+
+def _redis(config: SpringConfig) -> Iterator[Finding]:
+    try:
+        if shutdown.uses_redis(config) and shutdown.stops_apps(config):
+            setting = config.get(shutdown.STOP_ON_SHUTDOWN)
+            message = "should be false with Redis, or removing an old instance stops every user's apps"
+            yield _at(setting.origin if setting else f"spec.{shutdown.STOP_ON_SHUTDOWN}", message, "warning")
+    except UndecidableError as error:
+        yield _at(
+            error.origin, f"{error.why}, so removing an old instance may stop every user's apps", "warning"
+        )
