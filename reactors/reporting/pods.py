@@ -1,0 +1,113 @@
+"""What an Armada pod says about its run."""
+
+from typing import Any, NamedTuple
+
+from reactors.reporting.reports import LONGEST_ID, LONGEST_MESSAGE, MOST_EXITS, Exit, RunReport, State
+
+Pod = dict[str, Any]
+
+JOB_LABEL = "armada_job_id"
+FIELDS = [
+    "spec.nodeName",
+    "status.phase",
+    "status.reason",
+    "status.message",
+    "status.initContainerStatuses",
+    "status.containerStatuses",
+]
+_IDS = {
+    "job_id": ("labels", JOB_LABEL),
+    "run_id": ("labels", "armada_job_run_id"),
+    "queue": ("labels", "armada_queue_id"),
+    "job_set": ("annotations", "armada_jobset_id"),
+}
+
+
+class _Verdict(NamedTuple):
+    state: State
+    cause: str = ""
+    message: str = ""
+
+
+def is_armada(pod: Pod) -> bool:
+    return JOB_LABEL in _metadata(pod, "labels")
+
+
+def id_problems(pod: Pod) -> list[str]:
+    problems = []
+    for section, key in _IDS.values():
+        value, path = _metadata(pod, section).get(key), f"metadata.{section}[{key}]"
+        if value is None:
+            problems.append(f"{path} is missing")
+        elif not isinstance(value, str):
+            problems.append(f"{path} is not text")
+        elif not value.strip():
+            problems.append(f"{path} is empty")
+        elif len(value) > LONGEST_ID:
+            problems.append(f"{path} is longer than {LONGEST_ID} characters")
+    return problems
+
+
+def report_of(pod: Pod, *, deleted: bool = False, inferred: bool = False) -> RunReport | None:
+    """For a pod with no `id_problems`. None while its node is out of contact."""
+    if not (verdict := _verdict(pod, deleted, inferred)):
+        return None
+    metadata = pod["metadata"]
+    exits = [Exit(container=name, code=end.get("exitCode", 0)) for name, end in _ended(pod)]
+    return RunReport(
+        **{field: metadata[section][key] for field, (section, key) in _IDS.items()},
+        pod_uid=metadata["uid"],
+        namespace=metadata.get("namespace", ""),
+        pod=metadata["name"],
+        node=(pod.get("spec") or {}).get("nodeName") or "",
+        state=verdict.state,
+        cause=verdict.cause,
+        message=verdict.message[:LONGEST_MESSAGE],
+        # Failures first, so that they are not the ones cut off.
+        exit_codes=sorted(exits, key=lambda each: not each.code)[:MOST_EXITS],
+    )
+
+
+def _verdict(pod: Pod, deleted: bool, inferred: bool) -> _Verdict | None:
+    phase, annotations = _status(pod).get("phase") or "Pending", _metadata(pod, "annotations")
+    if phase == "Succeeded":
+        return _Verdict("SUCCEEDED")
+    # Armada also asks for the deletion of pods that failed by themselves, after marking them `Failed`.
+    if "deletion_requested" in annotations and not (phase == "Failed" and "Failed" in annotations):
+        return _Verdict("STOPPED", "DeletionRequested", "Armada asked for the pod's deletion")
+    if phase == "Failed":
+        return _failure(pod)
+    if deleted and inferred:
+        return _Verdict("UNKNOWN", "Vanished", "the pod went away while nothing was watching")
+    if deleted:
+        return _Verdict("FAILED", "Deleted", "the pod was deleted before it finished, and not by Armada")
+    return {"Pending": _Verdict("PENDING"), "Running": _Verdict("RUNNING")}.get(phase)
+
+
+def _failure(pod: Pod) -> _Verdict:
+    status, ended = _status(pod), _ended(pod)
+    if status.get("reason") in ("Evicted", "DeadlineExceeded"):
+        cause = status["reason"]
+    elif any(end.get("reason") == "OOMKilled" for _, end in ended):
+        cause = "OOMKilled"
+    else:
+        cause = "AppError"
+    exits = ", ".join(f"{name} exited with {end['exitCode']}" for name, end in ended if end.get("exitCode"))
+    return _Verdict("FAILED", cause, status.get("message") or exits)
+
+
+def _ended(pod: Pod) -> list[tuple[str, dict[str, Any]]]:
+    return [
+        (container["name"], end)
+        for field in ("initContainerStatuses", "containerStatuses")
+        for container in _status(pod).get(field) or ()
+        if (end := (container.get("state") or {}).get("terminated"))
+    ]
+
+
+def _status(pod: Pod) -> dict[str, Any]:
+    return pod.get("status") or {}
+
+
+def _metadata(pod: Pod, section: str) -> dict[str, Any]:
+    return pod["metadata"].get(section) or {}

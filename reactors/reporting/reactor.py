@@ -1,0 +1,55 @@
+"""Both ends of run reporting. Neither trusts the other to have checked the ids."""
+
+from pydantic import Field
+
+from bus import Context, Duration, Event, Reactor, Settings
+from reactors.reporting import pods
+from reactors.reporting.reports import KEY_PREFIX, REPORT_TYPE, Run, RunReport
+
+
+class ReportingSettings(Settings):
+    keep: Duration = Field(7 * 86400, gt=0, description="How long a run is kept after its last change")
+
+
+Ctx = Context[ReportingSettings]
+
+# It may not write to pods: an annotation named after a phase makes Armada's executor skip its own report.
+reactor = Reactor("reporting", settings=ReportingSettings)
+reactor.writes("v1", "Event", "create")
+
+
+@reactor.on("v1", "Pod", labels=pods.JOB_LABEL, only=pods.FIELDS)
+async def send_report(event: Event, ctx: Ctx) -> None:
+    if event.left or not pods.is_armada(event.object):
+        ctx.explain("not an Armada pod")
+    elif problems := pods.id_problems(event.object):
+        await _warn_once(event, ctx, f"This pod's run is not reported: {'; '.join(problems)}.")
+    elif report := pods.report_of(event.object, deleted=event.deleted, inferred=event.final_state_unknown):
+        ctx.explain(f"run {report.run_id} is {report.state}")
+        await ctx.emit(REPORT_TYPE, report, id=f"{report.key}-{report.state}")
+    else:
+        ctx.explain("the pod's phase is unknown")
+
+
+async def _warn_once(event: Event, ctx: Ctx, message: str) -> None:
+    async def warn() -> None:
+        if not event.deleted:
+            await ctx.report(event.object, "RunNotReported", message, warning=True, key="ids")
+        ctx.log.warning(message)
+
+    ctx.explain(message)
+    await ctx.once(f"warned/{event.uid}", warn, ttl=ctx.settings.keep)
+
+
+@reactor.on_emitted(REPORT_TYPE)
+async def keep_report(event: Event[RunReport], ctx: Ctx) -> None:
+    report = event.object
+    entry = await ctx.state.get(KEY_PREFIX + report.key)
+    if entry and not report.supersedes(kept := Run.model_validate(entry.value)):
+        ctx.explain(f"run {report.run_id} stays {kept.state}")
+        return
+    run = Run(**report.model_dump(), updated_at=ctx.now())
+    await ctx.state.set(
+        KEY_PREFIX + report.key, run.model_dump(mode="json"), replaces=entry, ttl=ctx.settings.keep
+    )
+    ctx.explain(f"run {report.run_id} is now {report.state}")
