@@ -86,6 +86,7 @@ PROGRAMS = {
         "kube-apiserver 1.34 (it is among the server binaries of a Kubernetes release)",
         (CondaForge("kubernetes-server 1.34.*"),),
     ),
+    "kubectl": Program("kubectl (`brew install kubectl`)", (CondaForge("kubernetes-client 1.34.*"),)),
     "kustomize": Program(
         "kustomize 5 (`brew install kustomize`, or a release of kubernetes-sigs/kustomize)",
         (CondaForge("kustomize"),),
