@@ -1,5 +1,6 @@
 """The live reads of recycling."""
 
+import asyncio
 import contextlib
 from collections.abc import Iterable
 from typing import Any
@@ -22,7 +23,8 @@ async def take_survey(ctx: Context[Any], namespace: str) -> Survey | None:
     resource = await ctx.live()
     if resource is None or objects.terminating(resource):
         return None
-    return Survey(resource, replica_sets, config_maps, services, pods)
+    # Parsing a pile of large configurations takes seconds, in which the lease must still be renewed.
+    return await asyncio.to_thread(Survey, resource, replica_sets, config_maps, services, pods)
 
 
 async def list_apps(ctx: Context[Any], namespaces: Iterable[str]) -> dict[str, list[Object]]:
@@ -42,10 +44,11 @@ async def apps_anywhere(ctx: Context[Any]) -> list[Object]:
         return []
 
 
-async def config_map_users(ctx: Context[Any], namespace: str) -> dict[str, str]:
-    """One user of each ConfigMap that any pod or ReplicaSet refers to, whoever owns that."""
-    users = {}
+async def config_map_users(ctx: Context[Any], namespace: str) -> dict[str, list[Object]]:
+    """The pods and ReplicaSets that refer to each ConfigMap, whoever owns them."""
+    users: dict[str, list[Object]] = {}
     for api_version, kind in (("v1", "Pod"), ("apps/v1", "ReplicaSet")):
         for workload in await ctx.list(api_version, kind, namespace):
-            users |= dict.fromkeys(objects.config_maps_used(workload), f"{kind} {objects.name(workload)}")
+            for name in objects.config_maps_used(workload):
+                users.setdefault(name, []).append(workload)
     return users

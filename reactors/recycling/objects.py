@@ -53,6 +53,11 @@ def terminating(obj: Object) -> bool:
     return bool(dig(obj, "metadata", "deletionTimestamp"))
 
 
+def leaving(obj: Object, now: datetime) -> bool:
+    """Whether it is being deleted and still within its grace period."""
+    return terminating(obj) and now <= datetime.fromisoformat(obj["metadata"]["deletionTimestamp"])
+
+
 def finished(pod: Object) -> bool:
     return dig(pod, "status", "phase") in ("Succeeded", "Failed")
 

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 
 from reactors._shared.shinyproxy import actuator, shutdown
-from reactors._shared.shinyproxy.spring import SpringConfig, UndecidableError, server_container
+from reactors._shared.shinyproxy.spring import SpringConfig, UndecidableError
 from reactors.recycling import objects
 from reactors.recycling.namespaces import app_namespaces
 from reactors.recycling.objects import dig
-from reactors.recycling.survey import Instance, Survey, configuration
+from reactors.recycling.survey import Instance, Survey
 
 _DEFAULT_HEARTBEAT = 10.0
 _CREATED_TOGETHER = timedelta(seconds=5)
@@ -65,7 +65,7 @@ def realm_namespaces(survey: Survey) -> tuple[set[str], UndecidableError | None]
     """Where any instance can launch apps, and why that may not be all."""
     names, doubt = {survey.resource["metadata"]["namespace"]}, None
     for instance in survey.instances:
-        if configuration(instance.config_map):
+        if instance.configs:
             try:
                 names |= namespaces_of(instance)
             except UndecidableError as error:
@@ -74,12 +74,9 @@ def realm_namespaces(survey: Survey) -> tuple[set[str], UndecidableError | None]
 
 
 def _configs(instance: Instance) -> list[SpringConfig]:
-    document = configuration(instance.config_map)
-    if document is None:
+    if not instance.configs:
         raise UndecidableError("its ConfigMap", "is missing or unreadable")
-    specs = [dig(replica_set, "spec", "template", "spec") for replica_set in instance.replica_sets]
-    specs += [pod.get("spec") for pod in instance.pods if not objects.finished(pod)]
-    return [SpringConfig.of(document, server_container(spec)) for spec in specs or [None]]
+    return instance.configs
 
 
 def _heartbeat(config: SpringConfig) -> float:

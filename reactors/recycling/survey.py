@@ -1,10 +1,11 @@
 """Sorts what a ShinyProxy owns into instances, and says which of them are obsolete."""
 
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 from reactors._shared.shinyproxy.jackson import UnreadableError, read_yaml
+from reactors._shared.shinyproxy.spring import SpringConfig, server_container
 from reactors.recycling import objects
 from reactors.recycling.objects import Object, dig
 
@@ -46,6 +47,15 @@ class Instance:
             for replica_set in self.replica_sets
         )
 
+    @cached_property
+    def configs(self) -> list[SpringConfig]:
+        """The settings of its template and of each pod that differs; none without a readable ConfigMap."""
+        document = configuration(self.config_map)
+        specs = [dig(replica_set, "spec", "template", "spec") for replica_set in self.replica_sets]
+        specs += [pod.get("spec") for pod in self.pods if not objects.finished(pod)]
+        containers = {repr(container): container for container in map(server_container, specs or [None])}
+        return [SpringConfig.of(document, container) for container in containers.values()] if document else []
+
     def selected_by(self, service: Object) -> bool:
         selector = dig(service, "spec", "selector")
         templates = [dig(replica_set, "spec", "template") for replica_set in self.replica_sets]
@@ -62,9 +72,14 @@ class Protection:
 
 
 def configuration(config_map: Object | None) -> dict[str, Any] | None:
-    """The parsed application.yml, or None if it is missing or unreadable."""
+    """The parsed application.yml, or None if it is missing or unreadable. It is shared: do not change it."""
+    return _parsed(dig(config_map, "data", "application.yml") or "")
+
+
+@lru_cache(maxsize=128)
+def _parsed(text: str) -> dict[str, Any] | None:
     try:
-        document = read_yaml(dig(config_map, "data", "application.yml") or "")
+        document = read_yaml(text)
     except UnreadableError:
         return None
     return document if isinstance(document, dict) else None
@@ -95,6 +110,11 @@ class Survey:
         pinned = [service for service in services if dig(service, "spec", "selector", objects.HASH)]
         self._routes = self._services + pinned
         self.instances = self._instances(pods)
+        spec = resource.get("spec")
+        # The hashes that stand for the current spec.
+        self.wanted_hashes = {
+            objects.labels(cm)[objects.HASH] for cm in self.config_maps if configuration(cm) == spec
+        }
 
     @property
     def legacy(self) -> bool:
@@ -122,12 +142,6 @@ class Survey:
             return f"the Service does not select the latest instance, {latest}"
         return None
 
-    @cached_property
-    def wanted_hashes(self) -> set[str]:
-        """The hashes that stand for the current spec."""
-        spec = self.resource.get("spec")
-        return {objects.labels(cm)[objects.HASH] for cm in self.config_maps if configuration(cm) == spec}
-
     def protection(self, instance: Instance) -> Protection | None:
         """Why the instance is not obsolete, or None if it is."""
         if instance.latest:
@@ -136,7 +150,9 @@ class Survey:
             # With no entry for its hash, a rollback is about to adopt the ReplicaSet.
             ranks = [other.rank for other in self.instances if other.hash == instance.hash and other.listed]
             if instance.rank >= max(ranks, default=-1):
-                return Protection("it runs the current spec")
+                leaked = ranks and not instance.listed
+                advice = "The operator does not list it, so it goes after the next change." if leaked else ""
+                return Protection("it runs the current spec", advice)
         if not self.wanted_hashes and instance.position is not None:
             earlier = self.entries[: instance.position]
             if not configuration(instance.config_map) or any(e.get("isLatestInstance") for e in earlier):

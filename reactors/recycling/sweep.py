@@ -42,8 +42,10 @@ class Sweep:
         await self._store.save()
         if self._survey.legacy or self._survey.unsettled:
             await self._stand_back()
+            await self._list_apps()
         else:
             await self._recycle()
+        await self._report_lingering()
         await self._store.save()
         self._ctx.explain("\n".join(self._lines) or "No instance is obsolete.")
         if self._postponed:
@@ -78,10 +80,12 @@ class Sweep:
         for instance, said in zip(survey.obsolete, answers, strict=True):
             async with self._alone(f"instance {instance}"):
                 await self._advance(instance, self._judge(survey, instance, said))
-        for config_map in survey.spare_config_maps:
-            async with self._alone(f"ConfigMap {objects.name(config_map)}"):
-                await self._delete_if_unused(config_map)
-        await self._report_lingering()
+        if survey.spare_config_maps:
+            users = await cluster.config_map_users(self._ctx, self._namespace)
+            for config_map in survey.spare_config_maps:
+                name = objects.name(config_map)
+                async with self._alone(f"ConfigMap {name}"):
+                    await self._delete_if_unused(config_map, users.get(name, []))
 
     async def _protect(self, instance: Instance, protection: Protection) -> None:
         message = f"Instance {instance} stays: {protection.why}."
@@ -137,19 +141,21 @@ class Sweep:
         if not self._ctx.dry_run:
             self._delays.append(_SOON)
 
-    async def _delete_if_unused(self, seen: Object) -> None:
+    async def _delete_if_unused(self, seen: Object, users: list[Object]) -> None:
         name = objects.name(seen)
         if objects.ignored(seen):
             message = f"ConfigMap {name} is of no instance, and goes once its {objects.IGNORE} is removed."
             await self._report("ConfigMapKept", message)
-        elif not self._may_take_a_step():
-            return
-        elif user := (await cluster.config_map_users(self._ctx, self._namespace)).get(name):
-            await self._report(
-                "ConfigMapKept", f"ConfigMap {name} goes once {user} no longer refers to it.", key=name
-            )
+        elif users:
             self._delays.append(self._settings.recheck)
-        elif survey := await self._survey_again():
+            # Every removal waits a moment for the instance's own pods to stop, which is no news.
+            if staying := [user for user in users if not objects.leaving(user, self._ctx.now())]:
+                user = f"{staying[0]['kind']} {objects.name(staying[0])}"
+                message = f"ConfigMap {name} goes once {user} no longer refers to it."
+                await self._report("ConfigMapKept", message, key=objects.uid(seen))
+            else:
+                self._lines.append(f"ConfigMap {name} goes once its pods have stopped.")
+        elif self._may_take_a_step() and (survey := await self._survey_again()):
             for config_map in survey.spare_config_maps:
                 if objects.uid(config_map) == objects.uid(seen):
                     why = "no instance, ReplicaSet or pod uses it"
@@ -207,12 +213,12 @@ class Sweep:
 
     async def _list_apps(self, *, anywhere: bool = False) -> None:
         """`anywhere` also finds apps in a namespace that only an instance long gone named. It costs more."""
-        seen_in = {*self._memory.apps_seen_on, *self._apps.last_seen_in}
+        namespaces, doubt = realm_namespaces(self._survey)
+        namespaces |= {*self._memory.apps_seen_on, *self._apps.realm_namespaces}
         if anywhere:
             found = of_realms(await cluster.apps_anywhere(self._ctx), self._realms())
-            seen_in |= {pod["metadata"]["namespace"] for pod in found}
-        named, _ = realm_namespaces(self._survey)
-        self._apps = Apps(await cluster.list_apps(self._ctx, named | seen_in), seen_in)
+            namespaces |= {pod["metadata"]["namespace"] for pod in found}
+        self._apps = Apps(await cluster.list_apps(self._ctx, namespaces), namespaces, doubt)
 
     def _realms(self) -> set[str]:
         return {*self._memory.realms, *realms_of(self._survey)}

@@ -10,7 +10,7 @@ from reactors._shared.shinyproxy.spring import UndecidableError
 from reactors.recycling import objects
 from reactors.recycling.answers import Answer, Said
 from reactors.recycling.objects import Object
-from reactors.recycling.profile import Profile, namespaces_of, profile_of, realm_namespaces
+from reactors.recycling.profile import Profile, namespaces_of, profile_of
 from reactors.recycling.survey import Instance, Survey
 
 _BY_HAND = "If you know that it can stop, scale its ReplicaSet to 0 and the rest is cleaned up."
@@ -30,8 +30,10 @@ class Apps:
     """App pods, by each namespace that could be listed completely."""
 
     by_namespace: Mapping[str, list[Object]]
-    last_seen_in: Collection[str] = ()
-    """Namespaces in which the realm had apps, though no surviving configuration may name them."""
+    realm_namespaces: Collection[str] = ()
+    """Where any instance can launch apps, or the realm was seen to have some."""
+    doubt: UndecidableError | None = None
+    """Why the realm may have apps elsewhere too."""
 
 
 def judge(
@@ -61,7 +63,7 @@ def judge(
     found = _live_apps(survey, instance, profile, apps)
     if isinstance(found, Verdict):
         return found
-    return _judge_by_apps(instance, profile, found, cutoff, Said.NOT_FOUND in said)
+    return _judge_by_apps(survey, instance, profile, found, cutoff, Said.NOT_FOUND in said)
 
 
 def _live_apps(survey: Survey, instance: Instance, profile: Profile, apps: Apps) -> list[Object] | Verdict:
@@ -69,10 +71,9 @@ def _live_apps(survey: Survey, instance: Instance, profile: Profile, apps: Apps)
     try:
         needed = namespaces_of(instance) | {survey.resource["metadata"]["namespace"]}
         if profile.shares_apps:
-            others, doubt = realm_namespaces(survey)
-            if doubt:
-                raise doubt
-            needed |= others | set(apps.last_seen_in)
+            if apps.doubt:
+                raise apps.doubt
+            needed |= set(apps.realm_namespaces)
     except UndecidableError as error:
         return Verdict("unknown", "namespaces", f"its app pods cannot all be found, since {error}", _BY_HAND)
     if refused := sorted(needed - apps.by_namespace.keys()):
@@ -92,7 +93,7 @@ def _may_be_of(pod: Object, realms: Collection[str]) -> bool:
 
 
 def _judge_by_apps(
-    instance: Instance, profile: Profile, live: list[Object], cutoff: datetime, hidden: bool
+    survey: Survey, instance: Instance, profile: Profile, live: list[Object], cutoff: datetime, hidden: bool
 ) -> Verdict:
     lead = f"{profile.hidden_by} hides {actuator.PATH}, and " if hidden else "every server is idle, and "
     if profile.needs_empty_realm:
@@ -105,8 +106,12 @@ def _judge_by_apps(
             return Verdict("busy", "shutdown", why, advice)
         return Verdict("idle", "apps", f"{lead}the realm has no apps")
     if profile.shares_apps:
+        # A later app with its hash shows that it still had traffic, unless another revision launched that.
+        alone = sum(other.hash == instance.hash for other in survey.instances) == 1
         blocking = [
-            pod for pod in live if (objects.created(pod) or cutoff) <= cutoff or _launched(instance, pod)
+            pod
+            for pod in live
+            if (objects.created(pod) or cutoff) <= cutoff or (alone and _launched(instance, pod))
         ]
         if blocking:
             why = f"{lead}users may reach older apps through it ({objects.some_names(blocking)})"

@@ -1,6 +1,5 @@
 """Reads YAML as ShinyProxy and its operator do, with errors that never quote the text."""
 
-import functools
 import re
 from typing import Any
 
@@ -12,6 +11,13 @@ class UnreadableError(ValueError):
 
 
 class _Loader(yaml.SafeLoader):
+    def __init__(self, text: str) -> None:
+        super().__init__("")
+        # libyaml parses many times faster, but its own composer cannot be overridden.
+        parser = getattr(yaml, "CSafeLoader", yaml.SafeLoader)(text)
+        for method in ("check_event", "peek_event", "get_event"):
+            setattr(self, method, getattr(parser, method))
+
     def compose_node(self, parent: Any, index: Any) -> Any:
         # Jackson reads an alias as its name. That also rules out cycles and exponential growth.
         if self.check_event(yaml.AliasEvent):
@@ -27,9 +33,8 @@ for _tag in ("timestamp", "value", "merge"):
 _Loader.add_implicit_resolver("tag:yaml.org,2002:float", re.compile(r"^-?\d\.\d+E\d+$"), "-0123456789")  # type: ignore[no-untyped-call]
 
 
-@functools.lru_cache(maxsize=256)
 def read_yaml(text: str) -> Any:
-    """The first document of the text. The result is cached, so callers must not change it."""
+    """The first document of the text."""
     try:
         return next(yaml.load_all(text, _Loader), None)
     except Exception as error:  # constructors raise all sorts, and deep nesting a RecursionError

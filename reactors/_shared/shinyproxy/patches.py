@@ -6,7 +6,7 @@ from typing import Any
 
 from reactors._shared.shinyproxy.jackson import UnreadableError, read_yaml
 
-EXPRESSION = "${}"
+EXPRESSION = "$EXPRESSION$"
 """Stands for a Spring placeholder or expression, whose value exists only when an app starts."""
 
 _NEEDS = {

@@ -12,7 +12,8 @@ from typing import Any, Self
 CONFIG_FILE = "/opt/shinyproxy/application.yml"
 
 _OTHER_CONFIG = re.compile(r"/opt/shinyproxy(/config(/.*)?|/application[^/]*\.(ya?ml|properties))?/?")
-_OPTION = re.compile(r"""(?<![^\s"'])(--|-D)([\w.\[\]-]+)=["']?([^\s"']*)""")
+_OPTION = re.compile(r"(--|-D)([\w.\[\]-]+)=(.*)", re.DOTALL)
+_WORD = re.compile(r"""(?:"[^"]*"|'[^']*'|\S)+""")
 _JVM_VARIABLES = ("_JAVA_OPTIONS", "JDK_JAVA_OPTIONS", "JAVA_TOOL_OPTIONS")
 _FLAGS = dict.fromkeys(("true", "on", "yes", "1"), True) | dict.fromkeys(("false", "off", "no", "0"), False)
 
@@ -168,8 +169,20 @@ def _flatten(document: Any, name: str, origin: str) -> Iterator[Setting]:
             yield Setting(_property_name(name), origin.lstrip("."), _scalar(value))
 
 
-def _options(text: str, kind: str, where: str, *, certain: bool = True) -> _Source:
-    values = {key: value if certain else None for lead, key, value in _OPTION.findall(text) if lead == kind}
+def _words(line: str) -> list[str]:
+    return [re.sub("[\"']", "", word) for word in _WORD.findall(line)]
+
+
+def _command(container: Mapping[str, Any]) -> Iterator[str]:
+    for words in (container.get("command"), container.get("args")):
+        for word in map(str, words if isinstance(words, list) else ()):
+            # Anything but a whole option may be a line for a shell.
+            yield from [word] if _OPTION.fullmatch(word) else _words(word)
+
+
+def _options(words: Sequence[str], kind: str, where: str, *, certain: bool = True) -> _Source:
+    options = [option for option in map(_OPTION.fullmatch, words) if option and option[1] == kind]
+    values = {option[2]: option[3] if certain else None for option in options}
     return _Source([Setting(_property_name(key), f"{where} ({key})", raw) for key, raw in values.items()])
 
 
@@ -189,8 +202,7 @@ def _container_sources(container: Mapping[str, Any]) -> Iterator[_Source]:
         str(variable.get("name")): None if variable.get("valueFrom") else _scalar(variable.get("value"))
         for variable in _mappings(container, "env")
     }
-    lists = [container.get("command"), container.get("args")]
-    command = " ".join(str(word) for words in lists if isinstance(words, list) for word in words)
+    command = list(_command(container))
 
     yield _options(command, "--", "container argument")
     if env.get("SPRING_APPLICATION_JSON", "") != "":
@@ -203,7 +215,7 @@ def _container_sources(container: Mapping[str, Any]) -> Iterator[_Source]:
         yield (
             _Source(unseen=f"env {name}")
             if text is None
-            else _options(text, "-D", f"env {name}", certain=certain)
+            else _options(_words(text), "-D", f"env {name}", certain=certain)
         )
     variables = [Setting(_variable_name(name).strip("."), f"env {name}", raw) for name, raw in env.items()]
     yield _Source(variables, variables=True)
