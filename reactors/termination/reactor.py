@@ -3,7 +3,7 @@
 import contextlib
 from typing import Any
 
-from bus import Again, ApiError, Conflict, Context, Event, Forbidden, Held, Reactor, Refused
+from bus import Again, ApiError, Conflict, Context, Event, Forbidden, Held, Reactor, Refused, Reject
 from reactors.termination.decision import STOP_DEADLINE, decide, hands_off, is_history
 from reactors.termination.models import Pod, TaskRun
 from reactors.termination.plan import Plan, PodAction
@@ -69,14 +69,14 @@ def _conclude(plan: Plan, ctx: Ctx) -> Again | None:
 
 async def _carry_out(plan: Plan, run: Object, pod: Object | None, ctx: Ctx) -> None:
     """Tries both halves, then raises what failed, so that the next attempt does what is left."""
-    failures: list[ApiError] = []
+    failures: list[ApiError | Reject] = []
     if plan.status:
         try:
             await ctx.update_status(run, plan.status)
         except Conflict:
             # The run changed, so the plan for its pod may be wrong too.
             raise
-        except ApiError as error:
+        except (ApiError, Reject) as error:
             failures.append(error)
     if plan.action and pod:
         try:
@@ -84,8 +84,8 @@ async def _carry_out(plan: Plan, run: Object, pod: Object | None, ctx: Ctx) -> N
         except ApiError as error:
             failures.append(error)
     if failures:
-        # A refusal spends attempts, and must not dead-letter a half that is only waiting.
-        raise min(failures, key=lambda error: isinstance(error, Refused))
+        # A refusal leads to a dead letter, which must not take along a half that is only waiting.
+        raise min(failures, key=lambda error: (isinstance(error, Reject), isinstance(error, Refused)))
     for notice in plan.notices:
         await ctx.report(run, notice.reason, notice.message, warning=True)
 

@@ -53,7 +53,7 @@ def test_case(name):
     ("name", "reasons"),
     [
         ("noop-overdue-controller-down", ["RunOverdue"]),
-        ("noop-sigkill-still-unknown", ["StepsBlocked"]),
+        ("noop-sigkill-still-unknown", ["RunOverdue", "StepsBlocked"]),
         ("noop-breakpoint-finished", ["PodLeftRunning"]),
         ("noop-succeeded-without-evidence", ["StepsLeftOpen"]),
         ("noop-succeeded", []),
