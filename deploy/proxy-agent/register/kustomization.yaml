@@ -1,0 +1,6 @@
+# For KUBEREACTOR_REGISTRATION_MODE=register. List it under `components` where you install Kubeflow Pipelines.
+apiVersion: kustomize.config.k8s.io/v1alpha1
+kind: Component
+patches:
+  - path: wait-for-registration.yaml
+  - path: read-only-role.yaml

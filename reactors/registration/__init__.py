@@ -1,0 +1,1 @@
+"""Registers the Kubeflow Pipelines proxy from any zone."""
