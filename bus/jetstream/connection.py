@@ -35,6 +35,10 @@ _HEADER_ALLOWANCE = 1024
 _CLIENT_ERRORS = (nats.errors.Error, OSError, TimeoutError)
 
 
+def _is_overdue(deadline: float, _subject: str) -> bool:
+    return deadline < asyncio.get_running_loop().time()
+
+
 class NoResponders(Unavailable):
     pass
 
@@ -161,10 +165,7 @@ class Connection:
         # One sweep is much cheaper than a timer for each request.
         while True:
             await asyncio.sleep(0.5)
-            now = asyncio.get_running_loop().time()
-            self._fail_requests(
-                lambda deadline, _, now=now: deadline < now, Unavailable("NATS did not answer in time")
-            )  # type: ignore[misc]
+            self._fail_requests(_is_overdue, Unavailable("NATS did not answer in time"))
 
     def _fail_requests(self, chosen: Callable[[float, str], bool], error: Unavailable) -> None:
         for reply, (future, deadline, subject) in list(self._replies.items()):

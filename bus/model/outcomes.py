@@ -47,6 +47,7 @@ class Result:
     writes: list[Write] = dataclasses.field(default_factory=list)
     requests: list[Write] = dataclasses.field(default_factory=list)
     trace_id: str = ""
+    traceparent: str = ""
 
 
 def outcome_of(error: BaseException) -> str:
@@ -64,6 +65,7 @@ def settled(record: Record, result: Result, *, now: float, attempts: int, settin
         outcome=result.outcome,
         explanation=result.error or result.explanation,
         trace_id=result.trace_id,
+        traceparent="" if result.outcome in SUCCESSES else result.traceparent,
     )
     if result.outcome in SUCCESSES:
         after.attempts = after.conflicts = after.waits = 0

@@ -57,6 +57,8 @@ class Record(msgspec.Struct, kw_only=True, omit_defaults=True):
     explanation: str = ""
     at: float = 0
     trace_id: str = ""
+    traceparent: str = ""
+    """Of the failed attempt, whose trace its retry continues."""
     plan: list[tuple[str, str]] = []
     """In a dry run, the verb and namespace of each write."""
 

@@ -1,1 +1,1 @@
-"""Private. Runs a reactor's handlers."""
+"""Private. Runs handlers: against the cluster and the bus, or against fixtures."""

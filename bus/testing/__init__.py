@@ -1,1 +1,28 @@
-"""The pytest plugin."""
+"""The pytest plugin: `harness` runs a reactor with no servers, and `sandbox` starts real ones."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+import pytest
+
+from bus.testing._harness import Harness
+
+if TYPE_CHECKING:
+    from bus.sandbox import Sandbox
+
+__all__ = ["Harness", "harness", "sandbox"]
+
+
+@pytest.fixture
+def harness() -> type[Harness]:
+    """Call it with a reactor and the objects that its world starts with."""
+    return Harness
+
+
+@pytest.fixture(scope="session")
+def sandbox() -> Iterator["Sandbox"]:
+    """A real etcd, kube-apiserver and nats-server on loopback."""
+    from bus.sandbox import Sandbox
+
+    with Sandbox() as box:
+        yield box

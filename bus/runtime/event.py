@@ -1,0 +1,75 @@
+"""What a handler is called with."""
+
+import dataclasses
+from typing import Any, Generic
+
+from typing_extensions import TypeVar
+
+from bus.model import envelope
+from bus.model.envelope import Envelope
+from bus.model.errors import Reject
+from bus.model.objects import Object, Ref, identity_problem
+
+T = TypeVar("T", default=Object)
+
+
+@dataclasses.dataclass(kw_only=True, slots=True)
+class Event(Generic[T]):
+    """The latest known state of an object, or an emitted event. It is a hint: read live before acting."""
+
+    object: T
+    id: str
+    type: str
+    source: str
+    api_version: str = ""
+    kind: str = ""
+    namespace: str | None = None
+    name: str = ""
+    uid: str = ""
+    deleted: bool = False
+    final_state_unknown: bool = False
+    left: bool = False
+    woken: bool = False
+
+
+def of_object(sent: Envelope, woken: bool) -> Event:
+    obj = sent.payload()
+    if sent.type not in envelope.OBJECT_TYPES:
+        raise Reject(f"the event's type is {sent.type!r}, not one of {', '.join(envelope.OBJECT_TYPES)}")
+    if problem := identity_problem(obj):
+        raise Reject(f"the event's data is not a Kubernetes object: {problem}")
+    api_version, kind, namespace, name = Ref.of(obj)
+    return Event(
+        object=obj,
+        id=sent.id,
+        type=sent.type,
+        source=sent.source,
+        api_version=api_version,
+        kind=kind,
+        namespace=namespace,
+        name=name,
+        uid=obj["metadata"].get("uid") or "",
+        deleted=sent.type == envelope.DELETED,
+        final_state_unknown=sent.finalstateunknown,
+        left=sent.type == envelope.LEFT,
+        woken=woken,
+    )
+
+
+def of_emitted(sent: Envelope, expected_type: str, woken: bool) -> Event[Any]:
+    if sent.type != expected_type:
+        raise Reject(f"the event's type is {sent.type!r}, but its subject is that of {expected_type!r}")
+    return Event(object=sent.payload(), id=sent.id, type=sent.type, source=sent.source, woken=woken)
+
+
+def fit(event: Event[Any], model: Any) -> None:
+    import pydantic
+
+    try:
+        event.object = model.model_validate(event.object)
+    except pydantic.ValidationError as error:
+        problems = (
+            f"{'.'.join(map(str, problem['loc'])) or 'the data'}: {problem['msg']}"
+            for problem in error.errors()[:20]
+        )
+        raise Reject(f"does not fit {model.__name__}: {'; '.join(problems)}") from None
