@@ -84,11 +84,15 @@ class LastWill:
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
-            start_new_session=True,
+            process_group=0,
         )
+        self.group = self._shell.pid
+        """A process group that others can join. Its id is not reused before `revoke`."""
 
     def revoke(self) -> None:
-        self._shell.kill()
+        """Kills the shell and its whole group."""
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(self.group, signal.SIGKILL)
         self._shell.wait()
         if self._shell.stdin:
             self._shell.stdin.close()
@@ -122,18 +126,15 @@ class Process:
 
     @property
     def running(self) -> bool:
-        if self._child and self._child.poll() is None:
-            return True
-        # Its id is free for reuse now, so it must not be signalled later.
-        will, self._will = self._will, None
-        if will:
-            will.revoke()
-        return False
+        return self._child is not None and self._child.poll() is None
 
     def start(self) -> Self:
         if self.running:
             return self
+        self.kill()
         self.log.parent.mkdir(parents=True, exist_ok=True)
+        # The will comes first, so that there is no instant at which our death or Ctrl-C orphans the child.
+        self._will = LastWill("kill -s KILL 0")
         with self.log.open("ab") as log:
             self._child = subprocess.Popen(
                 self.command,
@@ -141,9 +142,8 @@ class Process:
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=subprocess.STDOUT,
-                start_new_session=True,
+                process_group=self._will.group,
             )
-        self._will = LastWill('kill -s KILL -- "-$1"', str(self.pid))
         return self
 
     def stop(self, timeout: float = 15) -> int | None:
@@ -156,9 +156,13 @@ class Process:
         return self.returncode
 
     def kill(self) -> None:
-        while self._child and self.running:
-            with contextlib.suppress(ProcessLookupError):
-                os.killpg(self.pid, signal.SIGKILL)
+        """Kills the command and the children that it started."""
+        will, self._will = self._will, None
+        if will:
+            will.revoke()
+        if self._child:
+            # It may have left the group.
+            self._child.kill()
             self._child.wait()
 
     def output(self) -> str:
