@@ -23,7 +23,7 @@ async def choose_proxy(ctx: Ctx) -> Proxy:
     listed = candidates(parse_listing(await _read_config(ctx)), region, ctx.settings.fallback)
     usable = [proxy for proxy in listed if is_base_url(proxy.url) and is_protected(proxy.url)]
     if not usable:
-        raise Problem("BadConfig", f"{variable('config')} lists no plain https URL that serves {region}.")
+        raise Outage("BadConfig", f"{variable('config')} lists no plain https URL that serves {region}.")
 
     preferred, *others = usable
     # The choice is permanent, so one lost request must not send the traffic elsewhere.
