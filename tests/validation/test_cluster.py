@@ -1,10 +1,13 @@
 """The reactor on real servers. It has a sandbox of its own, since it replaces CRDs."""
 
+import json
+
 import pytest
 
 from bus.files import read_paths
 from bus.sandbox import Sandbox, wait_until
 from bus.sandbox.crds import minimal_crd
+from tests.otlp import Collector
 from tests.stack import Stack
 from tests.validation.jobs import conditions, job, role
 
@@ -12,16 +15,44 @@ CREATED = {"type": "Created", "status": "True"}
 
 
 @pytest.fixture(scope="module")
-def cluster(upstream):
+def collector():
+    with Collector() as listener:
+        yield listener
+
+
+@pytest.fixture(scope="module")
+def audit_log(tmp_path_factory):
+    return tmp_path_factory.mktemp("audit") / "log"
+
+
+@pytest.fixture(scope="module")
+def cluster(upstream, collector, audit_log):
     tfjobs, pytorchjobs = (
         next(read_paths([f"{upstream}/kubeflow/crds/kubeflow.org_{plural}.yaml"])).value
         for plural in ("tfjobs", "pytorchjobs")
     )
     del pytorchjobs["spec"]["versions"][0]["subresources"]
-    with Sandbox() as box, Stack(box) as stack:
+    policy, rule = (
+        audit_log.with_name("policy"),
+        {"level": "Metadata", "userGroups": ["system:serviceaccounts"]},
+    )
+    policy.write_text(json.dumps({"apiVersion": "audit.k8s.io/v1", "kind": "Policy", "rules": [rule]}))
+    flags = [f"--audit-policy-file={policy}", f"--audit-log-path={audit_log}"]
+    with Sandbox(apiserver_flags=flags) as box, Stack(box) as stack:
         box.api.install_crd(tfjobs, pytorchjobs, minimal_crd("kubeflow.org", "MPIJob", "v1", "v2beta1"))
-        stack.spawn("bridge")
-        stack.spawn("run", "validation")
+        # An account of its own tells the reactor's calls apart in the audit log.
+        kubeconfig = box.kubeconfig_for(stack.namespace, "validation")
+        box.api.create(
+            {
+                "apiVersion": "rbac.authorization.k8s.io/v1",
+                "kind": "ClusterRoleBinding",
+                "metadata": {"name": "validation"},
+                "roleRef": {"kind": "ClusterRole", "name": "cluster-admin"},
+                "subjects": [{"kind": "ServiceAccount", "name": "validation", "namespace": stack.namespace}],
+            }
+        )
+        stack.spawn("bridge", env=collector.env)
+        stack.spawn("run", "validation", env={**collector.env, "KUBECONFIG": str(kubeconfig)})
         yield stack
 
 
@@ -56,6 +87,48 @@ def test_the_flag_appears_and_clears(cluster, kind, container, subresource):
 
     api.patch(bad, {"spec": job(kind, Worker=role(container))["spec"]})
     wait_until(lambda: api.refresh(bad)["status"]["conditions"] == [CREATED], "the flag to clear")
+
+
+def test_one_trace_runs_from_the_bridge_to_the_write(cluster, collector):
+    flagged(cluster, submit(cluster, name="traced", Worker=role("tensorlow")))
+
+    def ancestry():
+        """The services and spans from the status write up to the root."""
+        spans = {span.span_id: (service, span) for service, span in collector.spans}
+        for service, span in spans.values():
+            if "PATCH" in span.name and "traced" in str(span):
+                chain = [(service, span)]
+                while parent := spans.get(chain[-1][1].parent_span_id):
+                    chain.append(parent)
+                return None if chain[-1][1].parent_span_id else chain
+        return None
+
+    chain = wait_until(ancestry, "the whole trace")
+    assert (chain[0][0], chain[-1][0]) == ("kubereactor-validation", "kubereactor-bridge")
+    assert len({span.trace_id for _, span in chain}) == 1
+
+
+def test_a_valid_job_costs_no_api_call(cluster, audit_log):
+    secrets = {"env": [{"name": "API_TOKEN", "value": "abcd"}], "args": ["--password", "abcd"]}
+    submit(cluster, name="free-plain", Worker=role())
+    submit(cluster, name="free-masked", Worker=role(container=secrets))
+    catch_up(cluster, "TFJob", name="after-free")
+    wait_until(lambda: "tfjobs/after-free/status" in audit_log.read_text(), "the audit log")
+    assert "/free-" not in audit_log.read_text()
+
+
+def test_a_shinyproxy_gets_an_event_and_no_write(cluster, upstream):
+    crd, example = (
+        next(read_paths([f"{upstream}/shinyproxy/{name}.yaml"])).value
+        for name in ("crd-v2.2.1", "sp-v2.2.1-test-management-port")
+    )
+    cluster.api.install_crd(crd)
+    example["metadata"]["namespace"] = cluster.namespace
+    resource = cluster.api.create(example)
+    [event] = wait_until(lambda: cluster.events(resource), "the Event", 60)
+    assert (event["type"], event["reason"]) == ("Warning", "InvalidSpec")
+    assert event["message"].startswith("spec.management.server.port: must be 9090")
+    assert cluster.api.refresh(resource) == resource
 
 
 def test_a_running_job_gets_only_the_event_and_valid_or_finished_ones_nothing(cluster):

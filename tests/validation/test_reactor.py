@@ -2,6 +2,8 @@ from datetime import UTC, datetime
 
 import pytest
 
+from bus.files import read_paths
+from bus.model.masking import masked
 from reactors.validation import flag
 from reactors.validation.reactor import reactor
 from reactors.validation.rules import validate
@@ -62,6 +64,12 @@ def test_a_deleted_job_gets_no_write(harness):
 def test_a_value_that_is_invalid_only_when_masked_is_not_flagged(harness):
     result = harness(reactor).deliver(job(Worker=role(pod={"nodeSelector": {"token": "abc"}})))
     assert (result.outcome, result.writes) == ("done", [])
+
+
+def test_masking_changes_no_verdict_so_valid_jobs_need_no_live_read(upstream):
+    examples = [document.value for document in read_paths([str(upstream / "kubeflow/examples")])]
+    for manifest in examples + [case["object"] for case in CASES]:
+        assert validate(masked(manifest)) == validate(manifest)
 
 
 def test_new_findings_keep_the_time_of_the_transition():

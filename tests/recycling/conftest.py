@@ -1,0 +1,8 @@
+import pytest
+
+from tests.recycling.site import Site
+
+
+@pytest.fixture
+def site(harness):
+    return Site(harness)
