@@ -3,7 +3,6 @@
 import datetime
 import http.server
 import json
-import re
 import threading
 from pathlib import Path
 
@@ -82,13 +81,3 @@ def test_pull_secret(stack):
     wait_until(lambda: copy().get("data") == {"b": "dHdv"}, "the copy to follow")
     stack.api.delete(copy())
     wait_until(lambda: copy().get("data") == {"b": "dHdv"}, "the copy to come back")
-
-
-def test_the_tutorial_quotes_the_example_and_its_test():
-    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / "tutorial.md").read_text(), re.DOTALL)
-    sources = "".join(
-        (EXAMPLES / name).read_text() for name in ("failure_webhook.py", "test_failure_webhook.py")
-    )
-    assert blocks
-    for block in blocks:
-        assert block in sources.replace("from examples.", "from ")

@@ -2,6 +2,7 @@ import itertools
 
 import pytest
 
+from bus.runtime.loader import load
 from reactors.reporting import reports
 from reactors.reporting.reactor import reactor
 from reactors.reporting.reports import KEY_PREFIX, REPORT_TYPE
@@ -40,7 +41,8 @@ def test_cases_of_armada_pods(harness, case):
 )
 def test_cases_of_other_pods(harness, case):
     # The selector keeps them off the bus, unless they have just lost the label.
-    assert not any(watch.selects(case["object"]) for watch in reactor.declaration().watches)
+    [watch] = load("reporting").declaration().watches
+    assert not watch.selects(case["object"])
     result = harness(reactor).deliver(case["object"], left=True)
     assert (result.outcome, result.writes) == ("done", [])
 

@@ -1,0 +1,1 @@
+"""Kubernetes objects that run the bridge or a reactor, derived from its declaration."""

@@ -1,0 +1,8 @@
+# What every reactor needs.
+apiVersion: kustomize.config.k8s.io/v1beta1
+kind: Kustomization
+resources:
+  - namespace.yaml
+  - network.yaml
+  - nats
+  - bridge

@@ -1,0 +1,188 @@
+# Written by `./dev manifests` from the reactors' declarations. Change it with a patch, not here.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: kubereactor:recycling
+  labels:
+    app.kubernetes.io/name: kubereactor-recycling
+    app.kubernetes.io/component: reactor
+    app.kubernetes.io/part-of: kubereactor
+rules:
+- apiGroups: ['']
+  resources: [configmaps]
+  verbs: [delete, get, list]
+- apiGroups: ['']
+  resources: [events]
+  verbs: [create, get]
+- apiGroups: ['']
+  resources: [pods, services]
+  verbs: [list]
+- apiGroups: [apps]
+  resources: [replicasets]
+  verbs: [delete, get, list]
+- apiGroups: [openanalytics.eu]
+  resources: [shinyproxies]
+  verbs: [get]
+- apiGroups: [openanalytics.eu]
+  resources: [shinyproxies/status]
+  verbs: [patch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: kubereactor:recycling
+  labels:
+    app.kubernetes.io/name: kubereactor-recycling
+    app.kubernetes.io/component: reactor
+    app.kubernetes.io/part-of: kubereactor
+    kubereactor/scope: namespaces
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: kubereactor:recycling
+subjects:
+- kind: ServiceAccount
+  name: kubereactor-recycling
+  namespace: kubereactor
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: kubereactor:recycling:bridge
+  labels:
+    app.kubernetes.io/name: kubereactor-recycling
+    app.kubernetes.io/component: bridge
+    app.kubernetes.io/part-of: kubereactor
+rules:
+- apiGroups: [openanalytics.eu]
+  resources: [shinyproxies]
+  verbs: [list, watch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: kubereactor:recycling:bridge
+  labels:
+    app.kubernetes.io/name: kubereactor-recycling
+    app.kubernetes.io/component: bridge
+    app.kubernetes.io/part-of: kubereactor
+    kubereactor/scope: namespaces
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: kubereactor:recycling:bridge
+subjects:
+- kind: ServiceAccount
+  name: kubereactor-bridge
+  namespace: kubereactor
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: kubereactor-recycling
+  namespace: kubereactor
+  labels:
+    app.kubernetes.io/name: kubereactor-recycling
+    app.kubernetes.io/component: reactor
+    app.kubernetes.io/part-of: kubereactor
+---
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: kubereactor-recycling
+  namespace: kubereactor
+  labels:
+    app.kubernetes.io/name: kubereactor-recycling
+    app.kubernetes.io/component: reactor
+    app.kubernetes.io/part-of: kubereactor
+spec:
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: kubereactor-recycling
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/name: kubereactor-recycling
+        app.kubernetes.io/component: reactor
+        app.kubernetes.io/part-of: kubereactor
+      annotations:
+        prometheus.io/scrape: 'true'
+        prometheus.io/port: '9464'
+    spec:
+      serviceAccountName: kubereactor-recycling
+      enableServiceLinks: false
+      securityContext:
+        runAsNonRoot: true
+        runAsUser: 65532
+        runAsGroup: 65532
+        seccompProfile:
+          type: RuntimeDefault
+      topologySpreadConstraints:
+      - topologyKey: kubernetes.io/hostname
+        maxSkew: 1
+        whenUnsatisfiable: ScheduleAnyway
+        labelSelector:
+          matchLabels:
+            app.kubernetes.io/name: kubereactor-recycling
+      containers:
+      - name: kubereactor
+        image: kubereactor
+        args: [run, recycling, --dry-run]
+        env:
+        - name: KUBEREACTOR_LISTEN
+          value: :9464
+        envFrom:
+        - secretRef:
+            name: nats-reactor
+        - secretRef:
+            name: kubereactor-recycling
+            optional: true
+        ports:
+        - name: http
+          containerPort: 9464
+        startupProbe:
+          httpGet:
+            path: /healthz
+            port: http
+          timeoutSeconds: 5
+          periodSeconds: 2
+          failureThreshold: 60
+        livenessProbe:
+          httpGet:
+            path: /healthz
+            port: http
+          timeoutSeconds: 5
+          failureThreshold: 6
+        readinessProbe:
+          httpGet:
+            path: /readyz
+            port: http
+          timeoutSeconds: 5
+        resources:
+          requests:
+            cpu: 20m
+            memory: 128Mi
+          limits:
+            memory: 384Mi
+        securityContext:
+          allowPrivilegeEscalation: false
+          readOnlyRootFilesystem: true
+          capabilities:
+            drop: [ALL]
+        terminationMessagePolicy: FallbackToLogsOnError
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  name: kubereactor-recycling
+  namespace: kubereactor
+  labels:
+    app.kubernetes.io/name: kubereactor-recycling
+    app.kubernetes.io/component: reactor
+    app.kubernetes.io/part-of: kubereactor
+spec:
+  maxUnavailable: 1
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: kubereactor-recycling

@@ -1,0 +1,185 @@
+# Written by `./dev manifests` from the reactors' declarations. Change it with a patch, not here.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: kubereactor:termination
+  labels:
+    app.kubernetes.io/name: kubereactor-termination
+    app.kubernetes.io/component: reactor
+    app.kubernetes.io/part-of: kubereactor
+rules:
+- apiGroups: ['']
+  resources: [events]
+  verbs: [create, get]
+- apiGroups: ['']
+  resources: [pods]
+  verbs: [delete, get, patch]
+- apiGroups: [tekton.dev]
+  resources: [taskruns]
+  verbs: [get]
+- apiGroups: [tekton.dev]
+  resources: [taskruns/status]
+  verbs: [patch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: kubereactor:termination
+  labels:
+    app.kubernetes.io/name: kubereactor-termination
+    app.kubernetes.io/component: reactor
+    app.kubernetes.io/part-of: kubereactor
+    kubereactor/scope: namespaces
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: kubereactor:termination
+subjects:
+- kind: ServiceAccount
+  name: kubereactor-termination
+  namespace: kubereactor
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: kubereactor:termination:bridge
+  labels:
+    app.kubernetes.io/name: kubereactor-termination
+    app.kubernetes.io/component: bridge
+    app.kubernetes.io/part-of: kubereactor
+rules:
+- apiGroups: ['']
+  resources: [pods]
+  verbs: [list, watch]
+- apiGroups: [tekton.dev]
+  resources: [taskruns]
+  verbs: [list, watch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: kubereactor:termination:bridge
+  labels:
+    app.kubernetes.io/name: kubereactor-termination
+    app.kubernetes.io/component: bridge
+    app.kubernetes.io/part-of: kubereactor
+    kubereactor/scope: namespaces
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: kubereactor:termination:bridge
+subjects:
+- kind: ServiceAccount
+  name: kubereactor-bridge
+  namespace: kubereactor
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: kubereactor-termination
+  namespace: kubereactor
+  labels:
+    app.kubernetes.io/name: kubereactor-termination
+    app.kubernetes.io/component: reactor
+    app.kubernetes.io/part-of: kubereactor
+---
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: kubereactor-termination
+  namespace: kubereactor
+  labels:
+    app.kubernetes.io/name: kubereactor-termination
+    app.kubernetes.io/component: reactor
+    app.kubernetes.io/part-of: kubereactor
+spec:
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: kubereactor-termination
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/name: kubereactor-termination
+        app.kubernetes.io/component: reactor
+        app.kubernetes.io/part-of: kubereactor
+      annotations:
+        prometheus.io/scrape: 'true'
+        prometheus.io/port: '9464'
+    spec:
+      serviceAccountName: kubereactor-termination
+      enableServiceLinks: false
+      securityContext:
+        runAsNonRoot: true
+        runAsUser: 65532
+        runAsGroup: 65532
+        seccompProfile:
+          type: RuntimeDefault
+      topologySpreadConstraints:
+      - topologyKey: kubernetes.io/hostname
+        maxSkew: 1
+        whenUnsatisfiable: ScheduleAnyway
+        labelSelector:
+          matchLabels:
+            app.kubernetes.io/name: kubereactor-termination
+      containers:
+      - name: kubereactor
+        image: kubereactor
+        args: [run, termination, --dry-run]
+        env:
+        - name: KUBEREACTOR_LISTEN
+          value: :9464
+        envFrom:
+        - secretRef:
+            name: nats-reactor
+        - secretRef:
+            name: kubereactor-termination
+            optional: true
+        ports:
+        - name: http
+          containerPort: 9464
+        startupProbe:
+          httpGet:
+            path: /healthz
+            port: http
+          timeoutSeconds: 5
+          periodSeconds: 2
+          failureThreshold: 60
+        livenessProbe:
+          httpGet:
+            path: /healthz
+            port: http
+          timeoutSeconds: 5
+          failureThreshold: 6
+        readinessProbe:
+          httpGet:
+            path: /readyz
+            port: http
+          timeoutSeconds: 5
+        resources:
+          requests:
+            cpu: 20m
+            memory: 128Mi
+          limits:
+            memory: 384Mi
+        securityContext:
+          allowPrivilegeEscalation: false
+          readOnlyRootFilesystem: true
+          capabilities:
+            drop: [ALL]
+        terminationMessagePolicy: FallbackToLogsOnError
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  name: kubereactor-termination
+  namespace: kubereactor
+  labels:
+    app.kubernetes.io/name: kubereactor-termination
+    app.kubernetes.io/component: reactor
+    app.kubernetes.io/part-of: kubereactor
+spec:
+  maxUnavailable: 1
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: kubereactor-termination

@@ -1,0 +1,120 @@
+"""`kubereactor manifests` for a user's own reactor."""
+
+import pytest
+import yaml
+
+from bus.cli.manifests.roles import rules_for
+from bus.cli.manifests.text import as_yaml
+from bus.model.declarations import Access
+from tests.deploy.generated import ROOT, manifests, printed
+from tests.deploy.install import apply, kubectl, may
+
+OWN = """
+from pydantic import BaseModel, SecretStr
+from bus import Reactor, Settings
+
+class Login(BaseModel):
+    key: SecretStr
+
+class Own(Settings):
+    greeting: str = "hello"
+    url: SecretStr
+    logins: list[Login] = []
+
+print("loading")
+reactor = Reactor("NAME", settings=Own)
+
+@reactor.on("v1", "ConfigMap")
+async def greet(event, ctx): ...
+"""
+
+
+def own_file(tmp_path, text=OWN, name="own"):
+    (tmp_path / "own.py").write_text(text.replace("NAME", name))
+    return tmp_path / "own.py"
+
+
+def only(text, kind):
+    [found] = (obj for obj in yaml.safe_load_all(text) if obj["kind"] == kind)
+    return found
+
+
+@pytest.mark.parametrize(
+    ("verbs", "name", "rules"),
+    [
+        (("get", "update"), None, [("pods", None, ["get", "patch"])]),
+        (("get", "status"), None, [("pods", None, ["get"]), ("pods/status", None, ["patch"])]),
+        (("create", "delete"), "a", [("pods", None, ["create"]), ("pods", ["a"], ["delete"])]),
+    ],
+)
+def test_declared_verbs_become_rbac_verbs(verbs, name, rules):
+    made = rules_for([Access("v1", "Pod", "pods", verbs, None, name)])
+    assert [(*rule["resources"], rule.get("resourceNames"), rule["verbs"]) for rule in made] == rules
+
+
+def test_settings_are_carried_but_secrets_are_only_named(tmp_path):
+    env = {
+        "KUBEREACTOR_OWN_GREETING": "$(HOME)",
+        "KUBEREACTOR_OWN_LOGINS": '[{"key": "hunter2"}]',
+        "KUBEREACTOR_CONCURRENCY": "4",
+        "KUBEREACTOR_LISTEN": "127.0.0.1:1",
+        "NATS_PASSWORD": "hunter2",
+    }
+    done = manifests(own_file(tmp_path), "--image", "example/own:1", env=env)
+    [container] = only(done.stdout, "Deployment")["spec"]["template"]["spec"]["containers"]
+    assert container["image"] == "example/own:1"
+    assert {each["name"]: each["value"] for each in container["env"]} == {
+        "KUBEREACTOR_LISTEN": ":9464",
+        "KUBEREACTOR_CONCURRENCY": "4",
+        "KUBEREACTOR_OWN_GREETING": "$$(HOME)",
+    }
+    assert "hunter2" not in done.stdout + done.stderr
+    assert (
+        "KUBEREACTOR_OWN_URL, KUBEREACTOR_OWN_LOGINS in the Secret kubereactor/kubereactor-own" in done.stderr
+    )
+
+
+def test_a_file_travels_whole_and_a_change_restarts_its_pods(tmp_path):
+    first = printed(own_file(tmp_path))
+    assert only(first, "ConfigMap")["data"] == {"reactor.py": (tmp_path / "own.py").read_text()}
+    second = printed(own_file(tmp_path, OWN + "# é, a tab\tand a trailing space \n"))
+    assert only(second, "ConfigMap")["data"] == {"reactor.py": (tmp_path / "own.py").read_text()}
+    assert only(first, "Deployment")["spec"]["template"] != only(second, "Deployment")["spec"]["template"]
+
+
+@pytest.mark.parametrize(
+    ("args", "cause"),
+    [
+        (lambda _: ["nobody"], "no reactor is installed as 'nobody'"),
+        (lambda _: ["bridge", "--dry-run"], "the bridge has no dry run"),
+        (lambda _: ["validation", "--image", ""], "--image '': expected"),
+        (lambda folder: [own_file(folder, name="bridge")], "rename it"),
+        (lambda folder: [own_file(folder, OWN + "#" * 200_000)], "too big for a ConfigMap"),
+    ],
+)
+def test_a_mistake_is_one_line_and_no_yaml(tmp_path, args, cause):
+    done = manifests(*args(tmp_path))
+    assert (done.returncode, done.stdout) == (2, "")
+    assert cause in done.stderr.splitlines()[-1]
+
+
+def test_text_that_looks_like_another_type_stays_text(sandbox):
+    data = {f"k{number}": text for number, text in enumerate(["y", "N", "1e3", "0o7", "on", "1_0", "", "~"])}
+    config = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "a"}, "data": data}
+    stored = kubectl(sandbox, "create", "--dry-run=server", "-o", "json", "-f", "-", input=as_yaml([config]))
+    assert yaml.safe_load(stored)["data"] == data
+
+
+def test_roles_follow_scope_name_and_chosen_namespaces(stack):
+    box, here = stack.box, stack.namespace
+    box.api.namespace("kubereactor")
+    apply(
+        box, "-f", "-", input=printed(ROOT / "examples/pull_secret.py", env={"KUBEREACTOR_NAMESPACES": here})
+    )
+    assert may(box, "pull-secret", "list", "namespaces")
+    assert may(box, "pull-secret", "create", "secrets", namespace=here)
+    assert may(box, "pull-secret", "patch", "secrets", namespace=here, name="pull-secret")
+    assert not may(box, "pull-secret", "get", "secrets", namespace=here, name="another")
+    assert not may(box, "pull-secret", "create", "secrets", namespace="kube-system")
+    assert may(box, "bridge", "watch", "secrets", namespace=here, name="pull-secret")
+    assert not may(box, "bridge", "list", "secrets", namespace=here)

@@ -1,0 +1,189 @@
+"""Each way to build deploy/, applied with strict validation and Pod Security enforced. No process runs."""
+
+import copy
+import re
+
+import pytest
+import yaml
+
+from bus.runtime.loader import installed
+from bus.sandbox import RequestFailed, Sandbox, minimal_crd
+from tests.deploy.generated import DEPLOY, DESTRUCTIVE, REACTORS, wanted
+from tests.deploy.install import (
+    NAMESPACE,
+    REGISTRATION,
+    apply,
+    build,
+    create_secrets,
+    edited_copy,
+    install,
+    kubectl,
+    may,
+    run_as_administrator,
+)
+from tests.deploy.pods import secret_of
+
+COMPONENTS = sorted(f"components/{folder.name}" for folder in (DEPLOY / "components").iterdir())
+ALL_BUT = {
+    "nats-cluster": [REGISTRATION, *(each for each in COMPONENTS if each != "components/own-nats")],
+    "own-nats": [REGISTRATION, *(each for each in COMPONENTS if each != "components/nats-cluster")],
+}
+OVERLAYS = {
+    "base": [],
+    **{each: [REGISTRATION, each] for each in COMPONENTS},
+    **{f"everything with {name}": lines for name, lines in ALL_BUT.items()},
+}
+
+
+@pytest.fixture(scope="module")
+def server():
+    with Sandbox() as own:
+        own.api.install_crd(minimal_crd("keda.sh", "ScaledObject", "v1alpha1"))
+        for namespace in ("kubeflow", "team-a"):
+            own.api.namespace(namespace)
+        yield own
+
+
+@pytest.fixture
+def box(server):
+    yield server
+    everything = "deployments,statefulsets,clusterrolebindings,rolebindings"
+    kubectl(server, "delete", everything, "-A", "-l", "app.kubernetes.io/part-of=kubereactor")
+
+
+def of_kind(objects, *kinds):
+    return {obj["metadata"]["name"]: obj for obj in objects if obj["kind"] in kinds}
+
+
+def container_of(workload):
+    return workload["spec"]["template"]["spec"]["containers"][0]
+
+
+def admit_pod(box, workload, namespace=None):
+    """Pod Security is enforced on pods alone, and no controller is here to create them."""
+    template = copy.deepcopy(workload["spec"]["template"])
+    for claim in workload["spec"].get("volumeClaimTemplates", ()):
+        volume = {"name": claim["metadata"]["name"], "persistentVolumeClaim": {"claimName": "claim"}}
+        template["spec"]["volumes"].append(volume)
+    template["metadata"]["name"] = "pod"
+    path = box.api.path("v1", "Pod", namespace=namespace or workload["metadata"]["namespace"])
+    box.api.request("POST", f"{path}?dryRun=All&fieldValidation=Strict", template)
+
+
+def test_the_generated_files_are_what_the_command_prints():
+    files = wanted()
+    assert set(DEPLOY.glob("**/generated.yaml")) == set(files)
+    for path, text in files.items():
+        assert path.read_text() == text, f"{path} is stale: run ./dev manifests"
+
+
+def test_every_installed_reactor_is_deployed():
+    assert {name for name, target in installed().items() if target.startswith("reactors.")} == set(REACTORS)
+
+
+@pytest.mark.parametrize("lines", OVERLAYS.values(), ids=OVERLAYS)
+def test_an_overlay_applies_and_its_pods_are_admitted(box, tmp_path, lines):
+    folder = edited_copy(tmp_path, enable=lines)
+    objects = build(folder)
+    apply(box, "-k", folder)
+    assert kubectl(box, "diff", "-k", folder) == ""
+    workloads = of_kind(objects, "Deployment", "StatefulSet")
+    assert "kubereactor-bridge" in workloads
+    for workload in workloads.values():
+        admit_pod(box, workload)
+        assert container_of(workload)["resources"]["limits"]["memory"]
+        assert container_of(workload)["readinessProbe"]
+
+    def selected(obj, labels):
+        return [
+            name
+            for name, each in workloads.items()
+            if each["metadata"]["namespace"] == obj["metadata"]["namespace"]
+            and labels.items() <= each["spec"]["template"]["metadata"]["labels"].items()
+        ]
+
+    for service in of_kind(objects, "Service").values():
+        assert len(selected(service, service["spec"]["selector"])) == 1
+    for name, budget in of_kind(objects, "PodDisruptionBudget").items():
+        assert selected(budget, budget["spec"]["selector"]["matchLabels"]) == [name]
+    for name, scaler in of_kind(objects, "ScaledObject").items():
+        assert scaler["spec"]["scaleTargetRef"]["name"] == name
+        assert "replicas" not in workloads[name]["spec"]
+    for name, workload in workloads.items():
+        image = container_of(workload)["image"]
+        assert re.fullmatch(r"[\w/-]+:\d[\w.-]+", image), f"{name} has no fixed version"
+
+
+@pytest.mark.parametrize("armed", [None, *DESTRUCTIVE])
+def test_only_its_own_line_arms_a_reactor(tmp_path, armed):
+    objects = build(edited_copy(tmp_path, enable=[f"components/arm-{armed}"] if armed else []))
+    deployments = of_kind(objects, "Deployment")
+    dry = {name for name, each in deployments.items() if "--dry-run" in container_of(each)["args"]}
+    assert dry == {f"kubereactor-{name}" for name in DESTRUCTIVE if name != armed}
+
+
+@pytest.mark.parametrize("name", REACTORS)
+def test_a_reactor_that_is_left_out_leaves_nothing(tmp_path, name):
+    objects = build(edited_copy(tmp_path, enable=[REGISTRATION], remove=[f"reactors/{name}"]))
+    assert not re.search(f"kubereactor[-:]{name}", yaml.safe_dump(objects))
+    assert len(of_kind(objects, "Deployment")) == len(REACTORS)
+
+
+def test_roles_allow_what_was_declared_and_no_more(box, tmp_path):
+    install(box, tmp_path, enable=[REGISTRATION])
+    proxy = {"namespace": "kubeflow", "name": "inverse-proxy-config"}
+    assert may(box, "termination", "delete", "pods")
+    assert may(box, "termination", "patch", "taskruns/status", group="tekton.dev")
+    assert not may(box, "termination", "patch", "taskruns", group="tekton.dev")
+    assert not may(box, "recycling", "delete", "pods")
+    assert not may(box, "reporting", "patch", "pods")
+    assert may(box, "bridge", "watch", "pods")
+    assert may(box, "registration", "patch", "configmaps", **proxy)
+    for account, verb in (("registration", "get"), ("registration", "patch"), ("bridge", "list")):
+        assert not may(box, account, verb, "configmaps", **proxy | {"name": "another"})
+    for account in ("bridge", *REACTORS):
+        assert not may(box, account, "get", "secrets", namespace=NAMESPACE)
+    roles = of_kind(build(tmp_path / "deploy"), "Role", "ClusterRole")
+    for_bridge = [rule for name, role in roles.items() if ":bridge" in name for rule in role["rules"]]
+    assert {verb for rule in for_bridge for verb in rule["verbs"]} == {"list", "watch"}
+
+
+def test_chosen_namespaces_bound_every_role(box, tmp_path):
+    install(box, tmp_path, enable=["components/namespaces"])
+    for account, verb in (("termination", "delete"), ("recycling", "list"), ("bridge", "watch")):
+        assert may(box, account, verb, "pods", namespace="team-a")
+        assert not may(box, account, verb, "pods", namespace="default")
+    assert of_kind(build(tmp_path / "deploy"), "ClusterRoleBinding") == {}
+
+
+def test_gke_registration_has_the_hosts_network_in_a_namespace_of_its_own(box, tmp_path):
+    folder = install(box, tmp_path, enable=[REGISTRATION, "components/gke-registration"])
+    deployment = of_kind(build(folder), "Deployment")["kubereactor-registration"]
+    assert deployment["metadata"]["namespace"] == "kubereactor-gke"
+    with pytest.raises(RequestFailed, match=r"violates PodSecurity.*hostNetwork"):
+        admit_pod(box, deployment, NAMESPACE)
+    proxy = {"namespace": "kubeflow", "name": "inverse-proxy-config"}
+    assert may(box, "registration", "patch", "configmaps", home="kubereactor-gke", **proxy)
+    assert may(box, "registration", "list", "nodes", home="kubereactor-gke")
+    assert may(box, "bridge", "watch", "configmaps", **proxy)
+    copies = [box.api.get("v1", "Secret", "nats-reactor", each) for each in (NAMESPACE, "kubereactor-gke")]
+    assert copies[0]["data"] == copies[1]["data"]
+
+
+def test_only_the_gke_component_names_googles_addresses():
+    naming = {path for path in DEPLOY.glob("**/*") if path.is_file() and "google" in path.read_text()}
+    assert {path.parent.name for path in naming if "proxy-agent" not in path.parts} == {"gke-registration"}
+
+
+def test_passwords_are_random_kept_and_never_printed(box, tmp_path):
+    install(box, tmp_path)
+    users = ("bridge", "reactor", "tester", "operator", "route")
+    before = [secret_of(box, f"nats-{user}")["NATS_PASSWORD"] for user in users]
+    assert len(set(before)) == len(users)
+    assert {len(password) for password in before} == {48}
+    kubectl(box, "-n", NAMESPACE, "delete", "secret", "nats-route")
+    done = run_as_administrator(box, DEPLOY / "create-secrets")
+    assert (done.stdout, done.stderr) == ("secret/nats-route created\n", "")
+    create_secrets(box)
+    assert [secret_of(box, f"nats-{user}")["NATS_PASSWORD"] for user in users[:4]] == before[:4]
+    assert of_kind(build(tmp_path / "deploy"), "Secret") == {}
