@@ -39,6 +39,12 @@ def parse(selector: str) -> list[Term]:
     return terms
 
 
+def only_name(fields: str) -> str | None:
+    """The name that a field selector insists on. RBAC can limit even a list or a watch to it."""
+    wanted = (term.values for term in parse(fields) if term.key == "metadata.name" and not term.negated)
+    return next((min(names) for names in wanted if names and len(names) == 1), None)
+
+
 def matches(obj: Object, labels: str, fields: str) -> bool:
     present = obj["metadata"].get("labels") or {}
     return all(

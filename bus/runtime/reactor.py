@@ -72,7 +72,6 @@ class Reactor(Generic[S]):
         plural: str | None = None,
     ) -> Callable[[H], H]:
         """Handles the latest state of these objects, and their deletion."""
-        listing = self._checked(api_version, kind, ("list", "watch"), namespace, None, plural)
         for argument, selector in (("labels", labels), ("fields", fields)):
             if not isinstance(selector, str):
                 raise UserError(f'reactor {self.name}: {argument} is a selector in text, such as "a=b,c"')
@@ -82,12 +81,14 @@ class Reactor(Generic[S]):
                 raise UserError(f"reactor {self.name}: in {argument}, {error}") from None
         if isinstance(only, str):
             raise UserError(f"reactor {self.name}: only is a list of fields; write only=[{only!r}]")
+        name = selectors.only_name(fields)
+        listing = self._checked(api_version, kind, ("list", "watch"), namespace, name, plural)
         is_secret = (api_version, kind) == ("v1", "Secret")
         named = () if is_secret else None if only is None else tuple(sorted(set(only)))
         watch = Watch(api_version, kind, namespace, labels, fields, named)
         self._bridge_access.append(listing)
         if not is_secret:
-            self.reads(api_version, kind, "get", namespace=namespace, plural=plural)
+            self.reads(api_version, kind, "get", namespace=namespace, name=name, plural=plural)
         return lambda handler: self._add(handler, watch, "")
 
     def on_emitted(self, type: str) -> Callable[[H], H]:
