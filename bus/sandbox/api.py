@@ -15,9 +15,10 @@ Object = dict[str, Any]
 
 
 class RequestFailed(Exception):
-    def __init__(self, message: str, status: int) -> None:
+    def __init__(self, message: str, status: int, reply: object = None) -> None:
         super().__init__(message)
         self.status = status
+        self.reply = reply
 
 
 class Api:
@@ -51,7 +52,7 @@ class Api:
         reply = json.loads(data) if is_json else data.decode(errors="replace")
         if response.status >= 400:
             cause = reply.get("message") if isinstance(reply, dict) else reply
-            raise RequestFailed(f"{method} {path}: {response.status} {cause}", response.status)
+            raise RequestFailed(f"{method} {path}: {response.status} {cause}", response.status, reply)
         return reply
 
     def _exchange(

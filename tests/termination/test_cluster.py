@@ -1,0 +1,234 @@
+"""The reactor on real servers, with Tekton's real CRD. No Tekton controller or kubelet runs."""
+
+from concurrent.futures import ThreadPoolExecutor
+from datetime import UTC, datetime
+
+import pytest
+import yaml
+
+from bus.sandbox import Sandbox, wait_until
+from reactors._commands.demo.scenes._tekton import load
+from tests.progress import handled
+from tests.relay import Relay
+from tests.stack import Stack
+from tests.termination.cases import CASES, expected_summary, objects_of, summary, without_states
+
+QUICK = {"KUBEREACTOR_RETRY": "0.2", "KUBEREACTOR_PARKED_RETRY": "0.5"}
+RBAC = "rbac.authorization.k8s.io"
+
+
+@pytest.fixture(scope="module")
+def sandbox(upstream):
+    """Of its own, since it replaces a CRD."""
+    crd = yaml.load((upstream / "tekton" / "300-taskrun.yaml").read_text(), yaml.CSafeLoader)
+    # v1beta1 needs Tekton's conversion webhook.
+    del crd["spec"]["conversion"]
+    crd["spec"]["versions"] = [each for each in crd["spec"]["versions"] if each["name"] == "v1"]
+    with Sandbox() as box:
+        box.api.install_crd(crd)
+        yield box
+
+
+@pytest.fixture(scope="module")
+def relay(module_stack):
+    with Relay(module_stack) as between:
+        yield between
+
+
+@pytest.fixture(scope="module")
+def cluster(module_stack, relay):
+    module_stack.spawn("bridge")
+    module_stack.spawn("run", "termination", env=relay.env | {"KUBEREACTOR_DESTRUCTIVE_PER_MINUTE": "1000"})
+    return module_stack
+
+
+def prepared(stack, case, name=None):
+    run, pod = objects_of(case)
+    name = name or case
+    run["metadata"] = run["metadata"] | {"name": name, "namespace": stack.namespace}
+    if run["status"]["podName"]:
+        run["status"]["podName"] = f"{name}-pod"
+    if pod:
+        pod["metadata"] |= {"name": f"{name}-pod", "namespace": stack.namespace}
+        pod["metadata"]["ownerReferences"][0]["name"] = name
+    if "now" in CASES[case]:
+        run["status"]["completionTime"] = f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}"
+    return run, pod
+
+
+def submit(stack, case, name=None):
+    return load(stack.api, *prepared(stack, case, name))
+
+
+def is_repaired(stack, run, case):
+    return summary(stack.api.refresh(run)["status"]) == expected_summary(case)
+
+
+def reasons(stack, run):
+    return sorted(event["reason"] for event in stack.events(run))
+
+
+def writes_to(relay, name):
+    on_it = (name, f"{name}/status", f"{name}-pod")
+    return [
+        (method, status) for method, path, status in relay.calls if method != "GET" and path.endswith(on_it)
+    ]
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_case(cluster, case):
+    run, pod = submit(cluster, case)
+    handled(cluster, "termination", run)
+    writes, run_now, pod_now = (
+        CASES[case]["writes"],
+        cluster.api.refresh(run),
+        pod and cluster.api.refresh(pod),
+    )
+
+    assert summary(run_now["status"]) == expected_summary(case)
+    assert without_states(run_now["status"]) == without_states(run["status"])
+    assert (run_now != run) == ("status" in writes)
+    if "pod-delete" in writes:
+        assert pod_now is None
+        assert reasons(cluster, run) == ["DeletingPod"]
+    elif "pod-deadline" in writes:
+        assert pod_now["spec"] == pod["spec"] | {"activeDeadlineSeconds": 1}
+        assert "deletionTimestamp" not in pod_now["metadata"]
+        assert reasons(cluster, run) == ["StoppingPod"]
+    else:
+        assert pod_now == pod
+
+
+def test_a_second_delivery_writes_nothing(cluster, relay):
+    runs = [
+        submit(cluster, case, f"twice-{case}")[0] for case in ("fail-timeout", "step-oom-next-step-blocked")
+    ]
+    handled(cluster, "termination", *runs)
+    relay.calls.clear()
+    touched = [cluster.api.patch(run, {"metadata": {"labels": {"again": "yes"}}}) for run in runs]
+    handled(cluster, "termination", *touched, outcome="done")
+    assert {method for method, _, _ in relay.calls} == {"GET"}
+
+
+def test_a_repair_that_tekton_overwrites_is_made_again(cluster):
+    run, _ = submit(cluster, "reported-step-timeout", "overwritten")
+    for _ in range(2):
+        wait_until(lambda: is_repaired(cluster, run, "reported-step-timeout"), "the repair", 60)
+        cluster.api.patch(run, {"status": run["status"]}, status=True)
+
+
+def test_a_stopped_pods_exit_wakes_the_run_and_closes_its_sidecar(cluster):
+    run, pod = submit(cluster, "sidecar-survives-nop", "sidecar")
+    handled(cluster, "termination", run, outcome="done")
+    ended = {"exitCode": 143, "reason": "Error"}
+    statuses = [
+        each | {"state": {"terminated": ended}} if "running" in each["state"] else each
+        for each in pod["status"]["containerStatuses"]
+    ]
+    cluster.api.patch(pod, {"status": {"phase": "Failed", "containerStatuses": statuses}}, status=True)
+    closed = wait_until(
+        lambda: cluster.api.refresh(run)["status"]["sidecars"][0].get("terminated"), "the exit"
+    )
+    assert closed == ended
+    assert cluster.api.refresh(pod)
+
+
+def test_a_conflict_keeps_the_other_write(cluster, relay):
+    run, pod = prepared(cluster, "fail-timeout", "conflict")
+    theirs = [run["status"]["steps"][0] | {"imageID": "written-meanwhile"}]
+    relay.before(
+        "PATCH", "/conflict/status", lambda: cluster.api.patch(run, {"status": {"steps": theirs}}, True)
+    )
+    load(cluster.api, run, pod)
+    wait_until(lambda: len(writes_to(relay, "conflict")) == 3, "both writes", 60)
+    assert writes_to(relay, "conflict") == [("PATCH", 409), ("PATCH", 200), ("DELETE", 200)]
+    assert is_repaired(cluster, run, "fail-timeout")
+    assert cluster.api.refresh(run)["status"]["steps"][0]["imageID"] == "written-meanwhile"
+
+
+@pytest.mark.parametrize(("method", "target"), [("PATCH", "/status"), ("DELETE", "-pod")])
+def test_a_run_recreated_under_the_same_name_is_not_touched(cluster, relay, method, target):
+    name, successor = f"reborn-{method.lower()}", []
+    run, pod = prepared(cluster, "fail-timeout", name)
+
+    def recreate():
+        cluster.api.delete(run)
+        cluster.api.delete(pod)
+        successor.extend(submit(cluster, "noop-step-timeout-still-unknown", name))
+
+    relay.before(method, f"/{name}{target}", recreate)
+    load(cluster.api, run, pod)
+    wait_until(lambda: (method, 409) in writes_to(relay, name), "the write to be refused", 60)
+    handled(cluster, "termination", successor[0])
+    assert [cluster.api.refresh(each) for each in successor] == successor
+
+
+def test_a_pod_of_an_earlier_run_of_that_name_is_not_touched(cluster):
+    run, pod = submit(cluster, "noop-step-timeout-still-unknown", "orphan")
+    cluster.api.delete(run)
+    run, _ = submit(cluster, "timeout-pod-gone", "orphan")
+    handled(cluster, "termination", run, outcome="done")
+    assert is_repaired(cluster, run, "timeout-pod-gone")
+    assert cluster.api.refresh(pod) == pod
+
+
+def grant(stack, name, *rules):
+    metadata = {"name": name, "namespace": stack.namespace}
+    listed = [
+        {"apiGroups": [group], "resources": [resource], "verbs": verbs} for group, resource, verbs in rules
+    ]
+    header = {"apiVersion": f"{RBAC}/v1", "metadata": metadata}
+    stack.api.create(header | {"kind": "Role", "rules": listed})
+    subject = {"kind": "ServiceAccount", "name": "termination", "namespace": stack.namespace}
+    role = {"apiGroup": RBAC, "kind": "Role", "name": name}
+    stack.api.create(header | {"kind": "RoleBinding", "subjects": [subject], "roleRef": role})
+
+
+@pytest.mark.parametrize("refused", ["pod", "status"])
+def test_a_refused_half_does_not_stop_the_other_and_is_done_once_allowed(stack, refused):
+    halves = {"pod": ("", "pods", ["delete"]), "status": ("tekton.dev", "taskruns/status", ["patch"])}
+    late = halves.pop(refused)
+    reads = (("tekton.dev", "taskruns", ["get"]), ("", "pods", ["get"]), ("", "events", ["get", "create"]))
+    grant(stack, "first", *reads, *halves.values())
+    run, pod = submit(stack, "fail-timeout")
+    stack.spawn("bridge")
+    account = str(stack.box.kubeconfig_for(stack.namespace, "termination"))
+    stack.spawn("run", "termination", env=QUICK | {"KUBECONFIG": account})
+
+    def done():
+        return {"pod": stack.api.refresh(pod) is None, "status": is_repaired(stack, run, "fail-timeout")}
+
+    wait_until(lambda: any(done().values()), "the allowed half", 60)
+    handled(stack, "termination", stack.api.refresh(run), outcome="parked")
+    assert not done()[refused]
+    assert reasons(stack, run) == ["DeletingPod"] + ["PodNotStopped"] * (refused == "pod")
+
+    grant(stack, "later", late)
+    wait_until(lambda: all(done().values()), "the refused half", 60)
+
+
+def test_the_grace_period_ends_with_no_further_event(stack):
+    stack.spawn("bridge")
+    stack.spawn("run", "termination", env={"KUBEREACTOR_TERMINATION_GRACE": "6s"})
+    run, pod = submit(stack, "reported-within-grace")
+    [event] = wait_until(lambda: stack.events(run), "the Event", 60)
+    ended, acted = map(datetime.fromisoformat, (run["status"]["completionTime"], event["firstTimestamp"]))
+    assert (acted - ended).total_seconds() >= 6
+    wait_until(lambda: stack.api.refresh(pod)["spec"]["activeDeadlineSeconds"] == 1, "the deadline")
+
+
+@pytest.mark.parametrize("count", [50, pytest.param(2000, marks=pytest.mark.slow)])
+def test_a_first_install_makes_no_call_for_healthy_runs_and_still_finds_a_leaked_pod(sandbox, count):
+    with Stack(sandbox) as stack, Relay(stack) as relay:
+        _, leaked = submit(stack, "timeout-delete-failed", "leak")
+        with ThreadPoolExecutor(4) as pool:
+            runs = list(pool.map(lambda n: submit(stack, "noop-succeeded", f"healthy-{n}")[0], range(count)))
+        newest = max(datetime.fromisoformat(run["metadata"]["creationTimestamp"]) for run in runs)
+        wait_until(lambda: (datetime.now(UTC) - newest).total_seconds() > 1, "the runs to be history")
+
+        stack.spawn("bridge")
+        stack.spawn("run", "termination", env=relay.env)
+        wait_until(lambda: stack.api.refresh(leaked) is None, "the leaked pod to be deleted", 120)
+        handled(stack, "termination", *runs, outcome="done")
+        assert [call for call in relay.calls if "healthy" in call[1]] == []
+        assert len(relay.calls) < 20
