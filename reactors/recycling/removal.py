@@ -27,6 +27,14 @@ class Remover:
         memory.unreported = {}
         memory.rehearsed = [target for target in memory.rehearsed if target in present]
 
+    def rehearsed(self, next_step: Instance | Object) -> bool:
+        """A dry run leaves the cluster as it is, so the same step would come up at every look."""
+        if not isinstance(next_step, Instance):
+            targets = [objects.uid(next_step)]
+        else:
+            targets = [next_step.key] if next_step.listed else list(map(objects.uid, next_step.replica_sets))
+        return set(targets) <= set(self._store.memory.rehearsed)
+
     async def unlist(self, survey: Survey, instance: Instance, why: str) -> str:
         """Comes first because the operator recreates the ReplicaSet of any instance in status."""
         others = [
@@ -58,10 +66,9 @@ class Remover:
     ) -> str:
         memory = self._store.memory
         if self._ctx.dry_run:
-            # The cluster stays as it is, so the same step comes up at every look.
-            if target not in memory.rehearsed:
-                await write()
-                memory.rehearsed.append(target)
+            await write()
+            self.steps += 1
+            memory.rehearsed.append(target)
             return f"If this were no dry run: {removal.message}"
         memory.unreported[target] = removal
         await self._store.save()

@@ -105,6 +105,8 @@ class Sweep:
             step = "It leaves status" if instance.listed else "Its ReplicaSet is deleted"
             then = f"{step} in {remaining:.0f}s if it stays so."
             self._lines.append(f"Instance {instance} is idle: {verdict.why}. {then}")
+        elif self._remover.rehearsed(instance):
+            self._lines.append(f"If this were no dry run, instance {instance} would go: {verdict.why}.")
         elif self._may_take_a_step():
             await self._remove_if_still_idle(instance, by_apps=verdict.cause == "apps")
 
@@ -155,6 +157,8 @@ class Sweep:
                 await self._report("ConfigMapKept", message, key=objects.uid(seen))
             else:
                 self._lines.append(f"ConfigMap {name} goes once its pods have stopped.")
+        elif self._remover.rehearsed(seen):
+            self._lines.append(f"If this were no dry run, ConfigMap {name} would go.")
         elif self._may_take_a_step() and (survey := await self._survey_again()):
             for config_map in survey.spare_config_maps:
                 if objects.uid(config_map) == objects.uid(seen):

@@ -33,6 +33,8 @@ def _mislabelled(manifest: dict[str, Any]) -> list[Finding]:
             return [
                 Finding("kind", f"does not match spec.{framework.replica_map}; set kind: {framework.kind}")
             ]
+    if api_version in shinyproxy.API_VERSIONS and isinstance(spec, dict) and "proxy" in spec:
+        return [Finding("kind", f"does not match spec.proxy; set kind: {shinyproxy.KIND}")]
     if not isinstance(kind, str):
         return []
     for meant in {known for _, known in RULES if known.lower() == kind.strip().lower()}:

@@ -12,6 +12,7 @@ from reactors._shared.shinyproxy import actuator, shutdown
 from reactors._shared.shinyproxy.jackson import UnreadableError
 from reactors._shared.shinyproxy.patches import EXPRESSION, Operation, blank_expressions, read_patch
 from reactors._shared.shinyproxy.spring import SpringConfig, UndecidableError
+from reactors.validation import formats
 from reactors.validation.shinyproxy_template import patched_container
 
 KIND = "ShinyProxy"
@@ -26,6 +27,9 @@ def check_shinyproxy(resource: Mapping[str, Any]) -> list[Finding]:
     if not isinstance(spec, Mapping):
         return [Finding("spec", "is required, and must be a mapping")]
     findings = [Finding(f"spec.{key}", "is required") for key in ("proxy", "fqdn") if spec.get(key) is None]
+    for key in ("fqdn", "image"):
+        if isinstance(spec.get(key), str) and formats.is_template(spec[key]):
+            findings.append(Finding(f"spec.{key}", formats.TEMPLATE))
     patches = {}
     for key in _OPERATOR_PATCHES:
         try:

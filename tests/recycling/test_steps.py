@@ -67,6 +67,30 @@ def test_an_entry_whose_config_map_is_not_there_yet_stays(site):
     assert (site.left_of(starting), site.writes) == (["entry"], [])
 
 
+def test_an_entry_after_the_latest_stays_while_no_config_map_is_known_to_be_current(site):
+    site.roll_out(site.spec("old"), site.server())
+    site.apply(site.spec("new"))
+    starting = site.start(site.spec("new, as the operator printed it"), [], ready=False)
+    site.settle()
+    assert (site.left_of(starting), site.writes) == (WHOLE, [])
+
+
+def test_a_leaked_config_map_that_a_rollback_needs_stays(site):
+    old = site.replaced()
+    site.unlist(old)
+    site.api.delete(old.replica_set)
+    site.apply(site.spec("old"))
+    site.settle()
+    assert site.left_of(old) == ["config_map"]
+
+
+def test_a_pod_that_the_replica_set_is_about_to_adopt_is_asked_too(site):
+    old = site.replaced(BUSY)
+    site.merge(old.pods[0], "metadata", ownerReferences=[])
+    site.settle()
+    assert site.left_of(old) == WHOLE
+
+
 def test_a_failed_rollout_goes_once_the_spec_has_moved_on(site):
     site.roll_out(site.spec("old"), site.server())
     failed = site.start(site.spec("broken"), [], ready=False)

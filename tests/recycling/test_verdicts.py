@@ -192,6 +192,41 @@ def test_a_hidden_instance_is_kept_if_its_apps_cannot_all_be_found(site, proxy):
     assert "app pods cannot all be found" in site.told("InstanceUnknown")[0]
 
 
+@pytest.mark.parametrize(("proxy", "expected"), [(STOPS, "unknown"), (NO_REDIS, "idle")])
+def test_where_other_instances_launch_apps_matters_only_with_a_shared_store(site, proxy, expected):
+    old = site.roll_out(site.spec("old", proxy), site.server())
+    site.roll_out(site.spec("new", moving_to("#{proxy.userId}")), site.server())
+    assert verdict(site, old).startswith(expected)
+
+
+def test_an_app_that_a_hidden_instance_launched_late_keeps_it(site):
+    old = site.replaced(NOT_FOUND, management=HIDDEN)
+    site.look()
+    site.wait(90)
+    site.launch_app(old)
+    site.wait(300)
+    assert site.left_of(old) == WHOLE[1:]
+
+
+def test_a_template_that_differs_from_the_running_pods_is_not_trusted(site):
+    old = site.replaced(IDLE, proxy=NO_REDIS)
+    container = site.api.refresh(old.pods[0])["spec"]["containers"][0] | env(
+        "PROXY_STORE_MODE", value="Redis"
+    )
+    site.merge(old.pods[0], "spec", containers=[container])
+    assert "differs between its pods and their template" in verdict(site, old)
+
+
+def test_a_namespace_is_remembered_after_the_last_instance_that_named_it(site):
+    old = site.replaced(IDLE, proxy=moving_to("far"))
+    site.launch_app(old, "far")
+    site.look()
+    site.unlist(old)
+    site.api.delete(old.replica_set)
+    site.look()
+    assert "far/sp-pod-" in site.told("AppsLingering")[0]
+
+
 def test_expressions_that_leave_the_namespace_alone_are_no_obstacle(site):
     proxy = patching("- op: add\n  path: /metadata/labels/user\n  value: #{proxy.userId}")
     assert verdict(site, site.replaced(NOT_FOUND, proxy=proxy, management=HIDDEN)) == "idle"

@@ -178,6 +178,15 @@ def test_a_malformed_patch_is_named_and_not_quoted(key, patch, cause):
     assert (finding.severity, cause in finding.message, SECRET in finding.message) == ("error", True, False)
 
 
+@pytest.mark.parametrize("header", [{"kind": "ShinyProxy."}, {"kind": None}, {"apiVersion": "v1"}])
+def test_a_slip_in_the_header_does_not_skip_it(header):
+    assert [finding.path for finding in validate(shinyproxy({}) | header)] == list(header)
+
+
+def test_a_quoted_template_is_an_error():
+    assert found({"image": "shinyproxy:{{ .Values.tag }}"}) == [("error", "spec.image")]
+
+
 def test_the_only_upstream_example_with_a_finding_is_the_one_that_moves_the_port(upstream):
     examples = sorted((upstream / "shinyproxy").glob("sp-*.yaml"))
     flagged = [path.name for path in examples if validate(next(read_paths([str(path)])).value) != []]

@@ -29,8 +29,8 @@ class _Loader(yaml.SafeLoader):
 
 
 for _tag in ("timestamp", "value", "merge"):
-    _Loader.add_constructor(f"tag:yaml.org,2002:{_tag}", _Loader.construct_yaml_str)
-_Loader.add_implicit_resolver("tag:yaml.org,2002:float", re.compile(r"^-?\d\.\d+E\d+$"), "-0123456789")  # type: ignore[no-untyped-call]
+    _Loader.add_constructor(f"tag:yaml.org,2002:{_tag}", lambda loader, node: node.value)
+_Loader.add_implicit_resolver("tag:yaml.org,2002:float", re.compile(r"^-?\d\.\d+E\d+$"), "-0123456789")
 
 
 def read_yaml(text: str) -> Any:
