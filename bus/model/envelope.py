@@ -8,11 +8,14 @@ import msgspec
 from bus.model import masking
 from bus.model.declarations import FORMAT, Watch
 from bus.model.objects import Object, decode_json
+from bus.model.subjects import digest, emitted_key
 
 CHANGED = "kubereactor.object.changed"
 DELETED = "kubereactor.object.deleted"
 LEFT = "kubereactor.object.left"
 OBJECT_TYPES = (CHANGED, DELETED, LEFT)
+HTTP_REPLY = "kubereactor.http.reply"
+"""In a test event, the reply to a request that the handler makes."""
 
 
 class Envelope(msgspec.Struct, kw_only=True, omit_defaults=True):
@@ -85,3 +88,19 @@ def public_json(watch: Watch, obj: Object) -> bytes:
     projected = watch.project(obj)
     data = msgspec.json.encode(projected)
     return msgspec.json.encode(masking.masked(projected)) if masking.may_hold_secrets(data) else data
+
+
+def receipt_key(data: bytes) -> str:
+    """Of an emitted event, under which repeats of it are recognised."""
+    try:
+        sent = decode(data)
+    except (ValueError, NewerFormat):
+        return digest(data, 32)
+    return emitted_key(sent.source, sent.id)
+
+
+def is_tombstone(data: bytes) -> bool:
+    try:
+        return decode(data).type in (DELETED, LEFT)
+    except (ValueError, NewerFormat):
+        return False

@@ -14,6 +14,8 @@ FREE_CONFLICTS = 5
 DEATHS_ALLOWED = 3
 LONGEST_RETRY = 300.0
 SUCCESSES = ("done", "again", "ignored")
+WAITS = ("outage", "parked", "held", "upgrade")
+OUTCOMES = (*SUCCESSES, *WAITS, "conflict", "failed", "dead")
 _OUTCOME_OF_ERROR = (
     (errors.Reject, "rejected"),
     (errors.Conflict, "conflict"),
@@ -92,3 +94,8 @@ def settled(record: Record, result: Result, *, now: float, attempts: int, settin
 
 def _backoff(first: float, repeats: int, longest: float) -> float:
     return min(first * 2.0 ** min(repeats, 30), longest)
+
+
+def died(record: Record) -> Record:
+    """The record after its holder vanished, perhaps between storing a dead letter and saying so."""
+    return msgspec.structs.replace(record, holder="", deaths=record.deaths + 1, lettered=True, due=0)

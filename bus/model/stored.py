@@ -146,3 +146,27 @@ class BridgeReport(msgspec.Struct, kw_only=True):
     leader: str
     watches: list[WatchReport]
     due: dict[str, int]
+
+
+class Presence(msgspec.Struct, kw_only=True):
+    """A process's answer to a ping. It is not stored."""
+
+    process: str
+    instance: str
+    """Empty for a bridge."""
+    state: str
+    problems: list[str]
+
+
+class TrialOutcome(msgspec.Struct, kw_only=True):
+    """A handler's answer to a test event. It is not stored."""
+
+    reactor: str
+    object: str
+    outcome: str
+    writes: list[Write] = []
+    handler: str = ""
+    after: float | None = None
+    explanation: str = ""
+    error: str = ""
+    trace_id: str = ""

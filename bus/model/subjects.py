@@ -36,3 +36,12 @@ def instance_name(reactor: str, dry_run: bool) -> str:
 
 def reactor_of(instance: str) -> str:
     return instance.removesuffix(_DRY_RUN)
+
+
+def emitted_key(source: str, event_id: str) -> str:
+    """CloudEvents are the same if their source and id are."""
+    return digest(f"{source}\n{event_id}".encode(errors="replace"), 32)
+
+
+def journal_key(kind: str, namespace: str | None, name: str) -> str:
+    return f"{token(kind.lower())}.{token(namespace)}.{token(name[:253])}"

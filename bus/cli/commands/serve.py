@@ -1,0 +1,29 @@
+"""`kubereactor bridge` and `kubereactor run`: the long-lived processes."""
+
+from typing import Annotated
+
+import typer
+
+
+def register(app: typer.Typer) -> None:
+    app.command()(bridge)
+    app.command()(run)
+
+
+def bridge() -> None:
+    """Publish the objects that reactors have asked for."""
+    from bus.bridge import service
+
+    service.run()
+
+
+def run(
+    reactor: Annotated[str, typer.Argument(help="An installed name, module:attr or file.py.")],
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Change nothing; record what would be done.")
+    ] = False,
+) -> None:
+    """Run one replica of a reactor."""
+    from bus.runtime import loader, replica
+
+    replica.run(loader.load(reactor), dry_run=dry_run)

@@ -1,0 +1,43 @@
+"""What a destructive write must pass: the pause flag, and a cap that all replicas share."""
+
+import asyncio
+import contextlib
+import random
+import time
+
+import msgspec
+
+from bus.jetstream.store import Store
+from bus.model import stored
+from bus.model.errors import Conflict, Held
+
+_MINUTE = 60.0
+
+
+class Brakes:
+    def __init__(self, store: Store, reactor: str) -> None:
+        self._store, self._reactor = store, reactor
+        self._spending = asyncio.Lock()
+
+    async def spend(self) -> None:
+        """Raises Held, or uses up one write of this minute."""
+        if await self._store.is_paused(self._reactor):
+            raise Held(f"{self._reactor} is paused")
+        async with self._spending:
+            while True:
+                with contextlib.suppress(Conflict):
+                    return await self._spend_once()
+
+    async def _spend_once(self) -> None:
+        key, cap, now = f"budget.{self._reactor}", self._store.settings.destructive_per_minute, time.time()
+        message = await self._store.control.last(key)
+        budget = stored.decode(message.data, stored.Budget) if message else None
+        recent = sorted(at for at in (budget.spent_at if budget else ()) if at > now - _MINUTE)
+        if len(recent) >= cap:
+            free_in = recent[0] + _MINUTE - now if recent else _MINUTE
+            raise Held(
+                f"the cap of {cap} destructive writes a minute is reached (KUBEREACTOR_DESTRUCTIVE_PER_MINUTE)",
+                retry_after=min(free_in, self._store.settings.parked_retry) * random.uniform(1, 1.2),
+            )
+        data = msgspec.json.encode(stored.Budget(spent_at=[*recent, now]))
+        await self._store.control.put(key, data, replaces=message.sequence if message else 0)
