@@ -1,1 +1,1 @@
-"""Private. Publishes Kubernetes watch events to the bus."""
+"""Private. Keeps the latest state of each watched object on the bus."""

@@ -35,7 +35,7 @@ class Address:
             "tls": _tls(),
         }
         # Replies come to an inbox named after the user, so that permissions can keep them from other users.
-        user = credentials["user"] or urlsplit(urls[0]).password and urlsplit(urls[0]).username
+        user = credentials["user"] or (urlsplit(urls[0]).password and urlsplit(urls[0]).username)
         inbox_prefix = f"_INBOX.{token(user)}" if user else "_INBOX"
         return cls(urls, {key: value for key, value in credentials.items() if value}, inbox_prefix)
 

@@ -109,7 +109,7 @@ class Feed:
                 durable_name=self._name,
                 ack_policy="explicit",
                 ack_wait=int(self._store.settings.lease_validity * SECOND),
-                # A sleeping timer is an unacknowledged message, so any limit would let sleepers stop the feed.
+                # A sleeping timer is an unacknowledged message, so a limit would let sleepers stop the feed.
                 max_ack_pending=-1,
                 max_deliver=-1,
             )

@@ -5,12 +5,15 @@ import contextlib
 from collections.abc import AsyncIterator
 from typing import Any
 
+import msgspec
+
 from bus.jetstream.connection import Connection
 from bus.jetstream.stream import NO_SUCH_STREAM, SECOND, JetStreamError, Stream
 from bus.model import stored
-from bus.model.declarations import Registration
+from bus.model.declarations import Registration, Watch
 from bus.model.errors import Unavailable, UserError
 from bus.model.settings import CoreSettings
+from bus.model.subjects import token
 from bus.telemetry import health
 from bus.telemetry.log import log
 
@@ -102,10 +105,25 @@ class Store:
                 await stream.api("STREAM.UPDATE", config | {"num_replicas": self.settings.stream_replicas})
 
     async def registrations(self) -> dict[str, Registration]:
-        found = [
-            stored.decode(message.data, Registration) async for message in self.control.scan("reactor.*")
-        ]
+        # Not a scan, because a tester may not create consumers.
+        found = [stored.decode(each.data, Registration) async for each in self.control.walk("reactor.*")]
         return {entry.declaration.instance: entry for entry in found if entry}
+
+    async def object_keys(self, watch: Watch, namespace: str | None, name: str) -> set[str]:
+        """One for each uid that the bus knows under this name."""
+        events = self.events.walk(f"{watch.id}.{token(namespace)}.{token(name)}.*")
+        return {message.key.partition(".")[2] async for message in events}
+
+    async def wake(self, record_key: str, wake: stored.Wake) -> None:
+        await self.inbox.put(record_key, msgspec.json.encode(wake))
+
+    async def state_values(self, instance: str, space: str) -> list[tuple[str, stored.StateValue, int]]:
+        found = {
+            message.key: (message.key.partition(".")[2], held, message.sequence)
+            async for message in self.state.scan(f"{instance}.{space}.*")
+            if (held := stored.decode(message.data, stored.StateValue))
+        }
+        return list(found.values())
 
     async def is_paused(self, reactor: str) -> bool:
         message = await self.control.last(f"paused.{reactor}")

@@ -109,14 +109,19 @@ class Stream:
     async def at(self, sequence: int) -> Message | None:
         return await self._get({"seq": sequence})
 
-    async def first_from(self, sequence: int, key: str) -> Message | None:
-        return await self._get({"seq": sequence, "next_by_subj": self.base + key})
+    async def walk(self, key: str) -> AsyncIterator[Message]:
+        """Like `scan`, with a request for each message and no consumer: for a few messages."""
+        sequence = 1
+        while message := await self._get({"seq": sequence, "next_by_subj": self.base + key}):
+            sequence = message.sequence + 1
+            yield message
 
     async def _get(self, query: dict[str, Any]) -> Message | None:
         # Asks the leader: a direct get may be answered by a replica that is behind.
         if not (answer := await self._api_unless((_NO_SUCH_MESSAGE,), "STREAM.MSG.GET", query)):
             return None
         found = answer["message"]
+        # Whole microseconds, as in `delivered`: the time identifies an inbox message.
         stored_at = datetime.datetime.fromisoformat(found["time"]).timestamp()
         return Message(
             found["subject"][len(self.base) :],
@@ -166,7 +171,7 @@ class Stream:
         return Message(
             key,
             int(sequence),
-            int(stored_at) / SECOND,
+            int(stored_at) // 1000 / 1e6,
             message.data,
             message.headers,
             message.reply,

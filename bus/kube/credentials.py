@@ -26,7 +26,7 @@ class Credentials:
 
 
 def require_configuration() -> None:
-    """A cheap check at start-up. The user's ~/.kube/config is never used unasked, since reactors delete things."""
+    """~/.kube/config is never used unasked, since reactors delete things."""
     if paths := os.environ.get("KUBECONFIG"):
         if not any(Path(path).expanduser().is_file() for path in paths.split(os.pathsep)):
             raise UserError(f"KUBECONFIG={paths}: no such file")

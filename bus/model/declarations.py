@@ -37,7 +37,16 @@ CLUSTER_WIDE_KINDS = frozenset(
         "VolumeAttachment",
     }
 )
-_LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
+# Annotations in which deployment tools keep a copy of the whole object.
+_COPIES = frozenset(
+    {
+        "kubectl.kubernetes.io/last-applied-configuration",
+        "kapp.k14s.io/original",
+        "objectset.rio.cattle.io/applied",
+        "kopf.zalando.org/last-handled-configuration",
+        "banzaicloud.com/last-applied",
+    }
+)
 
 
 def is_cluster_wide(kind: str) -> bool:
@@ -75,7 +84,7 @@ class Watch(msgspec.Struct, frozen=True, omit_defaults=True, dict=True):
         # Checked here too, so that no declaration on the bus can make the bridge publish a Secret's data.
         return self.only == () or (self.api_version, self.kind) == ("v1", "Secret")
 
-    @property
+    @functools.cached_property
     def can_be_left(self) -> bool:
         fixed = ("metadata.name", "metadata.namespace")
         return bool(self.labels) or any(term.key not in fixed for term in selectors.parse(self.fields))
@@ -91,9 +100,11 @@ class Watch(msgspec.Struct, frozen=True, omit_defaults=True, dict=True):
     def project(self, obj: Object) -> Object:
         """The part of an object that this watch puts on the bus, before masking."""
         metadata = {key: value for key, value in obj["metadata"].items() if key != "managedFields"}
-        if _LAST_APPLIED in (annotations := metadata.get("annotations") or {}):
+        if annotations := metadata.get("annotations"):
             metadata["annotations"] = {
-                key: value for key, value in annotations.items() if key != _LAST_APPLIED
+                key: value
+                for key, value in annotations.items()
+                if key not in _COPIES and not (self.kind == "Secret" and str(value).startswith("{"))
             }
         result = {"apiVersion": self.api_version, "kind": self.kind, "metadata": metadata}
         if self.metadata_only:

@@ -14,6 +14,8 @@ CHANGED = "kubereactor.object.changed"
 DELETED = "kubereactor.object.deleted"
 LEFT = "kubereactor.object.left"
 OBJECT_TYPES = (CHANGED, DELETED, LEFT)
+HEADER = "Kubereactor-Event"
+"""`<type> <id>`, so that the bus can be compared with the cluster without reading any body."""
 HTTP_REPLY = "kubereactor.http.reply"
 """In a test event, the reply to a request that the handler makes."""
 

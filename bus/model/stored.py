@@ -71,6 +71,11 @@ class Wake(msgspec.Struct, kw_only=True):
     """For a replay whose event is no longer in its stream."""
 
 
+def wake_id(stored_at: float) -> int:
+    """Its time, since sequences start again if the inbox is recreated."""
+    return round(stored_at * 1e6)
+
+
 class DeadLetter(msgspec.Struct, kw_only=True):
     format: int = FORMAT
     id: str

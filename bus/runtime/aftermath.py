@@ -13,7 +13,7 @@ from bus.model.errors import ApiError
 from bus.model.masking import masked
 from bus.model.objects import decode_json
 from bus.model.outcomes import OUTCOMES, SUCCESSES, Result
-from bus.model.stored import DeadLetter, Record
+from bus.model.stored import DeadLetter, JournalEntry, Record
 from bus.model.subjects import digest, journal_key, text_of
 from bus.model.text import clip
 from bus.runtime.attempt import Attempt
@@ -85,7 +85,7 @@ class Aftermath:
             dry_run=entry.dry_run,
             trace_id=result.trace_id,
         )
-        entries = {}
+        entries: dict[str, JournalEntry] = {}
         for write in result.writes:
             if write.verb in _CLUSTER_VERBS:
                 key = journal_key(write.kind, write.namespace, write.name)

@@ -36,7 +36,7 @@ class Brakes:
         if len(recent) >= cap:
             free_in = recent[0] + _MINUTE - now if recent else _MINUTE
             raise Held(
-                f"the cap of {cap} destructive writes a minute is reached (KUBEREACTOR_DESTRUCTIVE_PER_MINUTE)",
+                f"the cap on destructive writes is reached (KUBEREACTOR_DESTRUCTIVE_PER_MINUTE={cap})",
                 retry_after=min(free_in, self._store.settings.parked_retry) * random.uniform(1, 1.2),
             )
         data = msgspec.json.encode(stored.Budget(spent_at=[*recent, now]))

@@ -37,7 +37,7 @@ class Delivery:
 
     def arrival(self, version: str) -> Arrival:
         assert self.event
-        wake = int(self.carrier.stored_at * 1e6) if self.wake and self.carrier else 0
+        wake = stored.wake_id(self.carrier.stored_at) if self.wake and self.carrier else 0
         replay = bool(self.wake and self.wake.replay)
         if not self.route.watch:
             return Arrival(self.event.sequence, 0, "", wake, replay)

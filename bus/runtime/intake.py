@@ -68,7 +68,7 @@ class Intake:
         self._nudges.append((time.monotonic(), route, feed, message.data))
 
     async def _follow_nudges(self) -> None:
-        """Lets a fresh change pass a backlog. Its event still arrives later, so a lost nudge costs only time."""
+        """Lets a fresh change pass a backlog. Its event still arrives, so a lost nudge costs only time."""
         heartbeat = self._store.settings.heartbeat
         while True:
             await asyncio.sleep(heartbeat)

@@ -74,7 +74,7 @@ class LiveWorld:
 
     async def wake(self, route: Route, ref: Ref, uid: str | None) -> None:
         assert route.watch
-        keys = [object_key(ref.namespace, ref.name, uid)] if uid else None
+        keys = {object_key(ref.namespace, ref.name, uid)} if uid else None
         for key in keys or await self._store.object_keys(route.watch, ref.namespace, ref.name):
             await self._store.wake(f"{self._instance}.{route.id}.{key}", stored.Wake())
 

@@ -2,6 +2,7 @@
 
 import asyncio
 
+from bus.jetstream import presence
 from bus.jetstream.store import Store
 from bus.runtime.intake import Intake
 from bus.runtime.live import DryWorld, LiveWorld
@@ -46,7 +47,7 @@ async def _serve(program: Program, dry_run: bool, stopping: asyncio.Event) -> No
                 work_then_drain(),
                 worker.keep_alive(),
                 answer_test_events(store, program),
-                store.answer_pings(declaration.instance, lambda: membership.state),
+                presence.answer_pings(store, declaration.instance, lambda: membership.state),
             )
     finally:
         await world.close()

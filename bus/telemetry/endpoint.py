@@ -1,4 +1,4 @@
-"""The HTTP endpoint for probes, Prometheus and autoscalers. It listens only if KUBEREACTOR_LISTEN says where."""
+"""The HTTP endpoint for probes, Prometheus and autoscalers. It listens where KUBEREACTOR_LISTEN says."""
 
 import contextlib
 from collections.abc import AsyncIterator, Awaitable, Callable

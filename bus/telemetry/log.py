@@ -58,7 +58,7 @@ class _JsonLines(logging.Formatter):
         }
         if record.exc_info:
             line["traceback"] = self.formatException(record.exc_info)
-        # ASCII-only JSON, so that text from an object cannot forge a line or reach a terminal as control codes.
+        # ASCII-only JSON, so that text from an object cannot forge a line or send control codes.
         bounded = {
             key: clip(value, _LONGEST_FIELD) if isinstance(value, str) else value
             for key, value in line.items()

@@ -1,0 +1,137 @@
+"""Publishes events in a pipeline that only one bridge at a time can write to.
+
+Each message names the sequence that the stream must have reached, so it is refused once anyone else has
+written. A deposed bridge has at most `_IN_FLIGHT` messages under way before it learns of that, and a new
+leader first moves the sequence past all of them.
+"""
+
+import asyncio
+import collections
+
+import msgspec
+
+from bus.jetstream.connection import Msg
+from bus.jetstream.store import Store
+from bus.model import envelope
+from bus.model.declarations import Watch
+from bus.model.errors import Unavailable
+from bus.model.objects import Object
+from bus.model.subjects import digest
+from bus.telemetry import metrics, tracing
+
+_IN_FLIGHT = 128
+_BYTES_IN_FLIGHT = 8 * 2**20
+_FENCE = "fence"
+_ENVELOPE_ALLOWANCE = 2048
+_encode = msgspec.json.Encoder().encode
+
+
+class Content:
+    """An object as it goes on the bus. Its id follows from its type and data, so it is stable."""
+
+    def __init__(self, watch: Watch, event_type: str, obj: Object, largest: int) -> None:
+        self.type = event_type
+        try:
+            self.data = envelope.public_json(watch, obj)
+        except RecursionError:
+            self.data = b""
+        self.is_reference = not 0 < len(self.data) <= largest - _ENVELOPE_ALLOWANCE
+        metadata = obj["metadata"]
+        self.path = "/".join(filter(None, (metadata.get("namespace"), metadata["name"])))
+        if self.is_reference:
+            kept = ("name", "namespace", "uid", "resourceVersion")
+            identity = {"metadata": {field: metadata[field] for field in kept if field in metadata}}
+            self.data = _encode({"apiVersion": watch.api_version, "kind": watch.kind} | identity)
+        self.id = digest(event_type.encode() + self.data, 32)
+        self.header = f"{event_type} {self.id}"
+
+
+class Publisher:
+    def __init__(self, store: Store) -> None:
+        self._store, self._events, self._connection = store, store.events, store.connection
+        self._generation = store.connection.generation
+        self._sequence = self._fence = 0
+        self._unconfirmed: collections.deque[tuple[asyncio.Future[Msg], int]] = collections.deque()
+        self._unconfirmed_bytes = 0
+        self._sent, self._confirmed = asyncio.Event(), asyncio.Event()
+        self._stored_bytes = 0
+
+    async def fence(self) -> None:
+        replies = [
+            await self._connection.send(self._events.base + _FENCE, b"") for _ in range(_IN_FLIGHT + 1)
+        ]
+        results = await asyncio.gather(*map(self._events.stored, replies), return_exceptions=True)
+        for result in results:
+            if isinstance(result, BaseException):
+                raise result
+            self._sequence = self._fence = result
+
+    async def check(self) -> None:
+        """Raises unless the stream is still the one that was fenced, and measures it."""
+        fence = await self._events.last(_FENCE)
+        if self._generation != self._connection.generation or not fence or fence.sequence != self._fence:
+            raise Unavailable("the connection or the stream of events was replaced")
+        self._stored_bytes = (await self._events.state())["bytes"] + self._unconfirmed_bytes
+
+    @property
+    def is_full(self) -> bool:
+        return self._stored_bytes >= self._store.settings.events_max_bytes
+
+    async def confirm_all(self) -> None:
+        """Runs for the whole term, which ends if any message is not stored."""
+        try:
+            while True:
+                while not self._unconfirmed:
+                    self._sent.clear()
+                    await self._sent.wait()
+                await self._events.stored(self._unconfirmed[0][0])
+                self._unconfirmed_bytes -= self._unconfirmed.popleft()[1]
+                self._confirmed.set()
+        finally:
+            for reply, _ in self._unconfirmed:
+                if not reply.cancel() and not reply.cancelled():
+                    reply.exception()
+
+    async def room(self) -> None:
+        while len(self._unconfirmed) >= _IN_FLIGHT or self._unconfirmed_bytes > _BYTES_IN_FLIGHT:
+            self._confirmed.clear()
+            await self._confirmed.wait()
+
+    async def flush(self) -> None:
+        target = self._sequence
+        while self._sequence - len(self._unconfirmed) < target:
+            self._confirmed.clear()
+            await self._confirmed.wait()
+
+    def content(self, watch: Watch, event_type: str, obj: Object) -> Content:
+        return Content(watch, event_type, obj, self._connection.largest_body)
+
+    async def publish(self, watch: Watch, key: str, content: Content, *, fresh: bool, inferred: bool) -> None:
+        """Call it straight after `room`. It does not yield, so events leave in the order of the calls."""
+        if self._generation != self._connection.generation:
+            raise Unavailable("lost the connection to NATS")
+        attributes = tracing.messaging("send", watch.id, content.id)
+        attributes["kubereactor.object"] = f"{watch.kind} {content.path}"
+        with tracing.span(f"send {watch.id}", "producer", attributes) as span:
+            event = envelope.new(
+                content.type,
+                content.id,
+                f"/{self._store.settings.prefix}/{watch.api_version}/{watch.kind}",
+                content.data,
+                subject=content.path,
+                finalstateunknown=inferred,
+                reference=content.is_reference,
+                traceparent=span.traceparent,
+            )
+            headers = {"Nats-Expected-Last-Sequence": str(self._sequence), envelope.HEADER: content.header}
+            data = _encode(event)
+            reply = await self._connection.send(f"{self._events.base}{watch.id}.{key}", data, headers)
+        self._sequence += 1
+        self._unconfirmed.append((reply, len(data)))
+        self._unconfirmed_bytes += len(data)
+        self._stored_bytes += len(data)
+        self._sent.set()
+        metrics.events.record(watch=watch.id, type=content.type)
+        if fresh:
+            nudge = f"{self._sequence} {key}".encode()
+            await self._connection.publish(self._store.subject("fresh", watch.id), nudge)

@@ -1,0 +1,104 @@
+"""One bridge process. Any failure on the bus ends its term, and the next term compares everything again."""
+
+import asyncio
+import time
+
+from bus.bridge.leadership import Leadership
+from bus.bridge.overseer import Overseer
+from bus.bridge.publisher import Publisher
+from bus.bridge.supervisor import Supervisor
+from bus.jetstream import presence
+from bus.jetstream.store import Store
+from bus.kube.client import Kube
+from bus.model.errors import ApiError, Unavailable
+from bus.model.settings import CoreSettings
+from bus.model.stored import WatchReport
+from bus.telemetry import health, metrics, process
+from bus.telemetry.log import log
+from bus.telemetry.process import first_to_end, wait_at_most
+
+_LEASES_UNTIL_STALE = 10
+
+
+def run() -> None:
+    bridge = Bridge(CoreSettings.from_environment())
+    process.run("bridge", bridge.settings, bridge.serve, bridge.due)
+
+
+class Bridge:
+    def __init__(self, settings: CoreSettings) -> None:
+        self.settings = settings
+        self._store = Store(settings, "kubereactor bridge")
+        self._kube = Kube(settings, "kubereactor-bridge")
+        self._leadership = Leadership(self._store)
+        self._reports: dict[str, WatchReport] = {}
+        self._state = "standby"
+
+    async def serve(self, stopping: asyncio.Event) -> None:
+        metrics.leading.show([(0, {})])
+        try:
+            async with self._store.connection.kept(patient=True):
+                await first_to_end(
+                    stopping.wait(),
+                    self._lead_when_possible(),
+                    presence.answer_pings(self._store, "", lambda: self._state),
+                )
+                await self._leadership.hand_over()
+        finally:
+            await self._kube.transport.close()
+
+    async def due(self, reactor: str) -> int:
+        """For an autoscaler. A reactor that has never run must run once, to register its watches."""
+        report = await self._store.bridge_report()
+        if not report or time.time() - report.at > _LEASES_UNTIL_STALE * self.settings.lease:
+            raise Unavailable("no bridge has reported lately")
+        return report.due.get(reactor, 1)
+
+    async def _lead_when_possible(self) -> None:
+        pause = 0.0
+        while True:
+            health.beat("bridge", next_within=60 + pause + self.settings.lease)
+            await asyncio.sleep(pause)
+            await wait_at_most(self._store.connection.up, self.settings.lease)
+            began = time.monotonic()
+            try:
+                await self._leadership.acquire()
+                await self._lead()
+            except ApiError as error:
+                if self._state == "leading":
+                    log.warning("no longer leading", cause=str(error))
+            finally:
+                self._state = "standby"
+                metrics.leading.show([(0, {})])
+                for report in self._reports.values():
+                    report.state = "starting"
+            was_brief = time.monotonic() - began < self.settings.lease
+            pause = min(pause * 2 + 0.05, self.settings.lease / 2) if was_brief else 0
+
+    async def _lead(self) -> None:
+        store, publisher = self._store, Publisher(self._store)
+        await publisher.fence()
+        # Still leading after the fence, so any successor's fence comes after ours.
+        await self._leadership.renew()
+        await publisher.check()
+        self._state = "leading"
+        metrics.leading.show([(1, {})])
+        log.info("leading")
+        supervisor = Supervisor(store, self._kube, publisher, self._reports)
+        await first_to_end(
+            self._keep_leading(publisher),
+            publisher.confirm_all(),
+            supervisor.run(),
+            Overseer(store, self._reports, supervisor.found_on_bus).run(),
+        )
+
+    async def _keep_leading(self, publisher: Publisher) -> None:
+        try:
+            await self._store.match_replicas()
+        except ApiError as error:
+            log.warning("cannot raise the streams to KUBEREACTOR_STREAM_REPLICAS", cause=str(error))
+        while True:
+            health.beat("bridge", next_within=60 + self.settings.heartbeat)
+            await asyncio.sleep(self.settings.heartbeat)
+            await self._leadership.renew()
+            await publisher.check()

@@ -1,0 +1,36 @@
+"""Which processes are alive now. They answer a ping, so nothing has to expire."""
+
+import asyncio
+import contextlib
+from collections.abc import Callable
+
+import msgspec
+
+from bus.jetstream.connection import Msg
+from bus.jetstream.store import Store
+from bus.model import stored
+from bus.model.errors import Unavailable
+from bus.model.stored import Presence
+from bus.telemetry import health, process
+
+_PATIENCE = 1.0
+
+
+async def ping(store: Store) -> list[Presence]:
+    inbox, answers = store.connection.new_inbox(), list[Msg]()
+    async with store.connection.listening(inbox, answers.append):
+        await store.connection.publish(store.subject("ping"), b"", reply=inbox)
+        await asyncio.sleep(_PATIENCE)
+    return [found for answer in answers if (found := stored.decode(answer.data, Presence))]
+
+
+async def answer_pings(store: Store, instance: str, state: Callable[[], str]) -> None:
+    pings: asyncio.Queue[Msg] = asyncio.Queue()
+    async with store.connection.listening(store.subject("ping"), pings.put_nowait):
+        while True:
+            if reply := (await pings.get()).reply:
+                ours = Presence(
+                    process=process.NAME, instance=instance, state=state(), problems=health.problems()
+                )
+                with contextlib.suppress(Unavailable):
+                    await store.connection.publish(reply, msgspec.json.encode(ours))
