@@ -8,7 +8,10 @@ from typing import Annotated
 import msgspec
 import typer
 
+from bus.model.stored import Write
 from bus.model.text import one_line, printable
+
+_ACTIONS = {"status": "update the status of", "report": "report on", "http": "send"}
 
 
 class Format(enum.StrEnum):
@@ -39,3 +42,12 @@ def span_of_time(seconds: float) -> str:
         if seconds >= 2 * size:
             return f"{seconds / size:.0f}{unit}"
     return f"{max(seconds, 0):.0f}s"
+
+
+def say_writes(writes: Iterable[Write], lead: str = "") -> None:
+    for write in writes:
+        target = f"{write.namespace}/{write.name}" if write.namespace else write.name
+        reason = f" (destructive: {write.reason})" if write.reason else ""
+        say(one_line(f"  {lead}{_ACTIONS.get(write.verb, write.verb)} {write.kind} {target}{reason}"))
+        for line in write.diff.splitlines():
+            say(f"    {line}")

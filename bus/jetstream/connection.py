@@ -165,7 +165,7 @@ class Connection:
         # One sweep is much cheaper than a timer for each request.
         while True:
             await asyncio.sleep(0.5)
-            self._fail_requests(_is_overdue, Unavailable("NATS did not answer in time"))
+            self._fail_requests(_is_overdue, Unavailable("NATS did not answer in time", reason="Timeout"))
 
     def _fail_requests(self, chosen: Callable[[float, str], bool], error: Unavailable) -> None:
         for reply, (future, deadline, subject) in list(self._replies.items()):

@@ -13,6 +13,7 @@ from bus.model.stored import Record, Write
 FREE_CONFLICTS = 5
 DEATHS_ALLOWED = 3
 LONGEST_RETRY = 300.0
+LONGEST_TIMER = 100 * 365 * 86400.0
 SUCCESSES = ("done", "again", "ignored")
 WAITS = ("outage", "parked", "held", "upgrade")
 OUTCOMES = (*SUCCESSES, *WAITS, "conflict", "failed", "dead")
@@ -74,7 +75,7 @@ def settled(record: Record, result: Result, *, now: float, attempts: int, settin
         after.first_failure = 0
         after.lettered = False
         after.done = result.outcome != "again"
-        after.due = 0 if after.done else now + (result.after or 0)
+        after.due = 0 if after.done else now + min(result.after or 0, LONGEST_TIMER)
     elif result.outcome == "conflict" and record.conflicts < FREE_CONFLICTS:
         after.conflicts += 1
         after.due = now

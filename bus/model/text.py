@@ -1,5 +1,7 @@
 """Makes text from objects safe to print and to store."""
 
+import datetime
+
 
 def printable(text: str) -> str:
     """Escapes control and direction codes, keeping line breaks."""
@@ -20,3 +22,8 @@ def clip(text: str, limit: int) -> str:
     marker = f" [... {len(data)} bytes in all ...] "
     half = (limit - len(marker)) // 2
     return data[:half].decode(errors="ignore") + marker + data[-half:].decode(errors="ignore")
+
+
+def timestamp(seconds: float) -> str:
+    """As Kubernetes writes times."""
+    return datetime.datetime.fromtimestamp(seconds, datetime.UTC).strftime("%Y-%m-%dT%H:%M:%SZ")

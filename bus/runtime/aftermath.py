@@ -1,7 +1,6 @@
 """What an attempt leaves behind besides its record: dead letters, the journal, logs and metrics."""
 
 import contextlib
-import datetime
 import time
 from typing import Any
 
@@ -15,7 +14,7 @@ from bus.model.objects import decode_json
 from bus.model.outcomes import OUTCOMES, SUCCESSES, Result
 from bus.model.stored import DeadLetter, JournalEntry, Record
 from bus.model.subjects import digest, journal_key, text_of
-from bus.model.text import clip
+from bus.model.text import clip, timestamp
 from bus.runtime.attempt import Attempt
 from bus.runtime.delivery import Delivery
 from bus.telemetry import metrics
@@ -49,8 +48,8 @@ class Aftermath:
             traceback=result.traceback,
             attempts=record.attempts,
             deaths=record.deaths,
-            first_failure=_stamp(record.first_failure or record.at),
-            last_failure=_stamp(record.at),
+            first_failure=timestamp(record.first_failure or record.at),
+            last_failure=timestamp(record.at),
             trace_id=result.trace_id,
             sequence=delivery.event.sequence,
             event=_kept(delivery.event.data, attempt),
@@ -113,7 +112,3 @@ def _kept(data: bytes, attempt: Attempt) -> Any:
         event = decode_json(data)
         return event | {"data": masked(event.get("data"))}
     return attempt.ledger.scrub(clip(data.decode(errors="replace"), 4096))
-
-
-def _stamp(seconds: float) -> str:
-    return datetime.datetime.fromtimestamp(seconds, datetime.UTC).strftime("%Y-%m-%dT%H:%M:%SZ")

@@ -160,7 +160,7 @@ class Context(Generic[S]):
             message=message,
             key=message if key is None else key,
             warning=warning,
-            now=self.now(),
+            now=self._world.now(),
         )
         self._program.require("create", Ref.of(event))
         if is_ignored(object) or await self._world.get(Ref.of(event)):

@@ -1,6 +1,5 @@
 """A world made only of given objects and replies. Test events and the pytest harness both run on it."""
 
-import datetime
 import itertools
 import uuid
 from collections.abc import Callable
@@ -13,6 +12,7 @@ from bus.model.envelope import Envelope
 from bus.model.errors import AlreadyExists, Conflict, HttpError, Reject
 from bus.model.objects import Object, Ref, copied, identity_problem, merged
 from bus.model.stored import JournalEntry, StateValue
+from bus.model.text import timestamp
 from bus.runtime.world import HttpRequest, HttpResponse
 
 
@@ -60,13 +60,10 @@ class FixtureWorld:
         defaults = {
             "uid": earlier.get("uid") or str(uuid.uuid5(uuid.NAMESPACE_URL, f"{Ref.of(obj)} {revision}")),
             "resourceVersion": str(revision),
-            "creationTimestamp": earlier.get("creationTimestamp") or self._stamp(),
+            "creationTimestamp": earlier.get("creationTimestamp") or timestamp(self.now()),
         }
         metadata |= {key: value for key, value in defaults.items() if not metadata.get(key)}
         return obj
-
-    def _stamp(self) -> str:
-        return datetime.datetime.fromtimestamp(self.now(), datetime.UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
 
     def put(self, obj: Object) -> Object:
         obj = self.completed(obj)
@@ -106,7 +103,7 @@ class FixtureWorld:
             return
         self._require_current(live)
         if live["metadata"].get("finalizers"):
-            await self.patch(live, {"metadata": {"deletionTimestamp": self._stamp()}}, status=False)
+            await self.patch(live, {"metadata": {"deletionTimestamp": timestamp(self.now())}}, status=False)
         else:
             del self.objects[Ref.of(live)]
 

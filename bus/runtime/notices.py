@@ -1,20 +1,18 @@
 """Kubernetes Events. Their names follow from their cause, so a redelivery finds the earlier one."""
 
-import datetime
-
 from bus.model.objects import Object, Ref
 from bus.model.subjects import digest
-from bus.model.text import clip
+from bus.model.text import clip, timestamp
 
 _LONGEST_MESSAGE = 4096
 
 
 def notice(
-    about: Object, *, reactor: str, reason: str, message: str, key: str, warning: bool, now: datetime.datetime
+    about: Object, *, reactor: str, reason: str, message: str, key: str, warning: bool, now: float
 ) -> Object:
     ref, uid = Ref.of(about), about["metadata"].get("uid", "")
     cause = "\n".join((reactor, ref.kind, uid, reason, key)).encode(errors="replace")
-    stamp = now.strftime("%Y-%m-%dT%H:%M:%SZ")
+    stamp = timestamp(now)
     involved = {"apiVersion": ref.api_version, "kind": ref.kind, "name": ref.name, "uid": uid}
     return {
         "apiVersion": "v1",

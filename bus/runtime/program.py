@@ -56,6 +56,10 @@ class Program:
 
         return list(secrets_in(self.settings))
 
+    def check_settings(self) -> None:
+        """A wrong setting must stop the start, not fail each event."""
+        self._reactor._read_settings(self._overrides)
+
     def declaration(self, dry_run: bool = False) -> Declaration:
         return Declaration(
             name=self.name,

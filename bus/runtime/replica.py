@@ -17,8 +17,7 @@ from bus.telemetry.process import first_to_end
 
 
 def run(program: Program, *, dry_run: bool) -> None:
-    # A wrong setting must stop the start, not fail each event.
-    program.secrets  # noqa: B018
+    program.check_settings()
     process.run(program.name, program.core, lambda stopping: _serve(program, dry_run, stopping))
 
 

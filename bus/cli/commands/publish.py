@@ -1,0 +1,73 @@
+"""`kubereactor publish`: test events, which change nothing."""
+
+import textwrap
+from typing import Annotated
+
+import typer
+
+from bus.cli.output import Format, Output, say, say_json, say_writes
+from bus.model.errors import UserError
+from bus.model.settings import parse_duration
+from bus.model.stored import TrialOutcome
+from bus.model.text import one_line
+
+
+def register(app: typer.Typer) -> None:
+    app.command()(publish)
+
+
+def publish(
+    paths: Annotated[
+        list[str], typer.Argument(metavar="FILE...", help="Manifests or CloudEvents; - for stdin.")
+    ],
+    to: Annotated[str | None, typer.Option(metavar="REACTOR", help="Send only to this reactor.")] = None,
+    deleted: Annotated[bool, typer.Option("--deleted", help="Send each object as a deletion.")] = False,
+    timeout: Annotated[
+        str, typer.Option(metavar="DURATION", help="How long to wait for each answer.")
+    ] = "30s",
+    output: Output = Format.text,
+) -> None:
+    """Send test events to running reactors and print what they would do.
+
+    Exits 1 if a handler fails or times out or nobody listens, and 2 if some input is unreadable.
+    """
+    from bus.cli.operations import on_the_bus, publishing
+
+    try:
+        seconds = parse_duration(timeout)
+    except ValueError as error:
+        raise UserError(f"--timeout {timeout}: {error}") from None
+    given = publishing.read(paths)
+    for problem in given.problems:
+        say(one_line(str(problem)), err=True)
+    if given.skipped:
+        say(f"skipped {given.skipped} documents that are neither objects nor CloudEvents", err=True)
+    answers = publishing.Answers()
+    if given.events:
+        answers = on_the_bus(lambda store: publishing.send(store, given.events, to, deleted, seconds))
+    if output is Format.json:
+        say_json(answers.outcomes)
+    else:
+        for outcome in answers.outcomes:
+            _say_outcome(outcome)
+    for name in sorted(answers.not_running):
+        say(f"{name} would get an event, but no replica of it is running", err=True)
+    if answers.untaken:
+        more = f" and {len(answers.untaken) - 5} more" if len(answers.untaken) > 5 else ""
+        nobody = f"{to} does not watch" if to else "no reactor watches"
+        say(one_line(f"{nobody} {', '.join(answers.untaken[:5])}{more}"), err=True)
+    if not answers.outcomes:
+        say("no reactor got an event" if given.events else "the input holds no objects", err=True)
+    failed = not answers.outcomes or any(outcome.error for outcome in answers.outcomes)
+    raise typer.Exit(2 if given.problems else 1 if failed else 0)
+
+
+def _say_outcome(outcome: TrialOutcome) -> None:
+    timer = f" in {outcome.after:g}s" if outcome.outcome == "again" and outcome.after is not None else ""
+    trace = f"  (trace {outcome.trace_id})" if outcome.trace_id else ""
+    say(one_line(f"{outcome.reactor}: {outcome.object}: {outcome.outcome}{timer}{trace}"))
+    for text in filter(None, (outcome.explanation, outcome.error)):
+        say(textwrap.indent(text, "  "))
+    say_writes(outcome.writes, "would ")
+    if not outcome.writes and not outcome.error:
+        say("  no writes")

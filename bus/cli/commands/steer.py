@@ -1,0 +1,60 @@
+"""`kubereactor trigger`, `pause`, `resume` and `forget`."""
+
+from typing import Annotated
+
+import typer
+
+from bus.cli.output import say
+from bus.model.errors import UserError
+
+Name = Annotated[str, typer.Argument(metavar="REACTOR", help="The reactor's name.")]
+
+
+def register(app: typer.Typer) -> None:
+    for command in (trigger, pause, resume, forget):
+        app.command()(command)
+
+
+def trigger(
+    kind: Annotated[str | None, typer.Argument(metavar="[KIND]")] = None,
+    path: Annotated[str | None, typer.Argument(metavar="[NAMESPACE/NAME]")] = None,
+    every: Annotated[bool, typer.Option("--all", help="Every object, or every one of KIND.")] = False,
+    to: Annotated[str | None, typer.Option(metavar="REACTOR", help="Only this reactor.")] = None,
+) -> None:
+    """Have reactors look at real objects again, for real."""
+    from bus.cli.operations import on_the_bus, steering
+
+    if every == bool(path):
+        raise UserError("give KIND NAMESPACE/NAME, or --all with or without a KIND")
+    woken = on_the_bus(lambda store: steering.trigger(store, kind, path, to))
+    for reactor, count in woken.items():
+        say(f"{reactor}: {count} to look at")
+    if not woken:
+        say("no objects are on the bus")
+
+
+def pause(reactor: Name) -> None:
+    """Stop a reactor from starting work, across restarts. Its events wait."""
+    from bus.cli.operations import on_the_bus, steering
+
+    on_the_bus(lambda store: steering.set_paused(store, reactor, True))
+    say(f"{reactor} is paused")
+
+
+def resume(reactor: Name) -> None:
+    """Let a paused reactor work again."""
+    from bus.cli.operations import on_the_bus, steering
+
+    on_the_bus(lambda store: steering.set_paused(store, reactor, False))
+    say(f"{reactor} is resumed")
+
+
+def forget(
+    reactor: Name,
+    only_dry_run: Annotated[bool, typer.Option("--only-dry-run", help="Keep the armed reactor.")] = False,
+) -> None:
+    """Remove a retired reactor's watches, consumers and records."""
+    from bus.cli.operations import on_the_bus, steering
+
+    on_the_bus(lambda store: steering.forget(store, reactor, only_dry_run))
+    say(f"forgot {'the dry run of ' * only_dry_run}{reactor}; its state, dead letters and journal are kept")
