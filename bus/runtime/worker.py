@@ -22,6 +22,8 @@ from bus.telemetry import health
 from bus.telemetry.log import log
 from bus.telemetry.process import NAME
 
+_WAKE_WAITS = 300.0
+
 
 class Worker:
     def __init__(self, store: Store, declaration: Declaration, runner: Runner) -> None:
@@ -96,7 +98,11 @@ class Worker:
     async def _advance(self, delivery: Delivery) -> float | None:
         """Returns how long the delivery must sleep, or None if it is finished."""
         if not delivery.event and not await delivery.refresh():
-            return None
+            if delivery.event or not delivery.wake or not delivery.carrier:
+                return None
+            # A wake can overtake its object, as when the bridge is still listing that kind.
+            age = time.time() - delivery.carrier.stored_at
+            return max(age / 2, self._settings.heartbeat) if age < _WAKE_WAITS else None
         key, records = delivery.key, self._records if delivery.route.watch else self._receipts
         known, is_guess, has_waited = records.guess(key), True, False
         while self.accepting and delivery.is_current:

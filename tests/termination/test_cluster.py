@@ -172,6 +172,24 @@ def test_a_pod_of_an_earlier_run_of_that_name_is_not_touched(cluster):
     assert cluster.api.refresh(pod) == pod
 
 
+def test_a_pod_that_reaches_the_bus_before_its_run_still_wakes_it(stack):
+    run, pod = submit(stack, "timeout-delete-failed")
+    become_history(run)
+    stack.spawn("run", "termination")
+    # With no right to TaskRuns yet, the bridge publishes only the pod.
+    grant(stack, "pods", ("", "pods", ["list", "watch"]))
+    account = str(stack.box.kubeconfig_for(stack.namespace, "limited"))
+    stack.spawn("bridge", env=QUICK | {"KUBECONFIG": account})
+    handled(stack, "termination", pod, outcome="again")
+    grant(stack, "runs", ("tekton.dev", "taskruns", ["list", "watch"]))
+    wait_until(lambda: stack.api.refresh(pod) is None, "the pod to be deleted", 90)
+
+
+def become_history(*runs):
+    newest = max(datetime.fromisoformat(run["metadata"]["creationTimestamp"]) for run in runs)
+    wait_until(lambda: (datetime.now(UTC) - newest).total_seconds() > 1, "the next second")
+
+
 def grant(stack, name, *rules):
     metadata = {"name": name, "namespace": stack.namespace}
     listed = [
@@ -179,7 +197,7 @@ def grant(stack, name, *rules):
     ]
     header = {"apiVersion": f"{RBAC}/v1", "metadata": metadata}
     stack.api.create(header | {"kind": "Role", "rules": listed})
-    subject = {"kind": "ServiceAccount", "name": "termination", "namespace": stack.namespace}
+    subject = {"kind": "ServiceAccount", "name": "limited", "namespace": stack.namespace}
     role = {"apiGroup": RBAC, "kind": "Role", "name": name}
     stack.api.create(header | {"kind": "RoleBinding", "subjects": [subject], "roleRef": role})
 
@@ -192,7 +210,7 @@ def test_a_refused_half_does_not_stop_the_other_and_is_done_once_allowed(stack, 
     grant(stack, "first", *reads, *halves.values())
     run, pod = submit(stack, "fail-timeout")
     stack.spawn("bridge")
-    account = str(stack.box.kubeconfig_for(stack.namespace, "termination"))
+    account = str(stack.box.kubeconfig_for(stack.namespace, "limited"))
     stack.spawn("run", "termination", env=QUICK | {"KUBECONFIG": account})
 
     def done():
@@ -223,8 +241,7 @@ def test_a_first_install_makes_no_call_for_healthy_runs_and_still_finds_a_leaked
         _, leaked = submit(stack, "timeout-delete-failed", "leak")
         with ThreadPoolExecutor(4) as pool:
             runs = list(pool.map(lambda n: submit(stack, "noop-succeeded", f"healthy-{n}")[0], range(count)))
-        newest = max(datetime.fromisoformat(run["metadata"]["creationTimestamp"]) for run in runs)
-        wait_until(lambda: (datetime.now(UTC) - newest).total_seconds() > 1, "the runs to be history")
+        become_history(*runs)
 
         stack.spawn("bridge")
         stack.spawn("run", "termination", env=relay.env)
