@@ -44,8 +44,8 @@ class Api:
         payload = None if body is None else json.dumps(body).encode()
         for _ in range(100):
             response, data = self._exchange(method, path, payload, headers)
-            # A new kind answers 429 until its cache is filled.
-            if response.status != 429:
+            # A new kind answers 429 until its cache is filled; a replaced one ends its calls with this 503.
+            if response.status != 429 and not (response.status == 503 and b"is shutting down" in data):
                 break
             time.sleep(0.1)
         is_json = "json" in response.headers.get("Content-Type", "")
