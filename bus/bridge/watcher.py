@@ -89,7 +89,8 @@ class Watcher:
             version, first_page = await anext(pages)
             if self._report.contact_at:
                 self._report.relists += 1
-                metrics.relists.record(watch=self._watch.id)
+            # The first list starts the series at zero, or Prometheus would miss the first increase.
+            metrics.relists.record(1 if self._report.contact_at else 0, watch=self._watch.id)
             self._become("listing")
             await self._read_bus()
             self._changed_meanwhile, self._held_back = set(), set()
