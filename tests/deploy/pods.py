@@ -1,7 +1,7 @@
 """A stand-in for the kubelet: runs an applied workload's container as a local process.
 
-Command, variables, Secrets, mounted files and service account come from the API server. Each pod gets a loopback
-address of its own in place of 0.0.0.0, and the names of Services are replaced by those addresses.
+Command, variables, Secrets, mounted files and service account come from the API server. Each pod gets a
+loopback address of its own in place of 0.0.0.0, and the names of Services are replaced by those addresses.
 """
 
 import base64
@@ -40,7 +40,8 @@ class Pod(Process):
 
     def passes(self, probe):
         assert self.running, self.tail()
-        return self.get(**self.container[probe]["httpGet"])[0] == 200
+        request = self.container[probe]["httpGet"]
+        return self.get(request["path"], request["port"])[0] == 200
 
     def wait_until_ready(self):
         for probe in ("startupProbe", "livenessProbe", "readinessProbe"):

@@ -123,8 +123,10 @@ def test_filters_and_the_table(running):
     assert (refused.returncode, "expected one of PENDING" in refused.stderr) == (2, True)
 
 
-def test_the_ready_example_would_emit_and_keeps_nothing(running):
-    [answer] = listed(running, "publish", Path(__file__).parents[2] / "examples/events/reporting.yaml")
+def test_the_ready_example_would_emit_and_keeps_nothing(running, tmp_path):
+    example = (Path(__file__).parents[2] / "examples/events/reporting.yaml").read_text()
+    (tmp_path / "pod.yaml").write_text(example.replace("default", running.namespace))
+    [answer] = listed(running, "publish", tmp_path / "pod.yaml")
     assert [write["verb"] for write in answer["writes"]] == ["emit"]
     assert listed(running, "runs", "--queue", "research") == []
 

@@ -40,7 +40,7 @@ def _grant(
             "subjects": [{"kind": "ServiceAccount", "name": holder.full_name, "namespace": NAMESPACE}],
         }
 
-    cluster_wide = []
+    cluster_wide: list[Access] = []
     by_namespace: dict[str, list[Access]] = defaultdict(list)
     for each in access:
         (cluster_wide if is_cluster_wide(each.kind) else by_namespace[each.namespace or ""]).append(each)

@@ -1,8 +1,9 @@
-"""Which settings of this environment go into a Deployment. They shaped its roles, so the pod needs the same."""
+"""The settings that go into a Deployment. They shaped its roles, so the pod needs the same."""
 
 import dataclasses
 import json
 import os
+from typing import Any
 
 import pydantic
 
@@ -31,7 +32,7 @@ def own_settings(program: Program) -> tuple[dict[str, str], list[str]]:
     return shown, withheld
 
 
-def _may_be_secret(annotation: object) -> bool:
+def _may_be_secret(annotation: Any) -> bool:
     """The schema marks a secret however deep it lies in lists and models."""
     try:
         return '"writeOnly": true' in json.dumps(pydantic.TypeAdapter(annotation).json_schema())

@@ -41,9 +41,6 @@ metadata:
 rules:
 - apiGroups: ['']
   resources: [configmaps]
-  verbs: [get]
-- apiGroups: ['']
-  resources: [configmaps]
   resourceNames: [inverse-proxy-config]
   verbs: [get, patch]
 - apiGroups: ['']
@@ -80,6 +77,7 @@ metadata:
 rules:
 - apiGroups: ['']
   resources: [configmaps]
+  resourceNames: [inverse-proxy-config]
   verbs: [list, watch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
