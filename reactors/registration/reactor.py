@@ -1,9 +1,10 @@
 """Keeps a valid proxy registration in one ConfigMap, or says there why it cannot."""
 
+import contextlib
 import hashlib
 import itertools
 
-from bus import Again, Conflict, Event, Reactor
+from bus import Again, Conflict, Event, Reactor, Refused
 from reactors.registration import pacing
 from reactors.registration.discovery import Ctx, choose_proxy
 from reactors.registration.exchange import register
@@ -40,7 +41,9 @@ async def keep_registered(event: Event, ctx: Ctx) -> Again | None:
         ctx.explain(str(problem))
         written = await ctx.update(live, status_patch(str(problem)))
         wait = await pacing.next_wait(problem, live, written, ctx)
-        await ctx.report(live, problem.reason, problem.message, warning=True)
+        # A policy against Events must not end the tries in a dead letter; the status says the same.
+        with contextlib.suppress(Refused):
+            await ctx.report(live, problem.reason, problem.message, warning=True)
         return Again(after=wait)
     if endpoint:
         await _publish(endpoint, live, ctx)

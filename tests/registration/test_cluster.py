@@ -1,15 +1,20 @@
 """The reactor on real servers, with a loopback stand-in for Google's services."""
 
 import json
+import re
+from pathlib import Path
 
 import pytest
 
 from bus.sandbox import wait_until
 from reactors._commands.demo.scenes._google import Google
 from reactors.registration.record import PREVIOUS_HOSTNAME, RENEW, STATUS
+from tests.admission import refusing
+from tests.otlp import Collector
 from tests.progress import handled
 from tests.relay import Relay
 
+EXAMPLE = Path(__file__).parents[2] / "examples" / "events" / "registration.yaml"
 POST = ("POST", "/")
 STOCK = {"Hostname": "stock.example.test", "ProxyUrl": "https://stock.example.test/tun", "BackendId": "stock"}
 
@@ -101,6 +106,16 @@ def test_unset_it_runs_and_says_what_is_missing(site):
     assert reactor.running and site.reasons() == ["NotConfigured"]
 
 
+def test_refused_events_do_not_end_the_tries(site):
+    stack = site.stack
+    event = {"metadata": {"name": "rehearsal"}, "involvedObject": {"namespace": stack.namespace}}
+    path = f"/api/v1/namespaces/{stack.namespace}/events?dryRun=All"
+    with refusing(stack, "", "events", lambda: stack.api.request("POST", path, event)):
+        site.run(zone="southamerica-east1-c", recheck="0.1s", env={"KUBEREACTOR_RETRY": "0.01"})
+        wait_until(lambda: len(site.google.requests) > 10, "more tries than a failing handler gets", 60)
+        assert site.shows("UnsupportedZone") and site.reasons() == []
+
+
 def test_select_passes_over_an_unhealthy_and_a_silent_proxy_with_no_credentials(site):
     site.google.overrides["HEAD", "/us-east1/"] = (503, "")
     site.google.stalled.add(("HEAD", "/us-east4/"))
@@ -118,10 +133,16 @@ def test_an_unhealthy_first_url_is_passed_over(site):
     assert (made.region, site.read()["data"]) == ("us-east4", site.record_of(made))
 
 
-def test_no_bad_reply_is_stored_or_ends_the_tries_and_no_token_is_shown(site):
+@pytest.fixture
+def collector():
+    with Collector() as listening:
+        yield listening
+
+
+def test_no_bad_reply_is_stored_or_ends_the_tries_and_no_token_is_shown(site, collector):
     google = site.google
     google.vm = None
-    reactor = site.run(recheck="0.2s", env={"KUBEREACTOR_LOG_LEVEL": "debug"})
+    reactor = site.run(recheck="0.2s", env=collector.env | {"KUBEREACTOR_LOG_LEVEL": "debug"})
     site.shows("NoVmClaims")
     assert not any(method == "POST" for method, _ in google.requests)
 
@@ -146,9 +167,13 @@ def test_no_bad_reply_is_stored_or_ends_the_tries_and_no_token_is_shown(site):
     site.settle()
     [made] = google.registrations
     assert site.read()["data"] == site.record_of(made)
-    why = site.stack.cli("why", "configmap/inverse-proxy-config", "-n", site.stack.namespace)
+    why = site.stack.cli("why", "ConfigMap", f"{site.stack.namespace}/inverse-proxy-config")
     assert made.hostname in why.stdout
-    shown = reactor.output() + why.stdout + json.dumps([site.read(), site.stack.events(site.config_map)])
+    reactor.stop()
+    assert any(span.name.startswith("POST") for _, span in collector.spans)
+    shown = str(
+        [reactor.output(), why.stdout, collector.spans, site.read(), site.stack.events(site.config_map)]
+    )
     assert not any(token in shown for token in (google.access_token, *google.identity_tokens))
 
 
@@ -174,7 +199,7 @@ def test_two_replicas_register_once_despite_edits_and_again_only_when_asked(site
     site.google.fresh_ids = True
     site.google.stalled.add(POST)
     replicas = [site.run(timeout="20s") for _ in range(2)]
-    wait_until(lambda: all("started" in each.output() for each in replicas), "both replicas", 60)
+    wait_until(lambda: all("working" in each.output() for each in replicas), "both replicas", 60)
     wait_until(lambda: site.google.registrations, "the call", 60)
     for edit in range(10):
         site.patch({"metadata": {"labels": {"edit": str(edit)}}})
@@ -213,3 +238,14 @@ def test_a_dry_run_makes_no_post_and_no_write(site):
     assert "registering with the proxy in us-east1" in record["explanation"]
     assert {method for method, _ in site.google.requests} == {"GET", "HEAD"}
     assert (site.read(), site.reasons()) == (site.config_map, [])
+
+
+def test_the_example_event_registers_by_its_own_replies(stack):
+    settings = dict(re.findall(r"^# +(KUBEREACTOR_\w+)=(\S+)$", EXAMPLE.read_text(), re.MULTILINE))
+    # With no bridge, nothing but the test event reaches the reactor.
+    reactor = stack.spawn("run", "registration", env=settings | {"KUBEREACTOR_NAMESPACES": ""})
+    wait_until(lambda: "working" in reactor.output(), "the reactor", 60)
+    [answer] = json.loads(stack.cli("publish", EXAMPLE, "-o", "json").stdout)
+    assert answer["outcome"] == "done"
+    assert [write["verb"] for write in answer["writes"]] == ["http", "update", "report"]
+    assert "0a1b-dot-us-east1.example.test" in answer["writes"][1]["diff"]

@@ -60,7 +60,7 @@ def test_the_sandbox_command_prints_settings_that_work_and_leaves_nothing(tmp_pa
         assert set(settings) == {"KUBECONFIG", "NATS_URL"}
         with Process([*KUBEREACTOR, "doctor"], tmp_path / "doctor.log", settings) as doctor:
             wait_until(lambda: not doctor.running, "doctor to finish", 120)
-        assert doctor.returncode == 0, doctor.output()
+        assert doctor.output().count("accepts these credentials") == 2
         job.send(signal.SIGINT)
         assert job.wait() == 0
         assert job.leftovers() == []

@@ -1,18 +1,22 @@
 """The reactor on real servers, with Tekton's real CRD. No Tekton controller or kubelet runs."""
 
+import json
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
+from pathlib import Path
 
 import pytest
 import yaml
 
 from bus.sandbox import Sandbox, wait_until
 from reactors._commands.demo.scenes._tekton import load
+from tests.admission import refusing
 from tests.progress import handled
 from tests.relay import Relay
 from tests.stack import Stack
 from tests.termination.cases import CASES, expected_summary, objects_of, summary, without_states
 
+EXAMPLE = Path(__file__).parents[2] / "examples" / "events" / "termination.yaml"
 QUICK = {"KUBEREACTOR_RETRY": "0.2", "KUBEREACTOR_PARKED_RETRY": "0.5"}
 RBAC = "rbac.authorization.k8s.io"
 
@@ -225,6 +229,26 @@ def test_a_refused_half_does_not_stop_the_other_and_is_done_once_allowed(stack, 
     wait_until(lambda: all(done().values()), "the refused half", 60)
 
 
+def test_the_pod_goes_while_tektons_webhook_is_down_and_the_steps_are_closed_after(stack):
+    run, pod = submit(stack, "fail-timeout")
+    path = stack.api.path("tekton.dev/v1", "TaskRun", "fail-timeout", stack.namespace) + "/status?dryRun=All"
+    with refusing(stack, "tekton.dev", "taskruns/status", lambda: stack.api.request("PATCH", path, {})):
+        stack.spawn("bridge")
+        stack.spawn("run", "termination")
+        wait_until(lambda: stack.api.refresh(pod) is None, "the pod to be deleted", 60)
+        assert stack.api.refresh(run) == run
+    wait_until(lambda: is_repaired(stack, run, "fail-timeout"), "the steps to be closed", 60)
+
+
+def test_the_example_event_says_what_it_would_do(stack):
+    reactor = stack.spawn("run", "termination", env={"KUBEREACTOR_NAMESPACES": ""})
+    wait_until(lambda: "working" in reactor.output(), "the reactor", 60)
+    answers = json.loads(stack.cli("publish", EXAMPLE, "-o", "json").stdout)
+    writes = [write for answer in answers for write in answer["writes"]]
+    assert [write["verb"] for write in writes] == ["status", "report", "update", "wake"]
+    assert "Skipped" in writes[0]["diff"]
+
+
 def test_the_grace_period_ends_with_no_further_event(stack):
     stack.spawn("bridge")
     stack.spawn("run", "termination", env={"KUBEREACTOR_TERMINATION_GRACE": "6s"})
@@ -249,3 +273,6 @@ def test_a_first_install_makes_no_call_for_healthy_runs_and_still_finds_a_leaked
         handled(stack, "termination", *runs, outcome="done")
         assert [call for call in relay.calls if "healthy" in call[1]] == []
         assert len(relay.calls) < 20
+
+        assert stack.cli("trigger", "TaskRun", f"{stack.namespace}/healthy-0").returncode == 0
+        wait_until(lambda: any(path.endswith("/healthy-0-pod") for _, path, _ in relay.calls), "a real look")
