@@ -224,7 +224,9 @@ def test_each_bad_answer_keeps_its_own_instance_and_blocks_no_other(shared, oper
     assert (reasons(operator)["InstanceUnknown"], elsewhere.requests) == (len(bad), [])
 
 
-@pytest.mark.parametrize("left", [WHOLE, WHOLE[1:]], ids=["first wait", "second wait"])
+@pytest.mark.parametrize(
+    "left", [pytest.param(WHOLE, marks=pytest.mark.slow), WHOLE[1:]], ids=["first wait", "second wait"]
+)
 def test_a_rollback_during_the_last_check_of_a_wait_keeps_the_instance(shared, operate, serve, left):
     operator, server = operate(shared), serve(BUSY)
     old, new = replaced(operator, server)
@@ -250,15 +252,14 @@ def test_a_rollback_during_the_last_check_of_a_wait_keeps_the_instance(shared, o
     assert operator.left_of(again) == WHOLE
 
 
-@pytest.mark.parametrize("layout", ["2.1", "2.2"])
-def test_revisions_share_a_config_map_until_the_last_is_gone(shared, version, operate, serve, layout):
-    if version == "2.0":
-        layout = version  # its CRD prunes revisions, and a restart reuses the one instance
+@pytest.mark.parametrize("version", ["2.2"], indirect=True)  # the CRD of 2.0 has no revisions
+@pytest.mark.parametrize("layout", [pytest.param("2.1", marks=pytest.mark.slow), "2.2"])
+def test_revisions_share_a_config_map_until_the_last_is_gone(shared, operate, serve, layout):
     operator, busy = operate(shared, layout), serve(BUSY)
     first = operator.roll_out(operator.spec("same"), serve(IDLE).address)
     second = operator.roll_out(operator.spec("same"), busy.address)
     operator.roll_out(operator.spec("new"))
-    reaches(operator, first, WHOLE if version == "2.0" else ["config_map"])
+    reaches(operator, first, ["config_map"])
     operator.collect_garbage()
     outlasts_both_waits(busy)
     assert operator.left_of(second) == WHOLE
@@ -266,6 +267,46 @@ def test_revisions_share_a_config_map_until_the_last_is_gone(shared, version, op
     reaches(operator, second, [])
 
 
+@pytest.mark.slow
+def test_an_edited_config_map_holds_its_instance(shared, operate, serve):
+    operator, server = operate(shared), serve(BUSY)
+    old, _ = replaced(operator, server, proxy={"stop-proxies-on-shutdown": True})
+    operator.launch_app(old)
+    time.sleep(6)  # writes up to five seconds after the ReplicaSet count as part of its creation
+    shared.api.patch(old.config_map, {"data": {"application.yml": json.dumps(operator.spec("old"))}})
+    server.reply = IDLE
+    told(operator, "InstanceUnknown", "was edited")
+    outlasts_both_waits(server)
+    assert operator.left_of(old) == WHOLE
+
+
+@pytest.mark.slow
+def test_apps_that_outlast_their_shinyproxy_are_reported(shared, version, serve):
+    operator = Operator(shared.api, shared.namespace, "deleted", version)
+    server = serve(BUSY)
+    old, _ = replaced(operator, server)
+    app = operator.launch_app(old)
+    outlasts_both_waits(server)
+    shared.api.delete(operator.resource)
+    [event] = wait_until(lambda: shared.events(app), "the Event on the pod", 60)
+    assert (event["reason"], shared.api.refresh(app)) == ("AppsLingering", app)
+
+
+@pytest.mark.slow
+def test_a_status_write_is_noticed_without_a_timer(own, operate):
+    start(own, KUBEREACTOR_RECYCLING_RECHECK="1h")
+    operator = operate(own)
+    old = operator.roll_out(operator.spec("old"))
+    operator.apply(operator.spec("new"))
+    new = operator.start(operator.spec("new"), [])
+    operator.route_to(new)
+    own.api.patch(operator.resource, {"metadata": {"labels": {"look": "now"}}})
+    told(operator, "RecyclingPaused", "does not select")
+    operator.mark_latest(new)
+    reaches(operator, old, [])
+
+
+@pytest.mark.slow
 def test_a_refused_removal_is_reported_and_blocks_no_other(shared, operate):
     operator = operate(shared)
     guarded = operator.roll_out(operator.spec("guarded"))
