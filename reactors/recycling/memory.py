@@ -33,7 +33,6 @@ class Memory(BaseModel):
     apps_seen_on: dict[str, int] = {}
     realms: list[str] = []
     unreported: dict[str, Removal] = {}
-    rehearsed: list[str] = []
     deleted_at: float | None = None
 
     def observe(self, survey: Survey, now: float) -> None:

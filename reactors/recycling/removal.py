@@ -25,15 +25,6 @@ class Remover:
             if target not in present:
                 await self._ctx.report(survey.resource, removal.reason, removal.message, key=removal.key)
         memory.unreported = {}
-        memory.rehearsed = [target for target in memory.rehearsed if target in present]
-
-    def rehearsed(self, next_step: Instance | Object) -> bool:
-        """A dry run leaves the cluster as it is, so the same step would come up at every look."""
-        if not isinstance(next_step, Instance):
-            targets = [objects.uid(next_step)]
-        else:
-            targets = [next_step.key] if next_step.listed else list(map(objects.uid, next_step.replica_sets))
-        return set(targets) <= set(self._store.memory.rehearsed)
 
     async def unlist(self, survey: Survey, instance: Instance, why: str) -> str:
         """Comes first because the operator recreates the ReplicaSet of any instance in status."""
@@ -67,8 +58,6 @@ class Remover:
         memory = self._store.memory
         if self._ctx.dry_run:
             await write()
-            self.steps += 1
-            memory.rehearsed.append(target)
             return f"If this were no dry run: {removal.message}"
         memory.unreported[target] = removal
         await self._store.save()

@@ -76,7 +76,7 @@ class Sweep:
             if not instance.latest and (protection := survey.protection(instance)):
                 await self._protect(instance, protection)
         answers = await asyncio.gather(*map(self._ask, survey.obsolete))
-        await self._list_apps()
+        await self._list_apps(anywhere=self._ctx.dry_run and bool(survey.obsolete))
         for instance, said in zip(survey.obsolete, answers, strict=True):
             async with self._alone(f"instance {instance}"):
                 await self._advance(instance, self._judge(survey, instance, said))
@@ -105,8 +105,11 @@ class Sweep:
             step = "It leaves status" if instance.listed else "Its ReplicaSet is deleted"
             then = f"{step} in {remaining:.0f}s if it stays so."
             self._lines.append(f"Instance {instance} is idle: {verdict.why}. {then}")
-        elif self._remover.rehearsed(instance):
-            self._lines.append(f"If this were no dry run, instance {instance} would go: {verdict.why}.")
+        elif self._ctx.dry_run:
+            # The cluster stays as it is, so every look plans the same steps, and none needs a last check.
+            if instance.listed:
+                self._lines.append(await self._remover.unlist(self._survey, instance, verdict.why))
+            await self._delete_replica_sets(self._survey, instance, verdict)
         elif self._may_take_a_step():
             await self._remove_if_still_idle(instance, by_apps=verdict.cause == "apps")
 
@@ -137,11 +140,13 @@ class Sweep:
         if instance.listed:
             self._lines.append(await self._remover.unlist(survey, instance, verdict.why))
         else:
-            for replica_set in instance.replica_sets:
-                why = f"instance {instance} is out of status, and {verdict.why}"
-                self._lines.append(await self._remover.delete(survey, replica_set, "ReplicaSet", why))
-        if not self._ctx.dry_run:
-            self._delays.append(_SOON)
+            await self._delete_replica_sets(survey, instance, verdict)
+        self._delays.append(_SOON)
+
+    async def _delete_replica_sets(self, survey: Survey, instance: Instance, verdict: Verdict) -> None:
+        why = f"instance {instance} is out of status, and {verdict.why}"
+        for replica_set in instance.replica_sets:
+            self._lines.append(await self._remover.delete(survey, replica_set, "ReplicaSet", why))
 
     async def _delete_if_unused(self, seen: Object, users: list[Object]) -> None:
         name = objects.name(seen)
@@ -157,8 +162,6 @@ class Sweep:
                 await self._report("ConfigMapKept", message, key=objects.uid(seen))
             else:
                 self._lines.append(f"ConfigMap {name} goes once its pods have stopped.")
-        elif self._remover.rehearsed(seen):
-            self._lines.append(f"If this were no dry run, ConfigMap {name} would go.")
         elif self._may_take_a_step() and (survey := await self._survey_again()):
             for config_map in survey.spare_config_maps:
                 if objects.uid(config_map) == objects.uid(seen):

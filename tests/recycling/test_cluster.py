@@ -421,10 +421,11 @@ def test_no_secret_reaches_the_bus_a_log_a_span_or_an_event(own, operate, serve)
 
 
 @pytest.mark.slow
-def test_a_dry_run_asks_and_changes_nothing(own, operate, serve):
-    process = start(own, "--dry-run")
+def test_a_dry_run_keeps_its_plan_and_changes_nothing(own, operate, serve):
+    start(own, "--dry-run")
     operator, server = operate(own), serve(IDLE)
     old, _ = replaced(operator, server)
-    wait_until(lambda: "is obsolete" in process.output(), "the step that it would take", 60)
     outlasts_both_waits(server)
+    plan = json.loads(own.cli("status", "--plan", "-o", "json").stdout)
+    assert [(each["verb"], each["count"]) for each in plan] == [("delete", 1), ("status", 1)]
     assert (operator.left_of(old), reasons(operator)) == (WHOLE, {})
