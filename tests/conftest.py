@@ -3,7 +3,8 @@ from pathlib import Path
 
 import pytest
 
-from bus.sandbox import Sandbox
+from bus.sandbox import NatsServer
+from tests.rig import Rig
 from tests.stack import Stack
 
 UPSTREAM = Path(__file__).resolve().parents[2] / "shared" / "upstream"
@@ -30,10 +31,10 @@ def pytest_runtest_makereport(item):
     return report
 
 
-@pytest.fixture(scope="session")
-def sandbox():
-    with Sandbox() as box:
-        yield box
+@pytest.fixture
+def rig(sandbox, tmp_path):
+    with NatsServer(tmp_path) as server, Rig(sandbox, server, tmp_path) as own:
+        yield own
 
 
 @pytest.fixture

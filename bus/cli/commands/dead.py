@@ -51,11 +51,12 @@ def show(
     """Show dead letters in full: cause, traceback and event."""
     letters = [each.letter for each in _find(ids, reactor, path)]
     if output is Format.json:
-        return say_json([_shown(letter) for letter in letters])
+        say_json([_shown(letter) for letter in letters])
+        return
     for each in letters:
         say(one_line(f"{each.id}: {_object(each)}, in {each.handler} of {_owner(each)}"))
         say(
-            f"attempts: {each.attempts}, deaths: {each.deaths}, from {each.first_failure} to {each.last_failure}"
+            f"attempts: {each.attempts}, deaths: {each.deaths}, {each.first_failure} to {each.last_failure}"
         )
         say(f"trace: {each.trace_id}\ncause: {each.cause}\n{each.traceback}")
         say(f"event: {json.dumps(each.event, indent=2)}\n")

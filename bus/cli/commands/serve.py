@@ -12,9 +12,9 @@ def register(app: typer.Typer) -> None:
 
 def bridge() -> None:
     """Publish the objects that reactors have asked for."""
-    from bus.bridge import service
+    from bus.bridge.service import run as run_bridge
 
-    service.run()
+    run_bridge()
 
 
 def run(

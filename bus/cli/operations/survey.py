@@ -126,9 +126,9 @@ class Surveyor:
             state = "idle"
         else:
             state = "abandoned" if is_late else "stopped"
-            flag = " --only-dry-run" * declaration.dry_run
+            forget = f"kubereactor forget {declaration.name}{' --only-dry-run' * declaration.dry_run}"
             self._problems.append(
-                f"{name} is {state}: {waiting}; start it, or run `kubereactor forget {declaration.name}{flag}`"
+                f"{name} is {state}: {waiting}; start it, or run `{forget}`"
             )
         if state != "replaced":
             for (outcome, cause), count in tally.blocked.most_common(_CAUSES_SHOWN):

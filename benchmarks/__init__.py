@@ -1,0 +1,1 @@
+"""`./dev bench`: kubereactor against kopf, on the sandbox."""

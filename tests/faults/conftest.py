@@ -1,0 +1,11 @@
+import pytest
+
+from bus.sandbox import Sandbox
+from tests.rig import Rig
+
+
+@pytest.fixture
+def private_rig(tmp_path):
+    """On servers of its own, for a test that kills them or fills them up."""
+    with Sandbox() as box, Rig(box, box.nats, tmp_path) as own:
+        yield own

@@ -1,0 +1,86 @@
+"""P5: which refusals of the API server spend an attempt."""
+
+import itertools
+import json
+
+import pytest
+
+from bus.sandbox import wait_until
+from tests.proxies import ApiProxy, kubeconfig_through, status
+from tests.rig import logged
+from tests.roles import bind
+
+
+def is_marked(rig, widget):
+    return rig.api.refresh(widget)["metadata"].get("labels") == {"marked": "yes"}
+
+
+def test_a_rotated_token_is_picked_up_after_a_401(rig):
+    token_file, kubeconfig = rig.directory / "token", rig.directory / "kubeconfig"
+    config = json.loads(rig.box.kubeconfig.read_text())
+    config["users"][0]["user"] = {"tokenFile": str(token_file)}
+    kubeconfig.write_text(json.dumps(config))
+    token_file.write_text("expired")
+    widget = rig.create("a", mark=True)
+    bridge = rig.bridge(KUBECONFIG=str(kubeconfig), KUBEREACTOR_WATCH_TIMEOUT="1")
+    probe = rig.probe(KUBECONFIG=str(kubeconfig))
+    wait_until(lambda: logged(probe, "working"), "the probe")
+    rig.problem("is waiting: the API server answered 401")
+    rig.cli("pause", "probe")
+    wait_until(lambda: logged(probe, "paused"), "the pause")
+    token_file.write_text(rig.box.apiserver.token)
+    wait_until(lambda: rig.event_of("a"), "the bridge to recover")
+    token_file.write_text("expired")
+    rig.cli("resume", "probe")
+    rig.handled("a", "start", times=5)
+    token_file.write_text(rig.box.apiserver.token)
+    wait_until(lambda: is_marked(rig, widget), "the mark")
+    assert bridge.running
+    assert rig.letters(0) == []
+
+
+def test_a_403_parks_the_object_visibly_until_the_binding_arrives(rig):
+    bind(rig, "probe", "get")
+    rig.bridge()
+    rig.probe(KUBECONFIG=str(rig.box.kubeconfig_for(rig.namespace, "probe")))
+    widget = rig.create("a", mark=True)
+    rig.handled("a", "start", times=5)
+    rig.create("neighbour")
+    rig.handled("neighbour")
+    rig.problem(r"1 waiting \(parked\).*cannot patch resource")
+    bind(rig, "probe", "patch", "create")
+    wait_until(lambda: is_marked(rig, widget), "the mark")
+    assert rig.letters(0) == []
+
+
+@pytest.fixture
+def proxy(rig):
+    with ApiProxy(rig.box) as own:
+        rig.bridge()
+        rig.probe(KUBECONFIG=kubeconfig_through(rig.box, own.url, rig.directory))
+        yield own
+
+
+def patch_times(proxy):
+    return [at for at, method, _ in proxy.requests if method == "PATCH"]
+
+
+def test_a_429_is_retried_no_sooner_than_it_asks_and_spends_no_attempt(rig, proxy):
+    too_many = (429, status(429, "TooManyRequests"), {"Retry-After": "1"})
+    proxy.rule = lambda method, _: method == "PATCH" and len(patch_times(proxy)) <= 4 and too_many
+    widget = rig.create("a", mark=True)
+    wait_until(lambda: is_marked(rig, widget), "the mark")
+    gaps = [later - earlier for earlier, later in itertools.pairwise(patch_times(proxy))]
+    assert len(gaps) == 4
+    assert min(gaps) >= 1
+
+
+@pytest.mark.parametrize(
+    ("refusal", "requests"), [(status(409, "Conflict"), 5 + 3), (status(403, "exceeded quota"), 3)]
+)
+def test_conflicts_are_free_five_times_and_other_refusals_never(rig, proxy, refusal, requests):
+    proxy.rule = lambda method, _: method == "PATCH" and (refusal["code"], refusal)
+    rig.create("a", mark=True)
+    [letter] = rig.letters()
+    assert (letter["cause"], letter["attempts"]) == (refusal["reason"], 3)
+    assert len(patch_times(proxy)) == requests

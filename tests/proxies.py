@@ -1,0 +1,124 @@
+"""Loopback proxies that misbehave on request."""
+
+import contextlib
+import http.client
+import json
+import select
+import socket
+import socketserver
+import ssl
+import struct
+import threading
+import time
+from http.server import BaseHTTPRequestHandler
+
+
+class _Server(socketserver.ThreadingTCPServer):
+    daemon_threads = True
+    request_queue_size = 128
+
+    def __init__(self, handler):
+        super().__init__(("127.0.0.1", 0), handler)
+        self.port = self.server_address[1]
+        self.closed = False
+
+    def __enter__(self):
+        threading.Thread(target=self.serve_forever, args=(0.05,), daemon=True).start()
+        return self
+
+    def __exit__(self, *_):
+        self.closed = True
+        self.shutdown()
+        self.server_close()
+
+    def handle_error(self, *_):
+        """Clients are killed all the time."""
+
+
+class _Pipe(socketserver.BaseRequestHandler):
+    def handle(self):
+        self.fate = "frozen" if self.server.frozen else "open"
+        self.server.pipes.append(self)
+        with socket.create_connection(("127.0.0.1", self.server.target)) as upstream:
+            other = {self.request: upstream, upstream: self.request}
+            while self.fate != "reset" and not self.server.closed:
+                readable = select.select(list(other) if self.fate == "open" else [], [], [], 0.05)[0]
+                for source in readable if self.fate == "open" else ():
+                    if not (data := source.recv(65536)):
+                        return
+                    other[source].sendall(data)
+            self.request.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+            self.request.close()
+
+
+class TcpProxy(_Server):
+    def __init__(self, target):
+        super().__init__(_Pipe)
+        self.target, self.pipes, self.frozen = target, [], False
+
+    def freeze(self, *, new_ones_too=False):
+        """The open connections go silent for good, without closing."""
+        self.frozen = new_ones_too
+        for pipe in self.pipes:
+            pipe.fate = "frozen"
+
+    def reset(self):
+        self.frozen = False
+        for pipe in self.pipes:
+            pipe.fate = "reset"
+
+
+def status(code, reason):
+    return {"kind": "Status", "status": "Failure", "code": code, "reason": reason, "message": reason}
+
+
+class _Relay(BaseHTTPRequestHandler):
+    def relay(self):
+        body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        self.server.requests.append((time.monotonic(), self.command, self.path))
+        if answer := self.server.rule(self.command, self.path):
+            code, content, *headers = answer
+            self._begin(code, dict(*headers))
+            self.wfile.write(json.dumps(content).encode() + b"\n")
+            return
+        server = self.server.apiserver
+        tls = ssl.create_default_context(cafile=server.certificate)
+        with contextlib.closing(
+            http.client.HTTPSConnection("127.0.0.1", server.port, context=tls)
+        ) as upstream:
+            upstream.request(
+                self.command, self.path, body, dict(self.headers) | {"Accept-Encoding": "identity"}
+            )
+            reply = upstream.getresponse()
+            self._begin(reply.status, {})
+            while chunk := reply.read1():
+                self.wfile.write(chunk)
+
+    def _begin(self, code, headers):
+        self.send_response(code)
+        for name, value in ({"Content-Type": "application/json"} | headers).items():
+            self.send_header(name, value)
+        self.end_headers()
+
+    do_GET = do_POST = do_PATCH = do_DELETE = relay  # noqa: N815
+
+    def log_message(self, *_):
+        pass
+
+
+class ApiProxy(_Server):
+    """Passes requests to the real API server, unless `rule(method, path)` gives (code, body[, headers])."""
+
+    def __init__(self, box):
+        super().__init__(_Relay)
+        self.apiserver, self.requests = box.apiserver, []
+        self.rule = lambda method, path: None
+        self.url = f"http://127.0.0.1:{self.port}"
+
+
+def kubeconfig_through(box, url, directory):
+    config = json.loads(box.kubeconfig.read_text())
+    config["clusters"][0]["cluster"]["server"] = url
+    path = directory / f"kubeconfig-{url.rpartition(':')[2]}"
+    path.write_text(json.dumps(config))
+    return str(path)
