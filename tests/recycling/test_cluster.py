@@ -5,6 +5,7 @@ import contextlib
 import itertools
 import json
 import time
+from pathlib import Path
 
 import pytest
 
@@ -16,6 +17,7 @@ from tests.otlp import Collector
 from tests.recycling.site import WHOLE
 from tests.stack import Stack
 
+EXAMPLE = Path(__file__).parents[2] / "examples/events/recycling.yaml"
 WAIT = 0.5
 SETTINGS = {
     "KUBEREACTOR_RECYCLING_WAIT": str(WAIT),
@@ -418,6 +420,19 @@ def test_no_secret_reaches_the_bus_a_log_a_span_or_an_event(own, operate, serve)
     assert {place: (operator.name in text, secret in text) for place, text in shown.items()} == dict.fromkeys(
         shown, (True, False)
     )
+
+
+@pytest.mark.slow
+def test_the_example_event_does_what_its_comment_says(own):
+    own.spawn("run", "recycling", env={"KUBEREACTOR_NAMESPACES": "default"})
+    published = wait_until(
+        lambda: json.loads(own.cli("publish", EXAMPLE, "-o", "json").stdout or "[]"), "an answer", 60
+    )
+    [outcome] = published
+    assert "Instance old is kept" in outcome["explanation"]
+    assert [write["name"] for write in outcome["writes"] if write["verb"] != "report"] == [
+        "sp-apps-cm-leaked"
+    ]
 
 
 @pytest.mark.slow

@@ -1,15 +1,16 @@
 """The reactor on real servers. It has a sandbox of its own, since it replaces CRDs."""
 
+import contextlib
 import json
 
 import pytest
 
 from bus.files import read_paths
-from bus.sandbox import Sandbox, wait_until
+from bus.sandbox import RequestFailed, Sandbox, wait_until
 from bus.sandbox.crds import minimal_crd
 from tests.otlp import Collector
 from tests.stack import Stack
-from tests.validation.jobs import conditions, job, role
+from tests.validation.jobs import CASES, conditions, job, role
 
 CREATED = {"type": "Created", "status": "True"}
 
@@ -160,3 +161,27 @@ def test_a_job_served_in_two_versions_is_judged_in_the_one_it_was_written_in(clu
         catch_up(cluster, "MPIJob", version, name=f"after-{version}")
     assert [cluster.api.refresh(old), cluster.api.refresh(new)] == [old, settled]
     assert [len(cluster.events(old)), len(cluster.events(new))] == [0, 1]
+
+
+@pytest.mark.slow
+def test_every_case_that_a_server_admits_gets_its_verdict():
+    with Sandbox() as box:
+        # As in the days of v1alpha2, there is no status subresource.
+        box.api.install_crd(minimal_crd("kubeflow.org", "TFJob", "v1", "v1alpha2", status=False))
+        admitted = []
+        for number, case in enumerate(CASES):
+            box.api.namespace(f"case-{number}")
+            metadata = case["object"].get("metadata", {}) | {"namespace": f"case-{number}"}
+            with contextlib.suppress(RequestFailed):
+                admitted.append((case, box.api.create(case["object"] | {"metadata": metadata})))
+        assert len(admitted) > 0.9 * len(CASES)
+        box.spawn("bridge")
+        box.spawn("run", "validation")
+        for case, created in admitted:
+            if not case["valid"]:
+                wait_until(
+                    lambda job=created: "InvalidSpec" in conditions(box.api.refresh(job)), case["name"], 60
+                )
+        for case, created in admitted:
+            assert len(box.api.events(created)) == (0 if case["valid"] else 1), case["name"]
+            assert (box.api.refresh(created) == created) == case["valid"], case["name"]
