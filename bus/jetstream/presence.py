@@ -28,7 +28,7 @@ async def answer_pings(store: Store, instance: str, state: Callable[[], str]) ->
     pings: asyncio.Queue[Msg] = asyncio.Queue()
     async with store.connection.listening(store.subject("ping"), pings.put_nowait):
         while True:
-            if reply := (await pings.get()).reply:
+            if (reply := (await pings.get()).reply).startswith("_INBOX"):
                 ours = Presence(
                     process=process.NAME, instance=instance, state=state(), problems=health.problems()
                 )

@@ -34,7 +34,8 @@ async def answer_test_events(store: Store, program: Program) -> None:
             outcomes = await _outcomes(program, request.data)
             if len(data := msgspec.json.encode(outcomes)) > store.connection.largest_body:
                 data = msgspec.json.encode([_shortened(outcome) for outcome in outcomes])
-            if request.reply:
+            # NATS checks no reply subject, so a sender could otherwise have us write to a stream.
+            if request.reply.startswith("_INBOX"):
                 with contextlib.suppress(Unavailable, ValueError):
                     await store.connection.publish(request.reply, data)
 
