@@ -12,6 +12,8 @@ UPSTREAM = Path(__file__).resolve().parents[2] / "shared" / "upstream"
 
 def pytest_addoption(parser):
     parser.addoption("--slow", action="store_true", help="also run the tests marked slow")
+    parser.addoption("--chaos-seconds", type=float, default=15, help="how long the chaos run lasts")
+    parser.addoption("--chaos-seed", type=int, default=1, help="the seed of the chaos run")
 
 
 def pytest_collection_modifyitems(config, items):

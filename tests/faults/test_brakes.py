@@ -1,0 +1,58 @@
+"""The cap on destructive writes, pause, and kubereactor/ignore."""
+
+import json
+import time
+
+from bus.sandbox import wait_until
+from tests.rig import API, KIND, wait_for_log
+
+IGNORE = {"kubereactor/ignore": "true"}
+
+
+def test_the_cap_holds_across_replicas_and_the_rest_wait_visibly(rig):
+    capped = {"KUBEREACTOR_DESTRUCTIVE_PER_MINUTE": "3"}
+    rig.start(**capped)
+    wait_for_log(rig.probe(**capped), "working")
+
+    def remaining():
+        return [each for each in rig.api.list(API, KIND, rig.namespace) if "destroy" in each["spec"]]
+
+    for n in range(6):
+        rig.create(f"w{n}", destroy=f"w{n}")
+    rig.problem(r"3 waiting \(held\): the cap")
+    assert len(remaining()) == 3
+    a_minute_ago = json.dumps({"spent_at": [time.time() - 61] * 3}).encode()
+    rig.publish("control.budget.probe", a_minute_ago)
+    wait_until(lambda: not remaining(), "the rest to be deleted")
+    assert rig.letters(0) == []
+
+
+def test_a_pause_outlives_the_process_and_stops_a_deletion_under_way(rig):
+    _, probe = rig.start()
+    victim = rig.create("victim")
+    rig.create("a", sleep=4, destroy="victim")
+    rig.handled("a", "start")
+    rig.publish("control.paused.probe", b'{"value": "paused"}')
+    rig.problem(r"\(held\): probe is paused")
+    assert rig.cli("pause", "probe").returncode == 0
+    probe.kill()
+    rig.create("meanwhile")
+    wait_for_log(rig.probe(), "paused")
+    assert rig.json("status")["reactors"][0]["state"] == "paused"
+    assert not rig.calls("meanwhile", "start")
+    assert rig.api.refresh(victim)
+    rig.cli("resume", "probe")
+    rig.handled("meanwhile")
+    rig.handled("victim", deleted=True)
+    assert "no reactor named 'typo'" in rig.cli("pause", "typo").stderr
+
+
+def test_an_ignored_object_is_neither_handled_nor_written(rig):
+    rig.start()
+    ignored = rig.create("ignored", None, IGNORE, mark=True)
+    rig.create("a", destroy="ignored")
+    rig.problem(r"\(held\): .*ignored is annotated kubereactor/ignore")
+    assert rig.api.refresh(ignored) == ignored
+    assert not rig.calls("ignored", "start")
+    rig.api.patch(ignored, {"metadata": {"annotations": None}})
+    rig.handled("ignored", deleted=True)
