@@ -32,11 +32,24 @@ def load(box: Sandbox, objects: Iterable[Object]) -> None:
         wait_until(lambda: box.api.request("GET", cached)["items"], "the API server to load the objects", 300)
 
 
+def unload(box: Sandbox, example: Object) -> None:
+    """Removes every object of this one's kind and namespace."""
+    folder = _folder_of(example)
+    # "0" is the character after "/".
+    keys = {"key": _base64(f"{folder}/"), "range_end": _base64(f"{folder}0")}
+    with contextlib.closing(http.client.HTTPConnection("127.0.0.1", box.etcd.port)) as etcd:
+        etcd.request("POST", "/v3/kv/deleterange", json.dumps(keys))
+        etcd.getresponse().read()
+
+
+def _folder_of(obj: Object) -> str:
+    return f"/registry/{group_of(obj['apiVersion'])}/{plural_of(obj['kind'])}/{obj['metadata']['namespace']}"
+
+
 def _put(obj: Object) -> Object:
     metadata = {"uid": str(uuid.uuid4()), "generation": 1, "creationTimestamp": "2025-01-01T00:00:00Z"}
     metadata |= obj["metadata"]
-    place = (group_of(obj["apiVersion"]), plural_of(obj["kind"]), metadata["namespace"], metadata["name"])
-    key, value = "/registry/" + "/".join(place), json.dumps(obj | {"metadata": metadata})
+    key, value = f"{_folder_of(obj)}/{metadata['name']}", json.dumps(obj | {"metadata": metadata})
     return {"requestPut": {"key": _base64(key), "value": _base64(value)}}
 
 

@@ -95,7 +95,10 @@ def test_emitted_events_are_deduplicated_and_a_bad_one_is_replayable(rig):
     rig.create("c", emit={"id": "bad", "reject": True})
     [letter] = rig.letters()
     assert letter["object"] == "test.ping bad"
-    rig.publish("emit.test%2Eping.repeat", next(each.data for each in rig.messages("emit").values() if b"same" in each.data))
+    rig.publish(
+        "emit.test%2Eping.repeat",
+        next(each.data for each in rig.messages("emit").values() if b"same" in each.data),
+    )
     rig.mend()
     rig.cli("dead", "replay", "--all")
     assert rig.letters(0) == []
@@ -115,7 +118,9 @@ def test_doctor_names_the_missing_verb_and_the_changed_stream(rig):
 
     async def expire_events(client):
         jetstream = client.jetstream()
-        await jetstream.update_stream((await jetstream.stream_info(f"{rig.prefix}_event")).config, max_age=600)
+        await jetstream.update_stream(
+            (await jetstream.stream_info(f"{rig.prefix}_event")).config, max_age=600
+        )
 
     rig.with_nats(expire_events)
     assert "_event has max_age=" in rig.cli("doctor").stdout
@@ -138,7 +143,11 @@ def test_doctor_names_the_missing_crd_credential_and_jetstream(rig):
     [
         ("status", {"NATS_URL": ""}, "NATS_URL is not set"),
         ("status", {"NATS_URL": "http://127.0.0.1:x"}, "NATS_URL is not valid"),
-        ("dead list", {"NATS_URL": "nats://me:sesame@127.0.0.1:{free}"}, "cannot connect to NATS at 127.0.0.1"),
+        (
+            "dead list",
+            {"NATS_URL": "nats://me:sesame@127.0.0.1:{free}"},
+            "cannot connect to NATS at 127.0.0.1",
+        ),
         ("status", {}, "no bridge or reactor has run"),
         ("bridge", {"KUBEREACTOR_LEASE": "soon"}, "KUBEREACTOR_LEASE='soon': expected a duration"),
         ("bridge", {"KUBECONFIG": "missing"}, "KUBECONFIG=missing: no such file"),

@@ -15,7 +15,11 @@ from tests.rig import Rig, wait_for_log
 @pytest.fixture(scope="module")
 def rig(sandbox, tmp_path_factory):
     directory = tmp_path_factory.mktemp("publish")
-    with NatsServer(directory) as server, Rig(sandbox, server, directory) as shared, ApiProxy(sandbox) as proxy:
+    with (
+        NatsServer(directory) as server,
+        Rig(sandbox, server, directory) as shared,
+        ApiProxy(sandbox) as proxy,
+    ):
         shared.proxy = proxy
         shared.bridge()
         shared.probe(KUBECONFIG=kubeconfig_through(sandbox, proxy.url, directory))
@@ -34,15 +38,21 @@ def test_it_prints_what_would_be_written_and_changes_nothing(rig):
     rig.settle()
     streams = ("event", "record", "dead", "emit", "state", "inbox", "journal", "audit")
     before = {kind: list(rig.messages(kind)) for kind in streams}
-    eager = rig.widget("a", mark=True, destroy="b", post=f"{rig.proxy.url}/secret-path", emit={"id": "1"}, wake="b")
+    eager = rig.widget(
+        "a", mark=True, destroy="b", post=f"{rig.proxy.url}/secret-path", emit={"id": "1"}, wake="b"
+    )
     done = publish(rig, eager, rig.widget("b"), rig.widget("c", destroy="real"))
     assert done.returncode == 0, done.stderr
     assert '+ metadata.labels.marked: "yes"' in done.stdout
     assert f"would delete Widget {rig.namespace}/b (destructive: a said so)" in done.stdout
     assert "(trace " in done.stdout
     assert "secret-path" not in done.stdout
-    outcomes = json.loads(publish(rig, eager, rig.widget("b"), rig.widget("c", destroy="real"), flags=("-o", "json")).stdout)
-    assert [(each["reactor"], each["outcome"], [write["verb"] for write in each["writes"]]) for each in outcomes] == [
+    outcomes = json.loads(
+        publish(rig, eager, rig.widget("b"), rig.widget("c", destroy="real"), flags=("-o", "json")).stdout
+    )
+    assert [
+        (each["reactor"], each["outcome"], [write["verb"] for write in each["writes"]]) for each in outcomes
+    ] == [
         ("probe", "done", ["update", "report", "delete", "http", "wake", "emit"]),
         ("probe", "done", []),
         ("probe", "done", []),
@@ -98,11 +108,17 @@ def test_a_cloudevent_in_a_file_reaches_its_subscriber(rig):
 
 
 def test_a_bare_client_with_the_cloudevents_sdk_can_send_and_read_events(rig):
-    attributes = {"type": "kubereactor.object.changed", "source": "/me", "datacontenttype": "application/json"}
+    attributes = {
+        "type": "kubereactor.object.changed",
+        "source": "/me",
+        "datacontenttype": "application/json",
+    }
     sent = JSONFormat().write(CloudEvent(attributes, rig.widget("sdk", mark=True)))
 
     def ask(request):
-        return json.loads(rig.with_nats(lambda client: client.request(f"{rig.prefix}.test.probe", request, 30)).data)
+        return json.loads(
+            rig.with_nats(lambda client: client.request(f"{rig.prefix}.test.probe", request, 30)).data
+        )
 
     [outcome] = ask(sent)
     assert outcome["writes"][0]["body"] == {"metadata": {"labels": {"marked": "yes"}}}

@@ -18,7 +18,9 @@ def test_a_letter_tells_the_whole_story_and_a_later_success_clears_it(rig):
     assert starts[2] - starts[1] >= 0.2
 
     rig.edit(widget, fail="bang")
-    wait_until(lambda: [each["cause"] for each in rig.letters()] == ["RuntimeError: bang"], "one newer letter")
+    wait_until(
+        lambda: [each["cause"] for each in rig.letters()] == ["RuntimeError: bang"], "one newer letter"
+    )
     assert rig.cli("status").returncode == 1
     rig.edit(widget, fail=None)
     assert rig.letters(0) == []

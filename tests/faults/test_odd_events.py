@@ -14,7 +14,9 @@ def test_objects_near_and_above_the_message_limit_are_handled_whole(rig):
     for size in sizes:
         widget = rig.create(f"w{size}", padding="x" * size)
         assert rig.handled(f"w{size}")["padding"] == size
-    references = [json.loads(rig.event_of(f"w{size}").data).get("reference") for size in (sizes[0], sizes[-1])]
+    references = [
+        json.loads(rig.event_of(f"w{size}").data).get("reference") for size in (sizes[0], sizes[-1])
+    ]
     assert references == [None, True]
     rig.api.delete(widget)
     rig.handled(f"w{sizes[-1]}", deleted=True)
@@ -70,7 +72,9 @@ def test_unknown_fields_are_ignored_and_a_newer_format_waits_visibly(rig):
     rig.handled("a", n=1)
     rig.publish(f"event.{message.key}", json.dumps(event | {"formatversion": 2, "id": ["reshaped"]}).encode())
     rig.problem(r"1 waiting \(upgrade\): the event has format 2")
-    wait_until(lambda: any(b'"waits":5' in each.data for each in rig.messages("record").values()), "five looks")
+    wait_until(
+        lambda: any(b'"waits":5' in each.data for each in rig.messages("record").values()), "five looks"
+    )
     assert rig.letters(0) == []
 
 
@@ -84,7 +88,9 @@ def test_a_huge_odd_error_with_a_secret_is_stored_bounded_and_masked(rig):
     [stored] = rig.messages("dead").values()
     assert len(stored.data) < 40_000
     shown = rig.cli("dead", "show").stdout + rig.cli("why", "Widget", f"{rig.namespace}/a").stdout
-    on_bus = b"".join(each.data for kind in ("event", "record", "dead", "journal") for each in rig.messages(kind).values())
+    on_bus = b"".join(
+        each.data for kind in ("event", "record", "dead", "journal") for each in rig.messages(kind).values()
+    )
     for place in (shown, probe.output(), on_bus.decode()):
         assert "hunter2" not in place
         assert "\x1b" not in place

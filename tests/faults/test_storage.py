@@ -5,7 +5,9 @@ from tests.rig import logged, wait_for_log
 
 
 def holds(rig, name):
-    return {stream for stream in ("event", "record") if any(f".{name}." in key for key in rig.messages(stream))}
+    return {
+        stream for stream in ("event", "record") if any(f".{name}." in key for key in rig.messages(stream))
+    }
 
 
 def test_a_full_stream_says_so_and_never_drops_an_object(rig):

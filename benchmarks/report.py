@@ -1,0 +1,106 @@
+"""Medians, spread and ratios: as a table, as JSON and as a chart."""
+
+import operator
+import statistics
+from typing import Any
+
+from benchmarks.arena import CONTENDERS, DURABLE, FIRE_AND_FORGET, OURS
+from bus.cli.output import say, say_table
+
+Samples = dict[str, dict[str, list[float]]]
+"""By figure and contender."""
+
+_ALL, _CPU = "start until all are handled (s)", "CPU per event (ms)"
+_DELAY, _FIRST = "write to handler, median (ms)", "start until the first event (s)"
+_MEMORY = "memory, largest Python process (MB)"
+_COMPARISONS = {"<=": operator.le, "<": operator.lt, ">=": operator.ge}
+# What is checked: our figure, what it is divided by, and the bound.
+_TARGETS: list[tuple[str, tuple[str, str] | None, str, float]] = [
+    (_ALL, (_ALL, DURABLE), "<=", 1 / 5),
+    (_ALL, (_ALL, FIRE_AND_FORGET), "<", 1),
+    (_CPU, (_CPU, DURABLE), "<=", 1 / 3),
+    (_DELAY, (_DELAY, DURABLE), "<=", 1.25),
+    (_MEMORY, None, "<=", 100),
+    (_FIRST, (_FIRST, DURABLE), "<=", 1 / 2),
+    (_FIRST, (_FIRST, FIRE_AND_FORGET), "<=", 1 / 2),
+    ("time per object, many (ms)", ("time per object, few (ms)", OURS), "<=", 1.3),
+    ("memory with many, bridge (MB)", None, "<", 150),
+    ("memory with many, reactor (MB)", None, "<", 150),
+    ("events published by a bridge restart", None, "<=", 0),
+    ("handler calls after a bridge restart", None, "<=", 0),
+    ("events a second, 4 x 8 handlers", ("events a second, 1 x 8 handlers", OURS), ">=", 3.5),
+    ("idle with timers, reactor (% of a core)", None, "<", 1),
+    ("validation: API calls for valid jobs", None, "<=", 0),
+]
+
+
+def summary(samples: Samples) -> dict[str, Any]:
+    figures = {
+        name: {
+            contender: {
+                "median": statistics.median(runs),
+                "min": min(runs),
+                "max": max(runs),
+                "runs": len(runs),
+            }
+            for contender, runs in by_contender.items()
+        }
+        for name, by_contender in samples.items()
+    }
+    targets = []
+    for name, base, sign, bound in _TARGETS:
+        if name in figures:
+            value = figures[name][OURS]["median"] / (figures[base[0]][base[1]]["median"] if base else 1)
+            relative_to = base and (base[1] if base[0] == name else base[0])
+            target = {
+                "figure": name,
+                "relative_to": relative_to,
+                "value": value,
+                "bound": f"{sign} {bound:.3g}",
+            }
+            targets.append(target | {"met": _COMPARISONS[sign](value, bound)})
+    return {"figures": figures, "targets": targets}
+
+
+def say_summary(result: dict[str, Any]) -> None:
+    def cell(runs: dict[str, float] | None) -> str:
+        return "{median:.3g} ({min:.3g} to {max:.3g})".format_map(runs) if runs else ""
+
+    rows = ([name, *(cell(each.get(who)) for who in CONTENDERS)] for name, each in result["figures"].items())
+    say_table(("median (least to most)", *CONTENDERS), rows)
+    say()
+    say_table(
+        ("target", "divided by", "value", "bound", ""),
+        (
+            (
+                t["figure"],
+                t["relative_to"] or "",
+                f"{t['value']:.3g}",
+                t["bound"],
+                "met" if t["met"] else "MISSED",
+            )
+            for t in result["targets"]
+        ),
+    )
+
+
+def chart(result: dict[str, Any]) -> str:
+    """An SVG with one group of bars for each figure that all contenders have."""
+    parts, y = [], 8
+    for name in (_ALL, _CPU, _DELAY, _MEMORY, _FIRST):
+        medians = {who: runs["median"] for who, runs in result["figures"][name].items()}
+        parts.append(f'<text x="12" y="{y + 16}" font-weight="bold">{name}</text>')
+        for who in CONTENDERS:
+            y += 22
+            width, colour = (
+                400 * medians[who] / max(medians.values()),
+                "#1f6feb" if who == OURS else "#9aa4af",
+            )
+            parts += [
+                f'<text x="12" y="{y + 16}">{who}</text>',
+                f'<rect x="160" y="{y + 3}" width="{width:.0f}" height="17" fill="{colour}"/>',
+                f'<text x="{166 + width:.0f}" y="{y + 16}">{medians[who]:.3g}</text>',
+            ]
+        y += 34
+    head = f'<svg xmlns="http://www.w3.org/2000/svg" width="620" height="{y}" font-family="sans-serif" font-size="13">'
+    return "\n".join([head, '<rect width="100%" height="100%" fill="white"/>', *parts, "</svg>\n"])

@@ -1,0 +1,172 @@
+"""The measurements. Each yields figures by name, and raises if the work was not all done."""
+
+import collections
+import dataclasses
+import json
+import statistics
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+from benchmarks.arena import OURS, Arena, job
+from bus.sandbox import KUBEREACTOR, Sandbox, wait_until
+from tests.otlp import Collector
+
+Figures = Iterator[tuple[str, float]]
+AUDITED_ACCOUNT = ("default", "validation")
+
+
+@dataclasses.dataclass(frozen=True)
+class Sizes:
+    objects: int = 5000
+    burst: int = 2000
+    paced: int = 400
+    many: int = 50_000
+    shared: int = 3200
+    idle_seconds: float = 30
+    tail_seconds: float = 6
+    """Longer than a round of the bridge's bookkeeping, so that its cost is counted."""
+
+
+TINY = Sizes(objects=40, burst=20, paced=10, many=80, shared=160, idle_seconds=1, tail_seconds=0.2)
+
+
+def head_to_head(box: Sandbox, contender: str, sizes: Sizes) -> Figures:
+    with Arena(box, contender) as arena:
+        arena.load(sizes.objects)
+        began = arena.start()
+        yield "start until all are handled (s)", arena.wait_for(sizes.objects) - began
+        time.sleep(sizes.tail_seconds)
+        yield "CPU per event (ms)", _cpu_per_event(arena, sizes)
+
+        sent, began = {}, time.time()
+        for number in range(sizes.paced):
+            time.sleep(max(began + number / 40 - time.time(), 0))
+            sent[f"job-{number:06}", 2] = time.time()
+            arena.edit(number, 2)
+        arena.wait_for(sizes.objects + sizes.burst + sizes.paced)
+        delays = [1000 * (arena.handled[key] - at) for key, at in sent.items()]
+        yield "write to handler, median (ms)", statistics.median(delays)
+        yield "write to handler, p99 (ms)", statistics.quantiles(delays, n=100, method="inclusive")[98]
+        python = [name for name in arena.processes if name != "nats-server"]
+        yield "memory, largest Python process (MB)", max(map(arena.peak_memory, python))
+        yield "memory, all processes (MB)", sum(map(arena.peak_memory, arena.processes))
+
+
+def _cpu_per_event(arena: Arena, sizes: Sizes) -> float:
+    before = arena.cpu()
+    arena.burst(sizes.burst, 1)
+    arena.wait_for(sizes.objects + sizes.burst)
+    time.sleep(sizes.tail_seconds)
+    return 1000 * (arena.cpu() - before) / sizes.burst
+
+
+def cold_start(box: Sandbox, contender: str, _: Sizes) -> Figures:
+    """A reactor scaled to zero, with the bridge up, against kopf started for one new object."""
+    with Arena(box, contender) as arena:
+        arena.load(1)
+        if contender == OURS:
+            arena.start()
+            arena.wait_for(1)
+            arena.processes["reactor"].stop()
+            arena.edit(0, 1)
+            arena.wait_for_calm()
+        began, handled = time.time(), len(arena.handled)
+        arena.start_handler()
+        yield "start until the first event (s)", arena.wait_for(handled + 1) - began
+
+
+def growth(box: Sandbox, sizes: Sizes) -> Figures:
+    for label, count in (("few", sizes.objects), ("many", sizes.many)):
+        with Arena(box) as arena:
+            arena.load(count)
+            began = arena.start()
+            yield f"time per object, {label} (ms)", 1000 * (arena.wait_for(count) - began) / count
+            if label == "few":
+                continue
+            time.sleep(sizes.tail_seconds)
+            first_bridge = arena.peak_memory("bridge")
+            arena.processes["bridge"].stop()
+            bridge = arena.start_bridge()
+            wait_until(lambda b=bridge: b.output().count("watch is watching") == 2, "the comparison", 600)
+            time.sleep(sizes.tail_seconds)
+            status = arena.spawn("status", *KUBEREACTOR, "status", "-o", "json")
+            wait_until(lambda s=status: not s.running, "status", 600)
+            yield (
+                "events published by a bridge restart",
+                json.loads(status.output())["watches"][0]["published"],
+            )
+            arena.read()
+            yield "handler calls after a bridge restart", arena.calls - count
+            yield "memory with many, bridge (MB)", max(first_bridge, arena.peak_memory("bridge"))
+            for name in ("reactor", "nats-server"):
+                yield f"memory with many, {name} (MB)", arena.peak_memory(name)
+
+
+def scale_out(box: Sandbox, sizes: Sizes) -> Figures:
+    for replicas in (1, 4):
+        with Arena(box, BENCH_WAIT="0.05", KUBEREACTOR_CONCURRENCY="8") as arena:
+            arena.load(count := sizes.shared * replicas // 4)
+            for number in range(replicas):
+                replica = arena.start_handler(f"reactor-{number}")
+                wait_until(lambda r=replica: "working" in r.output(), "a replica to start", 120)
+            arena.start_bridge()
+            last = arena.wait_for(count)
+            yield (
+                f"events a second, {replicas} x 8 handlers",
+                (count - 1) / (last - min(arena.handled.values())),
+            )
+
+
+def idle(box: Sandbox, sizes: Sizes) -> Figures:
+    with Arena(box, BENCH_TIMER="3600") as arena:
+        arena.load(sizes.objects)
+        arena.start()
+        arena.wait_for(sizes.objects)
+        time.sleep(sizes.tail_seconds)
+        before = {name: arena.cpu(name) for name in arena.processes}
+        time.sleep(sizes.idle_seconds)
+        for name, used in before.items():
+            yield (
+                f"idle with timers, {name} (% of a core)",
+                100 * (arena.cpu(name) - used) / sizes.idle_seconds,
+            )
+
+
+def tracing(box: Sandbox, sizes: Sizes) -> Figures:
+    with Collector() as collector:
+        endpoint = collector.env["OTEL_EXPORTER_OTLP_ENDPOINT"]
+        with Arena(box, OTEL_EXPORTER_OTLP_ENDPOINT=endpoint) as arena:
+            arena.load(sizes.objects)
+            began = arena.start()
+            yield "traced: start until all are handled (s)", arena.wait_for(sizes.objects) - began
+            time.sleep(sizes.tail_seconds)
+            yield "traced: CPU per event (ms)", _cpu_per_event(arena, sizes)
+            for name in ("bridge", "reactor"):
+                arena.processes[name].stop()
+        yield "traced: spans received (%)", 100 * len(collector.spans) / (2 * (sizes.objects + sizes.burst))
+
+
+def validation(box: Sandbox, sizes: Sizes, audit_log: Path) -> Figures:
+    """One job in twenty is invalid. The API server's audit log shows which jobs cost a call."""
+    with Arena(box) as arena:
+        jobs = [
+            job(arena.namespace, n, "tensorflow" if n % 20 else "tensorlow") for n in range(sizes.objects)
+        ]
+        invalid = {each["metadata"]["name"] for each in jobs[::20]}
+        arena.load(jobs)
+        kubeconfig, began = str(box.kubeconfig_for(*AUDITED_ACCOUNT)), time.time()
+        audited = audit_log.stat().st_size if audit_log.exists() else 0
+        arena.start_bridge()
+        reactor = arena.spawn("reactor", *KUBEREACTOR, "run", "validation", KUBECONFIG=kubeconfig)
+        wait_until(lambda: reactor.output().count('"handled"') >= len(invalid), "every flag", 600)
+        yield "validation: jobs a second", sizes.objects / (time.time() - began)
+        time.sleep(sizes.tail_seconds)
+        calls = [
+            json.loads(line).get("objectRef", {}) for line in audit_log.read_bytes()[audited:].splitlines()
+        ]
+        about = collections.Counter(call["name"].partition(".")[0] for call in calls if call.get("name"))
+        if not invalid <= about.keys():
+            raise RuntimeError("the audit log lacks calls that must have been made")
+        yield "validation: API calls for each invalid job", about.total() / len(invalid)
+        yield "validation: API calls for valid jobs", sum(about[name] for name in about.keys() - invalid)
