@@ -122,7 +122,8 @@ class Rig(Stack):
         """What a stream holds, by the subject after `<prefix>.<stream>.`."""
 
         async def read(store):
-            return {each.key: each async for each in store.streams[stream].scan() if each.key != "fence"}
+            found = store.inbox.walk(">") if stream == "inbox" else store.streams[stream].scan()
+            return {each.key: each async for each in found if each.key != "fence"}
 
         return wait_until(lambda: (found := self.with_store(read)) is not None and [found], "the stream")[0]
 

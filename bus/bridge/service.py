@@ -41,7 +41,7 @@ class Bridge:
                 await first_to_end(
                     stopping.wait(),
                     self._lead_when_possible(),
-                    presence.answer_pings(self._store, "", lambda: self._state),
+                    presence.answer_pings(self._store, None, lambda: self._state),
                 )
                 await self._leadership.hand_over()
         finally:

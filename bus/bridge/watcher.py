@@ -29,6 +29,7 @@ class Watcher:
     def __init__(self, store: Store, kube: Kube, publisher: Publisher, report: WatchReport) -> None:
         self._store, self._kube, self._publisher, self._settings = store, kube, publisher, store.settings
         self._watch, self._report = report.watch, report
+        self._patience = 2 * store.settings.watch_timeout + 5 * store.settings.api_timeout
         self._on_bus: dict[str, str] = {}
         """During a list: the header of each message that the list has not accounted for yet."""
         self._changed_meanwhile: set[str] | None = None
@@ -74,8 +75,10 @@ class Watcher:
         self._report.state, self._report.reason = state, reason
 
     def _beat(self, pause: float = 0) -> None:
-        settings = self._settings
-        health.beat(self._watch.id, next_within=pause + 2 * settings.watch_timeout + 5 * settings.api_timeout)
+        health.beat(self._watch.id, next_within=pause + self._patience)
+
+    def _beat_of_list(self) -> None:
+        health.beat(f"list of {self._watch.id}", next_within=self._patience)
 
     def _heard(self) -> None:
         self._report.contact_at = time.time()
@@ -104,7 +107,7 @@ class Watcher:
             self._on_bus[message.key.partition(".")[2]] = (message.headers or {}).get(envelope.HEADER, "")
             self._beat()
 
-    async def _compare_then_wait(self, first_page: list[Object], pages: Pages) -> None:
+    async def _compare(self, first_page: list[Object], pages: Pages) -> None:
         await self._publish_listed(first_page)
         first_page.clear()
         async for _, items in pages:
@@ -114,6 +117,12 @@ class Watcher:
             if header.startswith(envelope.CHANGED):
                 await self._publish_missing(key)
         await self._publisher.flush()
+
+    async def _compare_then_wait(self, first_page: list[Object], pages: Pages) -> None:
+        try:
+            await self._compare(first_page, pages)
+        finally:
+            health.retire(f"list of {self._watch.id}")
         self._on_bus, self._changed_meanwhile = {}, None
         resync_at = time.monotonic() + self._settings.resync * random.uniform(1, 1.1)
         while time.monotonic() < resync_at and (self._publisher.is_full or not self._held_back):
@@ -126,6 +135,7 @@ class Watcher:
 
     async def _publish_listed(self, items: list[Object]) -> None:
         self._heard()
+        self._beat_of_list()
         for obj in items:
             key, content = _key_of(obj), self._publisher.content(self._watch, envelope.CHANGED, obj)
             if (on_bus := self._on_bus.pop(key, None)) == content.header:
@@ -136,7 +146,7 @@ class Watcher:
                 await self._publish(key, content, fresh=False)
 
     async def _publish_missing(self, key: str) -> None:
-        self._beat()
+        self._beat_of_list()
         message = await self._store.events.last(f"{self._watch.id}.{key}")
         if message and key not in (self._changed_meanwhile or ()):
             last_seen = envelope.decode(message.data).payload()

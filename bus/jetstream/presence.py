@@ -9,6 +9,7 @@ import msgspec
 from bus.jetstream.connection import Msg
 from bus.jetstream.store import Store
 from bus.model import stored
+from bus.model.declarations import Declaration
 from bus.model.errors import Unavailable
 from bus.model.stored import Presence
 from bus.telemetry import health, process
@@ -24,13 +25,13 @@ async def ping(store: Store) -> list[Presence]:
     return [found for answer in answers if (found := stored.decode(answer.data, Presence))]
 
 
-async def answer_pings(store: Store, instance: str, state: Callable[[], str]) -> None:
+async def answer_pings(store: Store, declaration: Declaration | None, state: Callable[[], str]) -> None:
     pings: asyncio.Queue[Msg] = asyncio.Queue()
     async with store.connection.listening(store.subject("ping"), pings.put_nowait):
         while True:
             if (reply := (await pings.get()).reply).startswith("_INBOX"):
                 ours = Presence(
-                    process=process.NAME, instance=instance, state=state(), problems=health.problems()
+                    process=process.NAME, declaration=declaration, state=state(), problems=health.problems()
                 )
                 with contextlib.suppress(Unavailable):
                     await store.connection.publish(reply, msgspec.json.encode(ours))

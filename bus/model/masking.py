@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
-from bus.model.objects import MAX_DEPTH, Object
+from bus.model.objects import MAX_DEPTH, Object, decode_json
 
 MASK = "***masked***"
 
@@ -138,12 +138,14 @@ class Scrubber:
         self._unread: list[Any] = []
 
     def saw(self, value: Any) -> None:
-        # Searched only when there is text to scrub, which most attempts never have.
+        """Takes JSON data, plain or encoded. It is searched only when there is text to scrub."""
         self._unread.append(value)
 
     def __call__(self, text: str) -> str:
         while self._unread:
-            masked(self._unread.pop(), self._secrets)
+            value = self._unread.pop()
+            if not isinstance(value, bytes) or may_hold_secrets(value):
+                masked(decode_json(value) if isinstance(value, bytes) else value, self._secrets)
         for secret in sorted(self._secrets, key=len, reverse=True):
             if (
                 len(secret) >= _SHORTEST_SCRUBBED

@@ -4,7 +4,7 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from bus.model.declarations import FORMAT, Watch
+from bus.model.declarations import FORMAT, Declaration, Watch
 
 T = TypeVar("T")
 
@@ -157,10 +157,14 @@ class Presence(msgspec.Struct, kw_only=True):
     """A process's answer to a ping. It is not stored."""
 
     process: str
-    instance: str
-    """Empty for a bridge."""
+    declaration: Declaration | None
+    """None for a bridge."""
     state: str
     problems: list[str]
+
+    @property
+    def instance(self) -> str:
+        return self.declaration.instance if self.declaration else ""
 
 
 class TrialOutcome(msgspec.Struct, kw_only=True):

@@ -68,7 +68,8 @@ class Aftermath:
         if after.outcome in SUCCESSES and before.outcome != "again" and not before.woken and delivery.event:
             metrics.event_to_done.record(time.time() - delivery.event.stored_at, reactor=self._instance)
         still_waiting = after.waits > 1 and before.outcome == after.outcome
-        if not result.writes and (after.outcome in SUCCESSES or still_waiting):
+        is_old_plan = after.plan and (after.plan, after.explanation) == (before.plan, before.explanation)
+        if (not result.writes or is_old_plan) and (after.outcome in SUCCESSES or still_waiting):
             return
         kind, namespace, name, _ = identity = _identity(delivery, attempt)
         entry = attempt.ledger.entry(after.outcome, after.explanation, result.writes[:_WRITES_PER_ENTRY])

@@ -105,7 +105,7 @@ class Attempt:
         else:
             ledger.subject = f"{route.emitted_type} {clip(self.sent.id, 256)}"
             event = self.event = events.of_emitted(self.sent, route.emitted_type, woken)
-            ledger.scrub.saw(event.object)
+            ledger.scrub.saw(bytes(self.sent.data))
         handler = ledger.program.handlers[route]
         if model := ledger.program.models[handler]:
             events.fit(event, model)

@@ -31,8 +31,8 @@ class Ledger:
 
     def read(self, obj: Object) -> Object:
         # Kept encoded, since the handler may change its copy.
-        self._read[_version_of(obj)] = msgspec.json.encode(obj)
-        self.scrub.saw(obj)
+        self._read[_version_of(obj)] = encoded = msgspec.json.encode(obj)
+        self.scrub.saw(encoded)
         return obj
 
     def as_read(self, obj: Object) -> Object:

@@ -46,7 +46,7 @@ async def _serve(program: Program, dry_run: bool, stopping: asyncio.Event) -> No
                 work_then_drain(),
                 worker.keep_alive(),
                 answer_test_events(store, program),
-                presence.answer_pings(store, declaration.instance, lambda: membership.state),
+                presence.answer_pings(store, declaration, lambda: membership.state),
             )
     finally:
         await world.close()

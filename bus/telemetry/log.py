@@ -9,6 +9,8 @@ from collections.abc import Callable
 from bus.model.text import clip
 
 _logger = logging.getLogger("kubereactor")
+# Commands print their own errors.
+_logger.addHandler(logging.NullHandler())
 _LONGEST_FIELD = 8192
 
 

@@ -102,9 +102,9 @@ def test_an_unreadable_document_is_named_and_the_rest_are_sent(rig):
 
 
 def test_a_cloudevent_in_a_file_reaches_its_subscriber(rig):
-    event = {"specversion": "1.0", "id": "7", "source": "/me", "type": "test.ping", "data": {"n": 7}}
+    event = {"specversion": "1.0", "id": "7", "source": "/me", "type": "test.ping", "data": {"count": 7}}
     assert "probe: test.ping 7: done" in publish(rig, event).stdout
-    assert rig.calls(phase="heard", payload={"n": 7})
+    assert rig.calls(phase="heard", payload={"count": 7})
 
 
 def test_a_bare_client_with_the_cloudevents_sdk_can_send_and_read_events(rig):

@@ -55,9 +55,7 @@ def show(
         return
     for each in letters:
         say(one_line(f"{each.id}: {_object(each)}, in {each.handler} of {_owner(each)}"))
-        say(
-            f"attempts: {each.attempts}, deaths: {each.deaths}, {each.first_failure} to {each.last_failure}"
-        )
+        say(f"attempts: {each.attempts}, deaths: {each.deaths}, {each.first_failure} to {each.last_failure}")
         say(f"trace: {each.trace_id}\ncause: {each.cause}\n{each.traceback}")
         say(f"event: {json.dumps(each.event, indent=2)}\n")
     if not letters:

@@ -52,18 +52,29 @@ def publish(
             _say_outcome(outcome)
     for name in sorted(answers.not_running):
         say(f"{name} would get an event, but no replica of it is running", err=True)
-    if answers.untaken:
-        more = f" and {len(answers.untaken) - 5} more" if len(answers.untaken) > 5 else ""
+    if answers.untaken and answers.outcomes:
+        say(f"no event was sent for {_some(answers.untaken)}; handlers could only read them", err=True)
+    elif answers.untaken:
         nobody = f"{to} does not watch" if to else "no reactor watches"
-        say(one_line(f"{nobody} {', '.join(answers.untaken[:5])}{more}"), err=True)
-    if not answers.outcomes:
+        say(
+            f"{nobody} {_some(answers.untaken)}. Watched: {_some(answers.watched, 20) or 'nothing'}", err=True
+        )
+    elif not answers.outcomes and not given.problems and not answers.not_running:
         say("no reactor got an event" if given.events else "the input holds no objects", err=True)
     failed = not answers.outcomes or any(outcome.error for outcome in answers.outcomes)
     raise typer.Exit(2 if given.problems else 1 if failed else 0)
 
 
+def _some(names: list[str], most: int = 3) -> str:
+    return one_line(", ".join(names[:most])) + (f" and {len(names) - most} more" if len(names) > most else "")
+
+
 def _say_outcome(outcome: TrialOutcome) -> None:
-    timer = f" in {outcome.after:g}s" if outcome.outcome == "again" and outcome.after is not None else ""
+    timer = (
+        f" in {round(outcome.after, 1):g}s"
+        if outcome.outcome == "again" and outcome.after is not None
+        else ""
+    )
     trace = f"  (trace {outcome.trace_id})" if outcome.trace_id else ""
     say(one_line(f"{outcome.reactor}: {outcome.object}: {outcome.outcome}{timer}{trace}"))
     for text in filter(None, (outcome.explanation, outcome.error)):

@@ -7,6 +7,7 @@ import msgspec
 
 from bus.cli.operations import declarations
 from bus.files import Document, Problem, read_paths
+from bus.jetstream import presence
 from bus.jetstream.connection import NoResponders
 from bus.jetstream.store import Store
 from bus.model import envelope, stored
@@ -86,6 +87,7 @@ def _label(event: Envelope) -> str:
 
 @dataclasses.dataclass
 class Answers:
+    watched: list[str] = dataclasses.field(default_factory=list)
     outcomes: list[TrialOutcome] = dataclasses.field(default_factory=list)
     not_running: set[str] = dataclasses.field(default_factory=set)
     untaken: list[str] = dataclasses.field(default_factory=list)
@@ -94,7 +96,10 @@ class Answers:
 async def send(
     store: Store, events: list[Envelope], to: str | None, deleted: bool, timeout: float
 ) -> Answers:
-    listeners, answers = await declarations(store, to), Answers()
+    listeners = await _listeners(store, to)
+    answers = Answers(
+        watched=sorted({str(r.watch or r.emitted_type) for each in listeners for r in each.routes})
+    )
     encoded = [msgspec.json.encode(event) for event in events]
     if (size := sum(map(len, encoded)) + len(encoded) + 16) > store.connection.largest_body:
         raise UserError(
@@ -117,6 +122,17 @@ async def send(
             except NoResponders:
                 answers.not_running.add(name)
     return answers
+
+
+async def _listeners(store: Store, to: str | None) -> list[Declaration]:
+    try:
+        return await declarations(store, to)
+    except Unavailable as error:
+        if error.reason != "NatsPermission":
+            raise
+    # A tester may not read streams, so it learns only of the replicas that answer in time.
+    running = [each.declaration for each in await presence.ping(store) if each.declaration]
+    return [each for each in running if to in (None, each.name)]
 
 
 async def _ask(store: Store, reactor: str, label: str, request: bytes, timeout: float) -> list[TrialOutcome]:

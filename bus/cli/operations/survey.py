@@ -127,9 +127,7 @@ class Surveyor:
         else:
             state = "abandoned" if is_late else "stopped"
             forget = f"kubereactor forget {declaration.name}{' --only-dry-run' * declaration.dry_run}"
-            self._problems.append(
-                f"{name} is {state}: {waiting}; start it, or run `{forget}`"
-            )
+            self._problems.append(f"{name} is {state}: {waiting}; start it, or run `{forget}`")
         if state != "replaced":
             for (outcome, cause), count in tally.blocked.most_common(_CAUSES_SHOWN):
                 self._problems.append(f"{name} has {count} waiting ({outcome}): {cause}")

@@ -1,0 +1,30 @@
+"""Start-up stays short because heavy packages load only when they are needed."""
+
+import subprocess
+import sys
+
+import pytest
+
+from bus.sandbox import clean_environment
+
+CLIENTS = {"nats", "kubernetes", "aiohttp", "opentelemetry", "grpc"}
+
+
+def imported(*args):
+    command = [sys.executable, "-X", "importtime", *args]
+    done = subprocess.run(command, env=clean_environment(), capture_output=True, text=True, input="")
+    assert done.returncode == 0, done.stderr[-2000:]
+    return {line.rpartition("|")[2].strip().partition(".")[0] for line in done.stderr.splitlines()}
+
+
+@pytest.mark.parametrize("args", [("--help",), ("check", "-")])
+def test_help_and_check_import_no_cluster_or_bus_client(args):
+    modules = imported("-m", "reactors", *args)
+    assert "typer" in modules
+    assert not modules & CLIENTS
+
+
+def test_a_reactor_starts_without_the_kubernetes_client_pydantic_or_the_tracing_sdk():
+    modules = imported("-c", "import bus.runtime.loader, bus.runtime.replica")
+    assert "nats" in modules
+    assert not modules & {"kubernetes", "opentelemetry", "pydantic"}
