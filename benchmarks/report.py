@@ -102,5 +102,5 @@ def chart(result: dict[str, Any]) -> str:
                 f'<text x="{166 + width:.0f}" y="{y + 16}">{medians[who]:.3g}</text>',
             ]
         y += 34
-    head = f'<svg xmlns="http://www.w3.org/2000/svg" width="620" height="{y}" font-family="sans-serif" font-size="13">'
+    head = f'<svg xmlns="http://www.w3.org/2000/svg" width="620" height="{y}" style="font: 13px sans-serif">'
     return "\n".join([head, '<rect width="100%" height="100%" fill="white"/>', *parts, "</svg>\n"])

@@ -1,4 +1,4 @@
-"""kopf at its fastest: no peering, no Events posted, no log line for each object, no client library loaded."""
+"""kopf at its fastest: no peering, no Events posted, no log line per object, no client library loaded."""
 
 import os
 import sys

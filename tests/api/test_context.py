@@ -98,7 +98,15 @@ def test_a_change_made_in_place_is_written_and_its_diff_is_masked(harness):
     assert world.get("v1", "ConfigMap", "a")["data"] == {"password": "hunter3"}
     assert update.diff == '- data.password: "***masked***"\n+ data.password: "***masked***"'
     assert report.body["message"] == "from ***masked***"
-    world.assert_idempotent(CONFIG)
+
+
+def test_an_update_that_changes_nothing_and_a_repeated_report_are_not_sent(harness):
+    async def greet(event, ctx):
+        await ctx.report(await ctx.update(await ctx.live(), {"data": {"a": "b"}}), "Greeted", "hello")
+
+    world = harness(reactor_of(greet))
+    assert [write.verb for write in world.deliver(CONFIG).writes] == ["update", "report"]
+    assert world.deliver(world.get("v1", "ConfigMap", "a")).writes == []
 
 
 def test_assert_idempotent_can_fail(harness):

@@ -35,7 +35,7 @@ def test_a_deletion_is_swept_once_every_reactor_has_handled_it(rig):
     other.stop()
     rig.api.delete(second)
     rig.handled("second", deleted=True)
-    # A dead letter's marker is swept in the same round as deletions are, so its end shows that one has passed.
+    # A cleared dead letter is swept with the deletions, so its end shows that a round has passed.
     for _ in range(2):
         rig.publish("dead.witness", b"")
         wait_until(lambda: not rig.messages("dead"), "a round of the sweep")

@@ -128,7 +128,8 @@ def test_a_kind_waits_for_its_crd_while_the_rest_carry_on(rig):
     source = rig.directory / "gadgets.py"
     source.write_text(
         "from bus import Reactor\nreactor = Reactor('gadgets')\n"
-        f"@reactor.on('{group}/v1', 'Gadget')\nasync def see(event, ctx):\n    ctx.log.info('saw ' + event.name)\n"
+        f"@reactor.on('{group}/v1', 'Gadget')\n"
+        "async def see(event, ctx):\n    ctx.log.info('saw ' + event.name)\n"
     )
     rig.start()
     gadgets = rig.spawn("run", source)
