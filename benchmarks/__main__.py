@@ -1,6 +1,7 @@
 """Runs the scenarios on one sandbox, alternating the contenders."""
 
 import collections
+import compileall
 import functools
 import json
 import os
@@ -34,6 +35,9 @@ def main(
     chart: Annotated[Path | None, typer.Option(help="Write an SVG chart here.")] = None,
 ) -> None:
     interrupt_on_termination()
+    # An installed package has its bytecode, as kopf does here; a checkout may not.
+    for package in ("bus", "reactors", "benchmarks"):
+        compileall.compile_dir(Path(__file__).parents[1] / package, quiet=1)
     sizes = scenarios.TINY if tiny else Sizes()
     samples: report.Samples = collections.defaultdict(lambda: collections.defaultdict(list))
     with tempfile.TemporaryDirectory() as folder:

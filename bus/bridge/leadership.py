@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import time
+from collections.abc import Callable
 
 import msgspec
 
@@ -20,7 +21,7 @@ class Leadership:
         self._store = store
         self._revision = 0
 
-    async def acquire(self) -> None:
+    async def acquire(self, while_waiting: Callable[[], object]) -> None:
         """Raises Unavailable in an outage, which starts the wait for a silent leader again."""
         seen, seen_at, settings = None, 0.0, self._store.settings
         while True:
@@ -35,6 +36,7 @@ class Leadership:
             if not flag or flag.value in ("", NAME) or asked_at - seen_at > settings.lease:
                 with contextlib.suppress(Conflict):
                     return await self.renew()
+            while_waiting()
             await asyncio.sleep(settings.heartbeat / 2)
 
     async def renew(self) -> None:

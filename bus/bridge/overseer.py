@@ -26,6 +26,7 @@ class Overseer:
         self._store, self._reports, self._found_on_bus = store, reports, found_on_bus
         self._settings = store.settings
         self._due: dict[str, int] = {}
+        self._last_record: int = 0
         self._progress = Progress(store, ())
         self._swept_at = self._swept_thoroughly_at = time.monotonic()
 
@@ -62,13 +63,17 @@ class Overseer:
 
     async def _round(self) -> None:
         store, now = self._store, time.monotonic()
+        await store.ready()
         registrations = await store.registrations()
         declarations = {instance: each.declaration for instance, each in registrations.items()}
         is_thorough = now - self._swept_thoroughly_at > self._settings.resync
         if is_thorough:
             await janitor.sweep_thoroughly(store)
             self._swept_thoroughly_at = time.monotonic()
-        if is_thorough or declarations != self._progress.declarations:
+        records_were_lost = await self._records_were_lost()
+        for declaration in declarations.values() if records_were_lost else ():
+            await store.deliver_again(declaration)
+        if is_thorough or records_were_lost or declarations != self._progress.declarations:
             self._progress = Progress(store, declarations.values())
         await self._progress.catch_up()
         self._found_on_bus(self._progress.watch_ids)
@@ -81,6 +86,10 @@ class Overseer:
         if now - self._swept_at > self._settings.sweep:
             await janitor.sweep(store, self._progress, registrations)
             self._swept_at = time.monotonic()
+
+    async def _records_were_lost(self) -> bool:
+        before, self._last_record = self._last_record, (await self._store.records.state())["last_seq"]
+        return bool(self._last_record < before)
 
     def _show(self, tallies: dict[str, Tally], watches: list[WatchReport]) -> None:
         for gauge in (metrics.backlog, metrics.oldest_waiting, metrics.timers, metrics.dead_letters):

@@ -9,8 +9,9 @@ from bus.bridge.publisher import Publisher
 from bus.bridge.supervisor import Supervisor
 from bus.jetstream import presence
 from bus.jetstream.store import Store
+from bus.jetstream.stream import JetStreamError
 from bus.kube.client import Kube
-from bus.model.errors import ApiError, Unavailable
+from bus.model.errors import ApiError, Held, Unavailable
 from bus.model.settings import CoreSettings
 from bus.model.stored import WatchReport
 from bus.telemetry import health, metrics, process
@@ -62,10 +63,11 @@ class Bridge:
             await wait_at_most(self._store.connection.up, self.settings.lease)
             began = time.monotonic()
             try:
-                await self._leadership.acquire()
+                await self._leadership.acquire(while_waiting=lambda: health.set_problem("storage", ""))
                 await self._lead()
             except ApiError as error:
-                if self._state == "leading":
+                is_refusal = isinstance(error, Held | JetStreamError)
+                if (is_refusal and health.set_problem("storage", str(error))) or self._state == "leading":
                     log.warning("no longer leading", cause=str(error))
             finally:
                 self._state = "standby"
@@ -97,7 +99,10 @@ class Bridge:
             await self._store.match_replicas()
         except ApiError as error:
             log.warning("cannot raise the streams to KUBEREACTOR_STREAM_REPLICAS", cause=str(error))
+        proven_at = time.monotonic() + self.settings.lease
         while True:
+            if time.monotonic() > proven_at:
+                health.set_problem("storage", "")
             health.beat("bridge", next_within=60 + self.settings.heartbeat)
             await asyncio.sleep(self.settings.heartbeat)
             await self._leadership.renew()

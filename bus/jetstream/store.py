@@ -10,7 +10,7 @@ import msgspec
 from bus.jetstream.connection import Connection
 from bus.jetstream.stream import NO_SUCH_STREAM, SECOND, JetStreamError, Stream
 from bus.model import stored
-from bus.model.declarations import Registration, Watch
+from bus.model.declarations import Declaration, Registration, Watch
 from bus.model.errors import Unavailable, UserError
 from bus.model.settings import CoreSettings
 from bus.model.subjects import token
@@ -133,6 +133,12 @@ class Store:
     async def bridge_report(self) -> stored.BridgeReport | None:
         message = await self.control.last("report")
         return stored.decode(message.data, stored.BridgeReport) if message else None
+
+    async def deliver_again(self, declaration: Declaration) -> None:
+        """The consumers that replace these start from the beginning; the records say what is done."""
+        for route in declaration.routes:
+            if route.watch:
+                await self.events.delete_consumer(declaration.consumer(route))
 
     async def forget(self, instance: str) -> None:
         """Removes a reactor's watches, consumers and records. Its state, dead letters and journal stay."""

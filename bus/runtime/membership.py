@@ -76,7 +76,8 @@ class Membership:
             if found and found.declaration != self._declaration:
                 if self._has_registered and not self._rival_is_gone(revision):
                     return False
-                await self._start_over()
+                # After a rollback, the old consumers would skip what another version has handled since.
+                await self._store.deliver_again(self._declaration)
             self._world.installed_at = found.installed_at if found else self._world.installed_at or now
             ours = Registration(
                 declaration=self._declaration, installed_at=self._world.installed_at, seen_at=now
@@ -90,9 +91,3 @@ class Membership:
         if self._rival[0] != revision:
             self._rival = (revision, time.monotonic())
         return time.monotonic() - self._rival[1] > _RENEWALS_MISSED * self._renewal
-
-    async def _start_over(self) -> None:
-        """After a rollback, the old consumers would not deliver what another version has handled since."""
-        for route in self._declaration.routes:
-            if route.watch:
-                await self._store.events.delete_consumer(self._declaration.consumer(route))

@@ -72,6 +72,7 @@ def test_what_is_deleted_from_a_running_server_is_created_again(rig, what):
     for n in range(1, 30):
         rig.create(f"other-{n}")
     rig.start()
+    wait_until(lambda: rig.with_store(lambda store: store.bridge_report()).due, "the bridge's first count")
 
     async def remove(client):
         jetstream, events = client.jetstream(), f"{rig.prefix}_event"
@@ -84,8 +85,8 @@ def test_what_is_deleted_from_a_running_server_is_created_again(rig, what):
     rig.with_nats(remove)
     rig.edit(widget, n=1)
     rig.handled("a", n=1)
+    rig.settle()
     if what in ("consumers", "control"):
-        rig.settle()
         assert len(rig.calls()) == 31
 
 

@@ -25,6 +25,27 @@ def test_a_full_stream_says_so_and_never_drops_an_object(rig):
     rig.handled("new", n=1)
 
 
+def test_a_limit_in_nats_itself_is_reported_and_drops_nothing(rig):
+    rig.start()
+
+    def limit(max_bytes):
+        async def update(client):
+            jetstream = client.jetstream()
+            config = (await jetstream.stream_info(f"{rig.prefix}_event")).config
+            await jetstream.update_stream(config, max_bytes=max_bytes)
+
+        rig.with_nats(update)
+
+    limit(100_000)
+    for n in range(3):
+        rig.create(f"w{n}", padding="x" * 40_000)
+    rig.problem("_event is full")
+    limit(-1)
+    rig.settle()
+    assert sorted(call["name"] for call in rig.calls()) == ["w0", "w1", "w2"]
+    wait_until(lambda: rig.json("status")["healthy"], "the problem to clear")
+
+
 def test_a_deletion_is_swept_once_every_reactor_has_handled_it(rig):
     first, second = rig.create("first"), rig.create("second")
     rig.start(KUBEREACTOR_SWEEP="0.5")

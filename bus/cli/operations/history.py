@@ -12,6 +12,8 @@ from bus.model.stored import JournalEntry, Record, Write
 from bus.model.subjects import journal_key, text_of, token
 from bus.model.text import timestamp
 
+_ENTRIES_SHOWN = 100
+
 
 class Decision(msgspec.Struct, kw_only=True):
     reactor: str
@@ -56,12 +58,12 @@ async def story(store: Store, kind: str, path: str) -> Story:
     entries = [
         entry
         for stream in (store.audit, store.journal)
-        async for message in stream.walk(f"{journal_key(kind, namespace, name)}.*")
+        async for message in stream.scan(f"{journal_key(kind, namespace, name)}.*")
         if (entry := stored.decode(message.data, JournalEntry))
     ]
     journal = [
         msgspec.convert(msgspec.structs.asdict(entry) | {"at": timestamp(entry.at)}, Happening)
-        for entry in sorted(entries, key=lambda entry: entry.at)
+        for entry in sorted(entries, key=lambda entry: entry.at)[-_ENTRIES_SHOWN:]
     ]
     return Story(f"{kind} {path}", decisions, journal)
 
