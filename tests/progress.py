@@ -12,17 +12,23 @@ from bus.sandbox import wait_until
 
 async def _records(stack, instance, objects):
     async with await nats.connect(stack.box.nats_url, allow_reconnect=False) as client:
+        # NATS searches the whole stream for a wildcard, so each is resolved once.
+        starts = {}
 
-        async def last(stream, pattern):
-            query = json.dumps({"last_by_subj": f"{stack.prefix}.{stream}.{pattern}"}).encode()
+        async def last(stream, pattern, kind, key):
+            start = starts.get((stream, kind), f"{stack.prefix}.{stream}.{pattern}.")
+            query = json.dumps({"last_by_subj": start + key}).encode()
             reply = await client.request(f"$JS.API.STREAM.MSG.GET.{stack.prefix}_{stream}", query, 30)
-            message = json.loads(reply.data).get("message")
-            return message and (message["seq"], json.loads(base64.b64decode(message["data"])))
+            if not (message := json.loads(reply.data).get("message")):
+                return None
+            starts[stream, kind] = message["subject"].removesuffix(key)
+            return message["seq"], json.loads(base64.b64decode(message["data"]))
 
         records = []
-        for metadata in (each["metadata"] for each in objects):
+        for kind, metadata in ((each["kind"], each["metadata"]) for each in objects):
             key = object_key(metadata.get("namespace"), metadata["name"], metadata["uid"])
-            event, stored = await last("event", f"*.{key}"), await last("record", f"{instance}.*.{key}")
+            event = await last("event", "*", kind, key)
+            stored = await last("record", f"{instance}.*", kind, key)
             if not event or not stored:
                 return None
             (sequence, envelope), (_, record) = event, stored
