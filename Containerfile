@@ -9,6 +9,8 @@ COPY requirements.lock ./
 # Only the sandbox needs the two that are left out. Bytecode stays, since the pod's root is read-only.
 RUN grep -vE '^(py-rattler|cryptography)==' requirements.lock >wanted.txt \
  && /tmp/installer/bin/pip --python /opt/kubereactor/bin/python install --no-deps -r wanted.txt
+# The Kubernetes client's generated classes are never imported.
+RUN find /opt/kubereactor -regex '.*/kubernetes/.*client/\(api\|models\)/__pycache__' -prune -exec rm -r {} +
 COPY pyproject.toml README.md LICENSE Procfile ./
 COPY bus bus
 COPY reactors reactors

@@ -19,7 +19,6 @@ from tests.deploy.pods import Node
 
 IMAGE = "localhost/kubereactor"
 SUITE = "trixie"
-ACCOUNT_FOLDER = "/var/run/secrets/kubernetes.io/serviceaccount"
 
 
 class Buildah:
@@ -67,13 +66,15 @@ def in_container(pod, buildah, box, account):
     """Makes the pod run in the image, and find the API server as a pod does: with no kubeconfig."""
     container = buildah("from", IMAGE)
     config = json.loads(buildah("inspect", "--type", "image", IMAGE))["OCIv1"]["config"]
-    folder = box.directory / f"account-{account}"
-    folder.mkdir()
+    secrets = box.directory / f"secrets-{account}"
+    folder = secrets / "kubernetes.io/serviceaccount"
+    folder.mkdir(parents=True)
     (folder / "token").write_text(box.token_for(NAMESPACE, account))
     (folder / "ca.crt").write_bytes(box.apiserver.certificate.read_bytes())
     env = {name: value for name, value in pod.env.items() if name != "KUBECONFIG"}
     env |= {"KUBERNETES_SERVICE_HOST": "127.0.0.1", "KUBERNETES_SERVICE_PORT": str(box.apiserver.port)}
-    options = ["--isolation", "chroot", "--volume", f"{folder}:{ACCOUNT_FOLDER}:ro"]
+    # Not at /var/run, a link that buildah would follow out of the container.
+    options = ["--isolation", "chroot", "--volume", f"{secrets}:/run/secrets:ro"]
     options += [f"--env={name}={value}" for name, value in env.items()]
     command = [
         *buildah.command,

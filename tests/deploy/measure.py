@@ -1,4 +1,4 @@
-"""`python -m tests.deploy.measure [OBJECTS]`: what the installed processes use, for their requests and limits."""
+"""`python -m tests.deploy.measure [OBJECTS]`: the memory and CPU that the installed processes use."""
 
 import concurrent.futures
 import json
@@ -10,7 +10,7 @@ from pathlib import Path
 import psutil
 
 from bus.cli.output import say_table
-from bus.sandbox import Sandbox, wait_until
+from bus.sandbox import Sandbox, interrupt_on_termination, wait_until
 from reactors._commands.demo.scenes import _tekton
 from reactors._commands.demo.scenes._shinyproxy import IDLE, Operator, Server
 from reactors._commands.demo.scenes._training import spec_with
@@ -23,7 +23,7 @@ QUIET_SECONDS = 60
 
 
 def create_objects(api, number):
-    """An invalid job, a running Armada pod, and a failed TaskRun whose pod lives on."""
+    """An invalid job, an Armada pod, and a failed TaskRun. One in ten of those has a pod that lives on."""
     metadata = {"name": f"object-{number}", "namespace": "default"}
     job = {"apiVersion": "kubeflow.org/v1", "kind": "TFJob", "metadata": metadata}
     api.create(job | {"spec": spec_with("tensorlow")})
@@ -31,7 +31,7 @@ def create_objects(api, number):
     api.create(armada | {"metadata": armada["metadata"] | metadata | {"uid": None}})
     states = {"build": {"running": {"startedAt": "2025-01-01T10:00:00Z"}}}
     run = _tekton.failed_run("default", metadata["name"], "TaskRunTimeout", states)
-    _tekton.load(api, run, _tekton.pod_of(run, "Running", states))
+    _tekton.load(api, run, None if number % 10 else _tekton.pod_of(run, "Running", states))
 
 
 def cpu_seconds(pods):
@@ -52,6 +52,7 @@ def quiet_millicores(pods):
 
 
 def main(count):
+    interrupt_on_termination()
     with Sandbox() as box, Node(box, box.directory / "node") as node, Server(IDLE) as shiny:
         install(box, box.directory, enable=[REGISTRATION])
         pods = [*node.start_nats(), *(node.start(name).wait_until_ready() for name in ("bridge", *REACTORS))]

@@ -102,6 +102,27 @@ def test_a_tester_can_send_a_test_event_but_not_look_around(node):
         assert (done.returncode, "lacks a permission" in done.stderr) == (2, True)
 
 
+def test_answers_go_to_an_inbox_and_never_into_a_stream(node):
+    async def signed_in(user):
+        env = node.credentials(user)
+        password = env["NATS_PASSWORD"]
+        return await nats.connect(
+            env["NATS_URL"], user=user, password=password, inbox_prefix=f"_INBOX.{user}"
+        )
+
+    async def stored_answers():
+        tester, operator = await signed_in("tester"), await signed_in("operator")
+        for subject in ("kubereactor.ping", "kubereactor.test.reporting"):
+            await tester.publish(subject, b"[]", reply="kubereactor.state.reporting.value.a")
+            await tester.request(subject, b"[]", timeout=30)
+        await asyncio.sleep(0.5)
+        info = await operator.jetstream().stream_info("kubereactor_state")
+        await asyncio.gather(tester.close(), operator.close())
+        return info.state.messages
+
+    assert asyncio.run(stored_answers()) == 0
+
+
 def test_an_operator_can_run_the_runbook(node):
     with contextlib.suppress(TimeoutError):
         wait_until(lambda: node.cli("operator", "status").returncode == 0, "a healthy status")
