@@ -13,11 +13,13 @@ async def next_wait(problem: Problem, read: Object, written: Object, ctx: Ctx) -
     entry = await ctx.state.get(_KEY)
     wait = ctx.settings.recheck
     if isinstance(problem, Outage):
-        continues = entry is not None and entry.value["outage"] and entry.value["version"] == _version(read)
+        continues = (
+            entry is not None and entry.value["outage"] and entry.value["inputs"] == _inputs(read, ctx)
+        )
         wait = min(wait, 2 * entry.value["wait"] if entry and continues else _FIRST_WAIT)
     pace = {
-        "version": _version(written),
-        "echo_expected": _version(written) != _version(read),
+        "inputs": _inputs(written, ctx),
+        "echo_expected": _inputs(written, ctx) != _inputs(read, ctx),
         "outage": isinstance(problem, Outage),
         "wait": wait,
         "due": ctx.now().timestamp() + wait,
@@ -29,12 +31,14 @@ async def next_wait(problem: Problem, read: Object, written: Object, ctx: Ctx) -
 async def wait_after_own_write(config_map: Object, ctx: Ctx) -> float:
     """What is left of the wait if this look comes from our own status, else zero."""
     entry = await ctx.state.get(_KEY)
-    if entry is None or not entry.value["echo_expected"] or entry.value["version"] != _version(config_map):
+    if entry is None or not entry.value["echo_expected"] or entry.value["inputs"] != _inputs(config_map, ctx):
         return 0
-    # Only once, so that `trigger` or a restart with new settings does try again.
+    # Only once, so that `trigger` does try again.
     await ctx.state.set(_KEY, entry.value | {"echo_expected": False}, replaces=entry)
     return max(0, float(entry.value["due"]) - ctx.now().timestamp())
 
 
-def _version(config_map: Object) -> str:
-    return f"{config_map['metadata']['uid']}/{config_map['metadata']['resourceVersion']}"
+def _inputs(config_map: Object, ctx: Ctx) -> str:
+    """With the settings, since a restarted process may be the one that gets the event of our write."""
+    metadata = config_map["metadata"]
+    return f"{metadata['uid']}/{metadata['resourceVersion']}/{ctx.settings.digest()}"

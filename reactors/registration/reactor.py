@@ -1,7 +1,6 @@
 """Keeps a valid proxy registration in one ConfigMap, or says there why it cannot."""
 
 import contextlib
-import hashlib
 import itertools
 
 from bus import Again, Conflict, Event, Reactor, Refused
@@ -22,7 +21,7 @@ reactor.writes("v1", "Event", "create", namespace=_namespace)
 if not reactor.settings.zone:
     reactor.reads("v1", "Node", "list")
 # A status tells the user which setting to change, and the restart with it must not wait for the timer.
-reactor.version = "1-" + hashlib.sha256(reactor.settings.model_dump_json().encode()).hexdigest()[:8]
+reactor.version = f"1-{reactor.settings.digest()}"
 
 
 @reactor.on("v1", "ConfigMap", namespace=_namespace, fields=f"metadata.name={_name}", only=[])

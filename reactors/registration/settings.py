@@ -1,3 +1,4 @@
+import hashlib
 from typing import Literal
 
 from pydantic import Field
@@ -29,3 +30,6 @@ class RegistrationSettings(Settings):
         default=5, gt=0, description="Of each HTTP request; registering gets twice this."
     )
     recheck: Duration = Field(default=300, gt=0, description="The longest wait before another try.")
+
+    def digest(self) -> str:
+        return hashlib.sha256(self.model_dump_json().encode()).hexdigest()[:8]

@@ -267,6 +267,16 @@ def test_an_unsupported_zone_is_looked_at_again_and_served_once_it_is_listed(clo
     assert stored(world)["data"] == NEW
 
 
+def test_new_settings_are_tried_at_once_even_on_the_event_of_our_own_status(cloud):
+    world = cloud(zone="southamerica-east1-c")
+    assert world.deliver(config_map()).outcome == "again"
+    # A restart keeps the cluster and the state.
+    restarted = cloud(zone="southamerica-east1-c", fallback="anywhere")
+    restarted._world = world._world
+    assert restarted.deliver(stored(world)).outcome == "done"
+    assert stored(world)["data"] == NEW
+
+
 def test_a_deleted_config_map_is_not_brought_back(cloud):
     result = cloud().deliver(config_map(), deleted=True)
     assert (result.outcome, result.writes, result.requests) == ("done", [], [])
