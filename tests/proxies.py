@@ -90,6 +90,7 @@ class _Relay(BaseHTTPRequestHandler):
                 self.command, self.path, body, dict(self.headers) | {"Accept-Encoding": "identity"}
             )
             reply = upstream.getresponse()
+            self.server.calls.append((self.command, self.path.partition("?")[0], reply.status))
             self._begin(reply.status, {})
             while chunk := reply.read1():
                 self.wfile.write(chunk)
@@ -111,14 +112,29 @@ class ApiProxy(_Server):
 
     def __init__(self, box):
         super().__init__(_Relay)
-        self.apiserver, self.requests = box.apiserver, []
+        self.apiserver = box.apiserver
+        self.requests = []
+        """The time, method and target of each request."""
+        self.calls = []
+        """The method, path and status of each that was passed on."""
         self.rule = lambda method, path: None
         self.url = f"http://127.0.0.1:{self.port}"
+        self.env = {"KUBECONFIG": kubeconfig_through(box, self.url)}
+
+    def before(self, wanted_method, path_end, action):
+        """Runs `action` once, after a client has sent such a call and before the server gets it."""
+        pending = [action]
+
+        def race(method, target):
+            if pending and method == wanted_method and target.partition("?")[0].endswith(path_end):
+                pending.pop()()
+
+        self.rule = race
 
 
-def kubeconfig_through(box, url, directory):
+def kubeconfig_through(box, url):
     config = json.loads(box.kubeconfig.read_text())
     config["clusters"][0]["cluster"]["server"] = url
-    path = directory / f"kubeconfig-{url.rpartition(':')[2]}"
+    path = box.directory / f"kubeconfig-through-{url.rpartition(':')[2]}"
     path.write_text(json.dumps(config))
     return str(path)

@@ -69,7 +69,8 @@ class Aftermath:
             metrics.event_to_done.record(time.time() - delivery.event.stored_at, reactor=self._instance)
         still_waiting = after.waits > 1 and before.outcome == after.outcome
         is_old_plan = after.plan and (after.plan, after.explanation) == (before.plan, before.explanation)
-        if (not result.writes or is_old_plan) and (after.outcome in SUCCESSES or still_waiting):
+        has_written = any(write.verb != "wake" for write in result.writes)
+        if (not has_written or is_old_plan) and (after.outcome in SUCCESSES or still_waiting):
             return
         kind, namespace, name, _ = identity = _identity(delivery, attempt)
         entry = attempt.ledger.entry(after.outcome, after.explanation, result.writes[:_WRITES_PER_ENTRY])

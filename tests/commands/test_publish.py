@@ -8,7 +8,7 @@ from cloudevents.core.formats.json import JSONFormat
 from cloudevents.core.v1.event import CloudEvent
 
 from bus.sandbox import NatsServer
-from tests.proxies import ApiProxy, kubeconfig_through
+from tests.proxies import ApiProxy
 from tests.rig import Rig, wait_for_log
 
 
@@ -22,7 +22,7 @@ def rig(sandbox, tmp_path_factory):
     ):
         shared.proxy = proxy
         shared.bridge()
-        shared.probe(KUBECONFIG=kubeconfig_through(sandbox, proxy.url, directory))
+        shared.probe(**proxy.env)
         shared.settle()
         yield shared
         assert not proxy.requests, "a test event reached the API server or an outside service"

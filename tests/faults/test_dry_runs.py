@@ -1,7 +1,7 @@
 """P8, and what a change of version or watches does."""
 
 from bus.sandbox import wait_until
-from tests.proxies import ApiProxy, kubeconfig_through
+from tests.proxies import ApiProxy
 from tests.rig import wait_for_log
 
 SWEEPING = {"KUBEREACTOR_SWEEP": "1"}
@@ -10,7 +10,7 @@ SWEEPING = {"KUBEREACTOR_SWEEP": "1"}
 def test_a_dry_run_takes_no_event_and_changes_nothing_and_arming_handles_everything_afresh(rig):
     with ApiProxy(rig.box) as proxy:
         rig.bridge()
-        rig.probe("--dry-run", KUBECONFIG=kubeconfig_through(rig.box, proxy.url, rig.directory))
+        rig.probe("--dry-run", **proxy.env)
         rig.create("victim")
         marked = rig.create("a", mark=True, destroy="victim", emit={"id": "1"}, post=f"{proxy.url}/hook")
         rig.create("bad", reject="no")

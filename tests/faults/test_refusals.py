@@ -6,7 +6,7 @@ import json
 import pytest
 
 from bus.sandbox import wait_until
-from tests.proxies import ApiProxy, kubeconfig_through, status
+from tests.proxies import ApiProxy, status
 from tests.rig import logged
 from tests.roles import bind
 
@@ -57,7 +57,7 @@ def test_a_403_parks_the_object_visibly_until_the_binding_arrives(rig):
 def proxy(rig):
     with ApiProxy(rig.box) as own:
         rig.bridge()
-        rig.probe(KUBECONFIG=kubeconfig_through(rig.box, own.url, rig.directory))
+        rig.probe(**own.env)
         yield own
 
 

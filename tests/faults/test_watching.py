@@ -19,8 +19,7 @@ GONE = status(410, "Expired")
 def test_a_410_of_a_watch_leads_to_a_relist(rig, where):
     kept, doomed = rig.create("kept"), rig.create("doomed")
     with ApiProxy(rig.box) as proxy:
-        env = {"KUBECONFIG": kubeconfig_through(rig.box, proxy.url, rig.directory)}
-        bridge, _ = rig.start(KUBEREACTOR_WATCH_TIMEOUT="1", **env)
+        bridge, _ = rig.start(KUBEREACTOR_WATCH_TIMEOUT="1", **proxy.env)
         answer = (410, GONE) if where == "http status" else (200, {"type": "ERROR", "object": GONE})
         proxy.rule = lambda _, path: "watch=true" in path and answer
         wait_for_log(bridge, "watch is waiting")
@@ -38,7 +37,7 @@ def test_a_deletion_is_never_inferred_from_an_incomplete_list(rig):
     rig.api.delete(rig.widget("w000"))
     with ApiProxy(rig.box) as proxy:
         proxy.rule = lambda _, path: "continue=" in path and (410, GONE)
-        rig.bridge(KUBECONFIG=kubeconfig_through(rig.box, proxy.url, rig.directory))
+        rig.bridge(**proxy.env)
         wait_until(lambda: sum("continue=" in path for *_, path in proxy.requests) >= 3, "three broken lists")
         assert not rig.calls(deleted=True)
         proxy.rule = lambda *_: None
@@ -49,7 +48,7 @@ def test_a_deletion_is_never_inferred_from_an_incomplete_list(rig):
 
 def test_a_frozen_watch_is_noticed_resumed_and_counted(rig):
     with TcpProxy(rig.box.apiserver.port) as proxy:
-        kubeconfig = kubeconfig_through(rig.box, f"https://127.0.0.1:{proxy.port}", rig.directory)
+        kubeconfig = kubeconfig_through(rig.box, f"https://127.0.0.1:{proxy.port}")
         rig.start(KUBECONFIG=kubeconfig, KUBEREACTOR_WATCH_TIMEOUT="2", KUBEREACTOR_API_TIMEOUT="3")
         proxy.freeze()
         rig.create("meanwhile")
@@ -70,7 +69,7 @@ def test_a_second_bridge_takes_over_from_a_killed_one_within_15_seconds(rig):
 def test_a_paused_bridge_that_resumes_cannot_overwrite_newer_state(rig):
     widget = rig.create("a", n=0)
     with TcpProxy(rig.box.apiserver.port) as proxy:
-        kubeconfig = kubeconfig_through(rig.box, f"https://127.0.0.1:{proxy.port}", rig.directory)
+        kubeconfig = kubeconfig_through(rig.box, f"https://127.0.0.1:{proxy.port}")
         first = rig.bridge(KUBECONFIG=kubeconfig)
         rig.probe()
         rig.settle()
@@ -153,7 +152,7 @@ def test_a_kind_waits_for_its_crd_while_the_rest_carry_on(rig):
 def test_reactors_share_one_api_watch_and_a_restart_publishes_nothing(rig):
     rig.create("dots.in.a.name")
     with ApiProxy(rig.box) as proxy:
-        bridge = rig.bridge(KUBECONFIG=kubeconfig_through(rig.box, proxy.url, rig.directory))
+        bridge = rig.bridge(**proxy.env)
         rig.probe()
         rig.probe(PROBE_NAME="other")
         rig.handled("dots.in.a.name", times=2)

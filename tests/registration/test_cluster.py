@@ -12,7 +12,7 @@ from reactors.registration.record import PREVIOUS_HOSTNAME, RENEW, STATUS
 from tests.admission import refusing
 from tests.otlp import Collector
 from tests.progress import handled
-from tests.relay import Relay
+from tests.proxies import ApiProxy
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "events" / "registration.yaml"
 POST = ("POST", "/")
@@ -218,7 +218,7 @@ def test_two_replicas_register_once_despite_edits_and_again_only_when_asked(site
 
 
 def test_a_stock_agent_that_wins_the_race_keeps_its_hostname_until_its_record_breaks(site):
-    with Relay(site.stack) as relay:
+    with ApiProxy(site.stack.box) as relay:
         relay.before("PATCH", "/inverse-proxy-config", lambda: site.patch({"data": STOCK}))
         site.run(env=relay.env)
         wait_until(lambda: site.read().get("data"), "the race", 60)

@@ -12,7 +12,7 @@ from bus.sandbox import Sandbox, wait_until
 from reactors._commands.demo.scenes._tekton import load
 from tests.admission import refusing
 from tests.progress import handled
-from tests.relay import Relay
+from tests.proxies import ApiProxy
 from tests.stack import Stack
 from tests.termination.cases import CASES, expected_summary, objects_of, summary, without_states
 
@@ -35,7 +35,7 @@ def sandbox(upstream):
 
 @pytest.fixture(scope="module")
 def relay(module_stack):
-    with Relay(module_stack) as between:
+    with ApiProxy(module_stack.box) as between:
         yield between
 
 
@@ -261,7 +261,7 @@ def test_the_grace_period_ends_with_no_further_event(stack):
 
 @pytest.mark.parametrize("count", [50, pytest.param(2000, marks=pytest.mark.slow)])
 def test_a_first_install_makes_no_call_for_healthy_runs_and_still_finds_a_leaked_pod(sandbox, count):
-    with Stack(sandbox) as stack, Relay(stack) as relay:
+    with Stack(sandbox) as stack, ApiProxy(stack.box) as relay:
         _, leaked = submit(stack, "timeout-delete-failed", "leak")
         with ThreadPoolExecutor(4) as pool:
             runs = list(pool.map(lambda n: submit(stack, "noop-succeeded", f"healthy-{n}")[0], range(count)))
