@@ -85,7 +85,6 @@ def main(count):
         loaded = zip(quiet_millicores(pods), map(peak_mib, pods), map(round, cpu_seconds(pods)), strict=True)
         header = ("PROCESS", "EMPTY mCPU", "EMPTY MiB", "LOADED mCPU", "PEAK MiB", "CPU SECONDS")
         say_table(header, ((each.name, *a, *b) for each, a, b in zip(pods, empty, loaded, strict=True)))
-        print(node.cli("operator", "status").stdout)
 
 
 if __name__ == "__main__":

@@ -126,6 +126,8 @@ def test_answers_go_to_an_inbox_and_never_into_a_stream(node):
 def test_an_operator_can_run_the_runbook(node):
     with contextlib.suppress(TimeoutError):
         wait_until(lambda: node.cli("operator", "status").returncode == 0, "a healthy status")
+    status = json.loads(node.cli("operator", "status", "-o", "json").stdout)
+    assert (status["bridges"], [each["replicas"] for each in status["reactors"]]) == (1, [1])
     for command in (
         "status",
         "status --plan",

@@ -24,15 +24,15 @@ from tests.deploy.install import (
 from tests.deploy.pods import secret_of
 
 COMPONENTS = sorted(f"components/{folder.name}" for folder in (DEPLOY / "components").iterdir())
-ALL_BUT = {
+EVERYTHING_WITH = {
     "nats-cluster": [REGISTRATION, *(each for each in COMPONENTS if each != "components/own-nats")],
     "own-nats": [REGISTRATION, *(each for each in COMPONENTS if each != "components/nats-cluster")],
 }
-OVERLAYS = {
-    "base": [],
-    **{each: [REGISTRATION, each] for each in COMPONENTS},
-    **{f"everything with {name}": lines for name, lines in ALL_BUT.items()},
-}
+OVERLAYS = [
+    pytest.param([], id="base"),
+    *(pytest.param([REGISTRATION, each], id=each, marks=pytest.mark.slow) for each in COMPONENTS),
+    *(pytest.param(lines, id=f"everything with {name}") for name, lines in EVERYTHING_WITH.items()),
+]
 
 
 @pytest.fixture(scope="module")
@@ -81,7 +81,7 @@ def test_every_installed_reactor_is_deployed():
     assert {name for name, target in installed().items() if target.startswith("reactors.")} == set(REACTORS)
 
 
-@pytest.mark.parametrize("lines", OVERLAYS.values(), ids=OVERLAYS)
+@pytest.mark.parametrize("lines", OVERLAYS)
 def test_an_overlay_applies_and_its_pods_are_admitted(box, tmp_path, lines):
     folder = edited_copy(tmp_path, enable=lines)
     objects = build(folder)

@@ -96,6 +96,7 @@ def test_the_alerts_metrics_are_served_and_an_outage_fails_readiness_alone(node,
         pod.wait_until_ready()
 
 
+@pytest.mark.slow
 def test_a_users_file_at_zero_replicas_is_woken_by_its_timer(node, tmp_path):
     api = node.box.api
     install(node.box, tmp_path)
@@ -122,7 +123,7 @@ def test_a_users_file_at_zero_replicas_is_woken_by_its_timer(node, tmp_path):
     reactor = node.start("namespace-ttl").wait_until_ready()
     first = with_ttl("first", "0s")
     wait_until(lambda: is_deleted(first), "the reactor to work")
-    sleeping = with_ttl("sleeping", "20s")
+    sleeping = with_ttl("sleeping", "30s")
     wait_until(lambda: "again" in node.cli("operator", "why", "Namespace", "sleeping").stdout, "its timer")
     reactor.stop()
     wait_until(lambda: due() == {0}, "the sleeping timer not to count")

@@ -13,7 +13,7 @@ _USER = 65532
 # docs/install.md has the measurements. There is no CPU limit, since a throttled process can lose its leases.
 _RESOURCES = {
     "bridge": {"requests": {"cpu": "50m", "memory": "128Mi"}, "limits": {"memory": "512Mi"}},
-    "reactor": {"requests": {"cpu": "20m", "memory": "128Mi"}, "limits": {"memory": "384Mi"}},
+    "reactor": {"requests": {"cpu": "50m", "memory": "96Mi"}, "limits": {"memory": "384Mi"}},
 }
 
 

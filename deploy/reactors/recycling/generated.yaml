@@ -160,8 +160,8 @@ spec:
           timeoutSeconds: 5
         resources:
           requests:
-            cpu: 20m
-            memory: 128Mi
+            cpu: 50m
+            memory: 96Mi
           limits:
             memory: 384Mi
         securityContext:
