@@ -11,6 +11,7 @@ import msgspec
 
 from bus.kube import credentials
 from bus.kube.failures import Frozen, error_for
+from bus.kube.gatherer import Gatherer
 from bus.model.errors import Unavailable
 from bus.model.objects import decode_json
 from bus.model.settings import CoreSettings
@@ -135,12 +136,14 @@ class Transport:
         """The JSON lines of a watch. Raises Frozen after `silence` seconds without a byte."""
         async with self._response("GET", path, query, {"Accept": accept}, None, silence) as response:
             unfinished: list[bytes] = []
+            gatherer = Gatherer()
             async for chunk in response.content.iter_any():
                 *complete, rest = chunk.split(b"\n")
                 for line in complete:
                     yield _decoded(b"".join([*unfinished, line]))
                     unfinished.clear()
                 unfinished.append(rest)
+                await gatherer.pause_after(len(complete))
 
 
 def _decoded(data: bytes) -> Any:

@@ -1,7 +1,7 @@
 """What bounds storage."""
 
 from bus.sandbox import wait_until
-from tests.rig import logged, wait_for_log
+from tests.rig import PROBE, logged, wait_for_log
 
 
 def holds(rig, name):
@@ -86,7 +86,7 @@ def test_expired_state_is_swept_and_the_rest_is_kept(rig):
 def test_forget_removes_a_stopped_reactor_and_only_that_one(rig):
     rig.create("a")
     bridge, probe = rig.start()
-    dry = rig.probe("--dry-run")
+    dry = rig.spawn("run", "--dry-run", PROBE)
     rig.handled("a", dry_run=True)
     refused = rig.cli("forget", "probe")
     assert (refused.returncode, "still running" in refused.stderr) == (2, True)

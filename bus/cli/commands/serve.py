@@ -4,6 +4,8 @@ from typing import Annotated
 
 import typer
 
+from bus.cli import processes
+
 
 def register(app: typer.Typer) -> None:
     app.command()(bridge)
@@ -12,9 +14,7 @@ def register(app: typer.Typer) -> None:
 
 def bridge() -> None:
     """Publish the objects that reactors have asked for."""
-    from bus.bridge.service import run as run_bridge
-
-    run_bridge()
+    processes.bridge()
 
 
 def run(
@@ -24,6 +24,4 @@ def run(
     ] = False,
 ) -> None:
     """Run one replica of a reactor."""
-    from bus.runtime import loader, replica
-
-    replica.run(loader.load(reactor), dry_run=dry_run)
+    processes.reactor(reactor, dry_run=dry_run)
