@@ -21,6 +21,7 @@ class Sizes:
     objects: int = 5000
     burst: int = 2000
     paced: int = 400
+    starts: int = 5
     many: int = 50_000
     shared: int = 3200
     idle_seconds: float = 30
@@ -28,7 +29,7 @@ class Sizes:
     """Longer than a round of the bridge's bookkeeping, so that its cost is counted."""
 
 
-TINY = Sizes(objects=40, burst=20, paced=10, many=80, shared=160, idle_seconds=1, tail_seconds=0.2)
+TINY = Sizes(objects=40, burst=20, paced=10, starts=1, many=80, shared=160, idle_seconds=1, tail_seconds=0.2)
 
 
 def head_to_head(box: Sandbox, contender: str, sizes: Sizes) -> Figures:
@@ -61,19 +62,20 @@ def _cpu_per_event(arena: Arena, sizes: Sizes) -> float:
     return 1000 * (arena.cpu() - before) / sizes.burst
 
 
-def cold_start(box: Sandbox, contender: str, _: Sizes) -> Figures:
-    """A reactor scaled to zero, with the bridge up, against kopf started for one new object."""
+def cold_start(box: Sandbox, contender: str, sizes: Sizes) -> Figures:
+    """One edit waits for a process that is not running. Our bridge is up, as with scaling to zero."""
     with Arena(box, contender) as arena:
         arena.load(1)
-        if contender == OURS:
-            arena.start()
-            arena.wait_for(1)
-            arena.processes["reactor"].stop()
-            arena.edit(0, 1)
+        arena.start()
+        arena.wait_for(1)
+        for edit in range(1, sizes.starts + 1):
             arena.wait_for_calm()
-        began, handled = time.time(), len(arena.handled)
-        arena.start_handler()
-        yield "start until the first event (s)", arena.wait_for(handled + 1) - began
+            arena.processes["reactor" if contender == OURS else "kopf"].stop()
+            arena.edit(0, edit)
+            arena.wait_for_calm()
+            began = time.time()
+            arena.start_handler()
+            yield "start until the first event (s)", arena.wait_for(edit + 1) - began
 
 
 def growth(box: Sandbox, sizes: Sizes) -> Figures:

@@ -97,8 +97,9 @@ class DryWorld(LiveWorld):
 
     async def create(self, obj: Object) -> Object:
         # Where the role allows a look, the plan leaves out what an armed reactor would find existing.
+        # `ctx.report` has looked already.
         with contextlib.suppress(Forbidden):
-            if await self.get(Ref.of(obj)):
+            if obj["kind"] != "Event" and await self.get(Ref.of(obj)):
                 raise AlreadyExists(f"{Ref.of(obj)} already exists", status=409, reason="AlreadyExists")
         return dict(merged(obj, {"metadata": {"uid": f"dry-run {Ref.of(obj)}", "resourceVersion": "0"}}))
 

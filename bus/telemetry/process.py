@@ -60,6 +60,7 @@ def run(
         # Decoded JSON is many short-lived containers without cycles: frequent collections would find nothing.
         gc.freeze()
         gc.set_threshold(20_000)
+        gc.enable()
         uvloop.run(supervised())
 
 
