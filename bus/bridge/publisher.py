@@ -21,6 +21,7 @@ from bus.telemetry import metrics, tracing
 
 _IN_FLIGHT = 128
 _BYTES_IN_FLIGHT = 8 * 2**20
+_NUDGES_AT_ONCE = 200
 _FENCE = "fence"
 _ENVELOPE_ALLOWANCE = 2048
 _encode = msgspec.json.Encoder().encode
@@ -55,6 +56,9 @@ class Publisher:
         self._unconfirmed_bytes = 0
         self._sent, self._confirmed = asyncio.Event(), asyncio.Event()
         self._stored_bytes = 0
+        self._fresh: dict[str, collections.deque[str]] = collections.defaultdict(
+            lambda: collections.deque(maxlen=_NUDGES_AT_ONCE)
+        )
 
     async def fence(self) -> None:
         replies = [
@@ -133,5 +137,14 @@ class Publisher:
         self._sent.set()
         metrics.events.record(watch=watch.id, type=content.type)
         if fresh:
-            nudge = f"{self._sequence} {key}".encode()
-            await self._connection.publish(self._store.subject("fresh", watch.id), nudge)
+            self._fresh[watch.id].append(f"{self._sequence} {key}")
+
+    async def keep_nudging(self) -> None:
+        """Tells reactors which events are fresh changes, so that those can pass a backlog."""
+        while True:
+            await asyncio.sleep(self._store.settings.heartbeat / 2)
+            while self._fresh:
+                watch_id, lines = self._fresh.popitem()
+                data = "\n".join(lines).encode()
+                if len(data) <= self._connection.largest_body:
+                    await self._connection.publish(self._store.subject("fresh", watch_id), data)

@@ -90,6 +90,7 @@ class Bridge:
         await first_to_end(
             self._keep_leading(publisher),
             publisher.confirm_all(),
+            publisher.keep_nudging(),
             supervisor.run(),
             Overseer(store, self._reports, supervisor.found_on_bus).run(),
         )

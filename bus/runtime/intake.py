@@ -65,7 +65,7 @@ class Intake:
         self._worker.receive(delivery)
 
     def _on_nudge(self, route: Route, feed: Feed, message: Msg) -> None:
-        self._nudges.append((time.monotonic(), route, feed, message.data))
+        self._nudges.extend((time.monotonic(), route, feed, line) for line in message.data.splitlines())
 
     async def _follow_nudges(self) -> None:
         """Lets a fresh change pass a backlog. Its event still arrives, so a lost nudge costs only time."""
