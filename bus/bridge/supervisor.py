@@ -13,7 +13,7 @@ from bus.model import stored
 from bus.model.declarations import Registration
 from bus.model.stored import WatchReport
 from bus.telemetry.log import log
-from bus.telemetry.process import wait_at_most
+from bus.telemetry.process import end_all, wait_at_most
 
 _WATCH_ID = re.compile(r"[a-z0-9]+-[0-9a-f]{10}")
 
@@ -75,7 +75,4 @@ class Supervisor:
                 del self._unused_since[watch_id]
 
     async def _stop(self, watch_ids: list[str]) -> None:
-        tasks = [self._watchers.pop(watch_id) for watch_id in watch_ids]
-        for task in tasks:
-            task.cancel()
-        await asyncio.gather(*tasks, return_exceptions=True)
+        await end_all([self._watchers.pop(watch_id) for watch_id in watch_ids])

@@ -14,6 +14,7 @@ from bus.jetstream.address import Address
 from bus.model.errors import Unavailable, UserError
 from bus.telemetry import health
 from bus.telemetry.log import log
+from bus.telemetry.process import end_all
 
 # nats-py imports aiohttp for WebSockets, which is a third of a reactor's start-up time.
 _skip_aiohttp = "aiohttp" not in sys.modules and not os.environ.get("NATS_URL", "").startswith("ws")
@@ -74,9 +75,7 @@ class Connection:
         try:
             yield
         finally:
-            for task in tasks:
-                task.cancel()
-            await asyncio.gather(*tasks, return_exceptions=True)
+            await end_all(tasks)
             await self._close(flush=True)
 
     async def _keep_connected(self) -> None:

@@ -19,6 +19,7 @@ NO_SUCH_STREAM, NO_SUCH_CONSUMER = 10059, 10014
 _NO_SUCH_MESSAGE, _DELETE_FAILED, _SEQUENCE_NOT_FOUND = 10037, 10057, 10043
 _WRONG_LAST = (10070, 10071, 10164)
 _STORE_FAILED = 10077
+_NEVER = "0001-"
 _SCAN_BATCH = 1000
 PULL_BYTES = 8 * 2**20
 
@@ -58,8 +59,12 @@ class Stream:
         self.base = f"{prefix}.{kind}."
         self.missing = False
         """Set when a call suggests that the stream has to be created again."""
+        self._confirmed_on = 0
 
     async def api(self, operation: str, body: dict[str, Any] | None = None, *names: str) -> dict[str, Any]:
+        is_unconfirmed = self.missing or self._confirmed_on != self.connection.generation
+        if is_unconfirmed and operation not in ("STREAM.INFO", "STREAM.CREATE"):
+            await self.state()
         subject = ".".join(("$JS.API", operation, self.name, *names))
         try:
             reply = await self.connection.request(subject, msgspec.json.encode(body) if body else b"")
@@ -82,7 +87,12 @@ class Stream:
             raise
 
     async def state(self) -> dict[str, Any]:
-        return dict((await self.api("STREAM.INFO"))["state"])
+        """Also confirms that the stream is whole: NATS 2.9 crashes on a read of one that is being created."""
+        generation = self.connection.generation
+        while (info := await self.api("STREAM.INFO"))["created"].startswith(_NEVER):  # noqa: ASYNC110
+            await asyncio.sleep(0.01)
+        self._confirmed_on = generation
+        return dict(info["state"])
 
     async def put(self, key: str, data: bytes, *, replaces: int | None = None) -> int:
         """Returns the new sequence. With `replaces` (0 for a new key) it is compare-and-set."""
