@@ -63,6 +63,7 @@ def differences(rig):
     return {uid for uid in recorded.keys() | actual.keys() if recorded.get(uid) != actual.get(uid)}
 
 
+@pytest.mark.timeout(3600)
 def test_the_recorded_state_equals_the_clusters(private_rig, pytestconfig):
     rig = private_rig
     bulk.load(rig.box, (rig.widget(f"w{n}", n=n) for n in range(OBJECTS)))
