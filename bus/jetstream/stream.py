@@ -205,12 +205,12 @@ class Stream:
             inactive_threshold=60 * SECOND,
         )
         try:
-            async with self.connection.listening(inbox, arrivals.put_nowait):
+            async with self.connection.listening(f"{inbox}.*", arrivals.put_nowait):
                 count, pending = 0, created["num_pending"]
                 while pending:
-                    await self.pull(name, inbox, batch=_SCAN_BATCH, no_wait=True)
+                    await self.pull(name, this_pull := f"{inbox}.{count}", batch=_SCAN_BATCH, no_wait=True)
                     for _ in range(_SCAN_BATCH):
-                        arrival = arrivals.get_nowait() if arrivals.qsize() else await self._next(arrivals)
+                        arrival = await self._next(arrivals, this_pull)
                         if not arrival.reply:
                             pending = self._more_after(arrival)
                             break
@@ -222,19 +222,25 @@ class Stream:
             with contextlib.suppress(Unavailable):
                 await self.connection.publish(f"$JS.API.CONSUMER.DELETE.{self.name}.{name}", b"", reply=inbox)
 
-    async def _next(self, arrivals: asyncio.Queue[Msg]) -> Msg:
+    async def _next(self, arrivals: asyncio.Queue[Msg], this_pull: str) -> Msg:
+        """Skips the status with which newer servers follow a full batch: it is not about this pull."""
         try:
-            async with asyncio.timeout(REQUEST_TIMEOUT):
-                return await arrivals.get()
+            while True:
+                if arrivals.qsize():
+                    arrival = arrivals.get_nowait()
+                else:
+                    async with asyncio.timeout(REQUEST_TIMEOUT):
+                        arrival = await arrivals.get()
+                if arrival.reply or arrival.subject == this_pull:
+                    return arrival
         except TimeoutError:
             raise Unavailable(f"a read of stream {self.name} stalled") from None
 
     def _more_after(self, status: Msg) -> bool:
         headers = status.headers or {}
-        if headers.get("Status") in ("404", "408"):
+        description = headers.get("Description", "")
+        if headers.get("Status") in ("404", "408") and "Requests Pending" not in description:
             return False
-        if "MaxBytes" in headers.get("Description", "") or "Batch Completed" in headers.get(
-            "Description", ""
-        ):
+        if "MaxBytes" in description or "Batch Completed" in description:
             return True
         raise Unavailable(f"a read of stream {self.name} ended early: {headers}")
