@@ -37,10 +37,9 @@ async def _sweep_tombstones(store: Store, progress: Progress) -> None:
         await store.events.delete(sequence)
         progress.drop(event_key)
         for key in record_keys:
-            message = await store.records.last(key)
-            record = stored.decode(message.data, Record) if message else None
-            if message and record and record.sequence <= sequence and (record.done or unhandled):
-                await store.records.delete(message.sequence)
+            record, revision = await store.records.read(key, Record)
+            if record and record.sequence <= sequence and (record.done or unhandled):
+                await store.records.delete(revision)
 
 
 async def _sweep_consumers(store: Store, registrations: dict[str, Registration]) -> None:

@@ -28,9 +28,7 @@ class Leadership:
             health.beat("bridge", next_within=60 + settings.lease)
             asked_at = time.monotonic()
             await self._store.ready()
-            message = await self._store.control.last(_KEY)
-            flag = stored.decode(message.data, stored.Flag) if message else None
-            self._revision = message.sequence if message else 0
+            flag, self._revision = await self._store.control.read(_KEY, stored.Flag)
             if (reading := (self._store.connection.generation, self._revision)) != seen:
                 seen, seen_at = reading, time.monotonic()
             if not flag or flag.value in ("", NAME) or asked_at - seen_at > settings.lease:
@@ -45,9 +43,9 @@ class Leadership:
 
     async def hand_over(self) -> None:
         with contextlib.suppress(ApiError):
-            message = await self._store.control.last(_KEY)
-            if message and stored.decode(message.data, stored.Flag) == stored.Flag(value=NAME):
-                self._revision = message.sequence
+            flag, revision = await self._store.control.read(_KEY, stored.Flag)
+            if flag == stored.Flag(value=NAME):
+                self._revision = revision
                 await self._write("")
 
     async def _write(self, leader: str) -> None:

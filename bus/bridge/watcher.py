@@ -104,7 +104,7 @@ class Watcher:
         await self._publisher.flush()
         self._on_bus = {}
         async for message in self._store.events.scan(f"{self._watch.id}.>", headers_only=True):
-            self._on_bus[message.key.partition(".")[2]] = (message.headers or {}).get(envelope.HEADER, "")
+            self._on_bus[message.key.partition(".")[2]] = message.event_header
             self._beat()
 
     async def _compare(self, first_page: list[Object], pages: Pages) -> None:

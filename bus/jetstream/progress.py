@@ -12,7 +12,6 @@ from bus.model.outcomes import WAITS
 from bus.model.stored import Record
 from bus.model.subjects import token
 
-_TOMBSTONES = (envelope.DELETED, envelope.LEFT)
 _WAKES_COUNTED = 2000
 
 
@@ -62,7 +61,7 @@ class Progress:
             watch_id, _, tail = message.key.partition(".")
             self.watch_ids.add(watch_id)
             self.tombstones.pop(message.key, None)
-            if (message.headers or {}).get(envelope.HEADER, "").startswith(_TOMBSTONES):
+            if message.event_header.startswith(envelope.TOMBSTONES):
                 self.tombstones[message.key] = (message.sequence, message.stored_at)
             self._expect(watch_id, tail, message)
         async for message in self._news(store.emitted):

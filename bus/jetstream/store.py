@@ -131,8 +131,7 @@ class Store:
         return bool(message) and (not flag or bool(flag.value))
 
     async def bridge_report(self) -> stored.BridgeReport | None:
-        message = await self.control.last("report")
-        return stored.decode(message.data, stored.BridgeReport) if message else None
+        return (await self.control.read("report", stored.BridgeReport))[0]
 
     async def deliver_again(self, declaration: Declaration) -> None:
         """The consumers that replace these start from the beginning; the records say what is done."""

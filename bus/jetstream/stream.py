@@ -7,13 +7,15 @@ import dataclasses
 import datetime
 import secrets
 from collections.abc import AsyncIterator
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
 
 from bus.jetstream.connection import REQUEST_TIMEOUT, Connection, Msg, NoResponders
+from bus.model import envelope, stored
 from bus.model.errors import Conflict, Held, Unavailable
 
+T = TypeVar("T")
 SECOND = 10**9
 NO_SUCH_STREAM, NO_SUCH_CONSUMER = 10059, 10014
 _NO_SUCH_MESSAGE, _DELETE_FAILED, _SEQUENCE_NOT_FOUND = 10037, 10057, 10043
@@ -37,6 +39,11 @@ class Message:
     headers: dict[str, str] | None = None
     ack_subject: str = ""
     consumer_sequence: int = 0
+
+    @property
+    def event_header(self) -> str:
+        """Empty unless the bridge published it and a consumer delivered it."""
+        return (self.headers or {}).get(envelope.HEADER, "")
 
 
 class _Problem(msgspec.Struct):
@@ -115,6 +122,11 @@ class Stream:
 
     async def last(self, key: str) -> Message | None:
         return await self._get({"last_by_subj": self.base + key})
+
+    async def read(self, key: str, shape: type[T]) -> tuple[T | None, int]:
+        """The value, or None if it is absent or garbage, and the revision that a `put` would replace."""
+        message = await self.last(key)
+        return (stored.decode(message.data, shape), message.sequence) if message else (None, 0)
 
     async def at(self, sequence: int) -> Message | None:
         return await self._get({"seq": sequence})

@@ -13,7 +13,8 @@ from bus.model.subjects import digest, emitted_key
 CHANGED = "kubereactor.object.changed"
 DELETED = "kubereactor.object.deleted"
 LEFT = "kubereactor.object.left"
-OBJECT_TYPES = (CHANGED, DELETED, LEFT)
+TOMBSTONES = (DELETED, LEFT)
+OBJECT_TYPES = (CHANGED, *TOMBSTONES)
 HEADER = "Kubereactor-Event"
 """`<type> <id>`, so that the bus can be compared with the cluster without reading any body."""
 HTTP_REPLY = "kubereactor.http.reply"
@@ -103,6 +104,6 @@ def receipt_key(data: bytes) -> str:
 
 def is_tombstone(data: bytes) -> bool:
     try:
-        return decode(data).type in (DELETED, LEFT)
+        return decode(data).type in TOMBSTONES
     except (ValueError, NewerFormat):
         return False

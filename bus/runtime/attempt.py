@@ -44,6 +44,10 @@ class Attempt:
             self._interruption = self._interruption or cause
             self._task.cancel()
 
+    def interrupt_as_overdue(self) -> None:
+        deadline = self.ledger.program.core.deadline
+        self.interrupt(TimeoutError(f"the handler passed its deadline of {deadline:g}s"))
+
     async def run(self, *, woken: bool, parent: str | None, link: str | None = None) -> Result:
         ledger, event_id = self.ledger, self.sent.id if self.sent else ""
         source = ledger.route.watch.id if ledger.route.watch else ledger.route.emitted_type

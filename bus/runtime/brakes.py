@@ -30,8 +30,7 @@ class Brakes:
 
     async def _spend_once(self) -> None:
         key, cap, now = f"budget.{self._reactor}", self._store.settings.destructive_per_minute, time.time()
-        message = await self._store.control.last(key)
-        budget = stored.decode(message.data, stored.Budget) if message else None
+        budget, revision = await self._store.control.read(key, stored.Budget)
         recent = sorted(at for at in (budget.spent_at if budget else ()) if at > now - _MINUTE)
         if len(recent) >= cap:
             free_in = recent[0] + _MINUTE - now if recent else _MINUTE
@@ -40,4 +39,4 @@ class Brakes:
                 retry_after=min(free_in, self._store.settings.parked_retry) * random.uniform(1, 1.2),
             )
         data = msgspec.json.encode(stored.Budget(spent_at=[*recent, now]))
-        await self._store.control.put(key, data, replaces=message.sequence if message else 0)
+        await self._store.control.put(key, data, replaces=revision)

@@ -57,8 +57,7 @@ class Delivery:
 
     async def _is_unfinished(self) -> bool:
         """A wake has no business with a deletion, unless it has replaced the replay of one."""
-        message = await self._store.records.last(self.key)
-        record = stored.decode(message.data, stored.Record) if message else None
+        record, _ = await self._store.records.read(self.key, stored.Record)
         return record is not None and record.woken
 
     async def _find_emitted(self) -> bool:

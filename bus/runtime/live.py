@@ -79,8 +79,7 @@ class LiveWorld:
             await self._store.wake(f"{self._instance}.{route.id}.{key}", stored.Wake())
 
     async def load(self, key: str) -> tuple[StateValue | None, int]:
-        message = await self._store.state.last(f"{self._instance}.{key}")
-        return (stored.decode(message.data, StateValue), message.sequence) if message else (None, 0)
+        return await self._store.state.read(f"{self._instance}.{key}", StateValue)
 
     async def save(self, key: str, value: StateValue, replaces: int) -> int:
         data = msgspec.json.encode(value)

@@ -7,7 +7,6 @@ import time
 import msgspec
 
 from bus.jetstream.store import Store
-from bus.model import stored
 from bus.model.declarations import Declaration, Registration
 from bus.model.errors import ApiError, Conflict
 from bus.runtime.live import LiveWorld
@@ -70,9 +69,8 @@ class Membership:
     async def _register(self) -> bool:
         """Returns whether the declaration on the bus is ours."""
         while True:
-            message, now = await self._store.control.last(self._key), time.time()
-            found = stored.decode(message.data, Registration) if message else None
-            revision = message.sequence if message else 0
+            found, revision = await self._store.control.read(self._key, Registration)
+            now = time.time()
             if found and found.declaration != self._declaration:
                 if self._has_registered and not self._rival_is_gone(revision):
                     return False

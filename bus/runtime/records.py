@@ -8,7 +8,6 @@ from typing import NamedTuple
 import msgspec
 
 from bus.jetstream.stream import Stream
-from bus.model import stored
 from bus.model.errors import ApiError, Conflict
 from bus.model.stored import Record
 from bus.runtime.attempt import Attempt
@@ -36,8 +35,7 @@ class Records:
         return self._last_written.get(key) or Known(None, 0)
 
     async def read(self, key: str) -> Known:
-        message = await self._stream.last(key)
-        return Known(stored.decode(message.data, Record), message.sequence) if message else Known(None, 0)
+        return Known(*await self._stream.read(key, Record))
 
     async def write(self, key: str, record: Record, replaces: int) -> Known:
         known = Known(record, await self._stream.put(key, _encode(record), replaces=replaces))

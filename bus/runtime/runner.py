@@ -48,9 +48,7 @@ class Runner:
                 lease.attempt.interrupt(Unavailable("the lease could not be renewed"))
                 continue
             if now - lease.taken_at > settings.deadline:
-                lease.attempt.interrupt(
-                    TimeoutError(f"the handler passed its deadline of {settings.deadline:g}s")
-                )
+                lease.attempt.interrupt_as_overdue()
             if now - lease.renewed_at > settings.heartbeat / 2:
                 lease.renew_soon()
 

@@ -33,8 +33,7 @@ async def tried(
     program: Program, world: FixtureWorld, route: Route, event: Envelope, *, woken: bool
 ) -> tuple[Result, Ledger]:
     attempt = Attempt(Ledger(program, world, route), msgspec.json.encode(event))
-    overdue = TimeoutError(f"the handler passed its deadline of {program.core.deadline:g}s")
-    timer = asyncio.get_running_loop().call_later(program.core.deadline, attempt.interrupt, overdue)
+    timer = asyncio.get_running_loop().call_later(program.core.deadline, attempt.interrupt_as_overdue)
     try:
         return await attempt.run(woken=woken, parent=event.traceparent), attempt.ledger
     finally:

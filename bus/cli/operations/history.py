@@ -73,8 +73,8 @@ async def _decisions(store: Store, declaration: Declaration, route: Route, keys:
     decisions = []
     async for event in store.events.walk(f"{route.watch.id}.{keys}"):
         key = f"{declaration.instance}.{route.id}.{event.key.partition('.')[2]}"
-        message, wake = await store.records.last(key), await store.inbox.last(key)
-        record = (stored.decode(message.data, Record) if message else None) or Record(format=0)
+        record = (await store.records.read(key, Record))[0] or Record(format=0)
+        wake = await store.inbox.last(key)
         has_news = record.sequence < event.sequence or (
             wake and stored.wake_id(wake.stored_at) != record.wake
         )

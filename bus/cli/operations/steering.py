@@ -43,7 +43,7 @@ async def _present(store: Store, watch: Watch) -> set[str]:
     return {
         message.key.partition(".")[2]
         async for message in store.events.scan(f"{watch.id}.>", headers_only=True)
-        if (message.headers or {}).get(envelope.HEADER, "").startswith(envelope.CHANGED)
+        if message.event_header.startswith(envelope.CHANGED)
     }
 
 
