@@ -2,6 +2,11 @@
 
 from typing import TYPE_CHECKING
 
+from bus.handler.backend import HttpResponse
+from bus.handler.context import Context
+from bus.handler.event import Event
+from bus.handler.reactor import Reactor
+from bus.handler.state import Entry
 from bus.model.errors import (
     AlreadyExists,
     ApiError,
@@ -14,23 +19,18 @@ from bus.model.errors import (
     Unavailable,
 )
 from bus.model.outcomes import Again
-from bus.runtime.context import Context
-from bus.runtime.event import Event
-from bus.runtime.reactor import Reactor
-from bus.runtime.state import Entry
-from bus.runtime.world import HttpResponse
 
 if TYPE_CHECKING:
-    from bus.runtime.reactor_settings import Duration, Settings
+    from bus.handler.settings import Duration, Settings
 else:
 
     def __getattr__(name):
         # Importing pydantic would lengthen the start of every reactor that has no settings.
         if name not in ("Duration", "Settings"):
             raise AttributeError(f"module 'bus' has no attribute {name!r}")
-        from bus.runtime import reactor_settings
+        from bus.handler import settings
 
-        return getattr(reactor_settings, name)
+        return getattr(settings, name)
 
 
 __all__ = [

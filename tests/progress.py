@@ -6,7 +6,7 @@ import json
 
 import nats
 
-from bus.model.subjects import object_key
+from bus.model.keys import object_key
 from bus.sandbox import wait_until
 
 

@@ -10,10 +10,10 @@ from unittest import mock
 
 import nats
 
-from bus.jetstream.progress import Progress
-from bus.jetstream.store import opened
 from bus.model.errors import UserError
 from bus.sandbox import minimal_crd, wait_until
+from bus.store.backlog import Backlog
+from bus.store.streams import opened
 from tests.stack import Stack
 
 PROBE = Path(__file__).with_name("probe.py")
@@ -88,7 +88,7 @@ class Rig(Stack):
     def _is_quiet(self):
         async def check(store):
             report, found = await store.bridge_report(), await store.registrations()
-            progress = Progress(store, [each.declaration for each in found.values()])
+            progress = Backlog(store, [each.declaration for each in found.values()])
             await progress.catch_up()
             is_listed = report and all(each.state == "watching" for each in report.watches)
             return is_listed and not any(each.backlog for each in progress.tallies(time.time()).values())

@@ -7,11 +7,11 @@ from collections.abc import Callable
 
 import msgspec
 
-from bus.jetstream.store import Store
 from bus.model import stored
 from bus.model.errors import ApiError, Conflict
-from bus.telemetry import health
-from bus.telemetry.process import NAME
+from bus.process import health
+from bus.process.main import NAME
+from bus.store.streams import Store
 
 _KEY = "leader"
 

@@ -11,12 +11,12 @@ import collections
 import msgspec
 
 from bus.jetstream.connection import Msg
-from bus.jetstream.store import Store
 from bus.model import envelope
 from bus.model.declarations import Watch
 from bus.model.errors import Unavailable
+from bus.model.keys import digest
 from bus.model.objects import Object
-from bus.model.subjects import digest
+from bus.store.streams import Store
 from bus.telemetry import metrics, tracing
 
 _IN_FLIGHT = 128

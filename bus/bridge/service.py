@@ -4,19 +4,21 @@ import asyncio
 import time
 
 from bus.bridge.leadership import Leadership
-from bus.bridge.overseer import Overseer
 from bus.bridge.publisher import Publisher
-from bus.bridge.supervisor import Supervisor
-from bus.jetstream import presence
-from bus.jetstream.store import Store
+from bus.bridge.reporter import Reporter
+from bus.bridge.watches import WatchSet
 from bus.jetstream.stream import JetStreamError
 from bus.kube.client import Kube
 from bus.model.errors import ApiError, Held, Unavailable
 from bus.model.settings import CoreSettings
 from bus.model.stored import WatchReport
-from bus.telemetry import health, metrics, process
+from bus.process import health
+from bus.process import main as process
+from bus.process.tasks import first_to_end, wait_at_most
+from bus.store import presence
+from bus.store.streams import Store
+from bus.telemetry import metrics
 from bus.telemetry.log import log
-from bus.telemetry.process import first_to_end, wait_at_most
 
 _LEASES_UNTIL_STALE = 10
 
@@ -86,13 +88,13 @@ class Bridge:
         self._state = "leading"
         metrics.leading.show([(1, {})])
         log.info("leading")
-        supervisor = Supervisor(store, self._kube, publisher, self._reports)
+        supervisor = WatchSet(store, self._kube, publisher, self._reports)
         await first_to_end(
             self._keep_leading(publisher),
             publisher.confirm_all(),
             publisher.keep_nudging(),
             supervisor.run(),
-            Overseer(store, self._reports, supervisor.found_on_bus).run(),
+            Reporter(store, self._reports, supervisor.found_on_bus).run(),
         )
 
     async def _keep_leading(self, publisher: Publisher) -> None:

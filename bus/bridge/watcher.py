@@ -7,19 +7,20 @@ import time
 from collections.abc import AsyncIterator
 
 from bus.bridge.publisher import Content, Publisher
-from bus.jetstream.store import Store
 from bus.kube.client import Kube
-from bus.kube.failures import Expired, Frozen, NotFound
+from bus.kube.errors import Expired, Frozen, NotFound
 from bus.model import envelope
 from bus.model.declarations import Watch
 from bus.model.errors import ApiError, Postponed
+from bus.model.keys import object_key
 from bus.model.objects import Object
 from bus.model.stored import WatchReport
-from bus.model.subjects import object_key
 from bus.model.text import clip
-from bus.telemetry import health, metrics
+from bus.process import health
+from bus.process.tasks import first_to_end
+from bus.store.streams import Store
+from bus.telemetry import metrics
 from bus.telemetry.log import log
-from bus.telemetry.process import first_to_end
 
 Pages = AsyncIterator[tuple[str, list[Object]]]
 _FIRST_PAUSE = 0.2

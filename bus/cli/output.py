@@ -37,13 +37,6 @@ def say_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
         say("  ".join(cell.ljust(width) for cell, width in zip(line, widths, strict=True)).rstrip())
 
 
-def span_of_time(seconds: float) -> str:
-    for unit, size in (("d", 86400), ("h", 3600), ("m", 60)):
-        if seconds >= 2 * size:
-            return f"{seconds / size:.0f}{unit}"
-    return f"{max(seconds, 0):.0f}s"
-
-
 def say_writes(writes: Iterable[Write], lead: str = "") -> None:
     for write in writes:
         target = f"{write.namespace}/{write.name}" if write.namespace else write.name

@@ -8,7 +8,7 @@ from typing import Any, Self
 from urllib.parse import urlsplit
 
 from bus.model.errors import UserError
-from bus.model.subjects import token
+from bus.model.keys import token
 
 
 @dataclasses.dataclass(frozen=True)

@@ -12,9 +12,9 @@ from typing import Any
 
 from bus.jetstream.address import Address
 from bus.model.errors import Unavailable, UserError
-from bus.telemetry import health
+from bus.process import health
+from bus.process.tasks import end_all
 from bus.telemetry.log import log
-from bus.telemetry.process import end_all
 
 # nats-py imports aiohttp for WebSockets, which is a third of a reactor's start-up time.
 _skip_aiohttp = "aiohttp" not in sys.modules and not os.environ.get("NATS_URL", "").startswith("ws")

@@ -6,7 +6,7 @@ import math
 from collections.abc import AsyncGenerator
 from urllib.parse import quote
 
-from bus.kube.failures import NotFound, error_for
+from bus.kube.errors import NotFound, error_for
 from bus.kube.transport import JSON, Transport
 from bus.model.declarations import Watch
 from bus.model.errors import Conflict, Reject

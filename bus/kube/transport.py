@@ -10,8 +10,8 @@ from urllib.parse import urlsplit
 import msgspec
 
 from bus.kube import credentials
-from bus.kube.failures import Frozen, error_for
-from bus.kube.gatherer import Gatherer
+from bus.kube.batching import Gatherer
+from bus.kube.errors import Frozen, error_for
 from bus.model.errors import Unavailable
 from bus.model.objects import decode_json
 from bus.model.settings import CoreSettings

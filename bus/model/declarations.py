@@ -6,8 +6,8 @@ from typing import Self
 import msgspec
 
 from bus.model import selectors
+from bus.model.keys import digest, instance_name, token
 from bus.model.objects import Object, Ref, at_path
-from bus.model.subjects import digest, instance_name, token
 
 FORMAT = 1
 """Of envelopes and of everything stored."""

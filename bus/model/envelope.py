@@ -7,8 +7,8 @@ import msgspec
 
 from bus.model import masking
 from bus.model.declarations import FORMAT, Watch
+from bus.model.keys import digest, emitted_key
 from bus.model.objects import Object, decode_json
-from bus.model.subjects import digest, emitted_key
 
 CHANGED = "kubereactor.object.changed"
 DELETED = "kubereactor.object.deleted"

@@ -34,6 +34,10 @@ class AlreadyExists(Refused):
     """An object of that name exists."""
 
 
+class WebhookUnreachable(Refused):
+    """An admission or conversion webhook gave no verdict. It spends attempts, but can pass (P13)."""
+
+
 class Postponed(ApiError):
     """The call may succeed later, and is not the event's fault."""
 
@@ -52,3 +56,22 @@ class Held(Postponed):
 
 class HttpError(Exception):
     """An outside HTTP call failed. The message names the host, never the path or query."""
+
+    def __init__(self, *args: object, passing: bool = False, retry_after: float = 0) -> None:
+        super().__init__(*args)
+        self._passing = passing
+        """A time-out, a failed connection, or a status of 408, 429 or 5xx (P13)."""
+        self._retry_after = retry_after
+
+
+def can_pass(error: BaseException) -> bool:
+    """Whether a failure may end by itself, so that its event is tried again after its dead letter."""
+    if isinstance(error, HttpError):
+        return error._passing
+    return isinstance(error, WebhookUnreachable | TimeoutError | ConnectionError)
+
+
+def pause_asked_by(error: BaseException) -> float:
+    if isinstance(error, HttpError):
+        return error._retry_after
+    return error.retry_after if isinstance(error, Postponed) else 0

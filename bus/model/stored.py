@@ -167,7 +167,7 @@ class Presence(msgspec.Struct, kw_only=True):
         return self.declaration.instance if self.declaration else ""
 
 
-class TrialOutcome(msgspec.Struct, kw_only=True):
+class TestOutcome(msgspec.Struct, kw_only=True):
     """A handler's answer to a test event. It is not stored."""
 
     reactor: str

@@ -71,31 +71,31 @@ class Debian:
 
 
 @dataclass(frozen=True)
-class Program:
+class BoundReactor:
     by_hand: str
     sources: tuple[CondaForge | Debian, ...]
 
 
-_ETCD = Program(
+_ETCD = BoundReactor(
     "etcd 3.4 or newer (`brew install etcd`, or a release of etcd-io/etcd)", (CondaForge("etcd"),)
 )
 PROGRAMS = {
     "etcd": _ETCD,
     "etcdctl": _ETCD,
-    "kube-apiserver": Program(
+    "kube-apiserver": BoundReactor(
         "kube-apiserver 1.34 (it is among the server binaries of a Kubernetes release)",
         (CondaForge("kubernetes-server 1.34.*"),),
     ),
-    "kubectl": Program("kubectl (`brew install kubectl`)", (CondaForge("kubernetes-client 1.34.*"),)),
-    "kustomize": Program(
+    "kubectl": BoundReactor("kubectl (`brew install kubectl`)", (CondaForge("kubernetes-client 1.34.*"),)),
+    "kustomize": BoundReactor(
         "kustomize 5 (`brew install kustomize`, or a release of kubernetes-sigs/kustomize)",
         (CondaForge("kustomize"),),
     ),
-    "nats-server": Program(
+    "nats-server": BoundReactor(
         "nats-server 2.9 or newer (`brew install nats-server`, or a release of nats-io/nats-server)",
         (Debian("nats-server"), CondaForge("nats-server")),
     ),
-    "promtool": Program(
+    "promtool": BoundReactor(
         "promtool (`brew install prometheus`, or a release of prometheus/prometheus)", (Debian("prometheus"),)
     ),
 }

@@ -15,8 +15,8 @@ from typing import Self, TypeVar
 
 T = TypeVar("T")
 
-# -P keeps a `reactors` folder in the working directory from shadowing ours.
-KUBEREACTOR = (sys.executable, "-P", "-m", "reactors")
+# -P keeps a `bus` or `reactors` folder in the working directory from shadowing ours.
+KUBEREACTOR = (sys.executable, "-P", "-m", "bus")
 
 _USER_SETTINGS = ("KUBECONFIG", "KUBERNETES_", "KUBEREACTOR_", "NATS_", "OTEL_", "ETCD")
 _BELOW_EPHEMERAL_PORTS = range(15000, 32000)

@@ -1,1 +1,1 @@
-"""Private. Logs, traces, metrics and probes."""
+"""Private. Logs, traces and metrics."""

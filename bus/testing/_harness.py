@@ -9,6 +9,11 @@ from typing import Any
 
 import msgspec
 
+from bus.backends import simulation
+from bus.backends.memory import MemoryBackend, Reply
+from bus.handler import state
+from bus.handler.bound import BoundReactor
+from bus.handler.reactor import Reactor
 from bus.model import envelope
 from bus.model.declarations import FORMAT, Route
 from bus.model.envelope import Envelope
@@ -16,10 +21,6 @@ from bus.model.objects import Object, Ref
 from bus.model.outcomes import Result, settled
 from bus.model.settings import CoreSettings
 from bus.model.stored import Record
-from bus.runtime import state, trial
-from bus.runtime.fixtures import FixtureWorld, Reply
-from bus.runtime.program import Program
-from bus.runtime.reactor import Reactor
 
 _SOURCE = "/kubereactor/test"
 _MOST_RUNS_AT_ONE_INSTANT = 1000
@@ -42,27 +43,27 @@ class Harness:
         now: datetime.datetime | None = None,
         installed_at: datetime.datetime | None = None,
     ) -> None:
-        self._program = Program(reactor, CoreSettings(), settings)
+        self._bound = BoundReactor(reactor, CoreSettings(), settings)
         self._now = now.timestamp() if now else float(int(time.time()))
-        self._world = FixtureWorld(lambda: self._now, installed_at.timestamp() if installed_at else 0)
+        self._backend = MemoryBackend(lambda: self._now, installed_at.timestamp() if installed_at else 0)
         self._sleepers: dict[tuple[Route, str], _Sleeper] = {}
         for obj in objects:
             self.put(obj)
 
     def put(self, object: Object) -> Object:
         """Stores an object without an event, and returns it as stored."""
-        return self._world.put(object)
+        return self._backend.put(object)
 
     def remove(self, object: Object) -> None:
-        del self._world.objects[Ref.of(self._world.completed(object))]
+        del self._backend.objects[Ref.of(self._backend.completed(object))]
 
     def get(self, api_version: str, kind: str, name: str, namespace: str | None = None) -> Object | None:
-        return self._world.find(Ref(api_version, kind, namespace, name))
+        return self._backend.find(Ref(api_version, kind, namespace, name))
 
     @property
     def state(self) -> dict[str, Any]:
         """A copy of the values in `ctx.state`."""
-        found = asyncio.run(self._world.load_all(state.VALUES))
+        found = asyncio.run(self._backend.load_all(state.VALUES))
         return {entry.key: entry.value for entry in state.entries(found, "", self._now)}
 
     def reply(
@@ -77,7 +78,7 @@ class Harness:
     ) -> None:
         """The reply to such requests from now on. With `status=0` they raise HttpError."""
         reply = Reply(method=method, url=url, status=status, json=json, body=body, headers=headers)
-        self._world.replies.append(reply)
+        self._backend.replies.append(reply)
 
     def deliver(
         self,
@@ -97,7 +98,7 @@ class Harness:
         if hasattr(payload, "model_dump"):
             payload = payload.model_dump(mode="json", by_alias=True)
         event = envelope.new(type, id, _SOURCE, msgspec.json.encode(payload))
-        return self._run_all(trial.staged(self._program, self._world, event), woken=False)
+        return self._run_all(simulation.stage(self._bound, self._backend, event), woken=False)
 
     def assert_idempotent(self, object: Object) -> None:
         """Delivers one event twice, as the bus may, and fails if the second delivery writes."""
@@ -126,24 +127,26 @@ class Harness:
             results.append(self._run(sleeper))
 
     def _take_wakes(self) -> None:
-        while self._world.wakes:
-            route, ref = self._world.wakes.pop(0)
-            for each, event in self._staged(envelope.CHANGED, obj) if (obj := self._world.find(ref)) else ():
+        while self._backend.wakes:
+            route, ref = self._backend.wakes.pop(0)
+            for each, event in (
+                self._staged(envelope.CHANGED, obj) if (obj := self._backend.find(ref)) else ()
+            ):
                 if each == route:
                     record = Record(format=FORMAT, due=self._now, woken=True)
                     self._sleepers[_key(route, event)] = _Sleeper(route, event, record)
 
     def _staged(self, event_type: str, obj: Object, inferred: bool = False) -> list[tuple[Route, Envelope]]:
-        obj = self._world.completed(obj)
+        obj = self._backend.completed(obj)
         event_id = "{uid}-{resourceVersion}".format_map(obj["metadata"])
         data = msgspec.json.encode(obj)
         event = envelope.new(event_type, event_id, _SOURCE, data, finalstateunknown=inferred)
-        return trial.staged(self._program, self._world, event)
+        return simulation.stage(self._bound, self._backend, event)
 
     def _run_all(self, deliveries: list[tuple[Route, Envelope]], woken: bool) -> Result:
         if not deliveries:
-            taken = "; ".join(str(route.watch or route.emitted_type) for route in self._program.handlers)
-            raise AssertionError(f"no handler of {self._program.name} gets this event. They take: {taken}")
+            taken = "; ".join(str(route.watch or route.emitted_type) for route in self._bound.handlers)
+            raise AssertionError(f"no handler of {self._bound.name} gets this event. They take: {taken}")
         results = [
             self._run(_Sleeper(route, event, Record(format=FORMAT, woken=woken)))
             for route, event in deliveries
@@ -155,11 +158,11 @@ class Harness:
         )
 
     def _run(self, work: _Sleeper) -> Result:
-        program, key = self._program, _key(work.route, work.event)
+        bound, key = self._bound, _key(work.route, work.event)
         result, _ = asyncio.run(
-            trial.tried(program, self._world, work.route, work.event, woken=work.record.woken)
+            simulation.simulate(bound, self._backend, work.route, work.event, woken=work.record.woken)
         )
-        record = settled(work.record, result, now=self._now, attempts=program.attempts, settings=program.core)
+        record = settled(work.record, result, now=self._now, attempts=bound.attempts, settings=bound.core)
         self._sleepers.pop(key, None)
         if not record.done:
             self._sleepers[key] = _Sleeper(work.route, work.event, record)

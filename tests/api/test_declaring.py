@@ -5,8 +5,8 @@ import sys
 import pytest
 
 from bus import Reactor, Settings
+from bus.handler import loader
 from bus.model.errors import UserError
-from bus.runtime import loader
 
 SOURCE = """from bus import Reactor
 reactor = Reactor("mine")

@@ -19,12 +19,12 @@ def imported(*args):
 
 @pytest.mark.parametrize("args", [("--help",), ("check", "-")])
 def test_help_and_check_import_no_cluster_or_bus_client(args):
-    modules = imported("-m", "reactors", *args)
+    modules = imported("-m", "bus", *args)
     assert "typer" in modules
     assert not modules & CLIENTS
 
 
 def test_a_reactor_starts_without_the_kubernetes_client_pydantic_or_the_tracing_sdk():
-    modules = imported("-c", "import reactors.__main__, bus.runtime.loader, bus.runtime.replica")
+    modules = imported("-c", "import bus.handler.loader, bus.replica.service")
     assert "nats" in modules
     assert not modules & {"kubernetes", "opentelemetry", "pydantic", "typer"}

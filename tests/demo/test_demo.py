@@ -8,7 +8,7 @@ import pytest
 
 from bus.sandbox import KUBEREACTOR, binary, wait_until
 from bus.sandbox.binaries import cache_directory
-from reactors._commands.demo.show import Scene, find_scenes, perform
+from reactors._demo.show import Scene, find_scenes, perform
 from tests.demo.terminal import Job
 
 

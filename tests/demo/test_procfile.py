@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 
 from bus.sandbox import wait_until
-from reactors._commands.demo import procfile
-from reactors._commands.demo.scenes._tekton import failed_run, load, pod_of
+from reactors._demo import procfile
+from reactors._demo.scenes._tekton import failed_run, load, pod_of
 from tests.demo.terminal import Job
 from tests.progress import handled
 

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import yaml
 
-from bus.cli.manifests.roles import SCOPE_LABEL
-from bus.cli.manifests.text import as_yaml
+from bus.manifests.roles import SCOPE_LABEL
+from bus.manifests.yaml import as_yaml
 from bus.sandbox import KUBEREACTOR, clean_environment
 
 ROOT = Path(__file__).resolve().parents[2]

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from bus.sandbox import Sandbox, interrupt_on_termination
 from bus.sandbox.binaries import cache_directory
-from reactors._commands.demo.show import find_scenes, perform
+from reactors._demo.show import find_scenes, perform
 from tests.deploy.generated import ROOT
 from tests.deploy.install import NAMESPACE, install
 from tests.deploy.pods import Node

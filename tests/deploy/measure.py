@@ -11,9 +11,9 @@ import psutil
 
 from bus.cli.output import say_table
 from bus.sandbox import Sandbox, interrupt_on_termination, wait_until
-from reactors._commands.demo.scenes import _tekton
-from reactors._commands.demo.scenes._shinyproxy import IDLE, Operator, Server
-from reactors._commands.demo.scenes._training import spec_with
+from reactors._demo.scenes import _tekton
+from reactors._demo.scenes._shinyproxy import IDLE, Operator, Server
+from reactors._demo.scenes._training import spec_with
 from tests.deploy.generated import REACTORS
 from tests.deploy.install import REGISTRATION, install
 from tests.deploy.pods import Node

@@ -6,7 +6,7 @@ import re
 import pytest
 import yaml
 
-from bus.runtime.loader import installed
+from bus.handler.loader import installed
 from bus.sandbox import RequestFailed, Sandbox, minimal_crd
 from tests.deploy.generated import DEPLOY, DESTRUCTIVE, REACTORS, wanted
 from tests.deploy.install import (

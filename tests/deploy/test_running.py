@@ -6,9 +6,9 @@ import re
 
 import pytest
 
-from bus.jetstream.store import LIMITS
 from bus.sandbox import RequestFailed, wait_until
-from reactors._commands.demo.show import find_scenes, perform
+from bus.store.streams import LIMITS
+from reactors._demo.show import find_scenes, perform
 from tests.deploy.generated import DEPLOY, DESTRUCTIVE, ROOT, printed
 from tests.deploy.install import NAMESPACE, REGISTRATION, apply, install
 

@@ -6,10 +6,10 @@ import random
 
 import pytest
 
-from bus.jetstream.store import Store
 from bus.model.errors import Unavailable
 from bus.model.settings import CoreSettings
 from bus.sandbox import NatsServer
+from bus.store.streams import Store
 
 
 @pytest.fixture

@@ -7,7 +7,7 @@ import pytest
 
 from bus.model import envelope, stored
 from bus.model.declarations import Registration, Route, Watch
-from bus.model.subjects import emitted_key, journal_key, object_key
+from bus.model.keys import emitted_key, journal_key, object_key
 
 WRITE = '{"verb":"delete","kind":"Pod","namespace":"a","name":"b","body":null,"diff":"","reason":"why"}'
 ACCESS = '{"api_version":"v1","kind":"Pod","plural":"pods","verbs":["get"],"namespace":"a","name":"b"}'

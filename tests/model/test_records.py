@@ -2,10 +2,10 @@
 
 import pytest
 
-from bus.model.arrivals import Arrival, updated
 from bus.model.outcomes import Result, died, settled
 from bus.model.settings import CoreSettings
 from bus.model.stored import Record
+from bus.model.transitions import Arrival, updated
 
 EVENT = Arrival(sequence=5, checksum=7, version="1")
 

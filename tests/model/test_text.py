@@ -8,12 +8,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from bus.kube.failures import error_for
+from bus.kube.errors import error_for
 from bus.model import selectors
 from bus.model.errors import UserError
+from bus.model.keys import text_of, token
 from bus.model.outcomes import outcome_of
 from bus.model.settings import CoreSettings, parse_duration
-from bus.model.subjects import text_of, token
 from bus.model.text import clip, one_line
 
 quick = settings(derandomize=True, deadline=None, max_examples=200)

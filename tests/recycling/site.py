@@ -4,7 +4,7 @@ import copy
 import itertools
 from datetime import UTC, datetime, timedelta
 
-from reactors._commands.demo.scenes._shinyproxy import IDLE, Operator
+from reactors._demo.scenes._shinyproxy import IDLE, Operator
 from reactors.recycling.reactor import reactor
 
 WHOLE = ["entry", "replica_set", "config_map"]

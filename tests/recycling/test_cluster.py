@@ -11,7 +11,7 @@ import pytest
 
 from bus.files import read_paths
 from bus.sandbox import RequestFailed, Sandbox, wait_until
-from reactors._commands.demo.scenes._shinyproxy import BUSY, HIDDEN, IDLE, NOT_FOUND, Operator, Server
+from reactors._demo.scenes._shinyproxy import BUSY, HIDDEN, IDLE, NOT_FOUND, Operator, Server
 from reactors.recycling.objects import name, uid
 from tests.otlp import Collector
 from tests.recycling.site import WHOLE

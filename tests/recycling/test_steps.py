@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from reactors._commands.demo.scenes._shinyproxy import BUSY, HIDDEN, IDLE, NOT_FOUND
+from reactors._demo.scenes._shinyproxy import BUSY, HIDDEN, IDLE, NOT_FOUND
 from reactors.recycling.objects import HASH, uid
 from tests.recycling.site import WHOLE, Site
 

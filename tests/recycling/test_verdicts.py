@@ -2,7 +2,7 @@
 
 import pytest
 
-from reactors._commands.demo.scenes._shinyproxy import BUSY, HIDDEN, IDLE, NOT_FOUND
+from reactors._demo.scenes._shinyproxy import BUSY, HIDDEN, IDLE, NOT_FOUND
 from reactors.recycling.objects import MAX_LIFETIME, REALM, SHARED_APP
 from tests.recycling.site import WHOLE
 

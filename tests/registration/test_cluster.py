@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from bus.sandbox import wait_until
-from reactors._commands.demo.scenes._google import Google
+from reactors._demo.scenes._google import Google
 from reactors.registration.record import PREVIOUS_HOSTNAME, RENEW, STATUS
 from tests.admission import refusing
 from tests.otlp import Collector

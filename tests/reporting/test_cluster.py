@@ -8,7 +8,7 @@ from pathlib import Path
 import nats
 import pytest
 
-from bus.model.subjects import token
+from bus.model.keys import token
 from bus.sandbox import wait_until
 from reactors.reporting.reports import REPORT_TYPE
 from tests.reporting.armada import exited, pod, report

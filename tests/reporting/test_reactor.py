@@ -2,7 +2,7 @@ import itertools
 
 import pytest
 
-from bus.runtime.loader import load
+from bus.handler.loader import load
 from reactors.reporting import reports
 from reactors.reporting.reactor import reactor
 from reactors.reporting.reports import KEY_PREFIX, REPORT_TYPE

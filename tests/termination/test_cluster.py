@@ -9,7 +9,7 @@ import pytest
 import yaml
 
 from bus.sandbox import Sandbox, wait_until
-from reactors._commands.demo.scenes._tekton import load
+from reactors._demo.scenes._tekton import load
 from tests.admission import refusing
 from tests.progress import handled
 from tests.proxies import ApiProxy

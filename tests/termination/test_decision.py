@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from reactors._commands.demo.scenes._tekton import failed_run, pod_of
+from reactors._demo.scenes._tekton import failed_run, pod_of
 from reactors.termination.decision import decide
 from reactors.termination.models import KILL_REASONS, Pod, TaskRun
 from reactors.termination.settings import TerminationSettings

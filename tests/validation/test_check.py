@@ -7,7 +7,7 @@ import typer
 import yaml
 from typer.testing import CliRunner
 
-from reactors._commands import check as command
+from reactors.validation import command as command
 from tests.validation.jobs import CASES, job, role
 
 GOOD = yaml.safe_dump(job(Worker=role()), sort_keys=False)
@@ -18,7 +18,7 @@ BAD = GOOD.replace("tensorflow", "tensorlow")
 def check(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     app = typer.Typer()
-    command.register(app)
+    app.command()(command.check)
 
     def run(*options, **files):
         for name, text in files.items():
@@ -74,7 +74,7 @@ def test_a_name_cannot_send_control_codes_or_forge_a_line(check):
 
 
 def test_reads_stdin_and_loads_no_cluster_or_bus_client():
-    arguments = [sys.executable, "-X", "importtime", "-m", "reactors", "check", "-"]
+    arguments = [sys.executable, "-X", "importtime", "-m", "bus", "check", "-"]
     result = subprocess.run(arguments, input=BAD.encode("utf-16"), capture_output=True)
     assert result.returncode == 1
     assert result.stdout.startswith(b"<stdin>:")

@@ -12,7 +12,7 @@ from bus.model.stored import DeadLetter
 from bus.model.text import clip, one_line
 
 if TYPE_CHECKING:
-    from bus.cli.operations.letters import Stored
+    from bus.admin.dead_letters import Stored
 
 Ids = Annotated[list[str] | None, typer.Argument(metavar="[ID]...", help="As `dead list` shows them.")]
 OfReactor = Annotated[str | None, typer.Option("--reactor", help="Only those of this reactor.")]
@@ -64,10 +64,11 @@ def show(
 
 def replay(ids: Ids = None, reactor: OfReactor = None, path: OfObject = None, every: Every = False) -> None:
     """Have the reactor try again, on the object's current state. A success clears the letter."""
-    from bus.cli.operations import letters, on_the_bus
+    from bus.admin import dead_letters
+    from bus.admin.lookup import on_the_bus
 
     chosen = _choose(ids, reactor, path, every)
-    orphans = on_the_bus(lambda store: letters.replay(store, chosen))
+    orphans = on_the_bus(lambda store: dead_letters.replay(store, chosen))
     for each in orphans:
         say(one_line(f"{each.id}: {_owner(each)} no longer has this handler and watch; purge it"), err=True)
     say(f"replayed {len(chosen) - len(orphans)}")
@@ -76,10 +77,11 @@ def replay(ids: Ids = None, reactor: OfReactor = None, path: OfObject = None, ev
 
 def purge(ids: Ids = None, reactor: OfReactor = None, path: OfObject = None, every: Every = False) -> None:
     """Remove dead letters without handling them."""
-    from bus.cli.operations import letters, on_the_bus
+    from bus.admin import dead_letters
+    from bus.admin.lookup import on_the_bus
 
     chosen = _choose(ids, reactor, path, every)
-    on_the_bus(lambda store: letters.purge(store, chosen))
+    on_the_bus(lambda store: dead_letters.purge(store, chosen))
     say(f"purged {len(chosen)}")
 
 
@@ -90,13 +92,14 @@ def _choose(ids: list[str] | None, reactor: str | None, path: str | None, every:
 
 
 def _find(ids: list[str] | None, reactor: str | None, path: str | None) -> "list[Stored]":
-    from bus.cli.operations import letters, on_the_bus
+    from bus.admin import dead_letters
+    from bus.admin.lookup import on_the_bus
 
-    return on_the_bus(lambda store: letters.find(store, ids or [], reactor, path))
+    return on_the_bus(lambda store: dead_letters.find(store, ids or [], reactor, path))
 
 
 def _owner(letter: DeadLetter) -> str:
-    from bus.cli.operations import title
+    from bus.admin.lookup import title
 
     return title(letter.reactor, letter.dry_run)
 

@@ -21,7 +21,7 @@ def doctor(
     """Name the missing verb, CRD, credential or JetStream setting. Exits 1 if there is a problem."""
     import asyncio
 
-    from bus.cli.operations.diagnosis import Doctor
+    from bus.admin.doctor import Doctor
 
     findings = asyncio.run(Doctor(subject).findings())
     for finding in findings:

@@ -4,6 +4,7 @@ from typing import Annotated
 
 import typer
 
+from bus.cli.output import say
 from bus.model.errors import UserError
 
 
@@ -17,12 +18,16 @@ def manifests(
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Deploy the reactor as a dry run.")] = False,
 ) -> None:
     """Print a reactor's Deployment and roles, with the settings of this environment."""
-    from bus.cli.manifests import bundle
-    from bus.cli.manifests.text import as_yaml
+    from bus.manifests import bundle
+    from bus.manifests.yaml import as_yaml
 
     if image.split() != [image]:
         raise UserError(f"--image {image!r}: expected a name such as example/kubereactor:1.0")
     if reactor == "bridge" and dry_run:
         raise UserError("the bridge has no dry run: it never writes to the cluster")
-    objects = bundle.for_bridge(image) if reactor == "bridge" else bundle.for_reactor(reactor, image, dry_run)
+    objects, notes = (
+        (bundle.for_bridge(image), []) if reactor == "bridge" else bundle.for_reactor(reactor, image, dry_run)
+    )
+    for note in notes:
+        say(f"note: {note}", err=True)
     typer.echo(as_yaml(objects), nl=False)

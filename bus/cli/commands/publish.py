@@ -8,7 +8,7 @@ import typer
 from bus.cli.output import Format, Output, say, say_json, say_writes
 from bus.model.errors import UserError
 from bus.model.settings import parse_duration
-from bus.model.stored import TrialOutcome
+from bus.model.stored import TestOutcome
 from bus.model.text import one_line
 
 
@@ -31,7 +31,8 @@ def publish(
 
     Exits 1 if a handler fails or times out or nobody listens, and 2 if some input is unreadable.
     """
-    from bus.cli.operations import on_the_bus, publishing
+    from bus.admin import publish as publishing
+    from bus.admin.lookup import on_the_bus
 
     try:
         seconds = parse_duration(timeout)
@@ -69,7 +70,7 @@ def _some(names: list[str], most: int = 3) -> str:
     return one_line(", ".join(names[:most])) + (f" and {len(names) - most} more" if len(names) > most else "")
 
 
-def _say_outcome(outcome: TrialOutcome) -> None:
+def _say_outcome(outcome: TestOutcome) -> None:
     timer = (
         f" in {round(outcome.after, 1):g}s"
         if outcome.outcome == "again" and outcome.after is not None

@@ -1,10 +1,9 @@
 """`kubereactor bridge` and `kubereactor run`: the long-lived processes."""
 
+import gc
 from typing import Annotated
 
 import typer
-
-from bus.cli import processes
 
 
 def register(app: typer.Typer) -> None:
@@ -14,7 +13,11 @@ def register(app: typer.Typer) -> None:
 
 def bridge() -> None:
     """Publish the objects that reactors have asked for."""
-    processes.bridge()
+    # Imports leave no garbage, so collection is off until they are done.
+    gc.disable()
+    from bus.bridge import service
+
+    service.run()
 
 
 def run(
@@ -24,4 +27,8 @@ def run(
     ] = False,
 ) -> None:
     """Run one replica of a reactor."""
-    processes.reactor(reactor, dry_run=dry_run)
+    gc.disable()
+    from bus.handler import loader
+    from bus.replica import service
+
+    service.run(loader.load(reactor), dry_run=dry_run)

@@ -5,13 +5,13 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from bus.cli.output import Format, Output, say, say_json, say_table, span_of_time
+from bus.cli.output import Format, Output, say, say_json, say_table
 from bus.model.errors import Unavailable
-from bus.model.text import one_line
+from bus.model.text import one_line, span_of_time
 
 if TYPE_CHECKING:
-    from bus.cli.operations.survey import Planned, Status
-    from bus.jetstream.store import Store
+    from bus.admin.status import Planned, Status
+    from bus.store.streams import Store
 
 
 def register(app: typer.Typer) -> None:
@@ -26,10 +26,11 @@ def status(
     """Show each watch and reactor. Exits 1 if something is unhealthy."""
     import asyncio
 
-    from bus.cli.operations import on_the_bus, survey
+    from bus.admin import status as queries
+    from bus.admin.lookup import on_the_bus
 
-    async def show(store: "Store", surveyor: survey.Surveyor) -> bool:
-        found = await survey.plan(store) if plan else await surveyor.status()
+    async def show(store: "Store", reader: queries.StatusReader) -> bool:
+        found = await queries.plan(store) if plan else await reader.status()
         if watch and output is Format.text:
             typer.echo("\x1b[H\x1b[2J" if sys.stdout.isatty() else "\n", nl=False)
         if output is Format.json:
@@ -41,15 +42,15 @@ def status(
         return isinstance(found, list) or found.healthy
 
     async def show_as_asked(store: "Store") -> bool:
-        surveyor = survey.Surveyor(store)
-        healthy = await show(store, surveyor)
+        reader = queries.StatusReader(store)
+        healthy = await show(store, reader)
         while watch:
             await asyncio.sleep(1)
             try:
-                await show(store, surveyor)
+                await show(store, reader)
             except Unavailable as error:
                 say(one_line(str(error)), err=True)
-                surveyor = survey.Surveyor(store)
+                reader = queries.StatusReader(store)
         return healthy
 
     raise typer.Exit(0 if on_the_bus(show_as_asked) else 1)
@@ -64,7 +65,7 @@ def _say_plan(planned: "list[Planned]") -> None:
 
 
 def _say_status(found: "Status") -> None:
-    from bus.cli.operations import title
+    from bus.admin.lookup import title
 
     say(one_line(f"bridges: {found.bridges}, leading: {found.leader or 'none'}") + "\n")
     say_table(

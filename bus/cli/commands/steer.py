@@ -22,11 +22,12 @@ def trigger(
     to: Annotated[str | None, typer.Option(metavar="REACTOR", help="Only this reactor.")] = None,
 ) -> None:
     """Have reactors look at real objects again, for real."""
-    from bus.cli.operations import on_the_bus, steering
+    from bus.admin import control
+    from bus.admin.lookup import on_the_bus
 
     if every == bool(path):
         raise UserError("give KIND NAMESPACE/NAME, or --all with or without a KIND")
-    woken = on_the_bus(lambda store: steering.trigger(store, kind, path, to))
+    woken = on_the_bus(lambda store: control.trigger(store, kind, path, to))
     for reactor, count in woken.items():
         say(f"{reactor}: {count} to look at")
     if not woken:
@@ -35,17 +36,19 @@ def trigger(
 
 def pause(reactor: Name) -> None:
     """Stop a reactor from starting work, across restarts. Its events wait."""
-    from bus.cli.operations import on_the_bus, steering
+    from bus.admin import control
+    from bus.admin.lookup import on_the_bus
 
-    on_the_bus(lambda store: steering.set_paused(store, reactor, True))
+    on_the_bus(lambda store: control.set_paused(store, reactor, True))
     say(f"{reactor} is paused")
 
 
 def resume(reactor: Name) -> None:
     """Let a paused reactor work again."""
-    from bus.cli.operations import on_the_bus, steering
+    from bus.admin import control
+    from bus.admin.lookup import on_the_bus
 
-    on_the_bus(lambda store: steering.set_paused(store, reactor, False))
+    on_the_bus(lambda store: control.set_paused(store, reactor, False))
     say(f"{reactor} is resumed")
 
 
@@ -54,7 +57,8 @@ def forget(
     only_dry_run: Annotated[bool, typer.Option("--only-dry-run", help="Keep the armed reactor.")] = False,
 ) -> None:
     """Remove a retired reactor's watches, consumers and records."""
-    from bus.cli.operations import on_the_bus, steering
+    from bus.admin import control
+    from bus.admin.lookup import on_the_bus
 
-    on_the_bus(lambda store: steering.forget(store, reactor, only_dry_run))
+    on_the_bus(lambda store: control.forget(store, reactor, only_dry_run))
     say(f"forgot {'the dry run of ' * only_dry_run}{reactor}; its state, dead letters and journal are kept")

@@ -19,7 +19,8 @@ def why(
     output: Output = Format.text,
 ) -> None:
     """Show what each reactor decided about an object and did to it. Exits 1 if none has seen it."""
-    from bus.cli.operations import history, on_the_bus, title
+    from bus.admin import history
+    from bus.admin.lookup import on_the_bus, title
 
     story = on_the_bus(lambda store: history.story(store, kind, path))
     if output is Format.json:

@@ -1,0 +1,165 @@
+"""The checks of `kubereactor doctor`. Each finding names its cause and its fix."""
+
+from collections.abc import AsyncIterator, Iterable
+from typing import Literal
+
+import msgspec
+
+from bus.admin.lookup import declarations
+from bus.admin.status import StatusReader
+from bus.handler import loader
+from bus.jetstream.stream import NO_SUCH_STREAM
+from bus.kube.client import Kube
+from bus.kube.errors import NotFound
+from bus.manifests.roles import rules_for
+from bus.model.declarations import Access, Declaration, is_cluster_wide
+from bus.model.errors import ApiError, UserError
+from bus.model.settings import CoreSettings
+from bus.store.streams import LIMITS, Store
+
+_OLDEST_NATS = (2, 9)
+_ROLES = "apply the roles that `kubereactor manifests REACTOR` prints"
+_REVIEWS = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews"
+
+
+class Finding(msgspec.Struct):
+    level: Literal["ok", "note", "problem"]
+    message: str
+    fix: str = ""
+
+
+class Doctor:
+    def __init__(self, subject: str | None) -> None:
+        self._settings = CoreSettings.from_environment()
+        self._subject = subject
+        self._declarations: list[Declaration] = []
+
+    async def findings(self) -> list[Finding]:
+        found = []
+        for part in (self._bus, self._cluster):
+            try:
+                async for finding in part():
+                    found.append(finding)
+            except (UserError, ApiError) as error:
+                found.append(Finding("problem", str(error), _fix_for(error)))
+        return list({finding.message: finding for finding in found}.values())
+
+    async def _bus(self) -> AsyncIterator[Finding]:
+        store = Store(self._settings, "kubereactor doctor")
+        async with store.connection.kept(patient=False):
+            version = store.connection.server_version
+            if tuple(map(int, version.split(".")[:2])) < _OLDEST_NATS:
+                yield Finding("problem", f"nats-server {version} is too old", "upgrade it to 2.9 or later")
+                return
+            yield Finding("ok", f"NATS {version} accepts these credentials")
+            for kind in LIMITS:
+                for finding in await self._stream(store, kind):
+                    yield finding
+            yield Finding("ok", "JetStream is on, and has the streams")
+            self._declarations = await declarations(store)
+            for problem in (await StatusReader(store).status()).problems:
+                yield Finding("problem", problem, _ROLES * ("is forbidden" in problem))
+
+    async def _stream(self, store: Store, kind: str) -> list[Finding]:
+        stream, found = store.streams[kind], []
+        info = await stream.api("STREAM.INFO")
+        config, wanted = info["config"], {"storage": "file", "discard": "new"} | LIMITS[kind]
+        for setting in ("storage", "discard", "retention", "max_msgs_per_subject"):
+            if setting in wanted and config.get(setting) != wanted[setting]:
+                message = f"stream {stream.name} has {setting}={config.get(setting)}, which can lose work"
+                found.append(Finding("problem", message, f"set it to {wanted[setting]}"))
+        for setting in ("max_age", "max_msgs", "max_bytes"):
+            if setting not in wanted and config.get(setting, 0) > 0:
+                message = f"stream {stream.name} has {setting}={config[setting]}, which can lose work"
+                found.append(Finding("problem", message, "remove that limit"))
+        if config["discard"] == "new" and 0 < config["max_msgs"] <= info["state"]["messages"]:
+            found.append(
+                Finding("problem", f"stream {stream.name} is full", "purge it or raise its max_msgs")
+            )
+        if config["num_replicas"] < self._settings.stream_replicas:
+            message = f"stream {stream.name} has fewer replicas than KUBEREACTOR_STREAM_REPLICAS"
+            found.append(
+                Finding("problem", message, "run a NATS cluster of that size, and restart the bridge")
+            )
+        return found
+
+    async def _cluster(self) -> AsyncIterator[Finding]:
+        checked = self._declarations
+        if self._subject not in (None, "bridge"):
+            bound = loader.load(str(self._subject))
+            bound.check_settings()
+            yield Finding("ok", f"{bound.name} loads, and its settings are valid")
+            checked = [bound.declaration()]
+        kube = Kube(self._settings, "kubereactor-doctor")
+        try:
+            await kube.transport.call("GET", "/api")
+            yield Finding("ok", "the API server accepts these credentials")
+            for declaration in checked:
+                async for finding in _kinds(kube, declaration):
+                    yield finding
+                if self._subject:
+                    access = declaration.bridge_access if self._subject == "bridge" else declaration.access
+                    for finding in await _verbs(kube, declaration, access):
+                        yield finding
+        finally:
+            await kube.transport.close()
+
+
+def _fix_for(error: Exception) -> str:
+    status = getattr(error, "status", 0)
+    if status == NO_SUCH_STREAM:
+        return "start `kubereactor bridge`, which creates the streams, or check KUBEREACTOR_PREFIX"
+    if status == 401:
+        return "renew the token or certificate in KUBECONFIG"
+    if "uthorization" in str(error) and "NATS" in str(error):
+        return "set NATS_USER and NATS_PASSWORD, NATS_TOKEN or NATS_CREDS"
+    return ""
+
+
+async def _kinds(kube: Kube, declaration: Declaration) -> AsyncIterator[Finding]:
+    served = set()
+    for access in (*declaration.bridge_access, *declaration.access):
+        kind = f"{access.kind} in {access.api_version}"
+        try:
+            resource = await kube.resource(access.api_version, access.kind)
+        except NotFound:
+            fix = f"install the CRD of {access.plural}, if this cluster should have it"
+            yield Finding(
+                "note", f"{declaration.name} waits for {kind}, which the cluster does not serve", fix
+            )
+            continue
+        served.add((access.api_version, access.kind))
+        if resource.plural != access.plural:
+            message = f"the roles of {declaration.name} name {access.plural}, but {kind} is {resource.plural}"
+            yield Finding("problem", message, f'declare it with plural="{resource.plural}"')
+    if declaration.watches and not any((w.api_version, w.kind) in served for w in declaration.watches):
+        message = f"the cluster serves none of the kinds that {declaration.name} watches"
+        yield Finding("problem", message, "install their CRDs, or leave this reactor out")
+
+
+async def _verbs(kube: Kube, declaration: Declaration, accesses: Iterable[Access]) -> list[Finding]:
+    found = []
+    for access in accesses:
+        anywhere = ("",) if is_cluster_wide(access.kind) else declaration.namespaces or ("",)
+        for namespace in (access.namespace,) if access.namespace else anywhere:
+            for rule in rules_for([access]):
+                for resource, verb in ((each, verb) for each in rule["resources"] for verb in rule["verbs"]):
+                    plural, _, subresource = resource.partition("/")
+                    asked = {
+                        "group": rule["apiGroups"][0],
+                        "resource": plural,
+                        "subresource": subresource,
+                        "verb": verb,
+                        "namespace": namespace,
+                        "name": rule.get("resourceNames", [""])[0],
+                    }
+                    review = {"spec": {"resourceAttributes": asked}}
+                    if not (await kube.transport.call("POST", _REVIEWS, None, review))["status"]["allowed"]:
+                        place = f"in namespace {namespace}" if namespace else "cluster-wide"
+                        fix = _ROLES.replace("REACTOR", declaration.name)
+                        found.append(
+                            Finding("problem", f"these credentials may not {verb} {resource} {place}", fix)
+                        )
+    return found or [
+        Finding("ok", f"these credentials have every verb that is declared for {declaration.name}")
+    ]

@@ -1,0 +1,149 @@
+"""Turns files into test events, and asks the reactors that would get them."""
+
+import dataclasses
+import uuid
+
+import msgspec
+
+from bus.admin.lookup import declarations
+from bus.backends.memory import Reply
+from bus.files import Document, Problem, read_paths
+from bus.jetstream.connection import NoResponders
+from bus.model import envelope, stored
+from bus.model.declarations import Declaration, is_cluster_wide
+from bus.model.envelope import Envelope, NewerFormat
+from bus.model.errors import Unavailable, UserError
+from bus.model.objects import Object, Ref, identity_problem
+from bus.model.stored import TestOutcome
+from bus.store import presence
+from bus.store.streams import Store
+
+_SOURCE = "/kubereactor/publish"
+
+
+@dataclasses.dataclass
+class Input:
+    events: list[Envelope] = dataclasses.field(default_factory=list)
+    problems: list[Problem] = dataclasses.field(default_factory=list)
+    skipped: int = 0
+
+
+def read(paths: list[str]) -> Input:
+    result = Input()
+    for item in read_paths(paths):
+        if isinstance(item, Problem):
+            result.problems.append(item)
+        elif not item.value.keys() & {"kind", "specversion"}:
+            result.skipped += 1
+        else:
+            try:
+                result.events.append(_event_of(item))
+            except (ValueError, NewerFormat, OverflowError) as error:
+                result.problems.append(Problem(item.source, item.line, str(error)))
+    return result
+
+
+def _event_of(document: Document) -> Envelope:
+    value = document.value
+    if "specversion" in value:
+        event = envelope.decode(msgspec.json.encode(value))
+    elif (value.get("apiVersion"), value["kind"]) == ("kubereactor/v1", "HttpReply"):
+        event = envelope.new(envelope.HTTP_REPLY, uuid.uuid4().hex, _SOURCE, msgspec.json.encode(value))
+    else:
+        event = envelope.new(envelope.CHANGED, uuid.uuid4().hex, _SOURCE, msgspec.json.encode(value))
+    if event.type == envelope.HTTP_REPLY:
+        try:
+            msgspec.convert(event.payload(), Reply)
+        except msgspec.ValidationError as error:
+            raise ValueError(f"not an HttpReply: {error}") from None
+    elif event.type in envelope.OBJECT_TYPES:
+        event.data = msgspec.Raw(msgspec.json.encode(_identified(event.payload())))
+    return event
+
+
+def _identified(obj: Object) -> Object:
+    metadata = obj.get("metadata") if isinstance(obj, dict) else None
+    if isinstance(metadata, dict) and not metadata.get("name") and metadata.get("generateName"):
+        metadata["name"] = f"{metadata['generateName']}test"
+    if problem := identity_problem(obj):
+        raise ValueError(f"not a Kubernetes object: {problem}")
+    if not obj["metadata"].get("namespace") and not is_cluster_wide(obj["kind"]):
+        obj["metadata"]["namespace"] = "default"
+    return obj
+
+
+def _takes(declaration: Declaration, event: Envelope) -> bool:
+    if event.type not in envelope.OBJECT_TYPES:
+        return any(route.emitted_type == event.type for route in declaration.routes)
+    obj = event.payload()
+    if event.type == envelope.LEFT:
+        return any(watch.kind == obj["kind"] and watch.can_be_left for watch in declaration.watches)
+    return any(watch.selects(obj) for watch in declaration.watches)
+
+
+def _label(event: Envelope) -> str:
+    return str(Ref.of(event.payload())) if event.type in envelope.OBJECT_TYPES else f"{event.type} {event.id}"
+
+
+@dataclasses.dataclass
+class Answers:
+    watched: list[str] = dataclasses.field(default_factory=list)
+    outcomes: list[TestOutcome] = dataclasses.field(default_factory=list)
+    not_running: set[str] = dataclasses.field(default_factory=set)
+    untaken: list[str] = dataclasses.field(default_factory=list)
+
+
+async def send(
+    store: Store, events: list[Envelope], to: str | None, deleted: bool, timeout: float
+) -> Answers:
+    listeners = await _listeners(store, to)
+    answers = Answers(
+        watched=sorted({str(r.watch or r.emitted_type) for each in listeners for r in each.routes})
+    )
+    encoded = [msgspec.json.encode(event) for event in events]
+    if (size := sum(map(len, encoded)) + len(encoded) + 16) > store.connection.largest_body:
+        raise UserError(
+            f"the objects come to {size} bytes, and a test event carries all of them: "
+            f"NATS allows {store.connection.largest_body}, so publish fewer at once"
+        )
+    for position, event in enumerate(events):
+        if event.type == envelope.HTTP_REPLY:
+            continue
+        if deleted and event.type == envelope.CHANGED:
+            event = msgspec.structs.replace(event, type=envelope.DELETED)
+        request = b"[%b]" % b",".join(
+            [msgspec.json.encode(event), *encoded[:position], *encoded[position + 1 :]]
+        )
+        if not (names := dict.fromkeys(each.name for each in listeners if _takes(each, event))):
+            answers.untaken.append(_label(event))
+        for name in names:
+            try:
+                answers.outcomes += await _ask(store, name, _label(event), request, timeout)
+            except NoResponders:
+                answers.not_running.add(name)
+    return answers
+
+
+async def _listeners(store: Store, to: str | None) -> list[Declaration]:
+    try:
+        return await declarations(store, to)
+    except Unavailable as error:
+        if error.reason != "NatsPermission":
+            raise
+    # A tester may not read streams, so it learns only of the replicas that answer in time.
+    running = [each.declaration for each in await presence.ping(store) if each.declaration]
+    return [each for each in running if to in (None, each.name)]
+
+
+async def _ask(store: Store, reactor: str, label: str, request: bytes, timeout: float) -> list[TestOutcome]:
+    try:
+        reply = await store.connection.request(store.subject("test", reactor), request, timeout=timeout)
+    except Unavailable as error:
+        if error.reason != "Timeout":
+            raise
+        return [
+            TestOutcome(reactor=reactor, object=label, outcome="timeout", error=f"no answer in {timeout:g}s")
+        ]
+    if (outcomes := stored.decode(reply.data, list[TestOutcome])) is None:
+        raise UserError(f"what answers as {reactor} is not a reactor of this release")
+    return [msgspec.structs.replace(outcome, object=outcome.object or label) for outcome in outcomes]

@@ -1,0 +1,173 @@
+"""The state of every watch and reactor, and what is wrong with it."""
+
+import asyncio
+import collections
+import time
+
+import msgspec
+
+from bus.admin.lookup import declarations, title
+from bus.model import stored
+from bus.model.declarations import Declaration, Watch
+from bus.model.stored import Presence, Record, WatchReport
+from bus.model.text import span_of_time
+from bus.store import presence
+from bus.store.backlog import Backlog, Tally
+from bus.store.streams import Store
+
+_CAUSES_SHOWN = 3
+
+
+class WatchStatus(msgspec.Struct, kw_only=True):
+    id: str
+    api_version: str
+    kind: str
+    namespace: str | None
+    labels: str
+    fields: str
+    state: str
+    reason: str
+    age: float | None
+    published: int
+    relists: int
+    freezes: int
+
+
+class ReactorStatus(msgspec.Struct, kw_only=True):
+    name: str
+    dry_run: bool
+    version: str
+    state: str
+    replicas: int
+    backlog: int
+    oldest_waiting: float
+    timers: int
+    blocked: int
+    dead_letters: int
+
+
+class Status(msgspec.Struct, kw_only=True):
+    healthy: bool
+    problems: list[str]
+    bridges: int
+    leader: str | None
+    watches: list[WatchStatus]
+    reactors: list[ReactorStatus]
+
+
+class StatusReader:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._progress = Backlog(store, ())
+        self._problems: list[str] = []
+
+    async def status(self) -> Status:
+        store, found = self._store, await declarations(self._store)
+        if found != list(self._progress.declarations.values()):
+            self._progress = Backlog(store, found)
+        alive, _ = await asyncio.gather(presence.ping(store), self._progress.catch_up())
+        self._problems = [f"{each.process}: {problem}" for each in alive for problem in each.problems]
+        leader = next((each.process for each in alive if each.state == "leading"), None)
+        if not leader:
+            self._problems.append(
+                "no bridge is leading, so changes do not reach the bus: run `kubereactor bridge`"
+            )
+        report = await store.bridge_report() if leader else None
+        reports = {each.id: each for each in report.watches} if report else {}
+        wanted = sorted({watch for each in found for watch in each.watches}, key=str)
+        tallies = self._progress.tallies(time.time())
+        watches = [self._watch(watch, reports.get(watch.id), bool(leader)) for watch in wanted]
+        reactors = [await self._reactor(each, tallies[each.instance], alive) for each in found]
+        return Status(
+            healthy=not self._problems,
+            problems=self._problems,
+            bridges=sum(not each.instance for each in alive),
+            leader=leader,
+            watches=watches,
+            reactors=reactors,
+        )
+
+    def _watch(self, watch: Watch, report: WatchReport | None, has_bridge: bool) -> WatchStatus:
+        report = report or WatchReport(
+            id=watch.id, watch=watch, state="starting" if has_bridge else "stopped"
+        )
+        # A kind that is not installed is no fault: few clusters have every kind that a reactor knows.
+        if report.state in ("waiting", "full"):
+            self._problems.append(f"the watch of {watch} is {report.state}: {report.reason}")
+        return WatchStatus(
+            id=watch.id,
+            api_version=watch.api_version,
+            kind=watch.kind,
+            namespace=watch.namespace,
+            labels=watch.labels,
+            fields=watch.fields,
+            state="waiting" if report.state == "absent" else report.state,
+            reason=report.reason,
+            age=round(max(time.time() - report.contact_at, 0), 1) if report.contact_at else None,
+            published=report.published,
+            relists=report.relists,
+            freezes=report.freezes,
+        )
+
+    async def _reactor(self, declaration: Declaration, tally: Tally, alive: list[Presence]) -> ReactorStatus:
+        name = title(declaration.name, declaration.dry_run)
+        replicas = sum(each.instance == declaration.instance for each in alive)
+        is_late = tally.oldest_waiting > self._store.settings.abandoned_after
+        waiting = f"{tally.backlog} events have waited up to {span_of_time(tally.oldest_waiting)}"
+        if await self._store.is_paused(declaration.name):
+            state = "paused"
+        elif replicas:
+            state = "running"
+            if is_late:
+                self._problems.append(f"{name} is behind: {waiting}")
+        elif declaration.dry_run and any(each.instance == declaration.name for each in alive):
+            state = "replaced"
+        elif not tally.backlog:
+            state = "idle"
+        else:
+            state = "abandoned" if is_late else "stopped"
+            forget = f"kubereactor forget {declaration.name}{' --only-dry-run' * declaration.dry_run}"
+            self._problems.append(f"{name} is {state}: {waiting}; start it, or run `{forget}`")
+        if state != "replaced":
+            for (outcome, cause), count in tally.blocked.most_common(_CAUSES_SHOWN):
+                self._problems.append(f"{name} has {count} waiting ({outcome}): {cause}")
+            if tally.dead_letters:
+                self._problems.append(
+                    f"{name} has {tally.dead_letters} dead letters: `kubereactor dead list`"
+                )
+        return ReactorStatus(
+            name=declaration.name,
+            dry_run=declaration.dry_run,
+            version=declaration.version,
+            state=state,
+            replicas=replicas,
+            backlog=tally.backlog,
+            oldest_waiting=round(tally.oldest_waiting, 1),
+            timers=tally.timers,
+            blocked=tally.blocked.total(),
+            dead_letters=tally.dead_letters,
+        )
+
+
+class Planned(msgspec.Struct):
+    reactor: str
+    verb: str
+    namespace: str | None
+    count: int
+
+
+async def plan(store: Store) -> list[Planned]:
+    """Totals the writes that each dry run planned in its last look at each object."""
+    totals = collections.Counter[tuple[str, str, str]]()
+    for declaration in await declarations(store):
+        for route in declaration.routes if declaration.dry_run else ():
+            stream = store.records if route.watch else store.receipts
+            latest = {
+                message.key: record.plan
+                async for message in stream.scan(f"{declaration.instance}.{route.id}.>")
+                if (record := stored.decode(message.data, Record))
+            }
+            totals.update((declaration.name, *write) for writes in latest.values() for write in writes)
+    return [
+        Planned(name, verb, place or None, count) for (name, verb, place), count in sorted(totals.items())
+    ]

@@ -1,0 +1,1 @@
+"""Private. What stands behind `ctx`."""

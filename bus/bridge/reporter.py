@@ -1,0 +1,114 @@
+"""The leader's bookkeeping: progress, gauges, its report on the bus, and the turns of the sweep."""
+
+import asyncio
+import time
+from collections.abc import Callable
+
+import msgspec
+
+from bus.bridge import cleanup
+from bus.model.errors import ApiError
+from bus.model.outcomes import WAITS
+from bus.model.stored import BridgeReport, WatchReport
+from bus.process import health
+from bus.process.main import NAME
+from bus.process.tasks import first_to_end
+from bus.store.backlog import Backlog, Tally
+from bus.store.streams import Store
+from bus.telemetry import metrics
+from bus.telemetry.log import log
+
+_BEATS_PER_ROUND = 5
+
+
+class Reporter:
+    def __init__(
+        self, store: Store, reports: dict[str, WatchReport], found_on_bus: Callable[[set[str]], None]
+    ) -> None:
+        self._store, self._reports, self._found_on_bus = store, reports, found_on_bus
+        self._settings = store.settings
+        self._due: dict[str, int] = {}
+        self._last_record: int = 0
+        self._progress = Backlog(store, ())
+        self._swept_at = self._swept_thoroughly_at = time.monotonic()
+
+    async def run(self) -> None:
+        try:
+            await first_to_end(self._keep_reporting(), self._keep_house())
+        finally:
+            health.retire("sweep")
+            self._show({}, [])
+
+    async def _keep_reporting(self) -> None:
+        reported, reported_at = None, 0.0
+        while True:
+            watches = list(self._reports.values())
+            news = ([(each.id, each.state, each.reason, each.relists) for each in watches], self._due)
+            if news != reported or time.monotonic() - reported_at > self._settings.lease:
+                report = BridgeReport(at=time.time(), leader=NAME, watches=watches, due=self._due)
+                await self._store.control.put("report", msgspec.json.encode(report))
+                reported, reported_at = news, time.monotonic()
+            await asyncio.sleep(self._settings.heartbeat / 2)
+
+    async def _keep_house(self) -> None:
+        is_failing = False
+        while True:
+            health.beat("sweep", next_within=3600)
+            await asyncio.sleep(_BEATS_PER_ROUND * self._settings.heartbeat)
+            try:
+                await self._round()
+                is_failing = False
+            except ApiError as error:
+                if not is_failing:
+                    log.warning("cannot measure or sweep the bus; trying again", cause=str(error))
+                is_failing = True
+
+    async def _round(self) -> None:
+        store, now = self._store, time.monotonic()
+        await store.ready()
+        registrations = await store.registrations()
+        declarations = {instance: each.declaration for instance, each in registrations.items()}
+        is_thorough = now - self._swept_thoroughly_at > self._settings.resync
+        if is_thorough:
+            await cleanup.sweep_thoroughly(store)
+            self._swept_thoroughly_at = time.monotonic()
+        records_were_lost = await self._records_were_lost()
+        for declaration in declarations.values() if records_were_lost else ():
+            await store.deliver_again(declaration)
+        if is_thorough or records_were_lost or declarations != self._progress.declarations:
+            self._progress = Backlog(store, declarations.values())
+        await self._progress.catch_up()
+        self._found_on_bus(self._progress.watch_ids)
+        self._progress.watch_ids.clear()
+        tallies = self._progress.tallies(time.time())
+        # Of a reactor and its dry run, the one that ran last is the one that is deployed.
+        by_age = sorted(registrations.values(), key=lambda each: each.seen_at)
+        self._due = {each.declaration.name: tallies[each.declaration.instance].backlog for each in by_age}
+        self._show(tallies, list(self._reports.values()))
+        if now - self._swept_at > self._settings.sweep:
+            await cleanup.sweep(store, self._progress, registrations)
+            self._swept_at = time.monotonic()
+
+    async def _records_were_lost(self) -> bool:
+        before, self._last_record = self._last_record, (await self._store.records.state())["last_seq"]
+        return bool(self._last_record < before)
+
+    def _show(self, tallies: dict[str, Tally], watches: list[WatchReport]) -> None:
+        for gauge in (metrics.backlog, metrics.oldest_waiting, metrics.timers, metrics.dead_letters):
+            gauge.show((getattr(tally, gauge.name), {"reactor": name}) for name, tally in tallies.items())
+        metrics.blocked.show(
+            (
+                sum(count for (outcome, _), count in tally.blocked.items() if outcome == wait),
+                {"reactor": name, "outcome": wait},
+            )
+            for name, tally in tallies.items()
+            for wait in WAITS
+        )
+        metrics.watch_up.show(
+            (int(each.state not in ("waiting", "full")), {"watch": each.id}) for each in watches
+        )
+        metrics.watch_age.show(
+            (time.time() - each.contact_at, {"watch": each.id})
+            for each in watches
+            if each.contact_at and each.state != "absent"
+        )

@@ -1,1 +1,0 @@
-"""Kubernetes objects that run the bridge or a reactor, derived from its declaration."""

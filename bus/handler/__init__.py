@@ -1,0 +1,1 @@
+"""Private. One run of one handler. It imports no client."""

@@ -1,0 +1,79 @@
+"""What lies outside a handler. `ctx` does the guarding and recording, and a world does the rest."""
+
+import dataclasses
+from typing import Any, Protocol
+
+from bus.model.declarations import Route, Watch
+from bus.model.envelope import Envelope
+from bus.model.errors import HttpError
+from bus.model.objects import Object, Ref, decode_json
+from bus.model.stored import JournalEntry, StateValue
+
+SAFE_METHODS = ("GET", "HEAD")
+
+
+@dataclasses.dataclass(frozen=True)
+class HttpRequest:
+    method: str
+    url: str
+    host: str
+    headers: dict[str, str]
+    body: bytes | None
+    timeout: float
+    max_bytes: int
+
+
+@dataclasses.dataclass(frozen=True)
+class HttpResponse:
+    status: int
+    headers: dict[str, str]
+    body: bytes
+    _host: str = ""
+
+    @property
+    def text(self) -> str:
+        return self.body.decode(errors="replace")
+
+    def json(self) -> Any:
+        """Raises ValueError if the body is not JSON."""
+        return decode_json(self.body)
+
+    def raise_for_status(self) -> None:
+        """Raises HttpError unless the status is 2xx."""
+        if not 200 <= self.status < 300:
+            raise HttpError(f"{self._host} answered {self.status}")
+
+
+class Backend(Protocol):
+    dry_run: bool
+    installed_at: float
+
+    def now(self) -> float: ...
+
+    async def get(self, ref: Ref) -> Object | None: ...
+
+    async def select(self, watch: Watch, limit: int | None) -> list[Object]: ...
+
+    async def create(self, obj: Object) -> Object: ...
+
+    async def patch(self, live: Object, patch: Object, *, status: bool) -> Object: ...
+
+    async def delete(self, live: Object) -> None: ...
+
+    async def permit(self, intent: JournalEntry) -> None:
+        """Called before a destructive write. Raises Held if a brake is on."""
+
+    async def http(self, request: HttpRequest) -> HttpResponse: ...
+
+    async def emit(self, event: Envelope) -> bool:
+        """Returns False if the id was sent before."""
+
+    async def wake(self, route: Route, ref: Ref, uid: str | None) -> None: ...
+
+    async def load(self, key: str) -> tuple[StateValue | None, int]:
+        """A stored value, expired or not, and its revision, which is 0 for a new key."""
+
+    async def save(self, key: str, value: StateValue, replaces: int) -> int: ...
+
+    async def load_all(self, space: str) -> list[tuple[str, StateValue, int]]:
+        """Those whose key is `<space>.<token>`."""

@@ -1,0 +1,76 @@
+"""What one attempt has read and done, and the guards that depend on it."""
+
+import math
+import time
+from typing import Any
+
+import msgspec
+
+from bus.handler.backend import Backend
+from bus.handler.bound import BoundReactor
+from bus.model.declarations import Route
+from bus.model.errors import Held, Reject, Unavailable
+from bus.model.masking import MASK, Scrubber
+from bus.model.objects import IGNORE_ANNOTATION, Object, Ref, decode_json, identity_problem, is_ignored
+from bus.model.stored import JournalEntry, Write
+
+
+class WriteGuard:
+    def __init__(self, bound: BoundReactor, backend: Backend, route: Route) -> None:
+        self.bound, self.backend, self.route = bound, backend, route
+        self.scrub = Scrubber(bound.secrets)
+        self.writes: list[Write] = []
+        self.requests: list[Write] = []
+        self.explanations: list[str] = []
+        self.subject = ""
+        """The object or emitted event, for people."""
+        self.trace_id = ""
+        self.valid_until = math.inf
+        """On the monotonic clock: the end of the lease, or of the attempt."""
+        self._read: dict[tuple[Any, Any], bytes] = {}
+
+    def remember(self, obj: Object) -> Object:
+        # Kept encoded, since the handler may change its copy.
+        self._read[_version_of(obj)] = encoded = msgspec.json.encode(obj)
+        self.scrub.saw(encoded)
+        return obj
+
+    def original(self, obj: Object) -> Object:
+        if identity_problem(obj) or _version_of(obj) not in self._read:
+            raise Reject("only what was read live in this attempt can be changed: use `await ctx.live()`")
+        original: Object = decode_json(self._read[_version_of(obj)])
+        if is_ignored(original):
+            raise Held(f"{Ref.of(original)} is annotated {IGNORE_ANNOTATION}")
+        return original
+
+    def require_lease(self) -> None:
+        if time.monotonic() > self.valid_until:
+            raise Unavailable("this attempt no longer holds its lease")
+
+    async def authorize(self, write: Write) -> None:
+        """Raises unless this write may be made now."""
+        if MASK.encode() in msgspec.json.encode(write.body):
+            raise Reject(f"the {write.verb} of {write.kind} {write.name} holds a masked value: read it live")
+        if write.reason is not None:
+            if not write.reason.strip():
+                raise Reject(f"the {write.verb} of {write.kind} {write.name} needs a reason")
+            self.require_lease()
+            await self.backend.permit(self.entry("intent", write.reason, [write]))
+        self.require_lease()
+
+    def entry(self, outcome: str, explanation: str, writes: list[Write]) -> JournalEntry:
+        return JournalEntry(
+            at=self.backend.now(),
+            reactor=self.bound.name,
+            dry_run=self.backend.dry_run,
+            handler=self.route.handler,
+            object=self.subject,
+            outcome=outcome,
+            explanation=explanation,
+            writes=[msgspec.structs.replace(write, body=None) for write in writes],
+            trace_id=self.trace_id,
+        )
+
+
+def _version_of(obj: Object) -> tuple[Any, Any]:
+    return obj["metadata"].get("uid"), obj["metadata"].get("resourceVersion")

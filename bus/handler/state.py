@@ -1,0 +1,104 @@
+"""`ctx.state`, and `ctx.once` on top of the same store."""
+
+import contextlib
+import dataclasses
+from collections.abc import Awaitable, Callable, Iterable
+from typing import Any
+
+import msgspec
+
+from bus.handler.backend import Backend
+from bus.model.errors import ApiError, Conflict, Held, Reject
+from bus.model.keys import digest, text_of, token
+from bus.model.stored import StateValue
+
+VALUES = "value"
+_LONGEST_KEY = 200
+_LARGEST_VALUE = 64 * 1024
+# Reactors may not delete messages, so they expire them and the bridge sweeps up.
+_REMOVED = StateValue(value=None, expires=0)
+
+
+@dataclasses.dataclass(frozen=True)
+class Entry:
+    key: str
+    value: Any
+    revision: int
+
+
+def entries(found: Iterable[tuple[str, StateValue, int]], prefix: str, now: float) -> list[Entry]:
+    current = (
+        Entry(text_of(key.rpartition(".")[2]), held.value, revision)
+        for key, held, revision in found
+        if not held.expired(now)
+    )
+    return sorted((entry for entry in current if entry.key.startswith(prefix)), key=lambda entry: entry.key)
+
+
+class State:
+    """A small store on the bus, shared by the replicas of one reactor."""
+
+    def __init__(self, backend: Backend) -> None:
+        self._backend = backend
+
+    async def get(self, key: str) -> Entry | None:
+        held, revision = await self._backend.load(_stored_key(key))
+        return Entry(key, held.value, revision) if held and not held.expired(self._backend.now()) else None
+
+    async def set(self, key: str, value: Any, *, replaces: Entry | None, ttl: float | None = None) -> Entry:
+        """Raises Conflict unless the key still holds `replaces`, or nothing if that is None."""
+        data = msgspec.json.encode(value)
+        if len(data) > _LARGEST_VALUE:
+            raise Reject(f"the value for {key!r} has {len(data)} bytes; the limit is {_LARGEST_VALUE}")
+        now = self._backend.now()
+        if replaces:
+            revision = replaces.revision
+        else:
+            held, revision = await self._backend.load(_stored_key(key))
+            if held and not held.expired(now):
+                raise Conflict(f"the state already has {key!r}", status=409, reason="Conflict")
+        new = StateValue(value=msgspec.json.decode(data), expires=None if ttl is None else now + ttl)
+        return Entry(key, new.value, await self._backend.save(_stored_key(key), new, revision))
+
+    async def delete(self, entry: Entry) -> None:
+        await self._backend.save(_stored_key(entry.key), _REMOVED, entry.revision)
+
+    async def list(self, prefix: str = "") -> list[Entry]:
+        return entries(await self._backend.load_all(VALUES), prefix, self._backend.now())
+
+
+def _stored_key(key: str) -> str:
+    if not 0 < len(key) <= _LONGEST_KEY:
+        raise Reject(f"a state key has 1 to {_LONGEST_KEY} characters, not {len(key)}")
+    return f"{VALUES}.{token(key)}"
+
+
+async def once(
+    backend: Backend,
+    key: str,
+    effect: Callable[[], Awaitable[object]],
+    *,
+    ttl: float | None,
+    claimant: str,
+    claim_lasts: float,
+) -> bool:
+    """The key is claimed first, since handlers of different objects may share it and run together."""
+    stored_key = f"once.{digest(key.encode(errors='replace'), 32)}"
+    held, revision = await backend.load(stored_key)
+    if held and not held.expired(backend.now()):
+        if held.value is True:
+            return False
+        # The claimant's lease is ours, so its own claim was left by an attempt that is over.
+        if held.value != claimant:
+            raise Held("another handler is running this effect")
+    claim = StateValue(value=claimant, expires=backend.now() + claim_lasts)
+    revision = await backend.save(stored_key, claim, revision)
+    try:
+        await effect()
+    except Exception:
+        with contextlib.suppress(ApiError):
+            await backend.save(stored_key, _REMOVED, revision)
+        raise
+    done = StateValue(value=True, expires=None if ttl is None else backend.now() + ttl)
+    await backend.save(stored_key, done, revision)
+    return True

@@ -1,0 +1,1 @@
+"""Private. The Deployment and roles that follow from a declaration."""

@@ -1,0 +1,47 @@
+"""Everything that one `kubereactor manifests` prints."""
+
+import contextlib
+import sys
+from pathlib import Path
+
+from bus.handler.loader import load
+from bus.manifests.owner import BRIDGE, NAMESPACE, Owner
+from bus.manifests.roles import roles_of
+from bus.manifests.settings import core_settings, own_settings
+from bus.manifests.workload import SOURCE_FOLDER, workload_of
+from bus.model.errors import UserError
+from bus.model.objects import Object
+from bus.model.settings import CoreSettings
+
+# `kubectl apply` copies an object, escaped, into an annotation of at most 256 KiB.
+_LARGEST_SOURCE = 128 * 1024
+
+
+def for_bridge(image: str) -> list[Object]:
+    """It has no role of its own: each reactor brings the read access that it needs."""
+    CoreSettings.from_environment()
+    return workload_of(BRIDGE, image, ["bridge"], core_settings())
+
+
+def for_reactor(spec: str, image: str, dry_run: bool) -> tuple[list[Object], list[str]]:
+    """The objects, and notes on what the user must add to them."""
+    # What the module prints must not end up in the YAML.
+    with contextlib.redirect_stdout(sys.stderr):
+        bound = load(spec)
+    owner = Owner(bound.name)
+    if owner == BRIDGE:
+        raise UserError("a reactor named bridge would replace the bridge's Deployment: rename it")
+    source, colon, attribute = spec.partition(":")
+    files = {}
+    if source.endswith(".py"):
+        files["reactor.py"] = code = Path(source).read_bytes()
+        if len(code) > _LARGEST_SOURCE:
+            raise UserError(f"{source} is too big for a ConfigMap: put it in an image and give module:attr")
+        spec = f"{SOURCE_FOLDER}/reactor.py{colon}{attribute}"
+    shown, withheld = own_settings(bound)
+    notes = [f"put {', '.join(withheld)} in the Secret {NAMESPACE}/{owner.full_name}"] if withheld else []
+    args = ["run", spec, *(["--dry-run"] if dry_run else [])]
+    return [
+        *roles_of(bound.declaration(dry_run)),
+        *workload_of(owner, image, args, core_settings() | shown, files),
+    ], notes

@@ -1,0 +1,40 @@
+"""The settings that go into a Deployment. They shaped its roles, so the pod needs the same."""
+
+import dataclasses
+import json
+import os
+from typing import Any
+
+import pydantic
+
+from bus.handler.bound import BoundReactor
+from bus.handler.settings import prefix_of
+from bus.model.settings import CoreSettings
+
+
+def core_settings() -> dict[str, str]:
+    names = (field.name for field in dataclasses.fields(CoreSettings) if field.name != "listen")
+    variables = (f"KUBEREACTOR_{name.upper()}" for name in names)
+    return {variable: os.environ[variable] for variable in variables if os.environ.get(variable)}
+
+
+def own_settings(bound: BoundReactor) -> tuple[dict[str, str], list[str]]:
+    """The values that may be printed, and the variables that the pod must get in another way."""
+    model = bound.settings_model
+    shown, withheld = {}, []
+    for name, field in model.model_fields.items() if model else ():
+        variable = prefix_of(bound.name) + name.upper()
+        value = os.environ.get(variable)
+        if value and not _may_be_secret(field.annotation):
+            shown[variable] = value
+        elif value or field.is_required():
+            withheld.append(variable)
+    return shown, withheld
+
+
+def _may_be_secret(annotation: Any) -> bool:
+    """The schema marks a secret however deep it lies in lists and models."""
+    try:
+        return '"writeOnly": true' in json.dumps(pydantic.TypeAdapter(annotation).json_schema())
+    except pydantic.PydanticUserError:
+        return True

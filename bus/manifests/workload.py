@@ -1,0 +1,101 @@
+"""The Deployment of one process, with its account and disruption budget."""
+
+import base64
+from collections.abc import Mapping, Sequence
+
+from bus.manifests.owner import BRIDGE, Owner
+from bus.model.keys import digest
+from bus.model.objects import Object
+
+PORT = 9464
+SOURCE_FOLDER = "/reactor"
+_USER = 65532
+# docs/install.md has the measurements. There is no CPU limit, since a throttled process can lose its leases.
+_RESOURCES = {
+    "bridge": {"requests": {"cpu": "50m", "memory": "128Mi"}, "limits": {"memory": "512Mi"}},
+    "reactor": {"requests": {"cpu": "50m", "memory": "96Mi"}, "limits": {"memory": "384Mi"}},
+}
+
+
+def workload_of(
+    owner: Owner,
+    image: str,
+    args: Sequence[str],
+    settings: Mapping[str, str],
+    files: Mapping[str, bytes] | None = None,
+) -> list[Object]:
+    """`files` appear in SOURCE_FOLDER."""
+    container = _container(owner, image, args, settings)
+    selector = {"matchLabels": owner.selector}
+    annotations = {"prometheus.io/scrape": "true", "prometheus.io/port": str(PORT)}
+    spread = {"topologyKey": "kubernetes.io/hostname", "maxSkew": 1, "whenUnsatisfiable": "ScheduleAnyway"}
+    pod = {
+        "serviceAccountName": owner.full_name,
+        # A Service named `kubereactor` or `nats` would otherwise set variables that look like settings.
+        "enableServiceLinks": False,
+        "securityContext": {
+            "runAsNonRoot": True,
+            "runAsUser": _USER,
+            "runAsGroup": _USER,
+            "seccompProfile": {"type": "RuntimeDefault"},
+        },
+        "topologySpreadConstraints": [spread | {"labelSelector": selector}],
+        "containers": [container],
+    }
+    objects = [owner.object("v1", "ServiceAccount")]
+    if files:
+        objects.append(_config_map(owner, files))
+        pod["volumes"] = [{"name": "source", "configMap": {"name": owner.full_name}}]
+        container["volumeMounts"] = [{"name": "source", "mountPath": SOURCE_FOLDER, "readOnly": True}]
+        # New code must restart the pods.
+        annotations["kubereactor/source"] = digest(b"".join(files.values()))
+    spec = {
+        # A reactor states no count, so that applying again does not undo an autoscaler.
+        **({"replicas": 2} if owner == BRIDGE else {}),
+        "selector": selector,
+        "template": {"metadata": {"labels": owner.labels, "annotations": annotations}, "spec": pod},
+    }
+    # Pods are unready while NATS is away, and must not then block the drain that would bring it back.
+    budget = {"maxUnavailable": 1, "unhealthyPodEvictionPolicy": "AlwaysAllow", "selector": selector}
+    return [
+        *objects,
+        owner.object("apps/v1", "Deployment", spec=spec),
+        owner.object("policy/v1", "PodDisruptionBudget", spec=budget),
+    ]
+
+
+def _config_map(owner: Owner, files: Mapping[str, bytes]) -> Object:
+    try:
+        return owner.object("v1", "ConfigMap", data={name: data.decode() for name, data in files.items()})
+    except UnicodeError:
+        encoded = {name: base64.b64encode(data).decode() for name, data in files.items()}
+        return owner.object("v1", "ConfigMap", binaryData=encoded)
+
+
+def _container(owner: Owner, image: str, args: Sequence[str], settings: Mapping[str, str]) -> Object:
+    def probe(path: str, **timing: int) -> Object:
+        return {"httpGet": {"path": path, "port": "http"}, "timeoutSeconds": 5, **timing}
+
+    variables = {"KUBEREACTOR_LISTEN": f":{PORT}", **settings}
+    return {
+        "name": "kubereactor",
+        "image": image,
+        "args": list(args),
+        # Kubernetes expands `$(NAME)` in a value, and reads `$$` as one dollar sign.
+        "env": [{"name": name, "value": value.replace("$", "$$")} for name, value in variables.items()],
+        "envFrom": [
+            {"secretRef": {"name": f"nats-{owner.component}"}},
+            {"secretRef": {"name": owner.full_name, "optional": True}},
+        ],
+        "ports": [{"name": "http", "containerPort": PORT}],
+        "startupProbe": probe("/healthz", periodSeconds=2, failureThreshold=60),
+        "livenessProbe": probe("/healthz", failureThreshold=6),
+        "readinessProbe": probe("/readyz"),
+        "resources": _RESOURCES[owner.component],
+        "securityContext": {
+            "allowPrivilegeEscalation": False,
+            "readOnlyRootFilesystem": True,
+            "capabilities": {"drop": ["ALL"]},
+        },
+        "terminationMessagePolicy": "FallbackToLogsOnError",
+    }

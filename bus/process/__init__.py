@@ -1,0 +1,1 @@
+"""Private. What every long-lived process needs: signals, tasks and probes."""

@@ -1,0 +1,1 @@
+"""Private. One reactor process."""

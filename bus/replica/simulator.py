@@ -1,0 +1,88 @@
+"""Answers test events. They see only what the request holds, so a sender cannot borrow our access (P8)."""
+
+import asyncio
+import contextlib
+import time
+
+import msgspec
+
+from bus.backends import simulation
+from bus.backends.memory import MemoryBackend, Reply
+from bus.handler.bound import BoundReactor
+from bus.jetstream.connection import Msg
+from bus.model import envelope
+from bus.model.envelope import Envelope, NewerFormat
+from bus.model.errors import Unavailable
+from bus.model.stored import TestOutcome
+from bus.process.tasks import first_to_end
+from bus.store.streams import Store
+
+_AT_ONCE = 4
+_WAITING = 100
+
+
+async def answer_test_events(store: Store, bound: BoundReactor) -> None:
+    requests: asyncio.Queue[Msg] = asyncio.Queue(_WAITING)
+
+    def receive(request: Msg) -> None:
+        with contextlib.suppress(asyncio.QueueFull):
+            requests.put_nowait(request)
+
+    async def answer() -> None:
+        while True:
+            request = await requests.get()
+            outcomes = await _outcomes(bound, request.data)
+            if len(data := msgspec.json.encode(outcomes)) > store.connection.largest_body:
+                data = msgspec.json.encode([_shortened(outcome) for outcome in outcomes])
+            # NATS checks no reply subject, so a sender could otherwise have us write to a stream.
+            if request.reply.startswith("_INBOX"):
+                with contextlib.suppress(Unavailable, ValueError):
+                    await store.connection.publish(request.reply, data)
+
+    async with store.connection.listening(store.subject("test", bound.name), receive, queue="replicas"):
+        await first_to_end(*(answer() for _ in range(_AT_ONCE)))
+
+
+async def _outcomes(bound: BoundReactor, request: bytes) -> list[TestOutcome]:
+    # Installed long ago, so that no test event is taken for history.
+    backend = MemoryBackend(time.time, installed_at=0)
+    try:
+        event, *fixtures = _events_in(request)
+        for fixture in fixtures:
+            if fixture.type == envelope.HTTP_REPLY:
+                backend.replies.append(msgspec.convert(fixture.payload(), Reply))
+            elif fixture.type in envelope.OBJECT_TYPES:
+                backend.put(fixture.payload())
+        deliveries = simulation.stage(bound, backend, event)
+    except (ValueError, NewerFormat, msgspec.DecodeError, RecursionError) as error:
+        return [TestOutcome(reactor=bound.name, object="", outcome="rejected", error=str(error))]
+    outcomes = []
+    for route, delivered in deliveries:
+        result, guard = await simulation.simulate(bound, backend, route, delivered, woken=False)
+        outcomes.append(
+            TestOutcome(
+                reactor=bound.name,
+                object=guard.subject,
+                outcome=result.outcome,
+                writes=[msgspec.structs.replace(w, body=guard.scrub.data(w.body)) for w in result.writes],
+                handler=route.handler,
+                after=result.after,
+                explanation=result.explanation,
+                error=result.error,
+                trace_id=result.trace_id,
+            )
+        )
+    return outcomes
+
+
+def _events_in(request: bytes) -> list[Envelope]:
+    if not request.lstrip().startswith(b"["):
+        return [envelope.decode(request)]
+    if not (batch := msgspec.json.decode(request, type=list[msgspec.Raw])):
+        raise ValueError("the batch is empty")
+    return [envelope.decode(bytes(item)) for item in batch]
+
+
+def _shortened(outcome: TestOutcome) -> TestOutcome:
+    writes = [msgspec.structs.replace(write, body=None, diff=write.diff[:200]) for write in outcome.writes]
+    return msgspec.structs.replace(outcome, writes=writes)

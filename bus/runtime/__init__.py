@@ -1,1 +1,0 @@
-"""Private. Runs handlers: against the cluster and the bus, or against fixtures."""

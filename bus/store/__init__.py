@@ -1,0 +1,1 @@
+"""Private. What we keep on NATS, in typed keys and values."""

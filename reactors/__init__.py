@@ -1,1 +1,0 @@
-"""The built-in reactors and the `kubereactor` command. Nothing here is a public Python API."""

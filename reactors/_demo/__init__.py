@@ -1,0 +1,29 @@
+"""`kubereactor demo`: each reactor at work on local servers."""
+
+from typing import Annotated
+
+import typer
+
+from bus.cli.plugin import say
+
+
+def demo(
+    scenes: Annotated[list[str] | None, typer.Argument(metavar="[SCENE]...", help="Default: all.")] = None,
+) -> None:
+    """Show the reactors at work in a sandbox. Exits 0 only if every scene saw its result."""
+    from bus.sandbox import Sandbox, interrupt_on_termination
+    from reactors._demo.show import find_scenes, perform
+
+    interrupt_on_termination()
+    chosen = find_scenes(scenes or ())
+    try:
+        say("Starting etcd, kube-apiserver and nats-server on loopback ...")
+        with Sandbox() as box:
+            failed = perform(box, chosen)
+    except KeyboardInterrupt:
+        say("Interrupted. Everything is stopped.", err=True)
+        raise typer.Exit(130) from None
+    if failed:
+        say(f"\nFailed: {', '.join(failed)}.", err=True)
+        raise typer.Exit(1)
+    say("\nEvery scene saw its result. Everything is stopped.")
