@@ -4,8 +4,10 @@ import datetime
 import json
 import logging
 import sys
-from collections.abc import Callable
+import traceback
+from collections.abc import Callable, Iterator
 
+from bus.model.masking import Scrubber
 from bus.model.text import clip
 
 _logger = logging.getLogger("kubereactor")
@@ -40,7 +42,37 @@ class Logger:
             _logger.log(level, "%s", line.pop("message"), extra={"fields": line | self._fields})
 
 
-log = Logger()
+class _OwnLogger(Logger):
+    """The framework's logger. Handlers get a plain `Logger`."""
+
+    def exception(self, message: str, /, **fields: object) -> None:
+        """An error line with the traceback of the exception that is being handled: for our own bugs.
+
+        Only an attempt knows which secrets its handler has read. So the exception's text is left out if it
+        came through a handler's run, and so is the text of its causes. Types and frames are always shown.
+        """
+        if error := sys.exception():
+            lines = "".join(_traceback_lines(error, set()))
+            modules = (frame.f_globals.get("__name__") for frame, _ in traceback.walk_tb(error.__traceback__))
+            if not any(str(module).startswith("bus.handler.") for module in modules):
+                lines += f": {Scrubber()(str(error))}"
+            fields["traceback"] = lines
+        self.error(message, **fields)
+
+
+def _traceback_lines(error: BaseException, seen: set[int]) -> Iterator[str]:
+    seen.add(id(error))
+    members = error.exceptions if isinstance(error, BaseExceptionGroup) else ()
+    for earlier in (error.__cause__ or error.__context__, *members):
+        if earlier is not None and id(earlier) not in seen:
+            yield from _traceback_lines(earlier, seen)
+            yield "\n\nwhich led to:\n"
+    for frame, line in traceback.walk_tb(error.__traceback__):
+        yield f'  File "{frame.f_code.co_filename}", line {line}, in {frame.f_code.co_name}\n'
+    yield type(error).__name__
+
+
+log = _OwnLogger()
 
 
 class _JsonLines(logging.Formatter):
