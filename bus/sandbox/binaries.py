@@ -2,22 +2,29 @@
 
 import fcntl
 import os
+import platform
 import re
 import shutil
 import subprocess
 import sys
 import tempfile
+import time
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 from bus.model.errors import UserError
+
+NATS_VERSION = "KUBEREACTOR_SANDBOX_NATS"
+_DEBIAN_KEYS = "/usr/share/keyrings/debian-archive-keyring.gpg"
+_RETRY_PREFERRED_AFTER = 24 * 3600
 
 
 class FetchFailed(Exception):
     """One source could not supply a package."""
 
 
-def _run(*command: str | Path, cwd: Path | None = None, progress: bool = False) -> None:
+def _run(*command: str | Path, cwd: Path | None = None, progress: bool = False) -> str:
     shown = progress and sys.stderr.isatty()
     done = subprocess.run(
         command,
@@ -30,6 +37,7 @@ def _run(*command: str | Path, cwd: Path | None = None, progress: bool = False) 
     if done.returncode:
         last_line = done.stdout.strip().rpartition("\n")[2]
         raise FetchFailed(last_line or f"exit code {done.returncode}")
+    return done.stdout
 
 
 @dataclass(frozen=True)
@@ -43,59 +51,95 @@ class CondaForge:
 
 @dataclass(frozen=True)
 class Debian:
+    """From the machine's own apt sources, or from another `suite` on the machine's Debian mirror."""
+
     package: str
-    origin = "Debian"
+    suite: str = ""
+
+    @property
+    def origin(self) -> str:
+        return f"Debian {self.suite}".strip()
 
     def install(self, prefix: Path) -> None:
         if not (shutil.which("apt-get") and shutil.which("dpkg")):
             raise FetchFailed("this machine has no apt-get")
         with tempfile.TemporaryDirectory(prefix="kubereactor-apt-") as scratch:
             folder = Path(scratch)
-            try:
-                _run("apt-get", "download", self.package, cwd=folder)
-            except FetchFailed:
-                self._download_with_own_lists(folder)
+            if self.suite:
+                self._download_with_own_lists(folder, self._only_the_suite(folder))
+            else:
+                try:
+                    _run("apt-get", "download", self.package, cwd=folder)
+                except FetchFailed:
+                    # The machine's package lists are empty or stale, and only root could refresh those.
+                    self._download_with_own_lists(folder)
             _run("dpkg", "-x", next(folder.glob("*.deb")), prefix)
 
-    def _download_with_own_lists(self, folder: Path) -> None:
-        """The machine's package lists are empty or stale, and only root could refresh those."""
+    def _only_the_suite(self, folder: Path) -> str:
+        """The apt settings that replace the machine's sources and pins."""
+        (folder / "none").mkdir()
+        (folder / "sources.list").write_text(
+            f"deb [signed-by={_DEBIAN_KEYS}] {_debian_mirror()} {self.suite} main\n"
+        )
+        return (
+            f'Dir::Etc::SourceList "{folder}/sources.list";\nDir::Etc::SourceParts "{folder}/none";\n'
+            f'Dir::Etc::Preferences "{folder}/no-pins";\nDir::Etc::PreferencesParts "{folder}/none";\n'
+            'Dir::State::Status "/dev/null";\nAPT::Default-Release "";\n'
+        )
+
+    def _download_with_own_lists(self, folder: Path, settings: str = "") -> None:
         (folder / "lists" / "partial").mkdir(parents=True)
         config = folder / "apt.conf"
         config.write_text(
             f'Dir::State::Lists "{folder}/lists";\nDir::Cache "{folder}";\nAcquire::Languages "none";\n'
-            "#clear APT::Update::Post-Invoke;\n#clear APT::Update::Post-Invoke-Success;\n"
+            f"#clear APT::Update::Post-Invoke;\n#clear APT::Update::Post-Invoke-Success;\n{settings}"
         )
         # One unreachable source fails the update, though the others may have the package.
         subprocess.run(["apt-get", "-c", config, "update"], stdin=subprocess.DEVNULL, capture_output=True)
         _run("apt-get", "-c", config, "download", self.package, cwd=folder)
 
 
+def _debian_mirror() -> str:
+    """Where apt gets the machine's own release from."""
+    release = platform.freedesktop_os_release()
+    if release["ID"] != "debian":
+        raise FetchFailed("this machine does not run Debian")
+    own = f"Release: {release.get('VERSION_CODENAME')}"
+    mirrors = _run("apt-get", "indextargets", "--no-release-info", "--format", "$(REPO_URI)", own).split()
+    if not mirrors:
+        raise FetchFailed("no apt source of this machine names its release")
+    return mirrors[0]
+
+
 @dataclass(frozen=True)
-class BoundReactor:
+class Program:
     by_hand: str
     sources: tuple[CondaForge | Debian, ...]
+    preferred: Debian | None = None
+    """Is fetched even if one of the `sources` is cached."""
 
 
-_ETCD = BoundReactor(
+_ETCD = Program(
     "etcd 3.4 or newer (`brew install etcd`, or a release of etcd-io/etcd)", (CondaForge("etcd"),)
 )
 PROGRAMS = {
     "etcd": _ETCD,
     "etcdctl": _ETCD,
-    "kube-apiserver": BoundReactor(
+    "kube-apiserver": Program(
         "kube-apiserver 1.34 (it is among the server binaries of a Kubernetes release)",
         (CondaForge("kubernetes-server 1.34.*"),),
     ),
-    "kubectl": BoundReactor("kubectl (`brew install kubectl`)", (CondaForge("kubernetes-client 1.34.*"),)),
-    "kustomize": BoundReactor(
+    "kubectl": Program("kubectl (`brew install kubectl`)", (CondaForge("kubernetes-client 1.34.*"),)),
+    "kustomize": Program(
         "kustomize 5 (`brew install kustomize`, or a release of kubernetes-sigs/kustomize)",
         (CondaForge("kustomize"),),
     ),
-    "nats-server": BoundReactor(
+    "nats-server": Program(
         "nats-server 2.9 or newer (`brew install nats-server`, or a release of nats-io/nats-server)",
         (Debian("nats-server"), CondaForge("nats-server")),
+        preferred=Debian("nats-server", suite="forky"),  # It has the version that deploy/ names.
     ),
-    "promtool": BoundReactor(
+    "promtool": Program(
         "promtool (`brew install prometheus`, or a release of prometheus/prometheus)", (Debian("prometheus"),)
     ),
 }
@@ -109,22 +153,54 @@ def binary(name: str) -> Path:
     """The path of a program, fetched on first use. Failing that, `UserError` says what to install."""
     if name not in PROGRAMS:
         raise UserError(f"the sandbox knows no program {name!r}; it knows {', '.join(PROGRAMS)}")
-    if found := shutil.which(name):
-        return Path(found)
+    version = os.environ.get(NATS_VERSION, "") if name == "nats-server" else ""
+    failures: list[str] = []
+    for path in _candidates(name, failures, insist=bool(version)):
+        if not version or f"{(found := _version(path))}.".startswith(f"{version}."):
+            return path
+        failures.append(f"{path} is {found}")
+    causes = "; ".join(dict.fromkeys(failures))
+    if version:
+        raise UserError(f"{NATS_VERSION}={version}: found no such {name} ({causes}). Put one on PATH.")
+    raise UserError(
+        f"{name} is not on PATH and could not be fetched ({causes}). "
+        f"Install {PROGRAMS[name].by_hand} and put {name} on PATH."
+    )
+
+
+def _candidates(name: str, failures: list[str], *, insist: bool) -> Iterator[Path]:
+    """The best first. Each is fetched only when the caller asks for one more."""
     program = PROGRAMS[name]
-    for source in program.sources:
-        if cached := _cached(name, source):
-            return cached
-    failures = []
-    for source in program.sources:
+    if found := shutil.which(name):
+        yield Path(found)
+    if program.preferred:
         try:
-            return _fetch(name, source)
+            yield _fetch_preferred(name, program.preferred, insist=insist)
+        except (FetchFailed, OSError) as error:
+            failures.append(f"{program.preferred.origin}: {error}")
+    for source in sorted(program.sources, key=lambda source: not _cached(name, source)):
+        try:
+            yield _cached(name, source) or _fetch(name, source)
         except (FetchFailed, OSError) as error:
             failures.append(f"{source.origin}: {error}")
-    raise UserError(
-        f"{name} is not on PATH and could not be fetched ({'; '.join(failures)}). "
-        f"Install {program.by_hand} and put {name} on PATH."
-    )
+
+
+def _version(server: Path) -> str:
+    return _run(server, "--version").strip().rpartition(" ")[2].removeprefix("v")
+
+
+def _fetch_preferred(name: str, source: Debian, *, insist: bool) -> Path:
+    """A failure is remembered for a day, so that a machine that is offline does not wait at each start."""
+    if cached := _cached(name, source):
+        return cached
+    failure = _prefix(source).with_suffix(".failed")
+    if not insist and failure.exists() and time.time() - failure.stat().st_mtime < _RETRY_PREFERRED_AFTER:
+        raise FetchFailed(failure.read_text())
+    try:
+        return _fetch(name, source, must_run=True)
+    except (FetchFailed, OSError) as error:
+        failure.write_text(str(error))
+        raise
 
 
 def _prefix(source: CondaForge | Debian) -> Path:
@@ -141,7 +217,7 @@ def _cached(name: str, source: CondaForge | Debian) -> Path | None:
     return _inside(prefix, name) if (prefix / ".complete").exists() else None
 
 
-def _fetch(name: str, source: CondaForge | Debian) -> Path:
+def _fetch(name: str, source: CondaForge | Debian, *, must_run: bool = False) -> Path:
     prefix = _prefix(source)
     prefix.parent.mkdir(parents=True, exist_ok=True)
     with prefix.with_suffix(".lock").open("w") as lock:
@@ -153,5 +229,7 @@ def _fetch(name: str, source: CondaForge | Debian) -> Path:
         source.install(prefix)
         if not (path := _inside(prefix, name)):
             raise FetchFailed(f"the package {source.package} does not hold it")
+        if must_run:
+            _run(path, "--version")  # A build for another suite may need a newer C library.
         (prefix / ".complete").touch()
         return path
