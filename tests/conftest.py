@@ -10,6 +10,11 @@ from tests.stack import Stack
 UPSTREAM = Path(__file__).resolve().parents[2] / "shared" / "upstream"
 
 
+def lacking(reason):
+    """Skips a test for want of something that a clone need not have. In CI it fails instead."""
+    (pytest.fail if os.environ.get("KUBEREACTOR_TEST_REQUIRE_ALL") else pytest.skip)(reason)
+
+
 def pytest_addoption(parser):
     parser.addoption("--slow", action="store_true", help="also run the tests marked slow")
     parser.addoption("--chaos-seconds", type=float, default=15, help="how long the chaos run lasts")
@@ -56,6 +61,5 @@ def module_stack(sandbox):
 def upstream():
     """Real CRDs and manifests of other projects, which are not part of this repository."""
     if not UPSTREAM.is_dir():
-        stop = pytest.fail if os.environ.get("KUBEREACTOR_TEST_REQUIRE_UPSTREAM") else pytest.skip
-        stop(f"the upstream CRDs and manifests are not in {UPSTREAM}")
+        lacking(f"the upstream CRDs and manifests are not in {UPSTREAM}")
     return UPSTREAM

@@ -1,0 +1,34 @@
+"""Earlier releases, taken from the repository's history and run on today's dependencies."""
+
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from bus.sandbox import NatsServer
+from tests.conftest import lacking
+from tests.upgrade.site import USERS, Site
+
+RELEASES = ["66a9477"]
+"""Add the commit of each release. Every test here runs against each."""
+ROOT = Path(__file__).parents[2]
+
+
+@pytest.fixture(scope="session", params=RELEASES)
+def release(request, tmp_path_factory):
+    """The folder with its files."""
+    folder = tmp_path_factory.mktemp(request.param)
+    archive = subprocess.run(["git", "-C", ROOT, "archive", request.param], capture_output=True)
+    if archive.returncode:
+        lacking(f"this clone lacks the commit {request.param}: {archive.stderr.decode().strip()}")
+    subprocess.run(["tar", "-x", "-C", folder], input=archive.stdout, check=True)
+    return folder
+
+
+@pytest.fixture
+def site(sandbox, release, tmp_path):
+    """Its NATS has the release's users, since people copied their permissions."""
+    passwords = "".join(f"{user.upper()}_PASSWORD: {user}-password\n" for user in USERS)
+    users = (release / "deploy/core/nats/users.conf").read_text()
+    with NatsServer(tmp_path, passwords + users) as server, Site(sandbox, server, tmp_path, release) as own:
+        yield own
