@@ -6,6 +6,8 @@ Objects stay plain dicts: a model's validation error would quote its input, and 
 from datetime import datetime
 from typing import Any
 
+from reactors._shared.conventions import IGNORE
+
 Object = dict[str, Any]
 
 HASH = "openanalytics.eu/sp-instance"
@@ -15,7 +17,6 @@ RESOURCE_NAME = "openanalytics.eu/sp-resource-name"
 PROXIED_APP = "openanalytics.eu/sp-proxied-app"
 SHARED_APP = "openanalytics.eu/sp-delegate-proxy"
 MAX_LIFETIME = "openanalytics.eu/sp-max-lifetime"
-IGNORE = "kubereactor/ignore"
 
 
 def dig(value: Any, *path: str) -> Any:

@@ -6,6 +6,7 @@ from collections.abc import AsyncIterator
 from datetime import UTC, datetime
 
 from bus import ApiError, Context, Forbidden, Held, Refused
+from reactors._shared.conventions import IGNORE
 from reactors._shared.shinyproxy.spring import UndecidableError
 from reactors.recycling import cluster, objects
 from reactors.recycling.answers import Answer, ask, may_be_serving
@@ -151,7 +152,7 @@ class Sweep:
     async def _delete_if_unused(self, seen: Object, users: list[Object]) -> None:
         name = objects.name(seen)
         if objects.ignored(seen):
-            message = f"ConfigMap {name} is of no instance, and goes once its {objects.IGNORE} is removed."
+            message = f"ConfigMap {name} is of no instance, and goes once its {IGNORE} is removed."
             await self._report("ConfigMapKept", message)
         elif users:
             self._delays.append(self._settings.recheck)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Literal
 
+from reactors._shared.conventions import IGNORE
 from reactors._shared.shinyproxy import actuator
 from reactors._shared.shinyproxy.spring import UndecidableError
 from reactors.recycling import objects
@@ -42,7 +43,7 @@ def judge(
     """`answers` has one for each pod that may be serving. Apps created after `cutoff` never used it."""
     if any(map(objects.ignored, instance.replica_sets)):
         advice = "Remove the annotation to have it recycled."
-        return Verdict("unknown", "ignored", f"its ReplicaSet is annotated {objects.IGNORE}", advice)
+        return Verdict("unknown", "ignored", f"its ReplicaSet is annotated {IGNORE}", advice)
     if not answers:
         return Verdict("idle", "stopped", "no server of it is running")
     said = {answer.said: answer.text for answer in answers}

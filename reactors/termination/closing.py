@@ -1,8 +1,9 @@
 """Gives each open step and sidecar of a finished run its outcome. Closed entries are never touched."""
 
 import re
-from datetime import UTC, datetime
+from datetime import datetime
 
+from reactors._shared.conventions import timestamp
 from reactors.termination import messages
 from reactors.termination.models import KILL_REASONS, Entry, Pod, TaskRun, is_open
 
@@ -79,4 +80,4 @@ def _inferred(entry: Entry, role: str, run: TaskRun, reason: str) -> Entry:
 
 
 def _timestamp(moment: datetime | None) -> str | None:
-    return moment.astimezone(UTC).strftime("%Y-%m-%dT%H:%M:%SZ") if moment else None
+    return timestamp(moment) if moment else None

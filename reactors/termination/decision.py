@@ -2,6 +2,7 @@
 
 from datetime import datetime
 
+from reactors._shared.conventions import IGNORE
 from reactors.termination.closing import close_sidecars, close_steps
 from reactors.termination.models import KILL_REASONS, TIMEOUT_OR_CANCEL, Pod, TaskRun, is_open
 from reactors.termination.plan import Notice, Plan, PodAction
@@ -10,7 +11,6 @@ from reactors.termination.unfinished import watch_over
 
 # The lowest deadline that Kubernetes accepts. It counts from the pod's start, so it has always passed.
 STOP_DEADLINE = 1
-IGNORE = "kubereactor/ignore"
 
 
 def hands_off(run: TaskRun, now: datetime, settings: TerminationSettings) -> Plan | None:

@@ -1,9 +1,10 @@
 """Decides what an invalid job's status should say. Pure, and safe on a status of any shape."""
 
 from collections.abc import Sequence
-from datetime import UTC, datetime
+from datetime import datetime
 from typing import Any
 
+from reactors._shared.conventions import timestamp
 from reactors._shared.findings import Finding
 from reactors.validation.frameworks import MULTIKUEUE
 from reactors.validation.place import Place
@@ -65,7 +66,7 @@ def _condition(previous: dict[str, Any], errors: Sequence[Finding], now: datetim
     }
     if previous | verdict == previous:
         return previous
-    stamp = now.astimezone(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+    stamp = timestamp(now)
     since = previous.get("lastTransitionTime") if previous.get("status") == "True" else None
     return verdict | {"lastUpdateTime": stamp, "lastTransitionTime": since or stamp}
 
