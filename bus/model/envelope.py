@@ -8,7 +8,7 @@ import msgspec
 from bus.model import masking
 from bus.model.declarations import FORMAT, Watch
 from bus.model.keys import digest, emitted_key
-from bus.model.objects import Object, decode_json
+from bus.model.objects import Object, decode_json, merged
 
 CHANGED = "kubereactor.object.changed"
 DELETED = "kubereactor.object.deleted"
@@ -19,6 +19,8 @@ HEADER = "Kubereactor-Event"
 """`<type> <id>`, so that the bus can be compared with the cluster without reading any body."""
 HTTP_REPLY = "kubereactor.http.reply"
 """In a test event, the reply to a request that the handler makes."""
+_MASKED_NUMBER = "kubereactor/masked-number"
+"""An annotation on the bus only. It tells a handler that judges types to read the object live."""
 
 
 class Envelope(msgspec.Struct, kw_only=True, omit_defaults=True):
@@ -90,7 +92,13 @@ def public_json(watch: Watch, obj: Object) -> bytes:
     """An object as a watch shows it on the bus: projected and masked (P9)."""
     projected = watch.project(obj)
     data = msgspec.json.encode(projected)
-    return msgspec.json.encode(masking.masked(projected)) if masking.may_hold_secrets(data) else data
+    if not masking.may_hold_secrets(data):
+        return data
+    found: set[str] = set()
+    public = masking.masked(projected, found)
+    if masking.A_NUMBER in found:
+        public = merged(public, {"metadata": {"annotations": {_MASKED_NUMBER: "true"}}})
+    return msgspec.json.encode(public)
 
 
 def receipt_key(data: bytes) -> str:

@@ -1,67 +1,109 @@
-"""Best-effort masking of secrets (P9). Shape, types and references to secrets are kept."""
+"""Best-effort masking of secrets (P9). Shape and references to secrets are kept.
+
+This runs on the event loop, on input that anyone with access to a namespace can write, so the cost of
+everything here must stay linear in the size of that input.
+"""
 
 import base64
+import bisect
 import contextlib
-import functools
 import re
 from collections.abc import Iterable
 from typing import Any
 
+import msgspec
+
 from bus.model.objects import MAX_DEPTH, Object, decode_json
+from bus.model.secret_names import (
+    WORDS,
+    folded,
+    is_harmless,
+    is_quantity,
+    is_secret_number,
+    looks_secret,
+    mentions_secret,
+)
 
 MASK = "***masked***"
+A_NUMBER = "\0"
+"""Among the values that `masked` found if one was a number, which the mask does not show."""
 
-_WORDS = r"passw(?:or)?d|passphrase|secret|token|credential|(?:api|private|access)[-_.]?key|authorization"
-_SECRET_NAME = re.compile(_WORDS, re.IGNORECASE)
-# Names that only point to a secret, or that merely contain one of the words.
-_HARMLESS_NAME = re.compile(
-    r"(?:name|namespace|ref|refs|file|path|dir|url|uri|pullsecrets|[-_]tokens)$|tokenizer", re.IGNORECASE
-)
 _REFERENCE_FIELDS = frozenset({"key", "items", "optional", "defaultMode", "audience", "expirationSeconds"})
-_HINTS = (b"pass", b"secret", b"token", b"credential", b"key", b"authorization", b"bearer", b"@")
-_VALUE = r"""(?P<value>"[^"\n]+"|'[^'\n]+'|[^\s"',;&}]+)"""
-_NAME = rf"(?P<name>(?:{_WORDS})[\w.-]{{0,40}})"
-_IN_TEXT = [
-    re.compile(pattern, re.IGNORECASE)
-    for pattern in (
-        r"\b(?:Bearer|Authorization: Basic) (?P<value>[\w.~+/=-]{8,})",
-        r"://[^\s/:@]{0,100}:(?P<value>[^\s/@]{1,200})@",
-        rf"""{_NAME}["']?,?\s{{1,80}}["']?value["']?: ?{_VALUE}""",
-        rf"""{_NAME}(?:["']? ?= ?|["']: ?|: ){_VALUE}""",
-    )
-]
+# Folded JSON that most pods hold, and that has a secret-looking word but no secret.
+_USUAL = (
+    '"mountpath":"/var/run/secrets/kubernetes.io/serviceaccount"',
+    '"serviceaccounttoken":{"expirationseconds":3607,"path":"token"}',
+    '"imagepullsecrets":',
+    '"secretkeyref":',
+)
+_USER_IN_URL = re.compile(r":(?://|\\/\\/)[^/@ ]*+@")
+_VALUE = r"""(?P<value>"[^"\n]++"|'[^'\n]++'|[^\s"',;&}]++)"""
+_NAME = rf"(?P<name>(?:{WORDS})[\w.-]{{0,40}}+)"
+# These are for folded text.
+_SCHEME = re.compile(r"\b(?:bearer|authorization: basic) (?P<name>)(?P<value>[\w.~+/=-]{8,})")
+_IN_URL = re.compile(r"://(?P<name>)[^\s/:@]{0,100}+:(?P<value>[^\s/@]{1,200}+)@")
+_NAME_THEN_VALUE = re.compile(rf"""{_NAME}["']?,?\s{{1,80}}+["']?value["']?: ?{_VALUE}""")
+_ASSIGNMENT = re.compile(rf"""{_NAME}(?:["']? ?= ?|["']: ?|: ){_VALUE}""")
+_SHORTEST_WITH_SECRET = len("://:x@")
 _SHORTEST_SCRUBBED = 4
+_LONGEST_QUANTITY = 10
+_SPARE_COMPARISONS = 200_000
+_DECIDING_FIELDS = frozenset({"kind", "metadata", "name", "path"})
+"""Whether a value is secret can depend on these beside it."""
 
-
-@functools.lru_cache(maxsize=4096)
-def _looks_secret(name: str) -> bool:
-    return bool(_SECRET_NAME.search(name)) and not _HARMLESS_NAME.search(name)
+_plain_keys: set[str] = set()
+"""Keys that were found not to look secret. Nearly all objects use the same few hundred."""
 
 
 def may_hold_secrets(encoded: bytes) -> bool:
     """A cheap test on JSON text, which lets most objects skip `masked`."""
-    lowered = encoded.lower()
-    return any(hint in lowered for hint in _HINTS)
+    lowered = folded(encoded.decode(errors="replace"))
+    if "secret" in lowered:
+        for usual in _USUAL:
+            lowered = lowered.replace(usual, '"')
+    if mentions_secret(lowered) or "bearer " in lowered:
+        return True
+    return "@" in lowered and _USER_IN_URL.search(lowered) is not None
+
+
+def masked_part(value: Any, other: Any) -> Any:
+    """`value` without secrets, and without most of the fields that are the very same object in `other`."""
+    part = _unshared(value, other, 0)
+    with contextlib.suppress(RecursionError, UnicodeError):
+        if not may_hold_secrets(msgspec.json.encode(part)):
+            return part
+    return masked(part)
+
+
+def _unshared(value: Any, other: Any, depth: int) -> Any:
+    if not isinstance(value, dict) or not isinstance(other, dict) or depth > MAX_DEPTH:
+        return value
+    return {
+        key: _unshared(item, other.get(key), depth + 1)
+        for key, item in value.items()
+        if item is not other.get(key) or key in _DECIDING_FIELDS
+    }
 
 
 def masked(value: Any, found: set[str] | None = None) -> Any:
-    """A copy without secret-looking values, which are added to `found`."""
+    """A copy without secret-looking values, which are added to `found`.
+
+    A secret number becomes the text mask too, since a write that holds the mask is refused.
+    """
     found = set() if found is None else found
     if not isinstance(value, dict) or not isinstance(value.get("metadata"), dict):
-        return _walk(value, False, found, 0)
+        return _walk(value, None, found, 0)
     result = {}
     for key, item in value.items():
         if key == "metadata":
             # Names and labels select and identify objects, and Kubernetes treats them as public.
             annotations = item.get("annotations")
-            result[key] = (
-                {**item, "annotations": _walk(annotations, False, found, 0)} if annotations else item
-            )
-        elif value.get("kind") == "Secret" and key in ("data", "stringData") and isinstance(item, dict):
+            result[key] = {**item, "annotations": _walk(annotations, None, found, 0)} if annotations else item
+        elif key in ("data", "stringData") and value.get("kind") == "Secret" and isinstance(item, dict):
             result[key] = dict.fromkeys(item, MASK)
             found.update(_secret_values(item))
         else:
-            result[key] = _walk(item, _looks_secret(key), found, 0)
+            result[key] = _walk(item, key if looks_secret(key) else None, found, 0)
     return result
 
 
@@ -72,88 +114,127 @@ def _secret_values(data: Object) -> Iterable[str]:
             yield base64.b64decode(value, validate=True).decode().strip()
 
 
-def _walk(value: Any, secret: bool, found: set[str], depth: int) -> Any:
+def _walk(value: Any, secret_name: str | None, found: set[str], depth: int) -> Any:
+    """`secret_name` is the name that the value stands under, if that makes it secret."""
     if isinstance(value, str):
-        if secret and value:
-            found.add(value)
-            return MASK
-        return _mask_text(value, found)
-    if depth > MAX_DEPTH:
+        if secret_name is None or not value:
+            return _mask_text(value, found) if len(value) >= _SHORTEST_WITH_SECRET else value
+        if value.isdecimal() and _is_quantity(secret_name, value):
+            return value
+    elif depth > MAX_DEPTH:
         return None
-    if isinstance(value, list):
-        return [
-            _walk(item, secret or _follows_secret_flag(value, i), found, depth + 1)
-            for i, item in enumerate(value)
-        ]
-    if isinstance(value, dict):
-        # An env variable has its name beside its value, and a JSON patch its path.
-        label = value.get("name") or value.get("path")
-        labelled = isinstance(label, str) and _looks_secret(label)
-        return {
-            key: _walk(item, _is_secret_field(key, secret, labelled), found, depth + 1)
-            for key, item in value.items()
-        }
-    if secret and isinstance(value, int | float) and not isinstance(value, bool):
-        found.add(str(value))
-        return type(value)(0)
-    return value
+    elif isinstance(value, dict):
+        return _walk_fields(value, secret_name is not None, found, depth + 1) if value else {}
+    elif isinstance(value, list):
+        return _walk_items(value, secret_name, found, depth + 1) if value else []
+    elif secret_name is None or type(value) not in (int, float) or not is_secret_number(secret_name, value):
+        return value
+    else:
+        found.add(A_NUMBER)
+    found.add(str(value))
+    return MASK
 
 
-def _follows_secret_flag(items: list[Any], index: int) -> bool:
-    flag, item = items[index - 1], items[index]
-    if not index or not isinstance(flag, str) or not isinstance(item, str) or item.startswith("-"):
-        return False
-    return flag.startswith("--") and "=" not in flag and _looks_secret(flag)
+def _walk_fields(fields: Object, inside_secret: bool, found: set[str], depth: int) -> Object:
+    result = fields.copy()
+    for key, item in fields.items():
+        name = None
+        if inside_secret:
+            if key not in _REFERENCE_FIELDS and not is_harmless(key):
+                name = key
+        elif key == "value":
+            # An env variable has its name beside its value, and a JSON patch its path.
+            label = fields.get("name") or fields.get("path")
+            if isinstance(label, str) and looks_secret(label):
+                name = label
+        elif key not in _plain_keys:
+            if looks_secret(key):
+                name = key
+            elif len(_plain_keys) < 4096 and len(key) < 100:
+                _plain_keys.add(key)
+        # Most fields end here: every pattern for text needs one of these characters.
+        if name is None and type(item) is str and ":" not in item and "=" not in item and " " not in item:
+            continue
+        result[key] = _walk(item, name, found, depth)
+    return result
 
 
-def _is_secret_field(key: str, inside_secret: bool, labelled: bool) -> bool:
-    if inside_secret:
-        return key not in _REFERENCE_FIELDS and not _HARMLESS_NAME.search(key)
-    return _looks_secret(key) or (labelled and key == "value")
+def _walk_items(items: list[Any], secret_name: str | None, found: set[str], depth: int) -> list[Any]:
+    result = []
+    flag = None
+    for item in items:
+        name = secret_name
+        if not isinstance(item, str):
+            flag = None
+        elif item.startswith("-"):
+            flag = item if item.startswith("--") and "=" not in item and looks_secret(item) else None
+        elif flag:
+            name, flag = flag, None
+        result.append(_walk(item, name, found, depth))
+    return result
+
+
+def _is_quantity(name: str, digits: str) -> bool:
+    """Env values and flags are always text. The name itself must say so, as TOKEN_TTL_SECONDS does."""
+    return len(digits) <= _LONGEST_QUANTITY and is_quantity(name)
 
 
 def _mask_text(text: str, found: set[str]) -> str:
-    if not may_hold_secrets(text.encode(errors="replace")):
-        return text
+    lowered = folded(text)
+    named = mentions_secret(lowered)
+    if "bearer " in lowered or (named and "basic " in lowered):
+        text, lowered = _mask_matches(_SCHEME, text, lowered, found)
+    if "@" in lowered:
+        text, lowered = _mask_matches(_IN_URL, text, lowered, found)
+    if named and "value" in lowered:
+        text, lowered = _mask_matches(_NAME_THEN_VALUE, text, lowered, found)
+    return _mask_matches(_ASSIGNMENT, text, lowered, found)[0] if named else text
 
-    def replace(match: re.Match[str]) -> str:
-        name, value = match.groupdict().get("name"), match["value"]
-        if (name and _HARMLESS_NAME.search(name)) or value.strip("\"'") in (MASK, "Bearer", "Basic"):
-            return match[0]
-        found.add(value.strip("\"'"))
-        quote = value[0] if value[0] in "\"'" else ""
+
+def _mask_matches(pattern: re.Pattern[str], text: str, lowered: str, found: set[str]) -> tuple[str, str]:
+    """The new text, and its folded form."""
+    pieces, position = [], 0
+    for match in pattern.finditer(lowered):
         start, end = match.span("value")
-        return f"{text[match.start() : start]}{quote}{MASK}{quote}{text[end : match.end()]}"
-
-    for pattern in _IN_TEXT:
-        text = pattern.sub(replace, text)
-    return text
+        if text[start] in "\"'" and text[end - 1] == text[start] and end - start > 2:
+            start, end = start + 1, end - 1
+        value = text[start:end].strip("\"'")
+        if value in (MASK, "Bearer", "Basic") or is_harmless(match["name"]):
+            continue
+        if not (value.isdecimal() and _is_quantity(text[slice(*match.span("name"))], value)):
+            found.add(value)
+            pieces.append(text[position:start])
+            position = end
+    if not pieces:
+        return text, lowered
+    pieces.append(text[position:])
+    return (text := MASK.join(pieces)), folded(text)
 
 
 class Scrubber:
-    """Remembers the secrets that one attempt has seen, to keep them out of any text that it produces."""
+    """Remembers the secrets that one attempt has seen, to keep them out of any text that it produces.
+
+    Text that resembles so many secrets that it cannot be searched in linear time is masked whole.
+    """
 
     def __init__(self, known: Iterable[str] = ()) -> None:
-        self._secrets = set(known)
         self._unread: list[Any] = []
+        self._secrets: set[str] = set()
+        self._lengths: dict[str, list[int]] = {}
+        """Of the secrets, in rising order, by their first characters."""
+        self._comparisons_left = _SPARE_COMPARISONS
+        self._learn(known)
 
     def saw(self, value: Any) -> None:
         """Takes JSON data, plain or encoded. It is searched only when there is text to scrub."""
         self._unread.append(value)
 
     def __call__(self, text: str) -> str:
-        while self._unread:
-            value = self._unread.pop()
-            if not isinstance(value, bytes) or may_hold_secrets(value):
-                masked(decode_json(value) if isinstance(value, bytes) else value, self._secrets)
-        for secret in sorted(self._secrets, key=len, reverse=True):
-            if (
-                len(secret) >= _SHORTEST_SCRUBBED
-                and secret not in MASK
-                and secret.lower() not in ("true", "false")
-            ):
-                text = text.replace(secret, MASK)
-        return _mask_text(text, set())
+        if len(text) < _SHORTEST_SCRUBBED:
+            return text
+        if self._unread:
+            self._read()
+        return _mask_text(self._without_known(text) if self._secrets else text, set())
 
     def data(self, value: Any) -> Any:
         """Scrubs every string of a JSON value."""
@@ -165,3 +246,41 @@ class Scrubber:
         if isinstance(value, list):
             return [self._strings(item) for item in value]
         return self(value) if isinstance(value, str) else value
+
+    def _read(self) -> None:
+        found: set[str] = set()
+        for value in self._unread:
+            if not isinstance(value, bytes):
+                masked(value, found)
+            elif may_hold_secrets(value):
+                masked(decode_json(value), found)
+        self._unread.clear()
+        self._learn(found)
+
+    def _learn(self, secrets: Iterable[str]) -> None:
+        for secret in secrets:
+            if len(secret) < _SHORTEST_SCRUBBED or secret in MASK or secret.lower() in ("true", "false"):
+                continue
+            self._secrets.add(secret)
+            lengths = self._lengths.setdefault(secret[:_SHORTEST_SCRUBBED], [])
+            place = bisect.bisect_left(lengths, len(secret))
+            if lengths[place : place + 1] != [len(secret)]:
+                lengths.insert(place, len(secret))
+
+    def _without_known(self, text: str) -> str:
+        """Secrets that overlap become one mask."""
+        self._comparisons_left = max(self._comparisons_left, 0) + len(text) // 2
+        pieces, position = [], 0
+        for start in range(len(text) - _SHORTEST_SCRUBBED + 1):
+            for length in self._lengths.get(text[start : start + _SHORTEST_SCRUBBED], ()):
+                end = start + length
+                if end > len(text):
+                    break
+                self._comparisons_left -= 1 + length // 256
+                if self._comparisons_left < 0:
+                    return MASK
+                if end > position and text[start:end] in self._secrets:
+                    if start >= position:
+                        pieces.append(text[position:start])
+                    position = end
+        return MASK.join([*pieces, text[position:]])

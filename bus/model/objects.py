@@ -10,6 +10,10 @@ Object = dict[str, Any]
 IGNORE_ANNOTATION = "kubereactor/ignore"
 MAX_DEPTH = 200
 
+_NESTING = {b"[": 1, b"{": 1, b"]": -1, b"}": -1}
+# A bracket, or all up to the next one. A string need not be closed, so that no text is read twice.
+_TOKEN = re.compile(rb'[\[\]{}]|(?:[^"\[\]{}]++|"(?:[^"\\]++|\\.)*+"?)++', re.DOTALL)
+
 
 class Ref(NamedTuple):
     api_version: str
@@ -65,15 +69,17 @@ def decode_json(data: bytes) -> Any:
     try:
         return msgspec.json.decode(data)
     except RecursionError:
-        kept, depth = [], 0
-        for token in re.findall(rb'"(?:[^"\\]|\\.)*"|[\[\]{}]|[^"\[\]{}]+', data):
-            depth += token in (b"[", b"{")
-            if depth <= MAX_DEPTH:
-                kept.append(token)
-            elif depth == MAX_DEPTH + 1 and token in (b"]", b"}"):
-                kept.append(b"null")
-            depth -= token in (b"]", b"}")
-        return msgspec.json.decode(b"".join(kept))
+        return msgspec.json.decode(_cut_off(data))
+
+
+def _cut_off(data: bytes) -> bytes:
+    kept, depth = [], 0
+    for token in _TOKEN.findall(data):
+        step = _NESTING.get(token, 0)
+        depth += step
+        if depth <= MAX_DEPTH:
+            kept.append(b"null" if depth == MAX_DEPTH and step < 0 else token)
+    return b"".join(kept)
 
 
 def merged(target: Any, patch: Any) -> Any:

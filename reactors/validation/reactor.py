@@ -3,6 +3,7 @@
 from typing import Any
 
 from bus import Again, Context, Event, Reactor
+from reactors._shared.conventions import MASKED_NUMBER
 from reactors._shared.findings import Finding
 from reactors.validation import flag, shinyproxy
 from reactors.validation.frameworks import FRAMEWORKS
@@ -19,7 +20,9 @@ async def flag_job(event: Event, ctx: Context) -> None:
     if event.deleted or flag.is_over(event.object):
         ctx.explain("the job is over")
         return
-    if not flag.is_flagged(event.object) and not _findings(event.object, "error"):
+    # A masked number looks like text, which hides a mistake such as an unquoted numeric password.
+    types_are_kept = MASKED_NUMBER not in (event.object["metadata"].get("annotations") or ())
+    if types_are_kept and not flag.is_flagged(event.object) and not _findings(event.object, "error"):
         ctx.explain("the spec is valid")
         return
     # The event may be stale or masked, so only the live job is judged for a write.

@@ -66,6 +66,14 @@ def test_a_value_that_is_invalid_only_when_masked_is_not_flagged(harness):
     assert (result.outcome, result.writes) == ("done", [])
 
 
+@pytest.mark.parametrize(("value", "verbs"), [(123456, ["report", "status"]), ("123456", [])])
+def test_an_unquoted_numeric_password_is_flagged_although_its_mask_is_text(harness, value, verbs):
+    manifest = job(Worker=role(container={"env": [{"name": "DB_PASSWORD", "value": value}]}))
+    writes = harness(reactor).deliver(manifest).writes
+    assert [write.verb for write in writes] == verbs
+    assert "123456" not in str(writes)
+
+
 def test_masking_changes_no_verdict_so_valid_jobs_need_no_live_read(upstream):
     examples = [document.value for document in read_paths([str(upstream / "kubeflow/examples")])]
     for manifest in examples + [case["object"] for case in CASES]:

@@ -1,0 +1,81 @@
+"""Which names announce a secret, and which only point to one or measure one."""
+
+import functools
+import re
+
+_WORDS = (
+    *("passw(?:or)?d", "passphrase", "secret", "token", "credential", "authorization"),
+    *("api[-_.]?key", "private[-_.]?key", "access[-_.]?key"),
+)
+WORDS = "|".join(_WORDS)
+"""A pattern for text that has been through `folded`."""
+
+_ANY_WORD = re.compile(WORDS)
+_EACH_WORD = [re.compile(word) for word in _WORDS]
+_POINTERS = (
+    *("name", "namespace", "ref", "refs", "file", "path", "dir", "url", "uri"),
+    *("pullsecrets", "-tokens", "_tokens"),
+)
+_ENDS_AS_SECRET = re.compile(rf"(?:{WORDS}|pass|pin|cvv|otp)[-_.]?\d*$")
+_COUNTS_TOKENS = re.compile(r"(?:max|min|num|per)[-_.]?token$")
+_WORD_OF_NAME = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
+_QUANTITY_WORDS = """
+    tokens max maximum min minimum num count total limit budget quota size len length bytes bits rate ratio
+    percent per burst capacity cost price usage used input output threshold window ttl timeout interval period
+    duration delay lifetime lifespan validity age expiry expire expires expiration time timestamp at ms millis
+    milliseconds sec secs second seconds minute minutes hour hours day days weeks months years retries
+    attempts replicas port mode version revision generation index id ids uid gid rounds iterations weight
+"""
+_QUANTITIES = frozenset(_QUANTITY_WORDS.split())
+_LONGEST_NAME = 100
+
+
+def folded(text: str) -> str:
+    """In lower case, with each character at its old position. Searching this is far faster than `re.I`."""
+    if not text.isascii():
+        text = text.replace("\u0130", "i").replace("\u0131", "i").replace("\u017f", "s")
+    return text.lower()
+
+
+def is_harmless(name: str) -> bool:
+    """Whether a name only points to a secret, as `secretName` does, or merely contains one of the words."""
+    name = folded(name)
+    return name.endswith(_POINTERS) or "tokenizer" in name
+
+
+def mentions_secret(lowered: str) -> bool:
+    """Whether folded text holds one of the words."""
+    if len(lowered) <= _LONGEST_NAME:
+        return _ANY_WORD.search(lowered) is not None
+    # One at a time is several times faster on long text.
+    return any(word.search(lowered) for word in _EACH_WORD)
+
+
+def looks_secret(name: str) -> bool:
+    return mentions_secret(folded(name)) and not is_harmless(name)
+
+
+def is_quantity(name: str) -> bool:
+    """Whether the name looks secret but measures something, as `maxTokens` and `tokenTTLSeconds` do."""
+    name = name[-_LONGEST_NAME:]
+    return _meaning(name)[0] and looks_secret(name)
+
+
+def is_secret_number(name: str, number: float) -> bool:
+    """For a number under a secret-looking name, or under any name inside one.
+
+    The name decides if it can. Under one that does not, such as `tokenRefill`, only a whole number of four
+    digits or more could be a secret.
+    """
+    quantity, secret = _meaning(name[-_LONGEST_NAME:])
+    return secret or (not quantity and abs(number) >= 1000 and number % 1 == 0)
+
+
+@functools.lru_cache(maxsize=4096)
+def _meaning(name: str) -> tuple[bool, bool]:
+    """Whether it names a quantity, and whether it names the secret itself."""
+    lowered = folded(name)
+    if _ENDS_AS_SECRET.search(lowered):
+        counts = bool(_COUNTS_TOKENS.search(lowered))
+        return counts, not counts
+    return not _QUANTITIES.isdisjoint(map(str.lower, _WORD_OF_NAME.findall(name))), False
