@@ -7,9 +7,9 @@ from typing import Any, Generic, cast
 
 from typing_extensions import TypeVar
 
-from bus.model import selectors
-from bus.model.declarations import READ_VERBS, WRITE_VERBS, Access, Route, Watch, is_cluster_wide, plural_of
-from bus.model.errors import UserError
+from bus.model import kinds, selectors
+from bus.model.declarations import READ_VERBS, WRITE_VERBS, Access, Route, Watch
+from bus.model.errors import Reject, UserError
 from bus.model.outcomes import Again
 
 Handler = Callable[[Any, Any], Awaitable[Again | None]]
@@ -18,7 +18,6 @@ S = TypeVar("S", default=None)
 
 _NAME = re.compile(r"[a-z0-9]([-a-z0-9]{0,38}[a-z0-9])?")
 _API_VERSION = re.compile(r"([a-z0-9.-]+/)?v[a-z0-9]+")
-_KIND = re.compile(r"[A-Z][A-Za-z0-9]*")
 
 
 class Reactor(Generic[S]):
@@ -45,6 +44,8 @@ class Reactor(Generic[S]):
         self._handlers: dict[Route, Handler] = {}
         self._access: list[Access] = []
         self._bridge_access: list[Access] = []
+        self._namespaced: dict[tuple[str, str], bool] = {}
+        """What `namespaced=` said of custom kinds, by group and kind."""
 
     @property
     def settings(self) -> S:
@@ -70,19 +71,23 @@ class Reactor(Generic[S]):
         fields: str = "",
         only: Iterable[str] | None = None,
         plural: str | None = None,
+        namespaced: bool | None = None,
     ) -> Callable[[H], H]:
         """Handles the latest state of these objects, and their deletion."""
-        for argument, selector in (("labels", labels), ("fields", fields)):
+        for argument, selector, parse in (
+            ("labels", labels, selectors.parse_labels),
+            ("fields", fields, selectors.parse_fields),
+        ):
             if not isinstance(selector, str):
                 raise UserError(f'reactor {self.name}: {argument} is a selector in text, such as "a=b,c"')
             try:
-                selectors.parse(selector)
+                parse(selector)
             except ValueError as error:
                 raise UserError(f"reactor {self.name}: in {argument}, {error}") from None
         if isinstance(only, str):
             raise UserError(f"reactor {self.name}: only is a list of fields; write only=[{only!r}]")
         name = selectors.only_name(fields)
-        listing = self._checked(api_version, kind, ("list", "watch"), namespace, name, plural)
+        listing = self._checked(api_version, kind, ("list", "watch"), namespace, name, plural, namespaced)
         is_secret = (api_version, kind) == ("v1", "Secret")
         named = () if is_secret else None if only is None else tuple(sorted(set(only)))
         watch = Watch(api_version, kind, namespace, labels, fields, named)
@@ -120,11 +125,12 @@ class Reactor(Generic[S]):
         namespace: str | None = None,
         name: str | None = None,
         plural: str | None = None,
+        namespaced: bool | None = None,
     ) -> None:
         """Allows `get`, `list`, or both if no verb is given."""
         verbs = verbs or (("get",) if name else READ_VERBS)
         self._require_verbs("reads", verbs, READ_VERBS)
-        self._access.append(self._checked(api_version, kind, verbs, namespace, name, plural))
+        self._access.append(self._checked(api_version, kind, verbs, namespace, name, plural, namespaced))
 
     def writes(
         self,
@@ -134,13 +140,14 @@ class Reactor(Generic[S]):
         namespace: str | None = None,
         name: str | None = None,
         plural: str | None = None,
+        namespaced: bool | None = None,
     ) -> None:
         """Allows `create`, `update`, `status` or `delete`, and the `get` that guards them."""
         self._require_verbs("writes", verbs, WRITE_VERBS)
         # `ctx.report` looks before it creates.
         if set(verbs) != {"create"} or kind == "Event":
             verbs = ("get", *verbs)
-        self._access.append(self._checked(api_version, kind, verbs, namespace, name, plural))
+        self._access.append(self._checked(api_version, kind, verbs, namespace, name, plural, namespaced))
 
     def _require_verbs(self, method: str, verbs: tuple[str, ...], known: tuple[str, ...]) -> None:
         if not verbs or not all(verb in known for verb in verbs):
@@ -156,12 +163,42 @@ class Reactor(Generic[S]):
         namespace: str | None,
         name: str | None,
         plural: str | None,
+        namespaced: bool | None,
     ) -> Access:
-        if not _API_VERSION.fullmatch(str(api_version)) or not _KIND.fullmatch(str(kind)):
+        if not _API_VERSION.fullmatch(str(api_version)) or not kinds.is_kind(api_version, str(kind)):
             raise UserError(
                 f"reactor {self.name}: ({api_version!r}, {kind!r}) is not an apiVersion and a kind "
                 'as a manifest has them, such as ("apps/v1", "Deployment")'
             )
-        if namespace and is_cluster_wide(kind):
+        try:
+            kinds.require_names(namespace, name or None)
+        except Reject as error:
+            raise UserError(f"reactor {self.name}: {error}") from error
+        if namespaced is not None:
+            self._declare_scope(api_version, kind, namespaced)
+        if namespace and self._is_namespaced(api_version, kind) is False:
             raise UserError(f"reactor {self.name}: {kind} is cluster-wide; leave out the namespace")
-        return Access(api_version, kind, plural or plural_of(kind), verbs, namespace, name)
+        return Access(api_version, kind, plural or kinds.plural_of(kind), verbs, namespace, name)
+
+    def _is_namespaced(self, api_version: str, kind: str) -> bool | None:
+        return self._namespaced.get(
+            (kinds.group_of(api_version), kind), kinds.is_namespaced(api_version, kind)
+        )
+
+    def _declare_scope(self, api_version: str, kind: str, namespaced: bool) -> None:
+        """It holds for every declaration of the kind, earlier ones too."""
+        if not isinstance(namespaced, bool):
+            raise UserError(f"reactor {self.name}: namespaced is True or False, not {namespaced!r}")
+        key, known = (kinds.group_of(api_version), kind), self._is_namespaced(api_version, kind)
+        if known not in (None, namespaced):
+            scope = "namespaced" if known else "cluster-wide"
+            source = "was declared" if key in self._namespaced else "is"
+            raise UserError(
+                f"reactor {self.name}: {kind} {source} {scope}; leave out namespaced={namespaced}"
+            )
+        if not namespaced and any(
+            each.namespace and (kinds.group_of(each.api_version), each.kind) == key for each in self._access
+        ):
+            raise UserError(f"reactor {self.name}: {kind} is cluster-wide; leave out the namespace")
+        if known is None:
+            self._namespaced[key] = namespaced

@@ -4,6 +4,7 @@ import contextlib
 import sys
 from pathlib import Path
 
+from bus.handler.bound import BoundReactor
 from bus.handler.loader import load
 from bus.manifests.owner import BRIDGE, NAMESPACE, Owner
 from bus.manifests.roles import roles_of
@@ -40,8 +41,24 @@ def for_reactor(spec: str, image: str, dry_run: bool) -> tuple[list[Object], lis
         spec = f"{SOURCE_FOLDER}/reactor.py{colon}{attribute}"
     shown, withheld = own_settings(bound)
     notes = [f"put {', '.join(withheld)} in the Secret {NAMESPACE}/{owner.full_name}"] if withheld else []
+    notes += _notes_on_scope(bound)
     args = ["run", spec, *(["--dry-run"] if dry_run else [])]
     return [
         *roles_of(bound.declaration(dry_run)),
         *workload_of(owner, image, args, core_settings() | shown, files),
     ], notes
+
+
+def _notes_on_scope(bound: BoundReactor) -> list[str]:
+    """Without chosen namespaces, a role for every namespace covers a cluster-wide kind too."""
+    unknown = {
+        access.kind
+        for access in bound.declaration().access
+        if not access.namespace and bound.is_namespaced(access.api_version, access.kind) is None
+    }
+    if not unknown or not bound.core.namespaces:
+        return []
+    return [
+        f"the roles allow {', '.join(sorted(unknown))} only in the chosen namespaces; "
+        "declare a kind with namespaced=False if it is cluster-wide, or namespaced=True to confirm"
+    ]

@@ -4,7 +4,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
 from bus.manifests.owner import BRIDGE, NAMESPACE, Owner
-from bus.model.declarations import Access, Declaration, group_of, is_cluster_wide
+from bus.model.declarations import Access, Declaration
+from bus.model.kinds import group_of
 from bus.model.objects import Object
 
 RBAC = "rbac.authorization.k8s.io"
@@ -43,7 +44,7 @@ def _grant(
     cluster_wide: list[Access] = []
     by_namespace: dict[str, list[Access]] = defaultdict(list)
     for each in access:
-        (cluster_wide if is_cluster_wide(each.kind) else by_namespace[each.namespace or ""]).append(each)
+        (cluster_wide if each.cluster_wide else by_namespace[each.namespace or ""]).append(each)
 
     if anywhere := by_namespace.pop("", None):
         yield role("ClusterRole", metadata(name), anywhere)

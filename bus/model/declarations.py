@@ -7,6 +7,10 @@ import msgspec
 
 from bus.model import selectors
 from bus.model.keys import digest, instance_name, token
+from bus.model.kinds import group_of as group_of
+from bus.model.kinds import is_cluster_wide as is_cluster_wide
+from bus.model.kinds import is_namespaced
+from bus.model.kinds import plural_of as plural_of
 from bus.model.objects import Object, Ref, at_path
 
 FORMAT = 1
@@ -15,28 +19,6 @@ FORMAT = 1
 READ_VERBS = ("get", "list")
 WRITE_VERBS = ("create", "update", "status", "delete")
 
-# Roles and test events must tell scope without a cluster to ask.
-CLUSTER_WIDE_KINDS = frozenset(
-    {
-        "APIService",
-        "CSIDriver",
-        "CSINode",
-        "CertificateSigningRequest",
-        "CustomResourceDefinition",
-        "IngressClass",
-        "MutatingWebhookConfiguration",
-        "Namespace",
-        "Node",
-        "PersistentVolume",
-        "PriorityClass",
-        "RuntimeClass",
-        "StorageClass",
-        "ValidatingAdmissionPolicy",
-        "ValidatingAdmissionPolicyBinding",
-        "ValidatingWebhookConfiguration",
-        "VolumeAttachment",
-    }
-)
 # Annotations in which deployment tools keep a copy of the whole object.
 _COPIES = frozenset(
     {
@@ -47,23 +29,6 @@ _COPIES = frozenset(
         "banzaicloud.com/last-applied",
     }
 )
-
-
-def is_cluster_wide(kind: str) -> bool:
-    return kind in CLUSTER_WIDE_KINDS or kind.startswith("Cluster")
-
-
-def group_of(api_version: str) -> str:
-    return api_version.rpartition("/")[0]
-
-
-def plural_of(kind: str) -> str:
-    name = kind.lower()
-    if name == "endpoints":
-        return name
-    if name.endswith(("s", "x", "z", "ch", "sh")):
-        return name + "es"
-    return name[:-1] + "ies" if name.endswith("y") and name[-2:-1] not in "aeiou" else name + "s"
 
 
 class Watch(msgspec.Struct, frozen=True, omit_defaults=True, dict=True):
@@ -87,7 +52,13 @@ class Watch(msgspec.Struct, frozen=True, omit_defaults=True, dict=True):
     @functools.cached_property
     def can_be_left(self) -> bool:
         fixed = ("metadata.name", "metadata.namespace")
-        return bool(self.labels) or any(term.key not in fixed for term in selectors.parse(self.fields))
+        try:
+            return bool(self.labels) or any(
+                term.key not in fixed for term in selectors.parse_fields(self.fields)
+            )
+        except ValueError:
+            # Earlier releases stored selectors that the API server refuses.
+            return True
 
     def selects(self, obj: Object) -> bool:
         ref = Ref.of(obj)
@@ -145,6 +116,13 @@ class Access(msgspec.Struct, frozen=True, omit_defaults=True):
     verbs: tuple[str, ...]
     namespace: str | None = None
     name: str | None = None
+    namespaced: bool | None = None
+    """Of a custom kind, as its author declared or discovery corrected. Earlier releases ignore it."""
+
+    @property
+    def cluster_wide(self) -> bool:
+        """False for a custom kind of which nothing is known, since that gives the narrower role."""
+        return self.namespaced is False or is_namespaced(self.api_version, self.kind) is False
 
     def allows(self, verb: str, ref: Ref) -> bool:
         return (

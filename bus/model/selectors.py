@@ -5,12 +5,31 @@ from typing import NamedTuple
 
 from bus.model.objects import Object, at_path
 
-_KEY = r"[A-Za-z0-9][\w./-]*"
-_TERM = re.compile(
-    rf"\s*(?:!\s*(?P<absent>{_KEY})"
-    rf"|(?P<key>{_KEY})(?:\s*(?P<sign>==|!=|=)\s*(?P<value>[^\s,=!()]*)"
+_LABEL_KEY = r"[A-Za-z0-9][\w./-]*"
+_LABEL_TERM = re.compile(
+    rf"\s*(?:!\s*(?P<absent>{_LABEL_KEY})"
+    rf"|(?P<key>{_LABEL_KEY})(?:\s*(?P<sign>==|!=|=)\s*(?P<value>[^\s,=!()]*)"
     r"|\s+(?P<word>in|notin)\s*\((?P<values>[^()]*)\))?)\s*"
 )
+# Field selectors have no sets and no test for presence, and a space is part of the text.
+_FIELD_TEXT = re.compile(r"(?:[^\\,]|\\.?)+", re.DOTALL)
+_FIELD_TERM = re.compile(r"(?P<key>[^\s=!]+)(?P<sign>!=|==|=)(?P<value>(?:[^\\,=]|\\[\\,=])*)")
+# Fields that the API server reads from another place, or gives a value when the object has none.
+_SPECIAL_FIELDS: dict[tuple[str, str, str], tuple[tuple[str, ...], str]] = {
+    ("v1", "Event", "source"): (("source.component", "reportingComponent"), ""),
+    ("v1", "Namespace", "status.phase"): (("status.phase",), "Active"),
+    ("v1", "Node", "spec.unschedulable"): (("spec.unschedulable",), "false"),
+    ("v1", "Pod", "spec.host"): (("spec.nodeName",), ""),
+    ("v1", "Pod", "spec.hostNetwork"): (("spec.hostNetwork",), "false"),
+    ("v1", "Pod", "spec.restartPolicy"): (("spec.restartPolicy",), "Always"),
+    ("v1", "Pod", "spec.schedulerName"): (("spec.schedulerName",), "default-scheduler"),
+    ("v1", "Pod", "status.phase"): (("status.phase",), "Pending"),
+    ("v1", "ReplicationController", "status.replicas"): (("status.replicas",), "0"),
+    ("v1", "Secret", "type"): (("type",), "Opaque"),
+    ("v1", "Service", "spec.type"): (("spec.type",), "ClusterIP"),
+    ("apps/v1", "ReplicaSet", "status.replicas"): (("status.replicas",), "0"),
+    ("batch/v1", "Job", "status.successful"): (("status.succeeded",), "0"),
+}
 
 
 class Term(NamedTuple):
@@ -24,10 +43,10 @@ class Term(NamedTuple):
         return found != self.negated
 
 
-def parse(selector: str) -> list[Term]:
+def parse_labels(selector: str) -> list[Term]:
     terms = []
     for text in re.split(r",(?![^()]*\))", selector) if selector.strip() else ():
-        if not (match := _TERM.fullmatch(text)):
+        if not (match := _LABEL_TERM.fullmatch(text)):
             raise ValueError(f"{text.strip()!r} is not key, !key, key=value, key!=value or key in (a,b)")
         if match["sign"]:
             terms.append(Term(match["key"], frozenset([match["value"]]), match["sign"] == "!="))
@@ -39,17 +58,38 @@ def parse(selector: str) -> list[Term]:
     return terms
 
 
+def parse_fields(selector: str) -> list[Term]:
+    """Which fields a kind can be selected by is for the API server to say, and is not checked."""
+    terms = []
+    for text in _FIELD_TEXT.findall(selector):
+        if not (match := _FIELD_TERM.fullmatch(text)):
+            raise ValueError(
+                f"{text!r} is not field=value or field!=value, with no space around the field, "
+                "and with a backslash before each comma, equals sign or backslash in the value"
+            )
+        value = re.sub(r"\\(.)", r"\1", match["value"])
+        terms.append(Term(match["key"], frozenset([value]), match["sign"] == "!="))
+    return terms
+
+
 def only_name(fields: str) -> str | None:
     """The name that a field selector insists on. RBAC can limit even a list or a watch to it."""
-    wanted = (term.values for term in parse(fields) if term.key == "metadata.name" and not term.negated)
+    wanted = (
+        term.values for term in parse_fields(fields) if term.key == "metadata.name" and not term.negated
+    )
     return next((min(names) for names in wanted if names and len(names) == 1), None)
 
 
 def matches(obj: Object, labels: str, fields: str) -> bool:
     present = obj["metadata"].get("labels") or {}
     return all(
-        term.holds(_text(present[term.key]) if term.key in present else None) for term in parse(labels)
-    ) and all(term.holds(_text(at_path(obj, term.key))) for term in parse(fields))
+        term.holds(_text(present[term.key]) if term.key in present else None) for term in parse_labels(labels)
+    ) and all(term.holds(_field(obj, term.key)) for term in parse_fields(fields))
+
+
+def _field(obj: Object, key: str) -> str:
+    paths, default = _SPECIAL_FIELDS.get((obj.get("apiVersion", ""), obj.get("kind", ""), key), ((key,), ""))
+    return next(filter(None, (_text(at_path(obj, path)) for path in paths)), default)
 
 
 def _text(value: object) -> str:

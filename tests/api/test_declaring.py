@@ -6,7 +6,9 @@ import pytest
 
 from bus import Reactor, Settings
 from bus.handler import loader
+from bus.handler.bound import BoundReactor
 from bus.model.errors import UserError
+from bus.model.settings import CoreSettings
 
 SOURCE = """from bus import Reactor
 reactor = Reactor("mine")
@@ -32,6 +34,20 @@ async def fine(event, ctx): ...
         (lambda r: r.on("v1", "Pod", labels={"a": "b"}), "a selector in text"),
         (lambda r: r.on("v1", "Pod", only="spec"), "only=['spec']"),
         (lambda r: r.on("v1", "Node", namespace="a"), "leave out the namespace"),
+        (lambda r: r.on("v1", "Pod", fields="status.phase in (Running)"), "not field=value"),
+        (lambda r: r.on("v1", "Pod", namespace="a/b"), "'a/b' is not a name"),
+        (lambda r: r.reads("v1", "Pod", name="a/log"), "'a/log' is not a name"),
+        (lambda r: r.reads("v1", "Pod", namespaced=False), "Pod is namespaced"),
+        (lambda r: r.reads("a.test/v1", "A", namespaced="no"), "True or False"),
+        (lambda r: r.on("a.test/v1", "A", namespace="a", namespaced=False), "leave out the namespace"),
+        (
+            lambda r: (r.reads("a.test/v1", "A", namespace="a"), r.on("a.test/v1", "A", namespaced=False)),
+            "leave out the namespace",
+        ),
+        (
+            lambda r: (r.reads("a.test/v1", "A", namespaced=True), r.on("a.test/v2", "A", namespaced=False)),
+            "A was declared namespaced",
+        ),
         (lambda r: r.writes("v1", "Pod", "patch"), "create, update, status, delete"),
         (lambda r: r.on("v1", "Pod")(r.on("v1", "Pod")(fine)), "rename one"),
     ],
@@ -50,6 +66,31 @@ def test_a_wrong_setting_is_named_without_its_value(monkeypatch):
     with pytest.raises(UserError, match="KUBEREACTOR_MY_OWN_PORT: Input should be a valid integer") as raised:
         _ = Reactor("my-own", settings=Mine).settings
     assert "sesame" not in str(raised.value)
+
+
+def test_settings_are_read_once_at_the_start(monkeypatch):
+    class Mine(Settings):
+        port: int
+
+    reactor = Reactor("mine", settings=Mine)
+    reactor.on("v1", "Pod")(fine)
+    monkeypatch.setenv("KUBEREACTOR_MINE_PORT", "1")
+    bound = BoundReactor(reactor, CoreSettings())
+    bound.check_settings()
+    monkeypatch.setenv("KUBEREACTOR_MINE_PORT", "2")
+    assert bound.settings.port == bound.with_scopes({}).settings.port == 1
+
+
+def test_of_postponed_annotations_only_that_of_the_event_must_resolve(folder):
+    source = (
+        "from __future__ import annotations\nfrom pydantic import BaseModel\nfrom bus import Event\n"
+        + SOURCE.replace("event, ctx", "event: Event[Model], ctx: OnlyForMypy")
+    )
+    (folder / "mine.py").write_text(source + "class Model(BaseModel): ...")
+    assert [model.__name__ for model in loader.load("mine.py").models.values()] == ["Model"]
+    (folder / "other.py").write_text(source)
+    with pytest.raises(UserError, match="name 'Model' is not defined"):
+        loader.load("other.py")
 
 
 @pytest.fixture
