@@ -72,6 +72,9 @@ def status(code, reason):
     return {"kind": "Status", "status": "Failure", "code": code, "reason": reason, "message": reason}
 
 
+_PASSED_ON = ("Retry-After", "Warning")
+
+
 class _Relay(BaseHTTPRequestHandler):
     def relay(self):
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
@@ -91,7 +94,9 @@ class _Relay(BaseHTTPRequestHandler):
             )
             reply = upstream.getresponse()
             self.server.calls.append((self.command, self.path.partition("?")[0], reply.status))
-            self._begin(reply.status, {})
+            self._begin(
+                reply.status, {name: value for name, value in reply.getheaders() if name in _PASSED_ON}
+            )
             while chunk := reply.read1():
                 self.wfile.write(chunk)
 

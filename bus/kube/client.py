@@ -7,11 +7,18 @@ from collections.abc import AsyncGenerator
 from urllib.parse import quote
 
 from bus.kube.errors import NotFound, error_for
+from bus.kube.identity import identity_of
+from bus.kube.sharing import Shared
 from bus.kube.transport import JSON, Transport
+from bus.model.cluster import ClusterIdentity
 from bus.model.declarations import Watch
 from bus.model.errors import Conflict, Reject
+from bus.model.kinds import is_name, require_names
 from bus.model.objects import Object, Ref
 from bus.model.settings import CoreSettings
+from bus.process.queueing import waiting_for_turn
+
+Warnings = list[str] | None
 
 PAGE_SIZE = 500
 _METADATA = "application/json;as=PartialObjectMetadata{};g=meta.k8s.io;v=v1,application/json"
@@ -25,6 +32,7 @@ class Resource:
     has_status: bool
 
     def path(self, namespace: str | None, name: str | None = None) -> str:
+        require_names(namespace, name)
         scope = f"/namespaces/{_segment(namespace)}" if namespace and self.namespaced else ""
         if name is None:
             return f"{self.api_path}{scope}/{self.plural}"
@@ -34,32 +42,55 @@ class Resource:
 
 
 def _segment(name: str) -> str:
-    # Such a name would address the collection or its parent.
-    if name in ("", ".", ".."):
-        raise Reject(f"{name!r} is not a name")
     return quote(name, safe="")
 
 
 class Kube:
+    """Stays with the cluster that was chosen when it was built. Raises UserError if there is none.
+
+    `create`, `patch` and `delete` append the server's warnings to `warnings`, also when they raise.
+    """
+
     def __init__(self, settings: CoreSettings, manager: str) -> None:
         self.transport = Transport(settings, manager)
         self._manager = manager
-        self._resources: dict[tuple[str, str], Resource] = {}
+        self._served: dict[str, dict[str, Resource]] = {}
+        """By apiVersion, then by kind."""
+        self._discoveries: Shared[dict[str, Resource]] = Shared()
+
+    async def identity(self) -> ClusterIdentity:
+        """Raises Unavailable during an outage. It has no marks if the server gives none away."""
+        return await identity_of(self.transport)
 
     async def resource(self, api_version: str, kind: str, *, fresh: bool = False) -> Resource:
-        if not fresh and (known := self._resources.get((api_version, kind))):
+        """Raises NotFound with the reason NotServed. That answer is never remembered."""
+        if not fresh and (known := self._served.get(api_version, {}).get(kind)):
             return known
-        api_path = f"/apis/{api_version}" if "/" in api_version else f"/api/{api_version}"
-        self._resources.pop((api_version, kind), None)
-        with contextlib.suppress(NotFound):
-            entries = {
-                entry["name"]: entry for entry in (await self.transport.call("GET", api_path))["resources"]
-            }
-            for plural, entry in entries.items():
-                if entry["kind"] == kind and "/" not in plural:
-                    found = Resource(api_path, plural, entry["namespaced"], f"{plural}/status" in entries)
-                    return self._resources.setdefault((api_version, kind), found)
-        raise NotFound(f"the cluster does not serve {kind} in {api_version}", status=404, reason="NotServed")
+        # The shared request may be queued on another attempt's account.
+        with waiting_for_turn():
+            served = await self._discoveries.run(api_version, lambda: self._discover(api_version))
+        if kind not in served:
+            message = f"the cluster does not serve {kind} in {api_version}"
+            raise NotFound(message, status=404, reason="NotServed")
+        return served[kind]
+
+    async def _discover(self, api_version: str) -> dict[str, Resource]:
+        group, _, version = api_version.rpartition("/")
+        if not is_name(version) or (group and not is_name(group)):
+            raise Reject(f"{api_version!r} is not an apiVersion")
+        api_path = f"/apis/{_segment(group)}/{_segment(version)}" if group else f"/api/{_segment(version)}"
+        try:
+            listed = (await self.transport.call("GET", api_path)).get("resources") or ()
+        except NotFound:
+            listed = ()
+        entries = {entry["name"]: entry for entry in listed}
+        served: dict[str, Resource] = {}
+        for plural, entry in entries.items():
+            if "/" not in plural:
+                found = Resource(api_path, plural, entry["namespaced"], f"{plural}/status" in entries)
+                served.setdefault(entry["kind"], found)
+        self._served[api_version] = served
+        return served
 
     async def get(self, ref: Ref) -> Object | None:
         """None only if the server says that this object is absent: a kind that is not served is an error."""
@@ -111,12 +142,13 @@ class Kube:
                     raise error_for(line["object"].get("code", 500), line["object"])
                 yield line["type"], line["object"]
 
-    async def create(self, obj: Object) -> Object:
+    async def create(self, obj: Object, *, warnings: Warnings = None) -> Object:
         ref = Ref.of(obj)
         path = (await self.resource(ref.api_version, ref.kind)).path(ref.namespace)
-        return dict(await self.transport.call("POST", path, {"fieldManager": self._manager}, obj))
+        query = {"fieldManager": self._manager}
+        return dict(await self.transport.call("POST", path, query, obj, warnings=warnings))
 
-    async def patch(self, live: Object, patch: Object, *, status: bool) -> Object:
+    async def patch(self, live: Object, patch: Object, *, status: bool, warnings: Warnings = None) -> Object:
         ref, metadata = Ref.of(live), live["metadata"]
         resource = await self.resource(ref.api_version, ref.kind)
         if status and not resource.has_status:
@@ -130,20 +162,27 @@ class Kube:
         try:
             return dict(
                 await self.transport.call(
-                    "PATCH", path, query, guarded, content_type="application/merge-patch+json"
+                    "PATCH",
+                    path,
+                    query,
+                    guarded,
+                    content_type="application/merge-patch+json",
+                    warnings=warnings,
                 )
             )
         except NotFound as error:
-            self._resources.pop((ref.api_version, ref.kind), None)
-            raise Conflict(f"{ref} went away after it was read", status=404, reason=error.reason) from None
+            self._served.pop(ref.api_version, None)
+            raise Conflict(f"{ref} went away after it was read", status=404, reason=error.reason) from error
 
-    async def delete(self, live: Object) -> None:
+    async def delete(self, live: Object, *, warnings: Warnings = None) -> None:
         ref, metadata = Ref.of(live), live["metadata"]
         path = (await self.resource(ref.api_version, ref.kind)).path(ref.namespace, ref.name)
         preconditions = {"uid": metadata["uid"], "resourceVersion": metadata["resourceVersion"]}
         options = {"apiVersion": "v1", "kind": "DeleteOptions", "propagationPolicy": "Background"}
         with contextlib.suppress(NotFound):
-            await self.transport.call("DELETE", path, None, options | {"preconditions": preconditions})
+            await self.transport.call(
+                "DELETE", path, None, options | {"preconditions": preconditions}, warnings=warnings
+            )
 
 
 def _selection(watch: Watch) -> dict[str, str]:

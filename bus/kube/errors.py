@@ -1,16 +1,48 @@
-"""Sorts the API server's refusals by whose fault they are (P5)."""
+"""Sorts the API server's refusals by whose fault they are (P5).
+
+The code, reason and causes decide where they can. Some refusals differ only in their message; those patterns
+are anchored to the server's own words, so that no name or value that a user chose can change the class.
+"""
 
 import re
 
-from bus.model.errors import AlreadyExists, ApiError, Conflict, Forbidden, Refused, Unavailable
+import msgspec
+
+from bus.model.errors import (
+    AlreadyExists,
+    ApiError,
+    Conflict,
+    Forbidden,
+    Refused,
+    Unavailable,
+    WebhookUnreachable,
+)
 from bus.model.objects import Object
 
-_RBAC = re.compile(r'is forbidden: User ".*" cannot \w+ resource|^forbidden: User ".*" cannot \w+ path')
-# Other 500s come from one object or one webhook, and would otherwise be retried for ever.
-_STORAGE_TROUBLE = re.compile(
-    r"etcdserver: (?!request is too large)|rpc error: code = (Unavailable|DeadlineExceeded|Canceled)"
-    r"|deadline exceeded|context canceled|shutting down|Authorization error|connection (refused|reset)"
+_QUOTED = r'"(?:[^"\\]|\\.)*"'
+_FORBIDDEN = rf"(?:\S+ (?:{_QUOTED} )?is )?forbidden: "
+_INTERNAL = r"(?:Internal error occurred: )?"
+
+_RBAC = re.compile(rf"{_FORBIDDEN}User {_QUOTED} cannot \S+ (?:resource|path) ")
+_STARTING = re.compile(rf"{_FORBIDDEN}not yet ready to handle request")
+# A webhook or a policy chooses the code and reason of its own denial.
+_DENIED = re.compile(
+    rf"admission webhook {_QUOTED} denied the request|{_FORBIDDEN}ValidatingAdmissionPolicy "
 )
+_NO_VERDICT = re.compile(
+    rf"{_INTERNAL}(?:failed calling webhook {_QUOTED}: |(?:[a-zA-Z ]+: )*conversion webhook for \S+, Kind=)"
+)
+_TOO_LARGE = re.compile(
+    rf"{_INTERNAL}(?:etcdserver: request is too large"
+    r"|rpc error: code = ResourceExhausted desc = (?:grpc: )?(?:trying to send|received) message larger)"
+)
+# Other internal errors come from one object, and would otherwise be retried for ever.
+_STORAGE_TROUBLE = re.compile(
+    rf"{_INTERNAL}(?:etcdserver: |rpc error: code = (?:Unavailable|DeadlineExceeded|Canceled)"
+    r"|Authorization error|resource quota evaluation timed out"
+    r"|.*(?:deadline exceeded|context canceled|shutting down|connection refused|reset by peer)\Z)"
+)
+_COLD_CACHE = "storage is (re)initializing"
 
 
 class NotFound(Refused):
@@ -25,27 +57,72 @@ class Frozen(Unavailable):
     """A watch passed its read deadline."""
 
 
+class Overloaded(Unavailable):
+    """A 429 that asks the whole process to slow down, and is not about one kind or one object."""
+
+
+class _Cause(msgspec.Struct):
+    reason: str = ""
+
+
+class _Details(msgspec.Struct, rename="camel"):
+    name: str = ""
+    causes: list[_Cause] = []
+    retry_after_seconds: int = 0
+
+
+def _details_of(status: Object) -> _Details:
+    try:
+        return msgspec.convert(status.get("details") or {}, _Details)
+    except msgspec.ValidationError:
+        # It was a proxy that answered, in a format of its own.
+        return _Details()
+
+
 def error_for(code: int, status: Object, retry_after: str = "") -> ApiError:
     message, reason = str(status.get("message") or f"HTTP {code}"), str(status.get("reason") or "")
-    webhook = "webhook" in message
-    if code == 410 or "Too large resource version" in message:
-        return Expired(message, status=code, reason=reason)
-    if code == 404:
-        named = bool((status.get("details") or {}).get("name"))
-        return NotFound(message, status=code, reason="NotFound" if named else "NotServed")
-    if code == 409:
-        return (AlreadyExists if reason == "AlreadyExists" else Conflict)(message, status=code, reason=reason)
-    if code == 403 and _RBAC.search(message) and not webhook:
-        return Forbidden(message, status=code, reason=reason)
-    starting = code == 403 and "not yet ready to handle request" in message
-    struggling = code == 500 and (not reason or reason == "ServerTimeout" or _STORAGE_TROUBLE.search(message))
-    if (
-        not webhook
-        and "too large" not in message
-        and (code in (401, 408, 429) or code > 501 or starting or struggling)
-    ):
-        delay = float(retry_after) if retry_after.isdecimal() else 0
-        return Unavailable(
+    details = _details_of(status)
+    error = _class_of(code, reason, message, {cause.reason for cause in details.causes})
+    if error is NotFound:
+        reason = "NotFound" if details.name else "NotServed"
+    if error is not Expired and issubclass(error, Unavailable):
+        delay = float(retry_after) if retry_after.isdecimal() else details.retry_after_seconds
+        return error(
             f"the API server answered {code}: {message}", status=code, reason=reason, retry_after=delay
         )
-    return Refused(message, status=code, reason=reason)
+    return error(message, status=code, reason=reason)
+
+
+def _class_of(code: int, reason: str, message: str, causes: set[str]) -> type[ApiError]:
+    if _DENIED.match(message):
+        return Refused
+    if code == 410 or "ResourceVersionTooLarge" in causes:
+        return Expired
+    match code:
+        case 403 if _RBAC.match(message):
+            return Forbidden
+        case 403 if _STARTING.match(message):
+            return Unavailable
+        case 404:
+            return NotFound
+        case 409:
+            return AlreadyExists if reason == "AlreadyExists" else Conflict
+        case 429:
+            is_local = "DisruptionBudget" in causes or message.startswith(_COLD_CACHE)
+            return Unavailable if is_local else Overloaded
+        case 500 if _NO_VERDICT.match(message):
+            return WebhookUnreachable
+        case 500 if _TOO_LARGE.match(message):
+            return Refused
+        case 500 if reason in ("", "ServerTimeout") or _STORAGE_TROUBLE.match(message):
+            return Unavailable
+    return Unavailable if code in (401, 408) or code > 501 else Refused
+
+
+_WARNING = re.compile(rf"299 \S+ ({_QUOTED})")
+
+
+def warnings_in(headers: list[str]) -> list[str]:
+    """The texts of `Warning` headers. A proxy may have joined several into one."""
+    quoted = (text for header in headers for text in _WARNING.findall(header))
+    return [re.sub(r"\\(.)", r"\1", text[1:-1]) for text in quoted]

@@ -2,102 +2,150 @@
 
 import asyncio
 import contextlib
-import time
-from collections.abc import AsyncGenerator, AsyncIterator
+import importlib
+from collections.abc import AsyncGenerator, Mapping
 from typing import TYPE_CHECKING, Any
-from urllib.parse import urlsplit
+from urllib.parse import urlencode, urlsplit
 
 import msgspec
 
-from bus.kube import credentials
+from bus.kube import kubeconfig
 from bus.kube.batching import Gatherer
-from bus.kube.errors import Frozen, error_for
-from bus.model.errors import Unavailable
+from bus.kube.credentials import Credentials, SignIn
+from bus.kube.errors import Frozen, Overloaded, error_for, warnings_in
+from bus.kube.limiter import Limiter
+from bus.kube.proxy import proxy_for
+from bus.kube.sharing import Shared
+from bus.model.errors import ApiError, Unavailable
 from bus.model.objects import decode_json
 from bus.model.settings import CoreSettings
 from bus.telemetry import tracing
+from bus.telemetry.log import log
 
 if TYPE_CHECKING:
     import aiohttp
 
 JSON = "application/json"
+_IN_FLIGHT = 64
 
 
 class Transport:
+    """The cluster is chosen when this is built, which raises UserError if the kubeconfig names none.
+
+    Paths must be percent-encoded already.
+    """
+
     def __init__(self, settings: CoreSettings, user_agent: str) -> None:
-        credentials.require_configuration()
-        self._settings, self._user_agent = settings, user_agent
+        self._target = target = kubeconfig.choose(settings.context)
+        self._proxy = proxy_for(target.cluster)
+        address = urlsplit(target.cluster.server)
+        self.server = address._replace(netloc=address.netloc.rpartition("@")[2]).geturl()
+        """The URL without any password, fit to be shown."""
+        self._span_attributes: tracing.Attributes = {
+            "server.address": address.hostname or "",
+            "server.port": address.port or (443 if address.scheme == "https" else 80),
+        }
+        self._timeout, self._user_agent = settings.api_timeout, user_agent
+        self._sign_in = SignIn(target, settings.api_timeout)
+        self._limiter = Limiter(max(_IN_FLIGHT, 2 * settings.concurrency), settings.api_qps)
+        self._preparing: Shared[Credentials] = Shared()
         self._session: aiohttp.ClientSession | None = None
-        self._credentials: credentials.Credentials | None = None
-        self._loading = asyncio.Lock()
-        self._next_turn = 0.0
 
     async def close(self) -> None:
+        await self._preparing.cancel()
         if self._session:
             await self._session.close()
 
-    async def prepare(self) -> tuple["aiohttp.ClientSession", credentials.Credentials]:
-        async with self._loading:
-            if not self._session:
-                await asyncio.to_thread(credentials.import_client)
-                import aiohttp
+    async def prepare(self) -> Credentials:
+        return self._sign_in.current() or await self._preparing.run("", self._prepare)
 
-                connector = aiohttp.TCPConnector(limit=0)
-                self._session = aiohttp.ClientSession(
-                    connector=connector, headers={"User-Agent": self._user_agent}
-                )
-            if not self._credentials or self._credentials.stale:
-                self._credentials = await credentials.load()
-            return self._session, self._credentials
+    async def _prepare(self) -> Credentials:
+        if not self._session:
+            target = self._target
+            names = {"context": target.context, "user": target.user_name} if target.files else {}
+            log.info("using the cluster", server=self.server, **names)
+            # The import is slow, so it waits for the first call, and runs beside the event loop.
+            await asyncio.to_thread(importlib.import_module, "aiohttp")
+            import aiohttp
+            import yarl
 
-    async def _take_turn(self) -> None:
-        """Allows a burst of one second's requests, then spaces them out."""
-        now = time.monotonic()
-        self._next_turn = max(self._next_turn, now - 1) + 1 / self._settings.api_qps
-        if self._next_turn > now:
-            await asyncio.sleep(self._next_turn - now)
+            self._url, self._root = yarl.URL, str(yarl.URL(target.cluster.server)).rstrip("/")
+            self._session = aiohttp.ClientSession(
+                connector=aiohttp.TCPConnector(limit=0),
+                headers={"User-Agent": self._user_agent},
+                timeout=aiohttp.ClientTimeout(connect=self._timeout, sock_read=self._timeout),
+            )
+        return await self._sign_in.load()
 
-    @contextlib.asynccontextmanager
-    async def _response(
+    async def _send(
         self,
         method: str,
         path: str,
-        query: dict[str, str],
-        headers: dict[str, str],
-        body: bytes | None,
-        silence: float,
-    ) -> AsyncIterator["aiohttp.ClientResponse"]:
-        session, signed_in = await self.prepare()
+        query: dict[str, str] | None,
+        headers: list[tuple[str, str]],
+        **options: Any,
+    ) -> "aiohttp.ClientResponse":
+        """Credentials are taken after the wait for a turn, during which they may have expired."""
+        signed_in = await self.prepare()
+        assert self._session
+        response = await self._session.request(
+            method,
+            self._url(f"{self._root}{path}?{urlencode(query)}" if query else self._root + path, encoded=True),
+            headers=headers + signed_in.headers,
+            allow_redirects=False,
+            ssl=signed_in.tls,
+            server_hostname=self._target.cluster.tls_server_name or None,
+            proxy=self._proxy,
+            **options,
+        )
+        if response.status == 401:
+            self._sign_in.refused(signed_in)
+        return response
+
+    async def _require_success(self, response: "aiohttp.ClientResponse") -> None:
+        if response.status < 300:
+            self._limiter.speed_up()
+            return
+        status = _status_in(await response.read())
+        error = error_for(response.status, status, response.headers.get("Retry-After", ""))
+        if isinstance(error, Overloaded):
+            self._limiter.slow_down(error.retry_after)
+        raise error
+
+    def _raise_if_network(self, error: Exception, silence: float) -> None:
         import aiohttp
 
-        await self._take_turn()
-        if signed_in.authorization:
-            headers["Authorization"] = signed_in.authorization
-        timeout = aiohttp.ClientTimeout(connect=self._settings.api_timeout, sock_read=silence)
+        if isinstance(error, aiohttp.SocketTimeoutError):
+            raise Frozen(f"the API server at {self.server} was silent for {silence:g}s") from error
+        unreachable = f"cannot reach the API server at {self.server}" + " by its proxy" * bool(self._proxy)
+        if isinstance(error, aiohttp.ClientResponseError):
+            # The cause is left out, because it holds the request's headers and the proxy's password.
+            raise Unavailable(f"{unreachable}: {error.status} {error.message}") from None
+        if isinstance(error, aiohttp.ClientError | OSError):
+            cause = str(getattr(error, "os_error", error)) or "timed out"
+            raise Unavailable(f"{unreachable}: {cause}") from error
+
+    async def _exchange(
+        self,
+        method: str,
+        path: str,
+        query: dict[str, str] | None,
+        headers: list[tuple[str, str]],
+        data: bytes | None = None,
+        warnings: list[str] | None = None,
+    ) -> tuple["aiohttp.ClientResponse", bytes]:
+        await self._limiter.acquire()
         try:
-            async with session.request(
-                method,
-                signed_in.server + path,
-                params=query,
-                headers=headers,
-                data=body,
-                timeout=timeout,
-                allow_redirects=False,
-                **signed_in.request_options,
-            ) as response:
-                if response.status == 401:
-                    self._credentials = None
-                if response.status >= 300:
-                    status = _status_in(await response.read())
-                    raise error_for(response.status, status, response.headers.get("Retry-After", ""))
-                yield response
-        except aiohttp.SocketTimeoutError:
-            raise Frozen(f"the API server at {signed_in.server} was silent for {silence:g}s") from None
-        except (aiohttp.ClientError, OSError) as error:
-            cause = getattr(error, "os_error", error)
-            raise Unavailable(
-                f"cannot reach the API server at {signed_in.server}: {cause or 'timed out'}"
-            ) from None
+            async with await self._send(method, path, query, headers, data=data) as response:
+                if warnings is not None:
+                    warnings += warnings_in(response.headers.getall("Warning", []))
+                await self._require_success(response)
+                return response, await response.read()
+        except Exception as error:
+            self._raise_if_network(error, self._timeout)
+            raise
+        finally:
+            self._limiter.release()
 
     async def call(
         self,
@@ -108,49 +156,64 @@ class Transport:
         *,
         accept: str = JSON,
         content_type: str = JSON,
+        warnings: list[str] | None = None,
     ) -> Any:
-        headers = {"Accept": accept, "Content-Type": content_type}
+        """The decoded reply. The server's warnings are appended to `warnings`, also when it refuses."""
+        headers = [("Accept", accept), ("Content-Type", content_type)]
         data = None if body is None else msgspec.json.encode(body)
-        server = (await self.prepare())[1].server
         with tracing.span(
-            method, "client", {"http.request.method": method, "url.full": server + path}
+            method, "client", {"http.request.method": method, "url.full": self.server + path}
         ) as span:
             if span.traceparent:
-                headers["traceparent"] = span.traceparent
-                address = urlsplit(server)
-                span.set({"server.address": address.hostname or "", "server.port": address.port or 443})
+                headers.append(("traceparent", span.traceparent))
+                span.set(self._span_attributes)
             try:
-                async with self._response(
-                    method, path, query or {}, headers, data, self._settings.api_timeout
-                ) as response:
-                    span.set({"http.response.status_code": response.status})
-                    return _decoded(await response.read())
-            except Exception as error:
-                if status := getattr(error, "status", 0):
-                    span.set({"http.response.status_code": status})
+                response, content = await self._exchange(method, path, query, headers, data, warnings)
+            except ApiError as error:
+                if error.status:
+                    span.set({"http.response.status_code": error.status})
                 raise
+            span.set({"http.response.status_code": response.status})
+            return _decoded(content)
+
+    async def headers_of(self, path: str) -> Mapping[str, str]:
+        return (await self._exchange("GET", path, None, []))[0].headers
 
     async def lines(
         self, path: str, query: dict[str, str], *, accept: str, silence: float
     ) -> AsyncGenerator[Any]:
         """The JSON lines of a watch. Raises Frozen after `silence` seconds without a byte."""
-        async with self._response("GET", path, query, {"Accept": accept}, None, silence) as response:
-            unfinished: list[bytes] = []
-            gatherer = Gatherer()
-            async for chunk in response.content.iter_any():
-                *complete, rest = chunk.split(b"\n")
-                for line in complete:
-                    yield _decoded(b"".join([*unfinished, line]))
-                    unfinished.clear()
-                unfinished.append(rest)
-                await gatherer.pause_after(len(complete))
+        await self.prepare()
+        import aiohttp
+
+        timeout = aiohttp.ClientTimeout(connect=self._timeout, sock_read=silence)
+        # A watch waits for its turn, but holds no place among the requests in flight.
+        await self._limiter.acquire()
+        self._limiter.release()
+        try:
+            async with await self._send(
+                "GET", path, query, [("Accept", accept)], timeout=timeout
+            ) as response:
+                await self._require_success(response)
+                unfinished: list[bytes] = []
+                gatherer = Gatherer()
+                async for chunk in response.content.iter_any():
+                    *complete, rest = chunk.split(b"\n")
+                    for line in complete:
+                        yield _decoded(b"".join([*unfinished, line]))
+                        unfinished.clear()
+                    unfinished.append(rest)
+                    await gatherer.pause_after(len(complete))
+        except Exception as error:
+            self._raise_if_network(error, silence)
+            raise
 
 
 def _decoded(data: bytes) -> Any:
     try:
         return decode_json(data)
-    except ValueError:
-        raise Unavailable("the API server's answer is not JSON; is a proxy in between?") from None
+    except ValueError as error:
+        raise Unavailable("the API server's answer is not JSON; is a proxy in between?") from error
 
 
 def _status_in(data: bytes) -> dict[str, Any]:

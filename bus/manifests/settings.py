@@ -13,7 +13,10 @@ from bus.model.settings import CoreSettings
 
 
 def core_settings() -> dict[str, str]:
-    names = (field.name for field in dataclasses.fields(CoreSettings) if field.name != "listen")
+    # A pod has a port of its own, and no kubeconfig to choose a context from.
+    names = (
+        field.name for field in dataclasses.fields(CoreSettings) if field.name not in ("listen", "context")
+    )
     variables = (f"KUBEREACTOR_{name.upper()}" for name in names)
     return {variable: os.environ[variable] for variable in variables if os.environ.get(variable)}
 

@@ -65,12 +65,13 @@ class CoreSettings:
     """Each field is `KUBEREACTOR_<FIELD>`; docs/settings.md says what it means."""
 
     prefix: str = _setting("kubereactor", _matching(r"[A-Za-z0-9-]{1,40}", "letters, digits and dashes"))
+    context: str = _setting("", str)
     namespaces: tuple[str, ...] = _setting((), _namespaces)
     listen: str = _setting("", _matching(r".*:\d{1,5}", "HOST:PORT, or :PORT for every address"))
     log_level: str = _setting("info", _matching("debug|info|warning|error", "debug, info, warning or error"))
     stream_replicas: int = _setting(1, _whole(1, 5))
     lease: float = _setting(6.0, _period)
-    api_qps: int = _setting(50, _whole(1))
+    api_qps: int | None = _setting(None, _whole(1))
     api_timeout: float = _setting(20.0, _period)
     concurrency: int = _setting(32, _whole(1))
     deadline: float = _setting(60.0, _period)

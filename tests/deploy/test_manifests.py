@@ -58,6 +58,7 @@ def test_settings_are_carried_but_secrets_are_only_named(tmp_path):
         "KUBEREACTOR_OWN_LOGINS": '[{"key": "hunter2"}]',
         "KUBEREACTOR_CONCURRENCY": "4",
         "KUBEREACTOR_LISTEN": "127.0.0.1:1",
+        "KUBEREACTOR_CONTEXT": "my-laptop",
         "NATS_PASSWORD": "hunter2",
     }
     done = manifests(own_file(tmp_path), "--image", "example/own:1", env=env)
@@ -72,6 +73,24 @@ def test_settings_are_carried_but_secrets_are_only_named(tmp_path):
     assert (
         "KUBEREACTOR_OWN_URL, KUBEREACTOR_OWN_LOGINS in the Secret kubereactor/kubereactor-own" in done.stderr
     )
+
+
+@pytest.mark.parametrize(
+    ("watched", "binding", "noted"),
+    [
+        ('"cluster.x-k8s.io/v1beta1", "Cluster"', "RoleBinding", True),
+        ('"longhorn.io/v1beta2", "Node"', "RoleBinding", True),
+        ('"acme.dev/v1", "ClusterPool", namespaced=True', "RoleBinding", False),
+        ('"acme.dev/v1", "tenant", namespaced=False', "ClusterRoleBinding", False),
+        ('"flowcontrol.apiserver.k8s.io/v1", "FlowSchema"', "ClusterRoleBinding", False),
+    ],
+)
+def test_a_role_is_never_widened_on_a_guess(tmp_path, watched, binding, noted):
+    file = own_file(tmp_path, OWN.replace('"v1", "ConfigMap"', watched))
+    done = manifests(file, env={"KUBEREACTOR_NAMESPACES": "a"})
+    kinds = [obj["kind"] for obj in yaml.safe_load_all(done.stdout)]
+    assert [kind for kind in kinds if kind.endswith("Binding")] == [binding] * 2
+    assert ("namespaced=False" in done.stderr) == noted
 
 
 def test_a_file_travels_whole_and_a_change_restarts_its_pods(tmp_path):

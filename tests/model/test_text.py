@@ -92,6 +92,37 @@ def test_every_setting_is_documented():
         (409, "Conflict", "the object has been modified", "conflict"),
         (409, "AlreadyExists", "exists", "failed"),
         (422, "Invalid", "spec.a: Invalid value", "failed"),
+        (
+            403,
+            "Forbidden",
+            'pods "webhook" is forbidden: User "webhook" cannot get resource "pods"',
+            "parked",
+        ),
+        (403, "Forbidden", 'forbidden: User "u" cannot get path "/livez"', "parked"),
+        (403, "Forbidden", 'pods "a" is forbidden: not yet ready to handle request', "outage"),
+        (403, "Forbidden", 'roles "not yet ready to handle request" is forbidden: exceeded quota', "failed"),
+        (
+            403,
+            "Forbidden",
+            'pods "a" is forbidden: label is forbidden: User "u" cannot get resource x',
+            "failed",
+        ),
+        (422, "Invalid", 'spec.a: Invalid value: "Too large resource version"', "failed"),
+        (503, "ServiceUnavailable", "webhooks.acme.dev is shutting down", "outage"),
+        (504, "Timeout", 'Timeout: could not read "too large"', "outage"),
+        (500, "InternalError", 'Internal error occurred: bad value "etcdserver: shutting down"', "failed"),
+        (
+            500,
+            "InternalError",
+            'Internal error occurred: Post "https://webhook": connection refused',
+            "outage",
+        ),
+        (
+            500,
+            "",
+            "rpc error: code = ResourceExhausted desc = trying to send message larger than max",
+            "failed",
+        ),
     ],
 )
 def test_whose_fault_a_refusal_is(code, reason, message, outcome):
