@@ -2,6 +2,7 @@
 
 import dataclasses
 import os
+import re
 import ssl
 from pathlib import Path
 from typing import Any, Self
@@ -16,6 +17,7 @@ class Address:
     urls: list[str]
     credentials: dict[str, Any]
     inbox_prefix: str
+    jetstream_api: str
 
     @classmethod
     def from_environment(cls) -> Self:
@@ -37,7 +39,8 @@ class Address:
         # Replies come to an inbox named after the user, so that permissions can keep them from other users.
         user = credentials["user"] or (urlsplit(urls[0]).password and urlsplit(urls[0]).username)
         inbox_prefix = f"_INBOX.{token(user)}" if user else "_INBOX"
-        return cls(urls, {key: value for key, value in credentials.items() if value}, inbox_prefix)
+        given = {key: value for key, value in credentials.items() if value}
+        return cls(urls, given, inbox_prefix, _jetstream_api())
 
     def __str__(self) -> str:
         """Without credentials."""
@@ -50,6 +53,13 @@ def _is_valid(url: str) -> bool:
         return parts.scheme in ("nats", "tls", "ws", "wss") and bool(parts.hostname) and parts.port != 0
     except ValueError:
         return False
+
+
+def _jetstream_api() -> str:
+    domain = os.environ.get("NATS_JETSTREAM_DOMAIN", "").strip()
+    if not re.fullmatch(r"[^\s.*>]{0,255}", domain):
+        raise UserError(f"NATS_JETSTREAM_DOMAIN={domain!r}: expected a name without spaces, dots, * or >")
+    return f"$JS.{domain}.API" if domain else "$JS.API"
 
 
 def _file(variable: str) -> str | None:
@@ -68,5 +78,7 @@ def _tls() -> ssl.SSLContext | None:
         if certificate:
             context.load_cert_chain(certificate, key)
     except OSError as error:
-        raise UserError(f"NATS_CA, NATS_CERT or NATS_KEY cannot be loaded: {error}") from None
+        raise UserError(f"NATS_CA, NATS_CERT or NATS_KEY cannot be loaded: {error}") from error
+    # Like Go's clients. The strict mode of Python 3.13 refuses many private authorities for their form alone.
+    context.verify_flags &= ~ssl.VERIFY_X509_STRICT
     return context

@@ -3,37 +3,34 @@
 import asyncio
 import contextlib
 import itertools
-import os
 import random
 import secrets
-import sys
 from collections.abc import AsyncIterator, Callable
 from typing import Any
 
+import nats.errors
+from nats.aio.msg import Msg
+from nats.aio.subscription import Subscription
+
+from bus.jetstream import limits
 from bus.jetstream.address import Address
+from bus.jetstream.client import Client
+from bus.jetstream.limits import Unsendable
 from bus.model.errors import Unavailable, UserError
 from bus.process import health
-from bus.process.tasks import end_all
+from bus.process.tasks import end_all, wait_at_most
 from bus.telemetry.log import log
 
-# nats-py imports aiohttp for WebSockets, which is a third of a reactor's start-up time.
-_skip_aiohttp = "aiohttp" not in sys.modules and not os.environ.get("NATS_URL", "").startswith("ws")
-if _skip_aiohttp:
-    sys.modules["aiohttp"] = None  # type: ignore[assignment]
-import nats.errors  # noqa: E402
-from nats.aio.client import Client  # noqa: E402
-from nats.aio.msg import Msg  # noqa: E402
-from nats.aio.subscription import Subscription  # noqa: E402
-
-if _skip_aiohttp:
-    del sys.modules["aiohttp"]
-
-__all__ = ["Connection", "Msg", "NoResponders"]
+__all__ = ["Connection", "CredentialsRefused", "Msg", "NoResponders", "Unsendable"]
 
 Listener = Callable[[Msg], None]
 REQUEST_TIMEOUT = 5.0
 _HEADER_ALLOWANCE = 1024
-_CLIENT_ERRORS = (nats.errors.Error, OSError, TimeoutError)
+_STUCK_AFTER = 60
+# uvloop raises RuntimeError for a write to a socket that has just closed.
+_CLIENT_ERRORS = (nats.errors.Error, OSError, RuntimeError)
+# The protocol's own errors have no codes, only fixed texts.
+_REFUSALS = ("authorization violation", "authentication expired", "authentication revoked")
 
 
 def _is_overdue(deadline: float, _subject: str) -> bool:
@@ -42,6 +39,18 @@ def _is_overdue(deadline: float, _subject: str) -> bool:
 
 class NoResponders(Unavailable):
     pass
+
+
+class CredentialsRefused(UserError):
+    """NATS was reached, and wants credentials or does not accept these."""
+
+
+def _text_of(error: BaseException) -> str:
+    return str(error) or ("timed out" if isinstance(error, TimeoutError) else type(error).__name__)
+
+
+def _is_refusal(cause: str) -> bool:
+    return any(text in cause.lower() for text in _REFUSALS)
 
 
 class Connection:
@@ -60,71 +69,120 @@ class Connection:
         self.up = asyncio.Event()
         self.generation = 0
         """Counts connections: two equal readings mean that it was not broken in between."""
-        self.largest_body = 0
         self.server_version = ""
+        self.jetstream_api = self._address.jetstream_api
+        """What the subjects of JetStream's API start with, which depends on the domain."""
+        self._max_payload = 0
+
+    @property
+    def max_payload(self) -> int:
+        """For body and headers together, as the server last said. It is 0 before the first connection."""
+        return self._client.max_payload if self._client else self._max_payload
+
+    @property
+    def largest_body(self) -> int:
+        """A body of this size leaves room for our headers."""
+        return max(self.max_payload - _HEADER_ALLOWANCE, self.max_payload // 2)
 
     def new_inbox(self) -> str:
         return f"{self._inbox}.{next(self._ids)}"
 
     @contextlib.asynccontextmanager
     async def kept(self, *, patient: bool) -> AsyncIterator[None]:
-        """Unless `patient`, a first connection that fails is a UserError."""
-        if not patient and (problem := await self._connect()):
-            raise UserError(problem)
+        """Unless `patient`, a first connection that fails is a UserError, such as CredentialsRefused."""
+        if not patient and (failure := await self._connect()):
+            raise failure
         tasks = [asyncio.create_task(self._keep_connected()), asyncio.create_task(self._expire_requests())]
         try:
             yield
         finally:
             await end_all(tasks)
+            health.retire("nats")
             await self._close(flush=True)
 
     async def _keep_connected(self) -> None:
+        """Beats only while it is connected or trying to be, so that liveness fails if it does neither."""
         health.set_problem("nats", "" if self._client else "not connected yet")
         away = False
         while True:
-            problem = "" if self._client else await self._connect()
-            if not problem:
+            health.beat("nats", next_within=_STUCK_AFTER + 3 * REQUEST_TIMEOUT * len(self._address.urls))
+            failure = None if self._client else await self._connect()
+            if client := self._client:
                 health.set_problem("nats", "")
                 log.info("connected to NATS", version=self.server_version)
-                await self._closed.wait()
+                while client.is_connected and not self._closed.is_set():
+                    health.beat("nats", next_within=_STUCK_AFTER)
+                    await wait_at_most(self._closed, 1)
+                cause = _text_of(client.last_error) if client.last_error else self._last_error
                 await self._close(flush=False)
-                problem, away = f"lost the connection to NATS at {self._address}: {self._last_error}", False
+                problem, away = f"lost the connection to NATS at {self._address}: {cause}", False
+            else:
+                problem = str(failure)
             health.set_problem("nats", problem)
             if not away:
                 log.warning("NATS is away; waiting for it", cause=problem)
             away = True
             await asyncio.sleep(random.uniform(0.1, 0.5))
 
-    async def _connect(self) -> str:
-        """Returns why it failed, if it did."""
+    async def _connect(self) -> UserError | None:
+        """Returns why it failed, if it did. A refusal by one server says more than another's absence."""
+        causes = []
         for url in random.sample(self._address.urls, len(self._address.urls)):
-            client, closed = Client(), asyncio.Event()
-            self._last_error = ""
-            try:
-                async with asyncio.timeout(REQUEST_TIMEOUT):
-                    await client.connect(url, **self._options(closed))
-                self._subscriptions = {}
-                while missing := self._listeners.keys() - self._subscriptions.keys():
-                    await self._subscribe(client, missing.pop())
-            except _CLIENT_ERRORS as error:
-                self._last_error = self._last_error or str(error) or "timed out"
-                with contextlib.suppress(Exception):
-                    await asyncio.wait_for(client.close(), 1)
-                continue
-            self._client, self._closed = client, closed
-            # nats-py leaves headers out of its size check, and the server hangs up on an oversized message.
-            self.largest_body = client.max_payload - _HEADER_ALLOWANCE
-            version = client.connected_server_version
-            self.server_version = f"{version.major}.{version.minor}.{version.patch}"
-            self.generation += 1
-            self.up.set()
-            return ""
-        return f"cannot connect to NATS at {self._address}: {self._last_error}"
+            if not (cause := await self._connect_to(url)):
+                return None
+            causes.append(cause)
+        if refusal := next(filter(_is_refusal, causes), None):
+            return CredentialsRefused(f"cannot connect to NATS at {self._address}: {refusal}")
+        return UserError(f"cannot connect to NATS at {self._address}: {causes[-1]}")
 
-    def _options(self, closed: asyncio.Event) -> dict[str, Any]:
-        async def on_closed() -> None:
-            closed.set()
+    async def _connect_to(self, url: str) -> str:
+        closed = asyncio.Event()
+        client, self._last_error = Client(closed.set), ""
+        try:
+            async with asyncio.timeout(REQUEST_TIMEOUT):
+                await client.connect(url, **self._options())
+                if not client.is_connected:
+                    raise ConnectionResetError("the server closed the connection")
+                # The account's limits follow the first PONG, so they are known after a second one.
+                await client.flush()
+            self._subscriptions = {}
+            while missing := self._listeners.keys() - self._subscriptions.keys():
+                await self._subscribe(client, missing.pop())
+        except Exception as error:  # A bad credentials file raises what its parser happens to raise.
+            cause = self._last_error or _text_of(error)
+            await self._discard(client)
+            was_cut_off = isinstance(error, ConnectionResetError | BrokenPipeError | RuntimeError)
+            return (await self._parting_words(url) if was_cut_off else "") or cause
+        self._client, self._closed, self._max_payload = client, closed, client.max_payload
+        version = client.connected_server_version
+        self.server_version = f"{version.major}.{version.minor}.{version.patch}"
+        self.generation += 1
+        self.up.set()
+        return ""
 
+    async def _parting_words(self, url: str) -> str:
+        """The error with which the server turns us away, if it sends one.
+
+        nats-py follows CONNECT with a PING. If the server has hung up by then, the PING draws a TCP reset,
+        which discards the server's unread error. A verbose client waits for the verdict before its PING.
+        """
+        client = Client(lambda: None)
+        try:
+            async with asyncio.timeout(REQUEST_TIMEOUT):
+                await client.connect(url, verbose=True, **self._options())
+        except _CLIENT_ERRORS as error:
+            return str(error) if type(error) is nats.errors.Error else ""
+        finally:
+            await self._discard(client)
+        return ""
+
+    @staticmethod
+    async def _discard(client: Client) -> None:
+        # A client that never got as far as a socket fails in several ways here.
+        with contextlib.suppress(Exception):
+            await asyncio.wait_for(client.close(), 1)
+
+    def _options(self) -> dict[str, Any]:
         return {
             "name": self._name,
             # Reconnecting is done here, because the library gives up for good on several errors.
@@ -137,8 +195,6 @@ class Connection:
             "pending_size": 0,
             "skip_subject_validation": True,
             "error_cb": self._on_error,
-            "disconnected_cb": on_closed,
-            "closed_cb": on_closed,
             **self._address.credentials,
         }
 
@@ -150,15 +206,19 @@ class Connection:
             if flush:
                 with contextlib.suppress(*_CLIENT_ERRORS):
                     await client.flush(timeout=1)
-            with contextlib.suppress(*_CLIENT_ERRORS):
-                await asyncio.wait_for(client.close(), 1)
+            await self._discard(client)
 
     async def _on_error(self, error: Exception) -> None:
-        self._last_error = text = str(error) or type(error).__name__
+        self._last_error = text = _text_of(error)
         if "permissions violation" in text:
             log.warning("NATS refused a subject", cause=text)
             refusal = Unavailable(f"the NATS user lacks a permission: {text}", reason="NatsPermission")
-            self._fail_requests(lambda _, subject: f'"{subject.lower()}"' in text, refusal)
+            self._fail_requests(lambda _, subject: self._is_named(subject, text), refusal)
+
+    def _is_named(self, subject: str, text: str) -> bool:
+        # A server of the domain removes it from the subject before it checks permissions.
+        forms = (subject, subject.replace(self.jetstream_api, "$JS.API", 1))
+        return any(f'"{form.lower()}"' in text for form in forms)
 
     async def _expire_requests(self) -> None:
         # One sweep is much cheaper than a timer for each request.
@@ -184,13 +244,17 @@ class Connection:
         listener = self._listeners[key]
 
         async def deliver(message: Msg) -> None:
-            listener(message)
+            try:
+                listener(message)
+            except Exception:
+                log.exception("a message from NATS could not be taken in", subject=key[0])
 
         self._subscriptions[key] = await client.subscribe(key[0], queue=key[1], cb=deliver)
 
     @contextlib.asynccontextmanager
     async def listening(self, subject: str, listener: Listener, queue: str = "") -> AsyncIterator[None]:
         """The subscription is renewed on each new connection."""
+        limits.check_subscription(subject, queue)
         key = (subject, queue)
         self._listeners[key] = listener
         try:
@@ -207,16 +271,19 @@ class Connection:
     async def publish(
         self, subject: str, data: bytes, headers: dict[str, str] | None = None, reply: str = ""
     ) -> None:
-        if not self._client:
+        """Raises Unsendable for what would make NATS hang up."""
+        if not (client := self._client):
             raise Unavailable("not connected to NATS")
-        if len(data) > self.largest_body:
-            raise ValueError(
-                f"a message of {len(data)} bytes is above the limit of NATS, {self.largest_body}"
-            )
+        limits.check_message(subject, reply, data, headers, client.max_payload)
         try:
-            await self._client.publish(subject, data, reply, headers)
+            await client.publish(subject, data, reply, headers)
+        except nats.errors.BadHeaderError as error:
+            raise Unsendable(str(error)) from error
         except _CLIENT_ERRORS as error:
-            raise Unavailable(f"lost the connection to NATS: {error}") from None
+            if client is self._client:
+                self._last_error = _text_of(error)
+                self._closed.set()
+            raise Unavailable(f"lost the connection to NATS: {error}") from error
 
     async def send(
         self,

@@ -5,13 +5,16 @@ import base64
 import contextlib
 import dataclasses
 import datetime
+import itertools
 import secrets
+import time
 from collections.abc import AsyncIterator
 from typing import Any, TypeVar
 
 import msgspec
 
 from bus.jetstream.connection import REQUEST_TIMEOUT, Connection, Msg, NoResponders
+from bus.jetstream.limits import MAX_CONTROL_LINE
 from bus.model import envelope, stored
 from bus.model.errors import Conflict, Held, Unavailable
 
@@ -23,6 +26,11 @@ _WRONG_LAST = (10070, 10071, 10164)
 _STORE_FAILED = 10077
 _NEVER = "0001-"
 _SCAN_BATCH = 1000
+_SCANS_AT_ONCE = 16
+"""For each stream and process. By default NATS allows a stream 1,000 consumers."""
+_PLACEMENTS = 60
+_PULL_LIMITS = {"batch": "max_batch", "expires": "max_expires", "max_bytes": "max_bytes"}
+_DELIVERY_OVERHEAD = 2 * MAX_CONTROL_LINE
 PULL_BYTES = 8 * 2**20
 
 
@@ -67,21 +75,27 @@ class Stream:
         self.missing = False
         """Set when a call suggests that the stream has to be created again."""
         self._confirmed_on = 0
+        self._pull_limits: dict[str, dict[str, int]] = {}
+        self._scans = asyncio.Semaphore(_SCANS_AT_ONCE)
+
+    def _api_subject(self, operation: str, *names: str) -> str:
+        return ".".join((self.connection.jetstream_api, operation, self.name, *names))
 
     async def api(self, operation: str, body: dict[str, Any] | None = None, *names: str) -> dict[str, Any]:
         is_unconfirmed = self.missing or self._confirmed_on != self.connection.generation
         if is_unconfirmed and operation not in ("STREAM.INFO", "STREAM.CREATE"):
             await self.state()
-        subject = ".".join(("$JS.API", operation, self.name, *names))
+        subject = self._api_subject(operation, *names)
         try:
             reply = await self.connection.request(subject, msgspec.json.encode(body) if body else b"")
-        except NoResponders:
-            raise Unavailable("JetStream does not answer: start nats-server with JetStream enabled") from None
+        except NoResponders as error:
+            fix = "start nats-server with JetStream enabled, or check NATS_JETSTREAM_DOMAIN"
+            raise Unavailable(f"JetStream does not answer: {fix}") from error
         answer: dict[str, Any] = msgspec.json.decode(reply.data)
-        if error := answer.get("error"):
-            self.missing = self.missing or error.get("err_code") == NO_SUCH_STREAM
+        if problem := answer.get("error"):
+            self.missing = self.missing or problem.get("err_code") == NO_SUCH_STREAM
             raise JetStreamError(
-                f"stream {self.name}: {error.get('description')}", status=error.get("err_code", 0)
+                f"stream {self.name}: {problem.get('description')}", status=problem.get("err_code", 0)
             )
         return answer
 
@@ -109,13 +123,14 @@ class Stream:
     async def stored(self, reply: asyncio.Future[Msg]) -> int:
         try:
             acknowledgement = _decode_acknowledgement((await reply).data)
-        except NoResponders:
+        except NoResponders as silence:
             self.missing = True
-            raise Unavailable(f"stream {self.name} does not answer") from None
+            raise Unavailable(f"stream {self.name} does not answer") from silence
         if not (error := acknowledgement.error):
             return acknowledgement.seq
         if error.err_code in _WRONG_LAST:
             raise Conflict(f"stream {self.name}: {error.description}", status=409, reason="Conflict")
+        # A full stream shares its code with every other failure of the store.
         if error.err_code == _STORE_FAILED and "maximum" in error.description:
             raise Held(f"stream {self.name} is full: {error.description}")
         raise JetStreamError(f"stream {self.name}: {error.description}", status=error.err_code)
@@ -134,9 +149,12 @@ class Stream:
     async def walk(self, key: str) -> AsyncIterator[Message]:
         """Like `scan`, with a request for each message and no consumer: for a few messages."""
         sequence = 1
-        while message := await self._get({"seq": sequence, "next_by_subj": self.base + key}):
+        while message := await self._first(key, sequence):
             sequence = message.sequence + 1
             yield message
+
+    async def _first(self, key: str, start: int) -> Message | None:
+        return await self._get({"seq": start, "next_by_subj": self.base + key})
 
     async def _get(self, query: dict[str, Any]) -> Message | None:
         # Asks the leader: a direct get may be answered by a replica that is behind.
@@ -163,14 +181,24 @@ class Stream:
     async def create_consumer(self, name: str, key: str, **config: Any) -> dict[str, Any]:
         # In memory, since consumers on file can wedge after a crash; the records say what is done.
         config = {"name": name, "filter_subject": self.base + key, "mem_storage": True, **config}
-        return await self.api(
+        created = await self.api(
             "CONSUMER.CREATE", {"stream_name": self.name, "config": config}, name, self.base + key
         )
+        self._note_pull_limits(name, created)
+        return created
 
     async def consumer(self, name: str) -> dict[str, Any] | None:
-        return await self._api_unless((NO_SUCH_CONSUMER,), "CONSUMER.INFO", None, name)
+        if found := await self._api_unless((NO_SUCH_CONSUMER,), "CONSUMER.INFO", None, name):
+            self._note_pull_limits(name, found)
+        return found
+
+    def _note_pull_limits(self, name: str, consumer: dict[str, Any]) -> None:
+        """The server writes its own limits into a consumer's configuration."""
+        limits = {field: consumer["config"].get(setting, 0) for field, setting in _PULL_LIMITS.items()}
+        self._pull_limits[name] = {field: limit for field, limit in limits.items() if limit > 0}
 
     async def delete_consumer(self, name: str) -> None:
+        self._pull_limits.pop(name, None)
         await self._api_unless((NO_SUCH_CONSUMER,), "CONSUMER.DELETE", None, name)
 
     async def consumer_names(self) -> list[str]:
@@ -181,9 +209,23 @@ class Stream:
             names += page
         return names
 
-    async def pull(self, consumer: str, inbox: str, **request: int) -> None:
-        body = msgspec.json.encode({"max_bytes": PULL_BYTES, **request})
-        await self.connection.publish(f"$JS.API.CONSUMER.MSG.NEXT.{self.name}.{consumer}", body, reply=inbox)
+    async def pull(self, consumer: str, inbox: str, **request: int) -> int:
+        """Returns the batch that was asked for, which is smaller if the consumer has a limit.
+
+        Its limits are those that `create_consumer` or `consumer` last saw.
+        """
+        largest = self.connection.max_payload + _DELIVERY_OVERHEAD
+        request = {"batch": 1, "max_bytes": max(PULL_BYTES, largest), **request}
+        for field, limit in self._pull_limits.get(consumer, {}).items():
+            if request.get(field, 0) > limit:
+                request[field] = limit
+        if request["max_bytes"] < largest:
+            # A larger message would never be delivered, so the batch has to bound the bytes.
+            del request["max_bytes"]
+            request["batch"] = min(request["batch"], max(PULL_BYTES // largest, 1))
+        subject = self._api_subject("CONSUMER.MSG.NEXT", consumer)
+        await self.connection.publish(subject, msgspec.json.encode(request), reply=inbox)
+        return request["batch"]
 
     def delivered(self, message: Msg) -> Message:
         # An ack subject has two more fields in front when the server uses a JetStream domain.
@@ -203,36 +245,80 @@ class Stream:
     async def scan(
         self, key: str = ">", *, start: int = 1, headers_only: bool = False
     ) -> AsyncIterator[Message]:
-        """Every matching message in order, or Unavailable: never a silent part of them."""
-        name, inbox = f"scan_{secrets.token_hex(6)}", self.connection.new_inbox()
-        arrivals: asyncio.Queue[Msg] = asyncio.Queue()
-        created = await self.create_consumer(
-            name,
-            key,
-            deliver_policy="by_start_sequence",
-            opt_start_seq=start,
-            ack_policy="none",
-            headers_only=headers_only,
-            num_replicas=1,
-            inactive_threshold=60 * SECOND,
-        )
-        try:
-            async with self.connection.listening(f"{inbox}.*", arrivals.put_nowait):
-                count, pending = 0, created["num_pending"]
-                while pending:
-                    await self.pull(name, this_pull := f"{inbox}.{count}", batch=_SCAN_BATCH, no_wait=True)
-                    for _ in range(_SCAN_BATCH):
-                        arrival = await self._next(arrivals, this_pull)
-                        if not arrival.reply:
-                            pending = self._more_after(arrival)
+        """Every matching message in order, or Unavailable: never a silent part of them.
+
+        Only a few scans of a stream run at once, so do not wait for one inside the loop over another.
+        """
+        async with self._scans:
+            if not await self._first(key, start):
+                return
+            arrivals: asyncio.Queue[Msg] = asyncio.Queue()
+            inbox, pulls = self.connection.new_inbox(), itertools.count()
+            async with (
+                self._scan_consumer(key, start, headers_only) as (name, must_reach),
+                self.connection.listening(f"{inbox}.*", arrivals.put_nowait),
+            ):
+                count, reached, progress_at = 0, start - 1, time.monotonic()
+                while True:
+                    this_pull, count_before = f"{inbox}.{next(pulls)}", count
+                    for _ in range(await self.pull(name, this_pull, batch=_SCAN_BATCH, no_wait=True)):
+                        if not (arrival := await self._next(arrivals, this_pull)).reply:
                             break
                         message, count = self.delivered(arrival), count + 1
                         if message.consumer_sequence != count:
                             raise Unavailable(f"a read of stream {self.name} skipped messages")
+                        reached = message.sequence
                         yield message
-        finally:
-            with contextlib.suppress(Unavailable):
-                await self.connection.publish(f"$JS.API.CONSUMER.DELETE.{self.name}.{name}", b"", reply=inbox)
+                    # The consumer's node may have restarted since, so the leader confirms the end.
+                    if _is_drained(arrival) and (
+                        reached >= must_reach or not await self._first(key, reached + 1)
+                    ):
+                        return
+                    if count > count_before:
+                        progress_at = time.monotonic()
+                    elif time.monotonic() - progress_at > REQUEST_TIMEOUT:
+                        raise Unavailable(f"a read of stream {self.name} ended early: {arrival.headers}")
+                    else:
+                        await asyncio.sleep(0.05)
+
+    @contextlib.asynccontextmanager
+    async def _scan_consumer(
+        self, key: str, start: int, headers_only: bool
+    ) -> AsyncIterator[tuple[str, int]]:
+        """Its name, and the last sequence that a cluster had stored when it began, or 0 on a lone server.
+
+        A cluster puts it on a random node, and one that is catching up lacks new messages and shows deleted
+        ones, even while it is reported as current. So it is made again until it lands on the stream's leader.
+        """
+        info = None
+        for _ in range(_PLACEMENTS):
+            name = f"scan_{secrets.token_hex(6)}"
+            try:
+                created = await self.create_consumer(
+                    name,
+                    key,
+                    deliver_policy="by_start_sequence",
+                    opt_start_seq=start,
+                    ack_policy="none",
+                    headers_only=headers_only,
+                    num_replicas=1,
+                    inactive_threshold=60 * SECOND,
+                )
+                if not (placement := created.get("cluster", {})).get("name"):
+                    yield name, 0
+                    return
+                info = info or await self.api("STREAM.INFO")
+                if not (leader := info.get("cluster", {}).get("leader")):
+                    break
+                if placement.get("leader") == leader:
+                    yield name, info["state"]["last_seq"]
+                    return
+            finally:
+                self._pull_limits.pop(name, None)
+                with contextlib.suppress(Unavailable):
+                    subject = self._api_subject("CONSUMER.DELETE", name)
+                    await self.connection.publish(subject, b"", reply=self.connection.new_inbox())
+        raise Unavailable(f"a read of stream {self.name} did not reach its leader")
 
     async def _next(self, arrivals: asyncio.Queue[Msg], this_pull: str) -> Msg:
         """Skips the status with which newer servers follow a full batch: it is not about this pull."""
@@ -245,14 +331,12 @@ class Stream:
                         arrival = await arrivals.get()
                 if arrival.reply or arrival.subject == this_pull:
                     return arrival
-        except TimeoutError:
-            raise Unavailable(f"a read of stream {self.name} stalled") from None
+        except TimeoutError as error:
+            raise Unavailable(f"a read of stream {self.name} stalled") from error
 
-    def _more_after(self, status: Msg) -> bool:
-        headers = status.headers or {}
-        description = headers.get("Description", "")
-        if headers.get("Status") in ("404", "408") and "Requests Pending" not in description:
-            return False
-        if "MaxBytes" in description or "Batch Completed" in description:
-            return True
-        raise Unavailable(f"a read of stream {self.name} ended early: {headers}")
+
+def _is_drained(arrival: Msg) -> bool:
+    """Whether it is the status with which a consumer says that it has no more."""
+    headers = {} if arrival.reply else arrival.headers or {}
+    # That text marks a pull that was turned away, and has no code of its own.
+    return headers.get("Status") in ("404", "408") and headers.get("Description") != "Requests Pending"

@@ -8,15 +8,7 @@ import pytest
 
 from bus.model.errors import Unavailable
 from bus.model.settings import CoreSettings
-from bus.sandbox import NatsServer
 from bus.store.streams import Store
-
-
-@pytest.fixture
-def server(tmp_path, monkeypatch):
-    with NatsServer(tmp_path) as own:
-        monkeypatch.setenv("NATS_URL", own.url)
-        yield own
 
 
 def test_reading_streams_while_they_are_created_does_not_crash_nats(server):
