@@ -1,7 +1,12 @@
-"""Events as CloudEvents 1.0 in structured JSON."""
+"""Events as CloudEvents 1.0. Ours are structured JSON; others may also come in binary mode."""
 
-import datetime
+import contextlib
+import functools
+import re
+import time
+from collections.abc import Mapping
 from typing import Any
+from urllib.parse import unquote_to_bytes
 
 import msgspec
 
@@ -9,6 +14,7 @@ from bus.model import masking
 from bus.model.declarations import FORMAT, Watch
 from bus.model.keys import digest, emitted_key
 from bus.model.objects import Object, decode_json, merged
+from bus.model.text import timestamp
 
 CHANGED = "kubereactor.object.changed"
 DELETED = "kubereactor.object.deleted"
@@ -17,10 +23,17 @@ TOMBSTONES = (DELETED, LEFT)
 OBJECT_TYPES = (CHANGED, *TOMBSTONES)
 HEADER = "Kubereactor-Event"
 """`<type> <id>`, so that the bus can be compared with the cluster without reading any body."""
+CONTENT_TYPE_HEADER = "Content-Type"
+CONTENT_TYPE = "application/cloudevents+json"
+"""Each event that we publish carries this header: without it, the NATS binding reads it as binary mode."""
 HTTP_REPLY = "kubereactor.http.reply"
 """In a test event, the reply to a request that the handler makes."""
 _MASKED_NUMBER = "kubereactor/masked-number"
 """An annotation on the bus only. It tells a handler that judges types to read the object live."""
+_OUR_EXTENSIONS = ("formatversion", "finalstateunknown", "reference")
+_NO_DATA = msgspec.Raw(b"null")
+_QUOTED = re.compile(r'"((?:[^"\\]|\\.)*+)"')
+_OTHER_CHARSET = re.compile(r"""charset=(?!["']?(?:utf-?8|us-ascii))""")
 
 
 class Envelope(msgspec.Struct, kw_only=True, omit_defaults=True):
@@ -37,14 +50,23 @@ class Envelope(msgspec.Struct, kw_only=True, omit_defaults=True):
     reference: bool = False
     """The object was too big, so `data` only identifies it."""
     traceparent: str | None = None
-    data: msgspec.Raw = msgspec.Raw(b"null")
+    data: msgspec.Raw = _NO_DATA
+    data_base64: bytes | None = None
+    """Only for content that is neither JSON nor text: `decode` moves those to `data`."""
 
     def payload(self) -> Any:
-        return decode_json(bytes(self.data))
+        return decode_json(bytes(self.data)) if self.data_base64 is None else self.data_base64
 
 
-class _Version(msgspec.Struct):
-    formatversion: int = 0
+class _Origin(msgspec.Struct):
+    """What can be read of an event in any format."""
+
+    type: Any = ""
+    source: Any = ""
+    formatversion: Any = 0
+
+
+_ENVELOPE = msgspec.json.Decoder(Envelope)
 
 
 class NewerFormat(Exception):
@@ -57,7 +79,7 @@ def new(event_type: str, event_id: str, source: str, data: bytes, **attributes: 
         id=event_id,
         source=source,
         type=event_type,
-        time=datetime.datetime.now(datetime.UTC).isoformat(timespec="milliseconds"),
+        time=_now(),
         datacontenttype="application/json",
         formatversion=FORMAT,
         data=msgspec.Raw(data),
@@ -65,20 +87,118 @@ def new(event_type: str, event_id: str, source: str, data: bytes, **attributes: 
     )
 
 
+def _now() -> str:
+    seconds, milliseconds = divmod(time.time_ns() // 1_000_000, 1000)
+    return f"{_second(seconds)}.{milliseconds:03}+00:00"
+
+
+@functools.lru_cache(maxsize=1)
+def _second(seconds: int) -> str:
+    """Cached, since formatting a date would be half the cost of a new event."""
+    return timestamp(seconds).removesuffix("Z")
+
+
 def decode(data: bytes) -> Envelope:
-    """Raises ValueError on garbage. Unknown attributes are ignored."""
+    """Reads a structured event. Raises ValueError on garbage.
+
+    Unknown attributes are ignored. So are those on someone else's event that only share a name with ours.
+    """
     try:
         try:
-            envelope = msgspec.json.decode(data, type=Envelope)
+            envelope = _ENVELOPE.decode(data)
         except msgspec.ValidationError:
-            _require_known(msgspec.json.decode(data, type=_Version).formatversion)
-            raise
+            envelope = _decode_leniently(data)
     except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
-        raise ValueError(f"not a CloudEvent in JSON: {error}") from None
+        raise ValueError(f"not a CloudEvent in JSON: {error}") from error
+    if not _is_ours(envelope):
+        envelope.formatversion, envelope.finalstateunknown, envelope.reference = 0, False, False
     _require_known(envelope.formatversion)
     if envelope.specversion != "1.0":
         raise ValueError(f"not a CloudEvent 1.0: specversion is {envelope.specversion!r}")
+    if envelope.data_base64 is not None:
+        if envelope.data != _NO_DATA:
+            envelope.data_base64 = None
+        elif (content := _as_json(envelope.data_base64, envelope.datacontenttype or "")) is not None:
+            envelope.data, envelope.data_base64 = content, None
     return envelope
+
+
+def _is_ours(event: Envelope | _Origin) -> bool:
+    return str(event.type).startswith("kubereactor.") or str(event.source).startswith("/kubereactor/")
+
+
+def _decode_leniently(data: bytes) -> Envelope:
+    origin = msgspec.json.decode(data, type=_Origin)
+    attributes = msgspec.json.decode(data, type=dict[str, msgspec.Raw])
+    if _is_ours(origin) and isinstance(origin.formatversion, int):
+        _require_known(origin.formatversion)
+    for name in _OUR_EXTENSIONS:
+        # In the JSON format, null means that an attribute is not set.
+        if not _is_ours(origin) or attributes.get(name) == _NO_DATA:
+            attributes.pop(name, None)
+    return _ENVELOPE.decode(msgspec.json.encode(attributes))
+
+
+def _as_json(content: bytes, content_type: str) -> msgspec.Raw | None:
+    """JSON as it is and UTF-8 text as a string; None for other content. Raises ValueError on broken JSON."""
+    media_type, _, parameters = content_type.lower().partition(";")
+    family, _, subtype = media_type.strip().partition("/")
+    syntax = subtype.rpartition("+")[2]
+    if syntax == "json":
+        try:
+            return msgspec.json.decode(content.decode() or "null", type=msgspec.Raw)
+        except (ValueError, RecursionError) as error:
+            raise ValueError(
+                f"the event's data is not the JSON that its content type says: {error}"
+            ) from error
+    if (family == "text" or syntax in ("xml", "yaml")) and not _OTHER_CHARSET.search(parameters):
+        with contextlib.suppress(UnicodeError):
+            return msgspec.Raw(msgspec.json.encode(content.decode()))
+    return None
+
+
+def structured(data: bytes, headers: Mapping[str, str] | None) -> bytes:
+    """A NATS message as a structured event: `data` itself, unless it has a `ce-specversion` header.
+
+    It never raises. A message that breaks the binding gives bytes that `decode` refuses with the cause.
+    """
+    if not headers or "ce-specversion" not in map(str.lower, headers):
+        return data
+    named = {name.lower(): value for name, value in headers.items()}
+    if named.get("content-type", "").strip().lower().startswith("application/cloudevents"):
+        return data
+    event = {name[3:]: _header_value(value) for name, value in named.items() if name.startswith("ce-")}
+    with contextlib.suppress(ValueError, NewerFormat):
+        # Some senders of structured events repeat the attributes as headers, and give no content type.
+        if ((body := decode(data)).source, body.id) == (event.get("source"), event.get("id")):
+            return data
+    event.pop("data", None)
+    event.pop("data_base64", None)
+    if _is_ours(_Origin(event.get("type"), event.get("source"))):
+        for name in event.keys() & _OUR_EXTENSIONS:
+            with contextlib.suppress(ValueError, RecursionError):
+                event[name] = msgspec.json.decode(str(event[name]))
+    if "content-type" in named:
+        event.setdefault("datacontenttype", _header_value(named["content-type"]))
+    content = None
+    with contextlib.suppress(ValueError):
+        content = _as_json(data, str(event.get("datacontenttype", "application/json")))
+    if content is not None:
+        event["data"] = content
+    elif data:
+        event["data_base64"] = data
+    return msgspec.json.encode(event)
+
+
+def _header_value(value: str) -> Any:
+    value = value.strip()
+    if quoted := _QUOTED.fullmatch(value):
+        value = re.sub(r"\\(.)", r"\1", quoted[1])
+    try:
+        return unquote_to_bytes(value).decode()
+    except UnicodeError:
+        # No attribute may be an object, so `decode` will refuse this one by name.
+        return {"not UTF-8": ascii(value)}
 
 
 def _require_known(version: int) -> None:
