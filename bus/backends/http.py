@@ -30,13 +30,16 @@ class HttpClient:
             "url.full": f"{parts.scheme}://{request.host}",
         }
         with tracing.span(request.method, "client", attributes) as span:
-            response = await self._exchange(request)
+            headers = request.headers
+            if span.traceparent and "traceparent" not in map(str.lower, headers):
+                headers = headers | {"traceparent": span.traceparent}
+            response = await self._exchange(request, headers)
             span.set({"http.response.status_code": response.status})
             if response.status >= 400:
                 span.fail(str(response.status))
             return response
 
-    async def _exchange(self, request: HttpRequest) -> HttpResponse:
+    async def _exchange(self, request: HttpRequest, sent_headers: dict[str, str]) -> HttpResponse:
         if not self._session:
             await asyncio.to_thread(importlib.import_module, "aiohttp")
         import aiohttp
@@ -51,7 +54,7 @@ class HttpClient:
                 self._session.request(
                     request.method,
                     request.url,
-                    headers=request.headers,
+                    headers=sent_headers,
                     data=request.body,
                     allow_redirects=False,
                     timeout=aiohttp.ClientTimeout(),
@@ -64,9 +67,13 @@ class HttpClient:
                         raise HttpError(f"the reply of {request.host} is above {request.max_bytes} bytes")
                 headers = {name.lower(): value for name, value in response.headers.items()}
                 return HttpResponse(response.status, headers, bytes(body), request.host)
+        # The causes are dropped, since the library's own messages can quote the whole URL.
         except TimeoutError:
-            raise HttpError(f"{request.host} did not answer within {request.timeout:g}s") from None
+            message = f"{request.host} did not answer within {request.timeout:g}s"
+            raise HttpError(message, passing=True) from None
         except (aiohttp.ClientError, OSError, ValueError) as error:
-            # The library's own messages can quote the whole URL.
             cause = getattr(error, "os_error", None) or type(error).__name__
-            raise HttpError(f"cannot reach {request.host}: {cause}") from None
+            lost = isinstance(error, aiohttp.ClientConnectionError | aiohttp.ClientPayloadError | OSError)
+            # A wrong certificate or scheme needs a person.
+            passing = lost and not isinstance(error, aiohttp.ClientSSLError)
+            raise HttpError(f"cannot reach {request.host}: {cause}", passing=passing) from None
