@@ -21,7 +21,7 @@ NAME = f"{socket.gethostname()}-{os.getpid()}-{secrets.token_hex(2)}"
 def _exports(signal_name: str) -> bool:
     """Only to an endpoint that was named: the SDK would otherwise try localhost."""
     named = any(os.environ.get(f"OTEL_EXPORTER_OTLP_{part}ENDPOINT") for part in ("", f"{signal_name}_"))
-    disabled = os.environ.get("OTEL_SDK_DISABLED", "").lower() == "true"
+    disabled = os.environ.get("OTEL_SDK_DISABLED", "").strip().lower() == "true"
     return named and not disabled and os.environ.get(f"OTEL_{signal_name}_EXPORTER") != "none"
 
 
@@ -53,7 +53,7 @@ def run(
             name = f"kubereactor-{service}"
             cleanup.callback(
                 sdk.start(
-                    name, export_traces=traces, export_metrics=metrics, prometheus=bool(settings.listen)
+                    name, NAME, export_traces=traces, export_metrics=metrics, prometheus=bool(settings.listen)
                 )
             )
         # Decoded JSON is many short-lived containers without cycles: frequent collections would find nothing.

@@ -25,9 +25,12 @@ _BUCKETS = (0.001, 0.005, 0.025, 0.1, 0.5, 1, 5, 15, 60, 300, 1800)
 _propagator = TraceContextTextMapPropagator()
 
 
-def start(service: str, *, export_traces: bool, export_metrics: bool, prometheus: bool) -> Callable[[], None]:
+def start(
+    service: str, instance: str, *, export_traces: bool, export_metrics: bool, prometheus: bool
+) -> Callable[[], None]:
     """Returns the function that flushes at exit."""
-    resource = Resource.create({"service.name": service}).merge(OTELResourceDetector().detect())
+    identity = {"service.name": service, "service.instance.id": instance}
+    resource = Resource.create(identity).merge(OTELResourceDetector().detect())
     providers: list[TracerProvider | MeterProvider] = []
     if export_traces:
         traces = TracerProvider(resource=resource, shutdown_on_exit=False)
@@ -47,11 +50,26 @@ def start(service: str, *, export_traces: bool, export_metrics: bool, prometheus
 
         readers.append(PrometheusMetricReader())
     if readers:
-        meters = MeterProvider(readers, resource, shutdown_on_exit=False)
+        with _sdk_enabled():
+            meters = MeterProvider(readers, resource, shutdown_on_exit=False)
         for metric in metrics.ALL:
             _connect(metric, meters.get_meter("kubereactor"))
         providers.append(meters)
     return functools.partial(_flush, providers)
+
+
+@contextlib.contextmanager
+def _sdk_enabled() -> Iterator[None]:
+    """OTEL_SDK_DISABLED turns off our exporters, but alerts and autoscalers still need /metrics.
+
+    A provider reads the variable when it is built, and has no argument that overrides it.
+    """
+    value = os.environ.pop("OTEL_SDK_DISABLED", None)
+    try:
+        yield
+    finally:
+        if value is not None:
+            os.environ["OTEL_SDK_DISABLED"] = value
 
 
 def _flush(providers: Iterable[TracerProvider | MeterProvider]) -> None:

@@ -118,6 +118,14 @@ def test_metrics_show_work_and_due_counts_timers_only_when_they_are_due(rig, por
     due_is(0)
 
 
+def test_metrics_name_their_process_and_outlive_a_disabled_sdk(rig):
+    port = free_port()
+    bridge = rig.bridge(KUBEREACTOR_LISTEN=f"127.0.0.1:{port}", OTEL_SDK_DISABLED="true")
+    wait_until(lambda: reading(port, "kubereactor_bridge_leading") == 1, "the metrics")
+    instance = f'service_instance_id="{socket.gethostname()}-{bridge.pid}-'
+    assert instance in get(port, "/metrics")[1]
+
+
 def attributes(span):
     return {each.key: each.value.string_value or each.value.int_value for each in span.attributes}
 
