@@ -1,6 +1,6 @@
 """Turns paths into documents: finds the files, decodes them and unpacks lists."""
 
-import codecs
+import json
 import os
 import sys
 from collections.abc import Iterator, Sequence
@@ -13,13 +13,6 @@ MAX_BYTES = 16 * 2**20
 STDIN = "<stdin>"
 
 _SUFFIXES = (".yaml", ".yml", ".json")
-# UTF-32 comes first, since its little-endian mark starts with that of UTF-16.
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
 
 
 def read_paths(paths: Sequence[str]) -> Iterator[Document | Problem]:
@@ -76,24 +69,12 @@ def _read_file(path: str) -> Iterator[Document | Problem]:
         yield from read_bytes(data, source)
 
 
-def _encoding(data: bytes) -> str:
-    for mark, encoding in _MARKS:
-        if data.startswith(mark):
-            return encoding
-    zeros = [byte == 0 for byte in data[:4]]
-    if zeros == [False, True, False, True]:
-        return "utf-16-le"
-    return "utf-16-be" if zeros == [True, False, True, False] else "utf-8"
-
-
 def _decode(data: bytes) -> str:
-    encoding = _encoding(data)
     try:
-        text = data.decode(encoding)
+        text = data.decode(json.detect_encoding(data))
     except UnicodeDecodeError as error:
-        line = data[: error.start].decode(encoding, errors="replace").count("\n") + 1
-        cause = f"not valid {encoding.upper()} (byte 0x{data[error.start]:02x}); save the file as UTF-8"
-        raise Unreadable(line, cause) from error
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise Unreadable(line, f"{error}; save the file as UTF-8") from error
     text = text.replace("\r\n", "\n").replace("\r", "\n")
     # Concatenated files carry a mark at the start of each.
     return text.lstrip("\ufeff").replace("\n\ufeff", "\n")

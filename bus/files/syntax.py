@@ -14,7 +14,6 @@ _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _DOCUMENT_START = re.compile(r"^(?=---(?:\s|$))", re.MULTILINE)
 _CONTENT = re.compile(r"^(?!%)[ \t]*[^#\s]", re.MULTILINE)
 _TEMPLATE = re.compile(r"\{\{|\{%|<%|^\s*\$\{")
-_NOT_YAML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x84\x86-\x9f\ufffe\uffff]")
 _LOOKS_LIKE_JSON = re.compile(r'\s*(\[\s*)?\{\s*("|//)')
 _JSON_TOKEN = re.compile(r'"[^"\\]*(?:\\.[^"\\]*)*"|[{}\[\]\n]|[^\s,:{}\[\]"]+')
 _SPACE = re.compile(r"[ \t\n]*")
@@ -41,8 +40,6 @@ def _json_error(text: str) -> Unreadable | None:
         while (space := _SPACE.match(text, position)) and space.end() < len(text):
             _, position = decoder.raw_decode(text, space.end())
     except json.JSONDecodeError as error:
-        if text.startswith(("//", "/*"), error.pos):
-            return Unreadable(error.lineno, "invalid JSON: it cannot hold comments")
         return Unreadable(
             error.lineno, f"invalid JSON: {error.msg.removesuffix(' at')} at column {error.colno}"
         )
@@ -85,14 +82,14 @@ def _parse_yaml(text: str) -> Iterator[Node | Unreadable]:
     builder = Builder()
     for first_line, part in _split(text):
         try:
-            if control := _NOT_YAML.search(part):
-                line = first_line + part.count("\n", 0, control.start())
-                raise Unreadable(line, f"control character U+{ord(control[0]):04X} is not allowed in YAML")
             yield from builder.documents(yaml.parse(part, _LOADER), first_line)
         except Unreadable as error:
             yield error
         except yaml.MarkedYAMLError as error:
             yield _explain(error, part, first_line)
+        except yaml.reader.ReaderError as error:
+            line = first_line + part.encode().count(b"\n", 0, error.position)
+            yield Unreadable(line, f"invalid YAML: {str(error).splitlines()[0]}")
         except yaml.YAMLError as error:
             yield Unreadable(first_line, f"invalid YAML: {str(error).splitlines()[0]}")
 
@@ -113,19 +110,12 @@ def _explain(error: yaml.MarkedYAMLError, text: str, first_line: int) -> Unreada
     cause = f"invalid YAML: {error.problem}"
     if error.context_mark and error.context_mark.line < index:
         cause += f" {error.context} that starts on line {first_line + error.context_mark.line}"
-    indentation = lines[index].removesuffix(lines[index].lstrip())
     if "nesting depth" in cause:  # newer versions of libyaml have a limit of their own
         cause = TOO_DEEP
-    elif lines[index].startswith("```"):
-        cause = "invalid YAML: remove the Markdown fence (```) around it"
-    elif any(line.lstrip().startswith("//") for line in lines[max(index - 1, 0) : index + 1]):
-        cause += "; neither YAML nor JSON has // comments"
-    elif "\t" in indentation:
-        cause = "invalid YAML: the line is indented with a tab; use spaces"
-    elif "\xa0" in indentation or "\xa0" in lines[max(index - 1, 0)]:
+    elif error.problem_mark and "found character that" in cause:  # libyaml does not say which
+        cause += f": {lines[index][error.problem_mark.column :][:1]!r}"
+    elif "\xa0" in "".join(lines[max(index - 1, 0) : index + 1]):  # invisible, and no parser mentions them
         cause += "; replace the no-break spaces (U+00A0) here with plain ones"
-    elif lines[index].startswith(("<<<<<<<", "=======", ">>>>>>>")) or "\n<<<<<<< " in text:
-        cause += "; the file holds an unresolved merge conflict"
     return _blame_template(Unreadable(first_line + index, cause), text, first_line)
 
 

@@ -23,7 +23,7 @@ def values(text):
 
 @pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
 @pytest.mark.parametrize("mark", ["", "\ufeff"])
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be"])
 def test_encodings_and_line_ends_change_neither_value_nor_line(encoding, mark, newline):
     [document] = read((mark + TEXT.replace("\n", newline)).encode(encoding))
     assert (document.value, document.line_of("metadata.name")) == (VALUE, 3)
@@ -100,11 +100,16 @@ CHAIN = "a0: &a0 []\n" + "".join(f"a{n}: &a{n} [*a{n - 1}]\n" for n in range(1, 
         ("a:\n  b: 1\n  {{- toYaml .Values.c | nindent 2 }}\nd: 1\n", 3, "unrendered template"),
         ("a: 1\n{% if b %}\nb: 1\n", 2, "unrendered template"),
         ('a: "{{ fine }}"\n b: 1\n', 2, "invalid YAML"),
-        ("a:\n\tb: 1\n", 2, "tab"),
-        ("```yaml\na: 1\n```\n", 1, "Markdown fence"),
-        ('{\n  // note\n  "a": 1}', 2, "comments"),
+        ("a:\n\tb: 1\n", 2, "cannot start any token: '\\t'"),
+        ("```yaml\na: 1\n```\n", 1, "cannot start any token: '`'"),
+        (
+            '{\n  // note\n  "a": 1}',
+            2,
+            "invalid JSON: Expecting property name enclosed in double quotes at column 3",
+        ),
         ("a: [1,\n", 1, "invalid YAML"),
-        ("a: 1\nb: \x1b[0m\n", 2, "U+001B"),
+        ("a: ééééé\nb: \x1b[0m\n", 2, "#x001b"),
+        ("a: 1\nb:\xa01\nc: 1\n", 3, "no-break spaces"),
         (b"a: 1\nb: caf\xe9\n", 2, "save the file as UTF-8"),
         ("a: *b\n", 1, "anchor &b"),
         ("a: &a [*a]\n", 1, "anchor &a"),
