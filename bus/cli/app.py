@@ -3,30 +3,91 @@
 import importlib
 import pkgutil
 import sys
-from importlib import metadata
+from typing import TYPE_CHECKING, Any
 
 import typer
+from typer.core import TyperGroup
 
 from bus.cli import commands
+from bus.cli.commands import serve
 from bus.model.errors import UserError
 from bus.model.text import one_line
+
+if TYPE_CHECKING:
+    from importlib.metadata import EntryPoint
 
 ENTRY_POINT_GROUP = "kubereactor.commands"
 
 
+class _LazyGroup(TyperGroup):
+    """Starts with `run` and `bridge`, whose start-up time matters, and imports others when asked for them."""
+
+    def get_command(self, ctx: Any, cmd_name: str) -> Any:
+        if cmd_name not in self.commands:
+            self._add_built_in()
+        if cmd_name not in self.commands:
+            entries = _entry_points()
+            # With no match, all are added so that a misspelling gets its suggestion.
+            for entry in [each for each in entries if each.name == cmd_name] or entries:
+                self._add_installed(entry)
+        return self.commands.get(cmd_name)
+
+    def list_commands(self, ctx: Any) -> list[str]:
+        self._add_built_in()
+        for entry in _entry_points():
+            self._add_installed(entry)
+        return sorted(self.commands)
+
+    def _add_built_in(self) -> None:
+        app = _new_app()
+        for module in pkgutil.iter_modules(commands.__path__, f"{commands.__name__}."):
+            importlib.import_module(module.name).register(app)
+        self._add(app)
+
+    def _add_installed(self, entry: "EntryPoint") -> None:
+        from bus.handler import loader
+
+        if entry.name in self.commands:
+            return
+        try:
+            loader.import_module(entry.module)
+            app = _new_app()
+            app.command(entry.name)(entry.load())
+            self._add(app)
+        except (Exception, SystemExit) as error:
+            self._add(_broken(entry, error))
+
+    def _add(self, app: typer.Typer) -> None:
+        self.commands.update(typer.main.get_group(app).commands)
+
+
+def _entry_points() -> "list[EntryPoint]":
+    from importlib import metadata
+
+    return list(metadata.entry_points(group=ENTRY_POINT_GROUP))
+
+
+def _broken(entry: "EntryPoint", error: BaseException) -> typer.Typer:
+    """A stand-in that fails with the cause, whatever its arguments."""
+    app = _new_app()
+    any_arguments = {"allow_extra_args": True, "ignore_unknown_options": True}
+
+    @app.command(entry.name, add_help_option=False, context_settings=any_arguments)
+    def fail() -> None:
+        """Cannot be loaded; run it to see why."""
+        cause = f"{type(error).__name__}: {error}"
+        raise UserError(f"the command {entry.name} cannot be loaded from {entry.value}: {cause}") from error
+
+    return app
+
+
+def _new_app(**options: Any) -> typer.Typer:
+    return typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None, **options)
+
+
 def main() -> None:
-    app = typer.Typer(
-        help="Event reactors for Kubernetes, over NATS.",
-        add_completion=False,
-        no_args_is_help=True,
-        pretty_exceptions_enable=False,
-        rich_markup_mode=None,
-    )
-    app.callback()(lambda: None)
-    for module in pkgutil.iter_modules(commands.__path__, f"{commands.__name__}."):
-        importlib.import_module(module.name).register(app)
-    for entry in metadata.entry_points(group=ENTRY_POINT_GROUP):
-        app.command(entry.name)(entry.load())
+    app = _new_app(cls=_LazyGroup, help="Event reactors for Kubernetes, over NATS.", no_args_is_help=True)
+    serve.register(app)
     try:
         app(prog_name="kubereactor")
     except UserError as error:

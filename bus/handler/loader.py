@@ -2,8 +2,10 @@
 
 import importlib
 import importlib.util
+import pkgutil
 import sys
 import traceback
+from importlib.machinery import ModuleSpec
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -14,6 +16,7 @@ from bus.model.errors import UserError
 from bus.model.settings import CoreSettings
 
 ENTRY_POINT_GROUP = "kubereactor.reactors"
+_SHARED_PACKAGE = "reactors"
 
 
 def installed() -> dict[str, str]:
@@ -25,9 +28,10 @@ def installed() -> dict[str, str]:
 def load(spec: str) -> BoundReactor:
     core = CoreSettings.from_environment()
     source, _, attribute = spec.partition(":")
+    own_folder = Path.cwd() if attribute else None
     if not source.endswith(".py"):
-        if attribute:
-            sys.path.append(str(Path.cwd()))
+        if own_folder:
+            sys.path.append(str(own_folder))
         elif spec in (known := installed()):
             source, _, attribute = known[spec].partition(":")
         else:
@@ -36,11 +40,38 @@ def load(spec: str) -> BoundReactor:
                 "a file.py or a module:attr"
             )
     try:
-        module = _run_file(Path(source)) if source.endswith(".py") else importlib.import_module(source)
+        module = _run_file(Path(source)) if source.endswith(".py") else import_module(source, own_folder)
     except Exception as error:
         cause = str(error) if isinstance(error, UserError) else f"{type(error).__name__}: {error}"
-        raise UserError(f"{_place_of(error) or source}: {cause}") from None
+        raise UserError(f"{_place_of(error) or source}: {cause}") from error
     return BoundReactor(_reactor_in(module, source, attribute), core)
+
+
+def import_module(name: str, own_folder: Path | None = None) -> ModuleType:
+    """As `importlib.import_module`, except that all folders called `reactors` make up one package.
+
+    The built-in reactors are in a namespace package of that name, which a user's folder with an
+    `__init__.py` would otherwise hide. Where both have a module, the user's is taken only from `own_folder`.
+    """
+    if name.partition(".")[0] == _SHARED_PACKAGE and _SHARED_PACKAGE not in sys.modules:
+        spec = importlib.util.find_spec(_SHARED_PACKAGE)
+        if spec and spec.submodule_search_locations is not None:
+            folders = pkgutil.extend_path(list(spec.submodule_search_locations), _SHARED_PACKAGE)
+            first = (own_folder or Path(__file__).parents[2]) / _SHARED_PACKAGE
+            spec.submodule_search_locations = sorted(folders, key=lambda folder: Path(folder) != first)
+            _execute(spec)
+    return importlib.import_module(name)
+
+
+def _execute(spec: ModuleSpec) -> ModuleType:
+    sys.modules[spec.name] = module = importlib.util.module_from_spec(spec)
+    assert spec.loader
+    try:
+        spec.loader.exec_module(module)
+    except BaseException:
+        del sys.modules[spec.name]
+        raise
+    return module
 
 
 def _run_file(path: Path) -> ModuleType:
@@ -48,11 +79,9 @@ def _run_file(path: Path) -> ModuleType:
         raise UserError("no such file")
     # Under a name of its own, so that a file called json.py does not replace that module.
     spec = importlib.util.spec_from_file_location("_kubereactor_file", path)
-    assert spec and spec.loader
-    sys.modules[spec.name] = module = importlib.util.module_from_spec(spec)
+    assert spec
     sys.path.append(str(path.resolve().parent))
-    spec.loader.exec_module(module)
-    return module
+    return _execute(spec)
 
 
 def _place_of(error: Exception) -> str:
