@@ -72,4 +72,5 @@ def fit(event: Event[Any], model: Any) -> None:
             f"{'.'.join(map(str, problem['loc'])) or 'the data'}: {problem['msg']}"
             for problem in error.errors()[:20]
         )
+        # The cause quotes the values, which may be secret.
         raise Reject(f"does not fit {model.__name__}: {'; '.join(problems)}") from None

@@ -46,7 +46,7 @@ async def serving(address: str, due: Due | None) -> AsyncIterator[None]:
         try:
             await web.TCPSite(runner, host.strip("[]") or None, int(port)).start()
         except (OSError, OverflowError) as error:
-            raise UserError(f"KUBEREACTOR_LISTEN={address}: {error}") from None
+            raise UserError(f"KUBEREACTOR_LISTEN={address}: {error}") from error
         yield
     finally:
         await runner.cleanup()

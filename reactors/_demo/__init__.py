@@ -20,9 +20,9 @@ def demo(
         say("Starting etcd, kube-apiserver and nats-server on loopback ...")
         with Sandbox() as box:
             failed = perform(box, chosen)
-    except KeyboardInterrupt:
+    except KeyboardInterrupt as error:
         say("Interrupted. Everything is stopped.", err=True)
-        raise typer.Exit(130) from None
+        raise typer.Exit(130) from error
     if failed:
         say(f"\nFailed: {', '.join(failed)}.", err=True)
         raise typer.Exit(1)

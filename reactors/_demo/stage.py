@@ -46,6 +46,6 @@ class Stage:
         try:
             value = wait_until(seen, f"this: {what}", timeout)
         except TimeoutError as error:
-            raise SceneFailed(str(error)) from None
+            raise SceneFailed(str(error)) from error
         say(f"  [ok] {what}")
         return value

@@ -49,6 +49,7 @@ def _patched_namespaces(setting: Setting) -> Iterator[str]:
     try:
         operations = read_patch(text) if text.strip() else []
     except UnreadableError:
+        # The parser's error behind it can quote the patch, which may hold a password.
         raise UndecidableError(setting.origin, "cannot be read as a patch") from None
     for operation in operations:
         if operation.op in ("add", "replace") and operation.path == _NAMESPACE:

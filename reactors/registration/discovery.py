@@ -59,9 +59,9 @@ async def _own_region(ctx: Ctx) -> str:
     for label in _ZONE_LABELS:
         try:
             nodes = await ctx.list("v1", "Node", labels=label, limit=_NODES_READ)
-        except Forbidden:
+        except Forbidden as error:
             message = f"The reactor may not list Nodes. Allow that, or set {variable('zone')}."
-            raise Outage("ZoneUnknown", message) from None
+            raise Outage("ZoneUnknown", message) from error
         for node in nodes:
             on_gce = (node.get("spec") or {}).get("providerID", "").startswith("gce://")
             if on_gce and (region := region_of(node["metadata"]["labels"][label])):
@@ -82,7 +82,7 @@ async def _read_config(ctx: Ctx) -> bytes:
             raise Problem("BadSetting", f"{variable('config')} must be a file or a plain https URL.")
         reply = await ctx.http("GET", source, timeout=ctx.settings.timeout, max_bytes=_MAX_CONFIG_BYTES)
     except (OSError, HttpError) as error:
-        raise Outage("ConfigUnavailable", f"Cannot read {variable('config')}: {error}.") from None
+        raise Outage("ConfigUnavailable", f"Cannot read {variable('config')}: {error}.") from error
     if reply.status != 200:
         raise Outage("ConfigUnavailable", f"Cannot read {variable('config')}: it answered {reply.status}.")
     return reply.body

@@ -39,7 +39,9 @@ async def register(proxy: Proxy, ctx: Ctx) -> Endpoint | None:
             max_bytes=_MAX_REPLY_BYTES,
         )
     except HttpError as error:
-        raise Outage("RegistrationFailed", f"The proxy in {proxy.location} gave no reply: {error}.") from None
+        raise Outage(
+            "RegistrationFailed", f"The proxy in {proxy.location} gave no reply: {error}."
+        ) from error
     if ctx.dry_run:
         return None
 
@@ -69,7 +71,7 @@ async def _ask_metadata(path: str, ctx: Ctx) -> bytes:
             max_bytes=_MAX_REPLY_BYTES,
         )
     except HttpError as error:
-        raise _no_metadata(f"gave no reply ({error})") from None
+        raise _no_metadata(f"gave no reply ({error})") from error
     if reply.status != 200:
         raise _no_metadata(f"answered {reply.status}")
     return reply.body

@@ -2,13 +2,12 @@
 
 import concurrent.futures
 import json
-import re
 import sys
 import time
-from pathlib import Path
 
 import psutil
 
+from benchmarks.memory import peak_bytes
 from bus.cli.output import say_table
 from bus.sandbox import Sandbox, interrupt_on_termination, wait_until
 from reactors._demo.scenes import _tekton
@@ -39,7 +38,7 @@ def cpu_seconds(pods):
 
 
 def peak_mib(each):
-    return int(re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{each.pid}/status").read_text())[1]) // 1024
+    return peak_bytes(each.pid) // 2**20
 
 
 def quiet_millicores(pods):

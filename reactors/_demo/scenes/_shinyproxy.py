@@ -68,7 +68,7 @@ class Server(ThreadingTCPServer):
             advice = "stop the program that holds this port on every address"
             raise OSError(
                 f"a stand-in pod needs {self.address}:{actuator.PORT} ({error}): {advice}"
-            ) from None
+            ) from error
         if self._listens:
             self.server_activate()
             threading.Thread(target=self.serve_forever, args=(0.05,), daemon=True).start()
