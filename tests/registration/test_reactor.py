@@ -272,7 +272,7 @@ def test_new_settings_are_tried_at_once_even_on_the_event_of_our_own_status(clou
     assert world.deliver(config_map()).outcome == "again"
     # A restart keeps the cluster and the state.
     restarted = cloud(zone="southamerica-east1-c", fallback="anywhere")
-    restarted._world = world._world
+    restarted._backend = world._backend
     assert restarted.deliver(stored(world)).outcome == "done"
     assert stored(world)["data"] == NEW
 
