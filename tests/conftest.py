@@ -2,17 +2,19 @@ import os
 from pathlib import Path
 
 import pytest
+import yaml
 
 from bus.sandbox import NatsServer
 from tests.rig import Rig
 from tests.stack import Stack
 
 UPSTREAM = Path(__file__).resolve().parents[2] / "shared" / "upstream"
+REQUIRE_ALL = bool(os.environ.get("KUBEREACTOR_TEST_REQUIRE_ALL"))
 
 
 def lacking(reason):
     """Skips a test for want of something that a clone need not have. In CI it fails instead."""
-    (pytest.fail if os.environ.get("KUBEREACTOR_TEST_REQUIRE_ALL") else pytest.skip)(reason)
+    (pytest.fail if REQUIRE_ALL else pytest.skip)(reason)
 
 
 def pytest_addoption(parser):
@@ -55,6 +57,18 @@ def module_stack(sandbox):
     """A stack whose processes serve all the tests of a module."""
     with Stack(sandbox) as shared:
         yield shared
+
+
+@pytest.fixture(scope="session")
+def real_crd():
+    """Reads a CRD from `upstream`. Without that folder it gives None, and the test keeps our own CRD."""
+
+    def read(path):
+        if UPSTREAM.is_dir() or REQUIRE_ALL:
+            return yaml.load((UPSTREAM / path).read_text(), yaml.CSafeLoader)
+        return None
+
+    return read
 
 
 @pytest.fixture(scope="session")

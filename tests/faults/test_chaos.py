@@ -10,7 +10,7 @@ import time
 import pytest
 
 from benchmarks import bulk
-from bus.sandbox import Process, RequestFailed, wait_until
+from bus.sandbox import Process, RequestFailed, nats_cluster, wait_until
 from tests.rig import API, KIND
 
 OBJECTS = 1000
@@ -63,11 +63,23 @@ def differences(rig):
     return {uid for uid in recorded.keys() | actual.keys() if recorded.get(uid) != actual.get(uid)}
 
 
+@pytest.fixture(params=["one-node", pytest.param("three-nodes", marks=pytest.mark.slow)])
+def nodes(request, private_rig, tmp_path):
+    """The NATS servers that `private_rig` then uses."""
+    if request.param == "one-node":
+        yield [private_rig.nats]
+        return
+    with nats_cluster(tmp_path) as servers:
+        urls = ",".join(server.url for server in servers)
+        private_rig.env |= {"NATS_URL": urls, "KUBEREACTOR_STREAM_REPLICAS": "3"}
+        yield servers
+
+
 @pytest.mark.timeout(3600)
-def test_the_recorded_state_equals_the_clusters(private_rig, pytestconfig):
+def test_the_recorded_state_equals_the_clusters(private_rig, nodes, pytestconfig):
     rig = private_rig
     bulk.load(rig.box, (rig.widget(f"w{n}", n=n) for n in range(OBJECTS)))
-    victims = [*rig.start(), rig.probe(), rig.nats, rig.box.apiserver]
+    victims = [*rig.start(), rig.probe(), *nodes, rig.box.apiserver]
     rampage(rig, victims, pytestconfig.getoption("--chaos-seconds"), pytestconfig.getoption("--chaos-seed"))
     assert not differences(rig)
     assert not rig.calls(phase="overlap")

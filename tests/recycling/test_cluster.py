@@ -9,7 +9,6 @@ from pathlib import Path
 
 import pytest
 
-from bus.files import read_paths
 from bus.sandbox import RequestFailed, Sandbox, wait_until
 from reactors._demo.scenes._shinyproxy import BUSY, HIDDEN, IDLE, NOT_FOUND, Operator, Server
 from reactors.recycling.objects import name, uid
@@ -49,9 +48,10 @@ def box():
 
 
 @pytest.fixture(scope="module", params=["2.2", pytest.param("2.0", marks=pytest.mark.slow)])
-def version(request, box, upstream):
-    crd = {"2.0": "crd-v2.0.0.yaml", "2.2": "crd-v2.2.1.yaml"}[request.param]
-    box.api.install_crd(next(read_paths([str(upstream / "shinyproxy" / crd)])).value)
+def version(request, box, real_crd):
+    name = {"2.0": "crd-v2.0.0.yaml", "2.2": "crd-v2.2.1.yaml"}[request.param]
+    if crd := real_crd(f"shinyproxy/{name}"):
+        box.api.install_crd(crd)
     return request.param
 
 

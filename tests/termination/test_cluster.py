@@ -1,4 +1,4 @@
-"""The reactor on real servers, with Tekton's real CRD. No Tekton controller or kubelet runs."""
+"""The reactor on real servers, with Tekton's real CRD if at hand. No Tekton controller or kubelet runs."""
 
 import json
 from concurrent.futures import ThreadPoolExecutor
@@ -6,7 +6,6 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 import pytest
-import yaml
 
 from bus.sandbox import Sandbox, wait_until
 from reactors._demo.scenes._tekton import load
@@ -22,14 +21,14 @@ RBAC = "rbac.authorization.k8s.io"
 
 
 @pytest.fixture(scope="module")
-def sandbox(upstream):
+def sandbox(real_crd):
     """Of its own, since it replaces a CRD."""
-    crd = yaml.load((upstream / "tekton" / "300-taskrun.yaml").read_text(), yaml.CSafeLoader)
-    # v1beta1 needs Tekton's conversion webhook.
-    del crd["spec"]["conversion"]
-    crd["spec"]["versions"] = [each for each in crd["spec"]["versions"] if each["name"] == "v1"]
     with Sandbox() as box:
-        box.api.install_crd(crd)
+        if crd := real_crd("tekton/300-taskrun.yaml"):
+            # v1beta1 needs Tekton's conversion webhook.
+            del crd["spec"]["conversion"]
+            crd["spec"]["versions"] = [each for each in crd["spec"]["versions"] if each["name"] == "v1"]
+            box.api.install_crd(crd)
         yield box
 
 

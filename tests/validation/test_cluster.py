@@ -5,7 +5,6 @@ import json
 
 import pytest
 
-from bus.files import read_paths
 from bus.sandbox import RequestFailed, Sandbox, wait_until
 from bus.sandbox.crds import minimal_crd
 from tests.otlp import Collector
@@ -27,10 +26,11 @@ def audit_log(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def cluster(upstream, collector, audit_log):
+def cluster(real_crd, collector, audit_log):
     tfjobs, pytorchjobs = (
-        next(read_paths([f"{upstream}/kubeflow/crds/kubeflow.org_{plural}.yaml"])).value
-        for plural in ("tfjobs", "pytorchjobs")
+        real_crd(f"kubeflow/crds/kubeflow.org_{kind.lower()}s.yaml")
+        or minimal_crd("kubeflow.org", kind, "v1")
+        for kind in ("TFJob", "PyTorchJob")
     )
     del pytorchjobs["spec"]["versions"][0]["subresources"]
     policy, rule = (
@@ -118,14 +118,17 @@ def test_a_valid_job_costs_no_api_call(cluster, audit_log):
     assert "/free-" not in audit_log.read_text()
 
 
-def test_a_shinyproxy_gets_an_event_and_no_write(cluster, upstream):
-    crd, example = (
-        next(read_paths([f"{upstream}/shinyproxy/{name}.yaml"])).value
-        for name in ("crd-v2.2.1", "sp-v2.2.1-test-management-port")
+def test_a_shinyproxy_gets_an_event_and_no_write(cluster, real_crd):
+    if crd := real_crd("shinyproxy/crd-v2.2.1.yaml"):
+        cluster.api.install_crd(crd)
+    resource = cluster.api.create(
+        {
+            "apiVersion": "openanalytics.eu/v1",
+            "kind": "ShinyProxy",
+            "metadata": {"name": "moved-port", "namespace": cluster.namespace},
+            "spec": {"fqdn": "apps.test", "proxy": {"specs": []}, "management": {"server": {"port": 9091}}},
+        }
     )
-    cluster.api.install_crd(crd)
-    example["metadata"]["namespace"] = cluster.namespace
-    resource = cluster.api.create(example)
     [event] = wait_until(lambda: cluster.events(resource), "the Event", 60)
     assert (event["type"], event["reason"]) == ("Warning", "InvalidSpec")
     assert event["message"].startswith("spec.management.server.port: must be 9090")
