@@ -85,6 +85,7 @@ class Debian:
             f'Dir::Etc::SourceList "{folder}/sources.list";\nDir::Etc::SourceParts "{folder}/none";\n'
             f'Dir::Etc::Preferences "{folder}/no-pins";\nDir::Etc::PreferencesParts "{folder}/none";\n'
             'Dir::State::Status "/dev/null";\nAPT::Default-Release "";\n'
+            'Acquire::AllowInsecureRepositories "false";\nAPT::Get::AllowUnauthenticated "false";\n'
         )
 
     def _download_with_own_lists(self, folder: Path, settings: str = "") -> None:
@@ -186,7 +187,10 @@ def _candidates(name: str, failures: list[str], *, insist: bool) -> Iterator[Pat
 
 
 def _version(server: Path) -> str:
-    return _run(server, "--version").strip().rpartition(" ")[2].removeprefix("v")
+    try:
+        return _run(server, "--version").strip().rpartition(" ")[2].removeprefix("v")
+    except (FetchFailed, OSError) as error:
+        return f"broken: {error}"
 
 
 def _fetch_preferred(name: str, source: Debian, *, insist: bool) -> Path:

@@ -12,10 +12,10 @@ from cryptography.hazmat.primitives.asymmetric import ec
 
 from bus.jetstream.connection import Connection
 from bus.jetstream.stream import SECOND, Stream
-from bus.model.errors import UserError
+from bus.model.errors import Unavailable, UserError
 from bus.sandbox import NatsServer, free_port, wait_until
 from tests.faults.streams import filled
-from tests.rig import Rig
+from tests.rig import Rig, logged
 
 SMALL_ACCOUNT = """
 accounts { A { jetstream: enabled, limits { max_payload: 8000 }, users: [{user: a, password: a}] } }
@@ -120,6 +120,30 @@ def test_jetstream_is_reached_in_its_domain_through_a_leaf_node(sandbox, tmp_pat
         assert list(hub.data.rglob(f"{rig.prefix}_event"))
         assert not list(leaf.data.rglob(f"{rig.prefix}_*"))
         assert "NATS_JETSTREAM_DOMAIN" in rig.cli("status", env={"NATS_JETSTREAM_DOMAIN": "typo"}).stderr
+
+
+def test_permissions_that_were_written_without_a_domain_hold_in_one(tmp_path, monkeypatch):
+    allowed = '["$JS.API.STREAM.CREATE.*", "$JS.API.STREAM.INFO.*"]'
+    user = f"{{user: a, password: a, permissions: {{publish: {allowed}}}}}"
+
+    async def scenario():
+        async with filled(0) as stream:
+            with pytest.raises(Unavailable, match="lacks a permission"):
+                await stream.purge(">")
+
+    server = NatsServer(tmp_path, f"authorization {{ users: [{user}] }}\nno_auth_user: a")
+    with with_jetstream_settings(server, "domain: hub"):
+        monkeypatch.setenv("NATS_URL", server.url)
+        monkeypatch.setenv("NATS_JETSTREAM_DOMAIN", "hub")
+        asyncio.run(scenario())
+
+
+def test_an_object_above_the_accounts_limit_is_handled_whole(sandbox, tmp_path):
+    with NatsServer(tmp_path, SMALL_ACCOUNT) as server, Rig(sandbox, server, tmp_path) as rig:
+        processes = rig.start()
+        rig.create("large", padding="x" * 20_000)
+        assert rig.handled("large")["padding"] == 20_000
+        assert not any(logged(process, "NATS is away") for process in processes)
 
 
 @pytest.mark.parametrize("domain", ["a.b", "a b", "*"])
