@@ -2,7 +2,6 @@
 
 import concurrent.futures
 import contextlib
-import re
 import secrets
 import sys
 import time
@@ -12,7 +11,7 @@ from typing import Self
 
 import psutil
 
-from benchmarks import bulk
+from benchmarks import bulk, memory
 from bus.model.objects import Object
 from bus.sandbox import KUBEREACTOR, NatsServer, Process, Sandbox, wait_until
 
@@ -133,6 +132,4 @@ class Arena:
 
     def peak_memory(self, name: str) -> float:
         """In MB."""
-        found = re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{self.processes[name].pid}/status").read_text())
-        assert found
-        return int(found[1]) * 1024 / 1e6
+        return memory.peak_bytes(self.processes[name].pid) / 1e6

@@ -87,7 +87,7 @@ class Rig(Stack):
 
     def _is_quiet(self):
         async def check(store):
-            report, found = await store.bridge_report(), await store.registrations()
+            report, found = (await store.control.report.read()).value, await store.control.registrations()
             progress = Backlog(store, [each.declaration for each in found.values()])
             await progress.catch_up()
             is_listed = report and all(each.state == "watching" for each in report.watches)
@@ -122,7 +122,7 @@ class Rig(Stack):
         """What a stream holds, by the subject after `<prefix>.<stream>.`."""
 
         async def read(store):
-            found = store.inbox.walk(">") if stream == "inbox" else store.streams[stream].scan()
+            found = store.streams[stream].walk(">") if stream == "inbox" else store.streams[stream].scan()
             return {each.key: each async for each in found if each.key != "fence"}
 
         return wait_until(lambda: (found := self.with_store(read)) is not None and [found], "the stream")[0]

@@ -2,14 +2,12 @@
 
 import collections
 
-import msgspec
-
 from bus.admin.lookup import declarations, kind_named, split_path, title
 from bus.model import envelope
 from bus.model.declarations import Watch
 from bus.model.errors import UserError
-from bus.model.keys import token
-from bus.model.stored import Flag, Wake
+from bus.model.keys import EventKey, RecordKey
+from bus.model.stored import Wake
 from bus.store import presence
 from bus.store.streams import Store
 
@@ -30,27 +28,27 @@ async def trigger(
         raise UserError(f"{to} does not watch {kind}" if to else f"no reactor watches {kind}")
     for declaration, route, watch in routes:
         for key in (
-            await store.object_keys(watch, *split_path(path)) if path else await _present(store, watch)
+            await store.events.of_name(watch, *split_path(path)) if path else await _present(store, watch)
         ):
-            await store.wake(f"{declaration.instance}.{route.id}.{key}", Wake())
+            await store.inbox.put(RecordKey(declaration.instance, route.id, key.tail), Wake())
             woken[title(declaration.name, declaration.dry_run)] += 1
     if path and not woken:
         raise UserError(f"{kind} {path} is not on the bus: check NAMESPACE/NAME and the reactor's selectors")
     return woken
 
 
-async def _present(store: Store, watch: Watch) -> set[str]:
+async def _present(store: Store, watch: Watch) -> set[EventKey]:
     return {
-        message.key.partition(".")[2]
-        async for message in store.events.scan(f"{watch.id}.>", headers_only=True)
+        key
+        async for key, message in store.events.headers(watch)
         if message.event_header.startswith(envelope.CHANGED)
     }
 
 
 async def set_paused(store: Store, reactor: str, paused: bool) -> None:
-    if paused or not await store.is_paused(token(reactor)):
+    if paused or not await store.control.is_paused(reactor):
         await declarations(store, reactor)
-    await store.control.put(f"paused.{reactor}", msgspec.json.encode(Flag(value="paused" if paused else "")))
+    await store.control.set_paused(reactor, paused)
 
 
 async def forget(store: Store, reactor: str, only_dry_run: bool) -> None:

@@ -8,6 +8,7 @@ import msgspec
 from bus.admin.lookup import declarations
 from bus.admin.status import StatusReader
 from bus.handler import loader
+from bus.jetstream.connection import Connection
 from bus.jetstream.stream import NO_SUCH_STREAM
 from bus.kube.client import Kube
 from bus.kube.errors import NotFound
@@ -45,7 +46,7 @@ class Doctor:
         return list({finding.message: finding for finding in found}.values())
 
     async def _bus(self) -> AsyncIterator[Finding]:
-        store = Store(self._settings, "kubereactor doctor")
+        store = Store(Connection("kubereactor doctor"), self._settings)
         async with store.connection.kept(patient=False):
             version = store.connection.server_version
             if tuple(map(int, version.split(".")[:2])) < _OLDEST_NATS:

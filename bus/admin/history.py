@@ -5,10 +5,10 @@ import time
 import msgspec
 
 from bus.admin.lookup import declarations, kind_named, split_path
-from bus.model import stored
 from bus.model.declarations import Declaration, Route
-from bus.model.keys import journal_key, text_of, token
-from bus.model.stored import JournalEntry, Record, Write
+from bus.model.keys import ObjectKey, RecordKey
+from bus.model.outcomes import Outcome
+from bus.model.stored import Record, Write
 from bus.model.text import timestamp
 from bus.store.streams import Store
 
@@ -53,13 +53,10 @@ async def story(store: Store, kind: str, path: str) -> Story:
         for declaration in found
         for route in declaration.routes
         if route.watch and route.watch.kind == kind
-        for decision in await _decisions(store, declaration, route, f"{token(namespace)}.{token(name)}.*")
+        for decision in await _decisions(store, declaration, route, namespace, name)
     ]
     entries = [
-        entry
-        for stream in (store.audit, store.journal)
-        async for message in stream.scan(f"{journal_key(kind, namespace, name)}.*")
-        if (entry := stored.decode(message.data, JournalEntry))
+        entry for each in (store.audit, store.journal) for entry in await each.about((kind, namespace, name))
     ]
     journal = [
         msgspec.convert(msgspec.structs.asdict(entry) | {"at": timestamp(entry.at)}, Happening)
@@ -68,22 +65,22 @@ async def story(store: Store, kind: str, path: str) -> Story:
     return Story(f"{kind} {path}", decisions, journal)
 
 
-async def _decisions(store: Store, declaration: Declaration, route: Route, keys: str) -> list[Decision]:
+async def _decisions(
+    store: Store, declaration: Declaration, route: Route, namespace: str | None, name: str
+) -> list[Decision]:
     assert route.watch
     decisions = []
-    async for event in store.events.walk(f"{route.watch.id}.{keys}"):
-        key = f"{declaration.instance}.{route.id}.{event.key.partition('.')[2]}"
-        record = (await store.records.read(key, Record))[0] or Record(format=0)
-        wake = await store.inbox.last(key)
-        has_news = record.sequence < event.sequence or (
-            wake and stored.wake_id(wake.stored_at) != record.wake
-        )
+    for event_key, event in (await store.events.of_name(route.watch, namespace, name)).items():
+        key = RecordKey(declaration.instance, route.id, event_key.tail)
+        record = (await store.records.read(key)).record or Record(format=0)
+        wake = await store.inbox.get(key)
+        has_news = record.sequence < event.sequence or (wake and wake.id != record.wake)
         decisions.append(
             Decision(
                 reactor=declaration.name,
                 dry_run=declaration.dry_run,
                 handler=route.handler,
-                uid=text_of(key.rpartition(".")[2]),
+                uid=ObjectKey.parse(key.tail).uid,
                 outcome=record.outcome or None,
                 explanation=record.explanation,
                 at=timestamp(record.at) if record.at else None,
@@ -101,4 +98,4 @@ def _pending(record: Record, has_news: bool) -> str | None:
         return "waiting for a replica"
     if record.done:
         return None
-    return f"{'timer' if record.outcome == 'again' else 'retry'} at {timestamp(record.due)}"
+    return f"{'timer' if record.outcome == Outcome.AGAIN else 'retry'} at {timestamp(record.due)}"

@@ -21,7 +21,7 @@ def on_the_bus(operation: Callable[[Store], Awaitable[T]]) -> T:
 
 async def declarations(store: Store, reactor: str | None = None) -> list[Declaration]:
     """Armed and dry-run. A name that nothing has registered is an error, so a typo cannot pass silently."""
-    found = [each.declaration for _, each in sorted((await store.registrations()).items())]
+    found = [each.declaration for _, each in sorted((await store.control.registrations()).items())]
     if reactor is None:
         return found
     if not (named := [each for each in found if each.name == reactor]):

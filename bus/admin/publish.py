@@ -6,15 +6,14 @@ import uuid
 import msgspec
 
 from bus.admin.lookup import declarations
-from bus.backends.memory import Reply
 from bus.files import Document, Problem, read_paths
 from bus.jetstream.connection import NoResponders
 from bus.model import envelope, stored
 from bus.model.declarations import Declaration, is_cluster_wide
 from bus.model.envelope import Envelope, NewerFormat
 from bus.model.errors import Unavailable, UserError
+from bus.model.messages import HttpReply, TestOutcome
 from bus.model.objects import Object, Ref, identity_problem
-from bus.model.stored import TestOutcome
 from bus.store import presence
 from bus.store.streams import Store
 
@@ -53,7 +52,7 @@ def _event_of(document: Document) -> Envelope:
         event = envelope.new(envelope.CHANGED, uuid.uuid4().hex, _SOURCE, msgspec.json.encode(value))
     if event.type == envelope.HTTP_REPLY:
         try:
-            msgspec.convert(event.payload(), Reply)
+            msgspec.convert(event.payload(), HttpReply)
         except msgspec.ValidationError as error:
             raise ValueError(f"not an HttpReply: {error}") from None
     elif event.type in envelope.OBJECT_TYPES:

@@ -7,4 +7,4 @@ from bus.store.streams import Store
 
 
 async def entries(store: Store, reactor: str, prefix: str = "") -> list[state.Entry]:
-    return state.entries(await store.state_values(reactor, state.VALUES), prefix, time.time())
+    return state.entries(await store.state.load_all(reactor, state.VALUES), prefix, time.time())

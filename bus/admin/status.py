@@ -7,9 +7,10 @@ import time
 import msgspec
 
 from bus.admin.lookup import declarations, title
-from bus.model import stored
 from bus.model.declarations import Declaration, Watch
-from bus.model.stored import Presence, Record, WatchReport
+from bus.model.messages import Presence, ProcessState
+from bus.model.settings import CoreSettings
+from bus.model.stored import WatchReport, WatchState
 from bus.model.text import span_of_time
 from bus.store import presence
 from bus.store.backlog import Backlog, Tally
@@ -58,24 +59,24 @@ class Status(msgspec.Struct, kw_only=True):
 class StatusReader:
     def __init__(self, store: Store) -> None:
         self._store = store
-        self._progress = Backlog(store, ())
+        self._backlog = Backlog(store, ())
         self._problems: list[str] = []
 
     async def status(self) -> Status:
         store, found = self._store, await declarations(self._store)
-        if found != list(self._progress.declarations.values()):
-            self._progress = Backlog(store, found)
-        alive, _ = await asyncio.gather(presence.ping(store), self._progress.catch_up())
+        if found != list(self._backlog.declarations.values()):
+            self._backlog = Backlog(store, found)
+        alive, _ = await asyncio.gather(presence.ping(store), self._backlog.catch_up())
         self._problems = [f"{each.process}: {problem}" for each in alive for problem in each.problems]
-        leader = next((each.process for each in alive if each.state == "leading"), None)
+        leader = next((each.process for each in alive if each.state == ProcessState.LEADING), None)
         if not leader:
             self._problems.append(
                 "no bridge is leading, so changes do not reach the bus: run `kubereactor bridge`"
             )
-        report = await store.bridge_report() if leader else None
+        report = (await store.control.report.read()).value if leader else None
         reports = {each.id: each for each in report.watches} if report else {}
         wanted = sorted({watch for each in found for watch in each.watches}, key=str)
-        tallies = self._progress.tallies(time.time())
+        tallies = self._backlog.tallies(time.time())
         watches = [self._watch(watch, reports.get(watch.id), bool(leader)) for watch in wanted]
         reactors = [await self._reactor(each, tallies[each.instance], alive) for each in found]
         return Status(
@@ -88,11 +89,10 @@ class StatusReader:
         )
 
     def _watch(self, watch: Watch, report: WatchReport | None, has_bridge: bool) -> WatchStatus:
-        report = report or WatchReport(
-            id=watch.id, watch=watch, state="starting" if has_bridge else "stopped"
-        )
+        report = report or WatchReport(id=watch.id, watch=watch)
+        state = WatchState.WAITING if report.state == WatchState.ABSENT else report.state
         # A kind that is not installed is no fault: few clusters have every kind that a reactor knows.
-        if report.state in ("waiting", "full"):
+        if report.state in (WatchState.WAITING, WatchState.FULL):
             self._problems.append(f"the watch of {watch} is {report.state}: {report.reason}")
         return WatchStatus(
             id=watch.id,
@@ -101,7 +101,7 @@ class StatusReader:
             namespace=watch.namespace,
             labels=watch.labels,
             fields=watch.fields,
-            state="waiting" if report.state == "absent" else report.state,
+            state=state if has_bridge else "stopped",
             reason=report.reason,
             age=round(max(time.time() - report.contact_at, 0), 1) if report.contact_at else None,
             published=report.published,
@@ -113,13 +113,11 @@ class StatusReader:
         name = title(declaration.name, declaration.dry_run)
         replicas = sum(each.instance == declaration.instance for each in alive)
         is_late = tally.oldest_waiting > self._store.settings.abandoned_after
-        waiting = f"{tally.backlog} events have waited up to {span_of_time(tally.oldest_waiting)}"
-        if await self._store.is_paused(declaration.name):
+        if await self._store.control.is_paused(declaration.name):
             state = "paused"
         elif replicas:
             state = "running"
-            if is_late:
-                self._problems.append(f"{name} is behind: {waiting}")
+            self._problems += problems_of_running(name, tally, self._store.settings)
         elif declaration.dry_run and any(each.instance == declaration.name for each in alive):
             state = "replaced"
         elif not tally.backlog:
@@ -127,7 +125,7 @@ class StatusReader:
         else:
             state = "abandoned" if is_late else "stopped"
             forget = f"kubereactor forget {declaration.name}{' --only-dry-run' * declaration.dry_run}"
-            self._problems.append(f"{name} is {state}: {waiting}; start it, or run `{forget}`")
+            self._problems.append(f"{name} is {state}: {_waiting(tally)}; start it, or run `{forget}`")
         if state != "replaced":
             for (outcome, cause), count in tally.blocked.most_common(_CAUSES_SHOWN):
                 self._problems.append(f"{name} has {count} waiting ({outcome}): {cause}")
@@ -149,6 +147,19 @@ class StatusReader:
         )
 
 
+def problems_of_running(name: str, tally: Tally, settings: CoreSettings) -> list[str]:
+    if tally.oldest_waiting > settings.abandoned_after:
+        return [f"{name} is behind: {_waiting(tally)}"]
+    if tally.late_timers:
+        overdue = f"{tally.late_timers} are overdue by up to {span_of_time(tally.latest_timer)}"
+        return [f"{name} runs its timers late: {overdue}; lengthen them or add replicas"]
+    return []
+
+
+def _waiting(tally: Tally) -> str:
+    return f"{tally.backlog} events have waited up to {span_of_time(tally.oldest_waiting)}"
+
+
 class Planned(msgspec.Struct):
     reactor: str
     verb: str
@@ -161,11 +172,11 @@ async def plan(store: Store) -> list[Planned]:
     totals = collections.Counter[tuple[str, str, str]]()
     for declaration in await declarations(store):
         for route in declaration.routes if declaration.dry_run else ():
-            stream = store.records if route.watch else store.receipts
+            records = store.records if route.watch else store.receipts
             latest = {
-                message.key: record.plan
-                async for message in stream.scan(f"{declaration.instance}.{route.id}.>")
-                if (record := stored.decode(message.data, Record))
+                key: known.record.plan
+                async for key, known, _ in records.scan(declaration.instance, route.id)
+                if known.record
             }
             totals.update((declaration.name, *write) for writes in latest.values() for write in writes)
     return [

@@ -1,21 +1,20 @@
-"""The real world: the cluster, the bus and outside services. A dry run reads it and changes none of it."""
+"""The real thing: the cluster, the bus and outside services."""
 
-import contextlib
-import time
+from collections.abc import Callable
 
 import msgspec
 
 from bus.backends.brakes import Brakes
 from bus.backends.http import HttpClient
-from bus.handler.backend import SAFE_METHODS, HttpRequest, HttpResponse
+from bus.handler.backend import HttpRequest, HttpResponse
 from bus.kube.client import Kube
 from bus.model import stored
 from bus.model.declarations import Declaration, Route, Watch
 from bus.model.envelope import Envelope
-from bus.model.errors import AlreadyExists, Conflict, Forbidden
-from bus.model.keys import emitted_key, journal_key, object_key, token
-from bus.model.objects import Object, Ref, merged
+from bus.model.keys import RecordKey, StateKey, object_key
+from bus.model.objects import Object, Ref
 from bus.model.stored import JournalEntry, StateValue
+from bus.process.clock import Clock
 from bus.store.streams import Store
 from bus.telemetry import tracing
 
@@ -23,19 +22,28 @@ from bus.telemetry import tracing
 class LiveBackend:
     dry_run = False
 
-    def __init__(self, store: Store, declaration: Declaration) -> None:
-        self._store, self._instance = store, declaration.instance
-        self._kube = Kube(store.settings, f"kubereactor-{declaration.name}")
+    def __init__(
+        self,
+        store: Store,
+        kube: Kube,
+        declaration: Declaration,
+        clock: Clock,
+        installed_at: Callable[[], float],
+    ) -> None:
+        self._store, self._kube, self._instance = store, kube, declaration.instance
+        self._clock, self._installed_at = clock, installed_at
         self._http = HttpClient()
-        self._brakes = Brakes(store, declaration.name)
-        self.installed_at = 0.0
+        self._brakes = Brakes(store, declaration.name, clock)
 
     async def close(self) -> None:
-        await self._kube.transport.close()
         await self._http.close()
 
+    @property
+    def installed_at(self) -> float:
+        return self._installed_at()
+
     def now(self) -> float:
-        return time.time()
+        return self._clock.now()
 
     async def get(self, ref: Ref) -> Object | None:
         return await self._kube.get(ref)
@@ -55,66 +63,32 @@ class LiveBackend:
     async def permit(self, intent: JournalEntry) -> None:
         await self._brakes.spend()
         target = intent.writes[0]
-        key = f"{journal_key(target.kind, target.namespace, target.name)}.{self._instance}"
-        await self._store.audit.put(key, msgspec.json.encode(intent))
+        await self._store.audit.add((target.kind, target.namespace, target.name), intent)
 
     async def http(self, request: HttpRequest) -> HttpResponse:
         return await self._http.send(request)
 
     async def emit(self, event: Envelope) -> bool:
-        key = f"{token(event.type)}.{emitted_key(event.source, event.id)}"
         attributes = tracing.messaging("send", event.type, event.id)
         with tracing.span(f"send {event.type}", "producer", attributes) as span:
-            event.traceparent = span.traceparent
-            try:
-                await self._store.emitted.put(key, msgspec.json.encode(event), replaces=0)
-            except Conflict:
-                return False
-        return True
+            return await self._store.emitted.add(msgspec.structs.replace(event, traceparent=span.traceparent))
 
     async def wake(self, route: Route, ref: Ref, uid: str | None) -> None:
         assert route.watch
-        keys = {object_key(ref.namespace, ref.name, uid)} if uid else None
-        for key in keys or await self._store.object_keys(route.watch, ref.namespace, ref.name):
-            await self._store.wake(f"{self._instance}.{route.id}.{key}", stored.Wake())
+        if uid:
+            tails = [object_key(ref.namespace, ref.name, uid)]
+        else:
+            tails = [
+                key.tail for key in await self._store.events.of_name(route.watch, ref.namespace, ref.name)
+            ]
+        for tail in tails:
+            await self._store.inbox.put(RecordKey(self._instance, route.id, tail), stored.Wake())
 
-    async def load(self, key: str) -> tuple[StateValue | None, int]:
-        return await self._store.state.read(f"{self._instance}.{key}", StateValue)
+    async def load(self, key: StateKey) -> tuple[StateValue | None, int]:
+        return await self._store.state.load(self._instance, key)
 
-    async def save(self, key: str, value: StateValue, replaces: int) -> int:
-        data = msgspec.json.encode(value)
-        return await self._store.state.put(f"{self._instance}.{key}", data, replaces=replaces)
+    async def save(self, key: StateKey, value: StateValue, replaces: int) -> int:
+        return await self._store.state.save(self._instance, key, value, replaces)
 
-    async def load_all(self, space: str) -> list[tuple[str, StateValue, int]]:
-        return await self._store.state_values(self._instance, space)
-
-
-class DryRunBackend(LiveBackend):
-    """Its state and wakes are real, under the dry run's own name."""
-
-    dry_run = True
-
-    async def create(self, obj: Object) -> Object:
-        # Where the role allows a look, the plan leaves out what an armed reactor would find existing.
-        # `ctx.report` has looked already.
-        with contextlib.suppress(Forbidden):
-            if obj["kind"] != "Event" and await self.get(Ref.of(obj)):
-                raise AlreadyExists(f"{Ref.of(obj)} already exists", status=409, reason="AlreadyExists")
-        return dict(merged(obj, {"metadata": {"uid": f"dry-run {Ref.of(obj)}", "resourceVersion": "0"}}))
-
-    async def patch(self, live: Object, patch: Object, *, status: bool) -> Object:
-        return dict(merged(live, patch))
-
-    async def delete(self, live: Object) -> None:
-        """Only recorded."""
-
-    async def permit(self, intent: JournalEntry) -> None:
-        """A plan shows everything that would happen, however long the brakes would make it take."""
-
-    async def http(self, request: HttpRequest) -> HttpResponse:
-        if request.method in SAFE_METHODS:
-            return await super().http(request)
-        return HttpResponse(200, {}, b"", request.host)
-
-    async def emit(self, event: Envelope) -> bool:
-        return True
+    async def load_all(self, space: str) -> list[tuple[StateKey, StateValue, int]]:
+        return await self._store.state.load_all(self._instance, space)

@@ -3,7 +3,6 @@
 import itertools
 import uuid
 from collections.abc import Callable
-from typing import Any
 
 import msgspec
 
@@ -11,24 +10,11 @@ from bus.handler.backend import HttpRequest, HttpResponse
 from bus.model.declarations import Route, Watch, is_cluster_wide
 from bus.model.envelope import Envelope
 from bus.model.errors import AlreadyExists, Conflict, HttpError, Reject
+from bus.model.keys import StateKey
+from bus.model.messages import HttpReply
 from bus.model.objects import Object, Ref, copied, identity_problem, merged
 from bus.model.stored import JournalEntry, StateValue
 from bus.model.text import timestamp
-
-
-class Reply(msgspec.Struct, kw_only=True):
-    url: str
-    method: str = "GET"
-    status: int = 200
-    json: Any = None
-    body: str = ""
-    headers: dict[str, str] | None = None
-
-    def answers(self, request: HttpRequest) -> bool:
-        return self.method.upper() == request.method and self.url in (
-            request.url,
-            request.url.partition("?")[0],
-        )
 
 
 class MemoryBackend:
@@ -38,9 +24,9 @@ class MemoryBackend:
         self._clock = clock
         self.installed_at = installed_at
         self.objects: dict[Ref, Object] = {}
-        self.replies: list[Reply] = []
+        self.replies: list[HttpReply] = []
         self.wakes: list[tuple[Route, Ref]] = []
-        self.state: dict[str, tuple[StateValue, int]] = {}
+        self.state: dict[StateKey, tuple[StateValue, int]] = {}
         self._emitted: set[tuple[str, str]] = set()
         self._revisions = itertools.count(1)
 
@@ -111,7 +97,10 @@ class MemoryBackend:
         """Nothing here can be destroyed, so there are no brakes."""
 
     async def http(self, request: HttpRequest) -> HttpResponse:
-        reply = next((each for each in reversed(self.replies) if each.answers(request)), Reply(url=""))
+        reply = next(
+            (each for each in reversed(self.replies) if each.answers(request.method, request.url)),
+            HttpReply(url=""),
+        )
         headers = {name.lower(): value for name, value in (reply.headers or {}).items()}
         body = reply.body.encode()
         if reply.json is not None:
@@ -130,13 +119,13 @@ class MemoryBackend:
     async def wake(self, route: Route, ref: Ref, uid: str | None) -> None:
         self.wakes.append((route, ref))
 
-    async def load(self, key: str) -> tuple[StateValue | None, int]:
+    async def load(self, key: StateKey) -> tuple[StateValue | None, int]:
         if key not in self.state:
             return None, 0
         held, revision = self.state[key]
         return StateValue(value=copied(held.value), expires=held.expires), revision
 
-    async def save(self, key: str, value: StateValue, replaces: int) -> int:
+    async def save(self, key: StateKey, value: StateValue, replaces: int) -> int:
         if (await self.load(key))[1] != replaces:
             raise Conflict("the entry changed after it was read", status=409, reason="Conflict")
         self.state[key] = (
@@ -145,6 +134,6 @@ class MemoryBackend:
         )
         return self.state[key][1]
 
-    async def load_all(self, space: str) -> list[tuple[str, StateValue, int]]:
-        loaded = [(key, *await self.load(key)) for key in self.state if key.startswith(f"{space}.")]
+    async def load_all(self, space: str) -> list[tuple[StateKey, StateValue, int]]:
+        loaded = [(key, *await self.load(key)) for key in self.state if key.space == space]
         return [(key, held, revision) for key, held, revision in loaded if held]

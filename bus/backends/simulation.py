@@ -7,7 +7,6 @@ import msgspec
 from bus.backends.memory import MemoryBackend
 from bus.handler.attempt import Attempt
 from bus.handler.bound import BoundReactor
-from bus.handler.guard import WriteGuard
 from bus.model import envelope
 from bus.model.declarations import Route
 from bus.model.envelope import Envelope
@@ -31,10 +30,10 @@ def stage(bound: BoundReactor, backend: MemoryBackend, event: Envelope) -> list[
 
 async def simulate(
     bound: BoundReactor, backend: MemoryBackend, route: Route, event: Envelope, *, woken: bool
-) -> tuple[Result, WriteGuard]:
-    attempt = Attempt(WriteGuard(bound, backend, route), msgspec.json.encode(event))
+) -> tuple[Result, Attempt]:
+    attempt = Attempt(bound, backend, route, msgspec.json.encode(event))
     timer = asyncio.get_running_loop().call_later(bound.core.deadline, attempt.interrupt_as_overdue)
     try:
-        return await attempt.run(woken=woken, parent=event.traceparent), attempt.guard
+        return await attempt.run(woken=woken, parent=event.traceparent), attempt
     finally:
         timer.cancel()

@@ -14,14 +14,14 @@ from bus.jetstream.connection import Msg
 from bus.model import envelope
 from bus.model.declarations import Watch
 from bus.model.errors import Unavailable
-from bus.model.keys import digest
+from bus.model.keys import EventKey, digest
 from bus.model.objects import Object
+from bus.store.events import LISTED_HEADER
 from bus.store.streams import Store
 from bus.telemetry import metrics, tracing
 
 _IN_FLIGHT = 128
 _BYTES_IN_FLIGHT = 8 * 2**20
-_NUDGES_AT_ONCE = 200
 _FENCE = "fence"
 _ENVELOPE_ALLOWANCE = 2048
 _encode = msgspec.json.Encoder().encode
@@ -49,16 +49,13 @@ class Content:
 
 class Publisher:
     def __init__(self, store: Store) -> None:
-        self._store, self._events, self._connection = store, store.events, store.connection
+        self._store, self._events, self._connection = store, store.streams["event"], store.connection
         self._generation = store.connection.generation
-        self._sequence = self._fence = 0
+        self._sequence = self.fenced_at = 0
         self._unconfirmed: collections.deque[tuple[asyncio.Future[Msg], int]] = collections.deque()
         self._unconfirmed_bytes = 0
         self._sent, self._confirmed = asyncio.Event(), asyncio.Event()
         self._stored_bytes = 0
-        self._fresh: dict[str, collections.deque[str]] = collections.defaultdict(
-            lambda: collections.deque(maxlen=_NUDGES_AT_ONCE)
-        )
 
     async def fence(self) -> None:
         replies = [
@@ -68,12 +65,12 @@ class Publisher:
         for result in results:
             if isinstance(result, BaseException):
                 raise result
-            self._sequence = self._fence = result
+            self._sequence = self.fenced_at = result
 
     async def check(self) -> None:
         """Raises unless the stream is still the one that was fenced, and measures it."""
         fence = await self._events.last(_FENCE)
-        if self._generation != self._connection.generation or not fence or fence.sequence != self._fence:
+        if self._generation != self._connection.generation or not fence or fence.sequence != self.fenced_at:
             raise Unavailable("the connection or the stream of events was replaced")
         self._stored_bytes = (await self._events.state())["bytes"] + self._unconfirmed_bytes
 
@@ -127,24 +124,20 @@ class Publisher:
                 reference=content.is_reference,
                 traceparent=span.traceparent,
             )
-            headers = {"Nats-Expected-Last-Sequence": str(self._sequence), envelope.HEADER: content.header}
+            headers = {
+                "Nats-Expected-Last-Sequence": str(self._sequence),
+                envelope.HEADER: content.header,
+                envelope.CONTENT_TYPE_HEADER: envelope.CONTENT_TYPE,
+            }
+            if not fresh:
+                headers[LISTED_HEADER] = "1"
             data = _encode(event)
-            reply = await self._connection.send(f"{self._events.base}{watch.id}.{key}", data, headers)
+            reply = await self._connection.send(
+                self._events.base + str(EventKey(watch.id, key)), data, headers
+            )
         self._sequence += 1
         self._unconfirmed.append((reply, len(data)))
         self._unconfirmed_bytes += len(data)
         self._stored_bytes += len(data)
         self._sent.set()
         metrics.events.record(watch=watch.id, type=content.type)
-        if fresh:
-            self._fresh[watch.id].append(f"{self._sequence} {key}")
-
-    async def keep_nudging(self) -> None:
-        """Tells reactors which events are fresh changes, so that those can pass a backlog."""
-        while True:
-            await asyncio.sleep(self._store.settings.heartbeat / 2)
-            while self._fresh:
-                watch_id, lines = self._fresh.popitem()
-                data = "\n".join(lines).encode()
-                if len(data) <= self._connection.largest_body:
-                    await self._connection.publish(self._store.subject("fresh", watch_id), data)

@@ -1,17 +1,14 @@
 """The leader's bookkeeping: progress, gauges, its report on the bus, and the turns of the sweep."""
 
 import asyncio
-import time
 from collections.abc import Callable
 
-import msgspec
-
-from bus.bridge import cleanup
+from bus.bridge.cleanup import Cleanup
 from bus.model.errors import ApiError
 from bus.model.outcomes import WAITS
-from bus.model.stored import BridgeReport, WatchReport
+from bus.model.stored import BridgeReport, WatchReport, WatchState
 from bus.process import health
-from bus.process.main import NAME
+from bus.process.clock import Clock
 from bus.process.tasks import first_to_end
 from bus.store.backlog import Backlog, Tally
 from bus.store.streams import Store
@@ -23,14 +20,19 @@ _BEATS_PER_ROUND = 5
 
 class Reporter:
     def __init__(
-        self, store: Store, reports: dict[str, WatchReport], found_on_bus: Callable[[set[str]], None]
+        self,
+        store: Store,
+        reports: dict[str, WatchReport],
+        found_on_bus: Callable[[set[str]], None],
+        clock: Clock,
+        process: str,
     ) -> None:
         self._store, self._reports, self._found_on_bus = store, reports, found_on_bus
         self._settings = store.settings
         self._due: dict[str, int] = {}
         self._last_record: int = 0
-        self._progress = Backlog(store, ())
-        self._swept_at = self._swept_thoroughly_at = time.monotonic()
+        self._backlog = Backlog(store, ())
+        self._clock, self._process, self._cleanup = clock, process, Cleanup(store, clock)
 
     async def run(self) -> None:
         try:
@@ -44,10 +46,12 @@ class Reporter:
         while True:
             watches = list(self._reports.values())
             news = ([(each.id, each.state, each.reason, each.relists) for each in watches], self._due)
-            if news != reported or time.monotonic() - reported_at > self._settings.lease:
-                report = BridgeReport(at=time.time(), leader=NAME, watches=watches, due=self._due)
-                await self._store.control.put("report", msgspec.json.encode(report))
-                reported, reported_at = news, time.monotonic()
+            if news != reported or self._clock.monotonic() - reported_at > self._settings.lease:
+                report = BridgeReport(
+                    at=self._clock.now(), leader=self._process, watches=watches, due=self._due
+                )
+                await self._store.control.report.write(report)
+                reported, reported_at = news, self._clock.monotonic()
             await asyncio.sleep(self._settings.heartbeat / 2)
 
     async def _keep_house(self) -> None:
@@ -64,33 +68,26 @@ class Reporter:
                 is_failing = True
 
     async def _round(self) -> None:
-        store, now = self._store, time.monotonic()
+        store = self._store
         await store.ready()
-        registrations = await store.registrations()
+        registrations = await store.control.registrations()
         declarations = {instance: each.declaration for instance, each in registrations.items()}
-        is_thorough = now - self._swept_thoroughly_at > self._settings.resync
-        if is_thorough:
-            await cleanup.sweep_thoroughly(store)
-            self._swept_thoroughly_at = time.monotonic()
+        is_thorough = await self._cleanup.sweep_thoroughly_if_due()
         records_were_lost = await self._records_were_lost()
-        for declaration in declarations.values() if records_were_lost else ():
-            await store.deliver_again(declaration)
-        if is_thorough or records_were_lost or declarations != self._progress.declarations:
-            self._progress = Backlog(store, declarations.values())
-        await self._progress.catch_up()
-        self._found_on_bus(self._progress.watch_ids)
-        self._progress.watch_ids.clear()
-        tallies = self._progress.tallies(time.time())
+        if is_thorough or records_were_lost or declarations != self._backlog.declarations:
+            self._backlog = Backlog(store, declarations.values())
+        await self._backlog.catch_up()
+        self._found_on_bus(self._backlog.watch_ids)
+        self._backlog.watch_ids.clear()
+        tallies = self._backlog.tallies(self._clock.now())
         # Of a reactor and its dry run, the one that ran last is the one that is deployed.
         by_age = sorted(registrations.values(), key=lambda each: each.seen_at)
         self._due = {each.declaration.name: tallies[each.declaration.instance].backlog for each in by_age}
         self._show(tallies, list(self._reports.values()))
-        if now - self._swept_at > self._settings.sweep:
-            await cleanup.sweep(store, self._progress, registrations)
-            self._swept_at = time.monotonic()
+        await self._cleanup.sweep_if_due(self._backlog, registrations)
 
     async def _records_were_lost(self) -> bool:
-        before, self._last_record = self._last_record, (await self._store.records.state())["last_seq"]
+        before, self._last_record = self._last_record, await self._store.records.last_sequence()
         return bool(self._last_record < before)
 
     def _show(self, tallies: dict[str, Tally], watches: list[WatchReport]) -> None:
@@ -99,16 +96,17 @@ class Reporter:
         metrics.blocked.show(
             (
                 sum(count for (outcome, _), count in tally.blocked.items() if outcome == wait),
-                {"reactor": name, "outcome": wait},
+                {"reactor": name, "outcome": wait.value},
             )
             for name, tally in tallies.items()
             for wait in WAITS
         )
         metrics.watch_up.show(
-            (int(each.state not in ("waiting", "full")), {"watch": each.id}) for each in watches
+            (int(each.state not in (WatchState.WAITING, WatchState.FULL)), {"watch": each.id})
+            for each in watches
         )
         metrics.watch_age.show(
-            (time.time() - each.contact_at, {"watch": each.id})
+            (self._clock.now() - each.contact_at, {"watch": each.id})
             for each in watches
-            if each.contact_at and each.state != "absent"
+            if each.contact_at and each.state != WatchState.ABSENT
         )

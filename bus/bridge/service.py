@@ -1,19 +1,20 @@
 """One bridge process. Any failure on the bus ends its term, and the next term compares everything again."""
 
 import asyncio
-import time
 
 from bus.bridge.leadership import Leadership
 from bus.bridge.publisher import Publisher
 from bus.bridge.reporter import Reporter
 from bus.bridge.watches import WatchSet
+from bus.jetstream.connection import Connection
 from bus.jetstream.stream import JetStreamError
 from bus.kube.client import Kube
 from bus.model.errors import ApiError, Held, Unavailable
+from bus.model.messages import ProcessState
 from bus.model.settings import CoreSettings
-from bus.model.stored import WatchReport
-from bus.process import health
-from bus.process import main as process
+from bus.model.stored import WatchReport, WatchState
+from bus.process import health, main
+from bus.process.clock import Clock
 from bus.process.tasks import first_to_end, wait_at_most
 from bus.store import presence
 from bus.store.streams import Store
@@ -24,36 +25,38 @@ _LEASES_UNTIL_STALE = 10
 
 
 def run() -> None:
-    bridge = Bridge(CoreSettings.from_environment())
-    process.run("bridge", bridge.settings, bridge.serve, bridge.due)
+    settings = CoreSettings.from_environment()
+    store, kube = Store(Connection("kubereactor bridge"), settings), Kube(settings, "kubereactor-bridge")
+    bridge = Bridge(store, kube, Clock(), main.NAME)
+
+    async def serve(stopping: asyncio.Event) -> None:
+        try:
+            async with store.connection.kept(patient=True):
+                pings = presence.answer_pings(store, main.NAME, None, lambda: bridge.state)
+                await first_to_end(bridge.work_until(stopping), pings)
+        finally:
+            await kube.transport.close()
+
+    main.run("bridge", settings, serve, bridge.due)
 
 
 class Bridge:
-    def __init__(self, settings: CoreSettings) -> None:
-        self.settings = settings
-        self._store = Store(settings, "kubereactor bridge")
-        self._kube = Kube(settings, "kubereactor-bridge")
-        self._leadership = Leadership(self._store)
+    def __init__(self, store: Store, kube: Kube, clock: Clock, process: str) -> None:
+        self.settings = store.settings
+        self._store, self._kube, self._clock, self._process = store, kube, clock, process
+        self._leadership = Leadership(store, clock, process)
         self._reports: dict[str, WatchReport] = {}
-        self._state = "standby"
+        self.state = ProcessState.STANDBY
 
-    async def serve(self, stopping: asyncio.Event) -> None:
+    async def work_until(self, stopping: asyncio.Event) -> None:
         metrics.leading.show([(0, {})])
-        try:
-            async with self._store.connection.kept(patient=True):
-                await first_to_end(
-                    stopping.wait(),
-                    self._lead_when_possible(),
-                    presence.answer_pings(self._store, None, lambda: self._state),
-                )
-                await self._leadership.hand_over()
-        finally:
-            await self._kube.transport.close()
+        await first_to_end(stopping.wait(), self._lead_when_possible())
+        await self._leadership.hand_over()
 
     async def due(self, reactor: str) -> int:
         """For an autoscaler. A reactor that has never run must run once, to register its watches."""
-        report = await self._store.bridge_report()
-        if not report or time.time() - report.at > _LEASES_UNTIL_STALE * self.settings.lease:
+        report = (await self._store.control.report.read()).value
+        if not report or self._clock.now() - report.at > _LEASES_UNTIL_STALE * self.settings.lease:
             raise Unavailable("no bridge has reported lately")
         return report.due.get(reactor, 1)
 
@@ -63,50 +66,51 @@ class Bridge:
             health.beat("bridge", next_within=60 + pause + self.settings.lease)
             await asyncio.sleep(pause)
             await wait_at_most(self._store.connection.up, self.settings.lease)
-            began = time.monotonic()
+            began = self._clock.monotonic()
             try:
                 await self._leadership.acquire(while_waiting=lambda: health.set_problem("storage", ""))
                 await self._lead()
             except ApiError as error:
                 is_refusal = isinstance(error, Held | JetStreamError)
-                if (is_refusal and health.set_problem("storage", str(error))) or self._state == "leading":
+                if (
+                    is_refusal and health.set_problem("storage", str(error))
+                ) or self.state == ProcessState.LEADING:
                     log.warning("no longer leading", cause=str(error))
             finally:
-                self._state = "standby"
+                self.state = ProcessState.STANDBY
                 metrics.leading.show([(0, {})])
                 for report in self._reports.values():
-                    report.state = "starting"
-            was_brief = time.monotonic() - began < self.settings.lease
+                    report.state = WatchState.STARTING
+            was_brief = self._clock.monotonic() - began < self.settings.lease
             pause = min(pause * 2 + 0.05, self.settings.lease / 2) if was_brief else 0
 
     async def _lead(self) -> None:
         store, publisher = self._store, Publisher(self._store)
         await publisher.fence()
         # Still leading after the fence, so any successor's fence comes after ours.
-        await self._leadership.renew()
+        await self._leadership.renew(fence=publisher.fenced_at)
         await publisher.check()
-        self._state = "leading"
+        self.state = ProcessState.LEADING
         metrics.leading.show([(1, {})])
         log.info("leading")
-        supervisor = WatchSet(store, self._kube, publisher, self._reports)
+        watches = WatchSet(store, self._kube, publisher, self._reports, self._clock)
         await first_to_end(
-            self._keep_leading(publisher),
+            self._keep_leading(publisher, watches),
             publisher.confirm_all(),
-            publisher.keep_nudging(),
-            supervisor.run(),
-            Reporter(store, self._reports, supervisor.found_on_bus).run(),
+            watches.run(),
+            Reporter(store, self._reports, watches.found_on_bus, self._clock, self._process).run(),
         )
 
-    async def _keep_leading(self, publisher: Publisher) -> None:
+    async def _keep_leading(self, publisher: Publisher, watches: WatchSet) -> None:
         try:
             await self._store.match_replicas()
         except ApiError as error:
             log.warning("cannot raise the streams to KUBEREACTOR_STREAM_REPLICAS", cause=str(error))
-        proven_at = time.monotonic() + self.settings.lease
+        proven_at = self._clock.monotonic() + self.settings.lease
         while True:
-            if time.monotonic() > proven_at:
+            if self._clock.monotonic() > proven_at:
                 health.set_problem("storage", "")
             health.beat("bridge", next_within=60 + self.settings.heartbeat)
             await asyncio.sleep(self.settings.heartbeat)
-            await self._leadership.renew()
+            await self._leadership.renew(fence=publisher.fenced_at, uncompared=watches.uncompared())
             await publisher.check()

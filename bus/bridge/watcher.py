@@ -3,20 +3,20 @@
 import asyncio
 import contextlib
 import random
-import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 
 from bus.bridge.publisher import Content, Publisher
 from bus.kube.client import Kube
 from bus.kube.errors import Expired, Frozen, NotFound
-from bus.model import envelope
+from bus.model import envelope, keys
 from bus.model.declarations import Watch
-from bus.model.errors import ApiError, Postponed
-from bus.model.keys import object_key
+from bus.model.errors import ApiError, pause_asked_by
+from bus.model.keys import EventKey, object_key
 from bus.model.objects import Object
-from bus.model.stored import WatchReport
+from bus.model.stored import WatchReport, WatchState
 from bus.model.text import clip
 from bus.process import health
+from bus.process.clock import Clock
 from bus.process.tasks import first_to_end
 from bus.store.streams import Store
 from bus.telemetry import metrics
@@ -27,7 +27,16 @@ _FIRST_PAUSE = 0.2
 
 
 class Watcher:
-    def __init__(self, store: Store, kube: Kube, publisher: Publisher, report: WatchReport) -> None:
+    def __init__(
+        self,
+        store: Store,
+        kube: Kube,
+        publisher: Publisher,
+        report: WatchReport,
+        clock: Clock,
+        on_compared: Callable[[str], None],
+    ) -> None:
+        self._clock, self._on_compared = clock, on_compared
         self._store, self._kube, self._publisher, self._settings = store, kube, publisher, store.settings
         self._watch, self._report = report.watch, report
         self._patience = 2 * store.settings.watch_timeout + 5 * store.settings.api_timeout
@@ -41,18 +50,22 @@ class Watcher:
         pause = _FIRST_PAUSE
         try:
             while True:
-                began = time.monotonic()
+                began = self._clock.monotonic()
                 try:
                     await self._list_and_follow()
                     continue
                 except Exception as error:
                     # A refusal costs one request, so it is retried sooner than a list that breaks midway.
-                    was_cheap = self._report.state in ("starting", "absent", "waiting")
+                    was_cheap = self._report.state in (
+                        WatchState.STARTING,
+                        WatchState.ABSENT,
+                        WatchState.WAITING,
+                    )
                     wanted = self._note_failure(error)
                 longest = min(
                     self._settings.parked_retry, self._settings.lease if was_cheap else float("inf")
                 )
-                pause = _FIRST_PAUSE if time.monotonic() - began > longest else min(pause * 2, longest)
+                pause = _FIRST_PAUSE if self._clock.monotonic() - began > longest else min(pause * 2, longest)
                 self._beat(max(pause, wanted))
                 await asyncio.sleep(max(pause * random.uniform(0.5, 1), wanted))
         finally:
@@ -63,15 +76,20 @@ class Watcher:
         if isinstance(error, Frozen):
             self._report.freezes += 1
             metrics.freezes.record(watch=self._watch.id)
+        if not isinstance(error, ApiError):
+            log.exception("a watch failed unexpectedly", watch=str(self._watch))
         cause = str(error) if isinstance(error, ApiError) else repr(error)
         is_absent = isinstance(error, NotFound) and error.reason == "NotServed"
-        self._become("absent" if is_absent else "waiting", clip(cause, 1024))
-        return error.retry_after if isinstance(error, Postponed) else 0
+        self._become(WatchState.ABSENT if is_absent else WatchState.WAITING, clip(cause, 1024))
+        if is_absent:
+            # There is nothing to compare with.
+            self._on_compared(self._watch.id)
+        return pause_asked_by(error)
 
-    def _become(self, state: str, reason: str = "") -> None:
+    def _become(self, state: WatchState, reason: str = "") -> None:
         if state != self._report.state:
-            write = log.warning if state in ("waiting", "full") else log.info
-            shown = "waiting" if state == "absent" else state
+            write = log.warning if state in (WatchState.WAITING, WatchState.FULL) else log.info
+            shown = WatchState.WAITING if state == WatchState.ABSENT else state
             write(f"watch is {shown}", watch=str(self._watch), **({"cause": reason} if reason else {}))
         self._report.state, self._report.reason = state, reason
 
@@ -82,7 +100,7 @@ class Watcher:
         health.beat(f"list of {self._watch.id}", next_within=self._patience)
 
     def _heard(self) -> None:
-        self._report.contact_at = time.time()
+        self._report.contact_at = self._clock.now()
         self._beat()
 
     async def _list_and_follow(self) -> None:
@@ -95,7 +113,7 @@ class Watcher:
                 self._report.relists += 1
             # The first list starts the series at zero, or Prometheus would miss the first increase.
             metrics.relists.record(1 if self._report.contact_at else 0, watch=self._watch.id)
-            self._become("listing")
+            self._become(WatchState.LISTING)
             await self._read_bus()
             self._changed_meanwhile, self._held_back = set(), set()
             # Following starts at once, so that a change need not wait for the end of a long list.
@@ -104,8 +122,12 @@ class Watcher:
     async def _read_bus(self) -> None:
         await self._publisher.flush()
         self._on_bus = {}
-        async for message in self._store.events.scan(f"{self._watch.id}.>", headers_only=True):
-            self._on_bus[message.key.partition(".")[2]] = message.event_header
+        async for key, message in self._store.events.headers(self._watch):
+            if keys.is_unshortened(key.tail) and message.event_header.startswith(envelope.CHANGED):
+                # The object comes again under its shortened key, and must not look deleted under this one.
+                await self._store.events.delete(message.sequence)
+            else:
+                self._on_bus[key.tail] = message.event_header
             self._beat()
 
     async def _compare(self, first_page: list[Object], pages: Pages) -> None:
@@ -125,13 +147,16 @@ class Watcher:
         finally:
             health.retire(f"list of {self._watch.id}")
         self._on_bus, self._changed_meanwhile = {}, None
-        resync_at = time.monotonic() + self._settings.resync * random.uniform(1, 1.1)
-        while time.monotonic() < resync_at and (self._publisher.is_full or not self._held_back):
+        self._on_compared(self._watch.id)
+        resync_at = self._clock.monotonic() + self._settings.resync * random.uniform(1, 1.1)
+        while self._clock.monotonic() < resync_at and (self._publisher.is_full or not self._held_back):
             if not self._held_back:
-                self._become("watching")
+                self._become(WatchState.WATCHING)
             else:
                 limit = f"KUBEREACTOR_EVENTS_MAX_BYTES={self._settings.events_max_bytes}"
-                self._become("full", f"{len(self._held_back)} new objects wait for room under {limit}")
+                self._become(
+                    WatchState.FULL, f"{len(self._held_back)} new objects wait for room under {limit}"
+                )
             await asyncio.sleep(self._settings.heartbeat)
 
     async def _publish_listed(self, items: list[Object]) -> None:
@@ -148,7 +173,7 @@ class Watcher:
 
     async def _publish_missing(self, key: str) -> None:
         self._beat_of_list()
-        message = await self._store.events.last(f"{self._watch.id}.{key}")
+        message = await self._store.events.latest(EventKey(self._watch.id, key))
         if message and key not in (self._changed_meanwhile or ()):
             last_seen = envelope.decode(message.data).payload()
             event_type = await self._kind_of_exit(last_seen, is_final=False)
@@ -167,7 +192,7 @@ class Watcher:
 
     async def _follow(self, version: str) -> None:
         while True:
-            began = time.monotonic()
+            began = self._clock.monotonic()
             changes = self._kube.changes(self._watch, version, self._settings.watch_timeout)
             async with contextlib.aclosing(changes):
                 async for change, obj in changes:
@@ -175,7 +200,7 @@ class Watcher:
                     self._heard()
                     if change != "BOOKMARK":
                         await self._publish_change(change, obj)
-            await asyncio.sleep(began + _FIRST_PAUSE - time.monotonic())
+            await asyncio.sleep(began + _FIRST_PAUSE - self._clock.monotonic())
             await self._require_no_rollback(version)
             self._heard()
 

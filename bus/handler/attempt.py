@@ -1,19 +1,27 @@
-"""One run of one handler, from the bytes of an event to a result. It is the same for every world."""
+"""One run of one handler, from the bytes of an event to a result. It is the same for every backend."""
 
 import asyncio
+import functools
+import inspect
 import traceback
+from collections.abc import Awaitable, Callable
 from typing import Any
 
 from bus.handler import event as events
+from bus.handler.backend import Backend
+from bus.handler.bound import BoundReactor
 from bus.handler.context import Context
 from bus.handler.guard import WriteGuard
 from bus.model import envelope
+from bus.model.declarations import Route
 from bus.model.envelope import Envelope, NewerFormat
-from bus.model.errors import ApiError, HttpError, Postponed, Reject
+from bus.model.errors import ApiError, HttpError, Reject, can_pass, pause_asked_by
 from bus.model.keys import digest
+from bus.model.masking import Scrubber
 from bus.model.objects import IGNORE_ANNOTATION, Ref, decode_json, is_ignored
-from bus.model.outcomes import Again, Result, outcome_of
+from bus.model.outcomes import Again, Outcome, Result, outcome_of
 from bus.model.text import clip
+from bus.process import queueing
 from bus.telemetry import tracing
 
 _LONGEST_ERROR = 4096
@@ -23,14 +31,34 @@ _LONGEST_MASKED = 2**16
 _SELF_EXPLANATORY = (ApiError, HttpError, NewerFormat, Reject)
 
 
+Pace = Callable[[Awaitable[Any], str, str], Awaitable[Any]]
+"""Awaits a handler's call, given the handler's name and file."""
+
+
 class Attempt:
-    def __init__(self, guard: WriteGuard, data: bytes) -> None:
-        self.guard = guard
+    """Whatever the handler or its event does, `run` returns a result, unless its own task is cancelled."""
+
+    def __init__(
+        self,
+        bound: BoundReactor,
+        backend: Backend,
+        route: Route,
+        data: bytes,
+        lease_holds: Callable[[], bool] = lambda: True,
+        pace: Pace = lambda call, *_: call,
+    ) -> None:
+        self._bound, self._backend, self._route = bound, backend, route
+        self._lease_holds, self._pace = lease_holds, pace
+        self.scrub = Scrubber(bound.secrets)
         self.sent: Envelope | None = None
         self.event: events.Event[Any] | None = None
+        self.subject = ""
+        """The object or emitted event, for people."""
+        self._version = ""
         self._unreadable: Exception | None = None
         self._task: asyncio.Task[Any] | None = None
         self._interruption: Exception | None = None
+        self._queue_time = queueing.QueueTime()
         try:
             self.sent = envelope.decode(data)
         except NewerFormat as error:
@@ -45,39 +73,69 @@ class Attempt:
             self._task.cancel()
 
     def interrupt_as_overdue(self) -> None:
-        deadline = self.guard.bound.core.deadline
-        self.interrupt(TimeoutError(f"the handler passed its deadline of {deadline:g}s"))
+        self.interrupt(TimeoutError(f"the handler passed its deadline of {self._bound.core.deadline:g}s"))
+
+    def time_in_queues(self) -> float:
+        return self._queue_time.total(asyncio.get_running_loop().time())
 
     async def run(self, *, woken: bool, parent: str | None, link: str | None = None) -> Result:
-        guard, event_id = self.guard, self.sent.id if self.sent else ""
-        source = guard.route.watch.id if guard.route.watch else guard.route.emitted_type
+        route, event_id = self._route, self.sent.id if self.sent else ""
+        source = route.watch.id if route.watch else route.emitted_type
         attributes = tracing.messaging("process", source, event_id)
         with tracing.span(f"process {source}", "consumer", attributes, parent=parent, link=link) as span:
-            # Without tracing, log lines of one event still share an id.
-            guard.trace_id = span.trace_id or (parent or "")[3:35] or digest(event_id.encode(), 32)
-            result = await self._guarded(woken)
+            self._read_event(woken)
+            guard = WriteGuard(
+                self._bound,
+                self._backend,
+                route,
+                self.scrub,
+                # A task that the handler leaves running must not write after the attempt.
+                lambda: self._task is not None and self._lease_holds(),
+                subject=self.subject,
+                # Without tracing, log lines of one event still share an id.
+                trace_id=span.trace_id or (parent or "")[3:35] or digest(event_id.encode(), 32),
+            )
+            result = await self._guarded(guard)
             if span.traceparent:
                 span.set(
                     {
-                        "messaging.consumer.group.name": guard.bound.name,
-                        "kubereactor.handler": guard.route.handler,
-                        "kubereactor.object": guard.subject,
-                        "kubereactor.outcome": result.outcome,
+                        "messaging.consumer.group.name": self._bound.name,
+                        "kubereactor.handler": route.handler,
+                        "kubereactor.object": self.subject,
+                        "kubereactor.outcome": result.outcome.value,
                     }
                 )
                 if result.error:
-                    span.fail(result.outcome, result.error)
+                    span.fail(result.outcome.value, result.error)
         result.trace_id, result.traceparent = guard.trace_id, span.traceparent or ""
         result.writes, result.requests = guard.writes, guard.requests
+        if result.error and self.event:
+            result.own_versions = guard.versions_made_from(self.event.uid, self._version)
         if guard.explanations:
             result.explanation = self._shown("; ".join(guard.explanations), _LONGEST_ERROR)
         return result
 
-    async def _guarded(self, woken: bool) -> Result:
+    def _read_event(self, woken: bool) -> None:
+        if not self.sent:
+            return
+        try:
+            if self._route.watch:
+                self.event = events.of_object(self.sent, woken)
+                self.subject = str(Ref.of(self.event.object))
+                self._version = str(self.event.object["metadata"].get("resourceVersion"))
+            else:
+                self.subject = f"{self._route.emitted_type} {clip(self.sent.id, 256)}"
+                self.event = events.of_emitted(self.sent, self._route.emitted_type, woken)
+                self.scrub.saw(bytes(self.sent.data))
+        except Exception as error:
+            self._unreadable = error
+
+    async def _guarded(self, guard: WriteGuard) -> Result:
         self._task = task = asyncio.current_task()
         assert task
+        account = queueing.current.set(self._queue_time)
         try:
-            return await self._call(woken)
+            return await self._call(guard)
         except asyncio.CancelledError as error:
             if task.cancelling() and not self._interruption:
                 raise
@@ -86,38 +144,31 @@ class Attempt:
             return self._failure(error, error)
         finally:
             self._task = None
-            # A task that the handler left running must not write without a lease.
-            self.guard.valid_until = 0
+            queueing.current.reset(account)
             while self._interruption and task.uncancel():
                 pass
 
-    async def _call(self, woken: bool) -> Result:
-        guard, route = self.guard, self.guard.route
-        if not self.sent:
+    async def _call(self, guard: WriteGuard) -> Result:
+        event, watch = self.event, self._route.watch
+        if self._unreadable or not event or not self.sent:
             raise self._unreadable or Reject("unreadable")
-        if route.watch:
-            event = self.event = events.of_object(self.sent, woken)
-            ref = Ref.of(event.object)
-            guard.subject = str(ref)
+        if watch:
             if self.sent.reference and self.sent.type == envelope.CHANGED:
-                live = await guard.backend.get(ref)
+                live = await self._backend.get(Ref.of(event.object))
                 if not live or live["metadata"].get("uid") != event.uid:
-                    return Result("done", explanation="it is gone, and its deletion follows")
-                event.object = decode_json(envelope.public_json(route.watch, live))
+                    return Result(Outcome.DONE, explanation="it is gone, and its deletion follows")
+                event.object = decode_json(envelope.public_json(watch, live))
             if is_ignored(event.object):
-                return Result("ignored", explanation=f"it is annotated {IGNORE_ANNOTATION}")
-        else:
-            guard.subject = f"{route.emitted_type} {clip(self.sent.id, 256)}"
-            event = self.event = events.of_emitted(self.sent, route.emitted_type, woken)
-            guard.scrub.saw(bytes(self.sent.data))
-        handler = guard.bound.handlers[route]
-        if model := guard.bound.models[handler]:
+                return Result(Outcome.IGNORED, explanation=f"it is annotated {IGNORE_ANNOTATION}")
+        handler = self._bound.handlers[self._route]
+        if model := self._bound.models[handler]:
             events.fit(event, model)
-        returned = await handler(event, Context(guard, event))
+        call = handler(event, Context(guard, event))
+        returned = await self._pace(call, self._route.handler, _file_of(handler))
         if returned is None:
-            return Result("done")
+            return Result(Outcome.DONE)
         if isinstance(returned, Again):
-            return Result("again", after=max(returned.after, 0))
+            return Result(Outcome.AGAIN, after=max(returned.after, 0))
         raise Reject(f"a handler returns nothing or Again(after=...), not {type(returned).__name__}")
 
     def _failure(self, cause: BaseException, raised: BaseException) -> Result:
@@ -132,10 +183,18 @@ class Attempt:
             text = f"{type(cause).__name__}: {text}".removesuffix(": ")
         return Result(
             outcome_of(cause),
-            after=(cause.retry_after or None) if isinstance(cause, Postponed) else None,
+            after=pause_asked_by(cause) or None,
+            # A handler that hangs holds a slot for its whole deadline, so it is not tried for ever.
+            can_pass=can_pass(cause) and cause is not self._interruption,
             error=self._shown(text, _LONGEST_ERROR),
             traceback=self._shown("".join(traceback.format_exception(raised)), _LONGEST_TRACEBACK),
         )
 
     def _shown(self, text: str, limit: int) -> str:
-        return clip(self.guard.scrub(clip(text, _LONGEST_MASKED)), limit)
+        return clip(self.scrub(clip(text, _LONGEST_MASKED)), limit)
+
+
+@functools.cache
+def _file_of(handler: Callable[..., object]) -> str:
+    code = getattr(inspect.unwrap(handler), "__code__", None)
+    return code.co_filename if code else ""

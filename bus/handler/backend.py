@@ -8,6 +8,7 @@ from typing import Any, Protocol
 from bus.model.declarations import Route, Watch
 from bus.model.envelope import Envelope
 from bus.model.errors import HttpError
+from bus.model.keys import StateKey
 from bus.model.objects import Object, Ref, decode_json
 from bus.model.stored import JournalEntry, StateValue
 
@@ -71,7 +72,9 @@ def _moment(http_date: str) -> float:
 
 class Backend(Protocol):
     dry_run: bool
-    installed_at: float
+
+    @property
+    def installed_at(self) -> float: ...
 
     def now(self) -> float: ...
 
@@ -95,10 +98,9 @@ class Backend(Protocol):
 
     async def wake(self, route: Route, ref: Ref, uid: str | None) -> None: ...
 
-    async def load(self, key: str) -> tuple[StateValue | None, int]:
+    async def load(self, key: StateKey) -> tuple[StateValue | None, int]:
         """A stored value, expired or not, and its revision, which is 0 for a new key."""
 
-    async def save(self, key: str, value: StateValue, replaces: int) -> int: ...
+    async def save(self, key: StateKey, value: StateValue, replaces: int) -> int: ...
 
-    async def load_all(self, space: str) -> list[tuple[str, StateValue, int]]:
-        """Those whose key is `<space>.<token>`."""
+    async def load_all(self, space: str) -> list[tuple[StateKey, StateValue, int]]: ...

@@ -59,7 +59,7 @@ class Context(Generic[S]):
 
     @functools.cached_property
     def state(self) -> state.State:
-        return state.State(self._backend)
+        return state.State(self._backend, self._guard.require_lease)
 
     def explain(self, text: str) -> None:
         """Says what was decided, for `kubereactor why` and `publish`."""
@@ -113,6 +113,7 @@ class Context(Generic[S]):
         write = self._write(verb, ref, patch, diff.describe(original, patched, self._guard.scrub), reason)
         await self._guard.authorize(write)
         result = await self._backend.patch(original, patch, status=verb == "status")
+        self._guard.note_rewrite(original, result)
         self._guard.writes.append(write)
         return self._guard.remember(result)
 
@@ -226,6 +227,7 @@ class Context(Generic[S]):
         ref = Ref(api_version, kind, namespace, name)
         if not self._bound.watches_kind(ref):
             raise Reject(f'cannot wake {ref}: add a handler with @reactor.on("{api_version}", "{kind}")')
+        self._guard.require_lease()
         for route in self._bound.routes_of_kind(ref):
             await self._backend.wake(route, ref, uid)
         self._guard.writes.append(Write("wake", kind, namespace, name))
@@ -237,7 +239,13 @@ class Context(Generic[S]):
         core = self._bound.core
         claimant = f"{self._guard.route.id} {self._event.uid or self._event.id}"
         return await state.once(
-            self._backend, key, effect, ttl=ttl, claimant=claimant, claim_lasts=core.deadline + core.lease
+            self._backend,
+            key,
+            effect,
+            ttl=ttl,
+            claimant=claimant,
+            claim_lasts=core.deadline + core.lease,
+            require_lease=self._guard.require_lease,
         )
 
 

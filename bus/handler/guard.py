@@ -1,7 +1,6 @@
 """What one attempt has read and done, and the guards that depend on it."""
 
-import math
-import time
+from collections.abc import Callable
 from typing import Any
 
 import msgspec
@@ -16,18 +15,35 @@ from bus.model.stored import JournalEntry, Write
 
 
 class WriteGuard:
-    def __init__(self, bound: BoundReactor, backend: Backend, route: Route) -> None:
-        self.bound, self.backend, self.route = bound, backend, route
-        self.scrub = Scrubber(bound.secrets)
+    def __init__(
+        self,
+        bound: BoundReactor,
+        backend: Backend,
+        route: Route,
+        scrub: Scrubber,
+        lease_holds: Callable[[], bool],
+        *,
+        subject: str,
+        trace_id: str,
+    ) -> None:
+        self.bound, self.backend, self.route, self.scrub = bound, backend, route, scrub
+        self.subject, self.trace_id, self._lease_holds = subject, trace_id, lease_holds
         self.writes: list[Write] = []
         self.requests: list[Write] = []
         self.explanations: list[str] = []
-        self.subject = ""
-        """The object or emitted event, for people."""
-        self.trace_id = ""
-        self.valid_until = math.inf
-        """On the monotonic clock: the end of the lease, or of the attempt."""
         self._read: dict[tuple[Any, Any], bytes] = {}
+        self._rewritten: dict[tuple[Any, Any], str] = {}
+        """The resourceVersion that our write made of each uid and version."""
+
+    def note_rewrite(self, before: Object, after: Object) -> None:
+        self._rewritten[_version_of(before)] = after["metadata"].get("resourceVersion", "")
+
+    def versions_made_from(self, uid: str, version: str) -> tuple[str, ...]:
+        """Those that follow this one by our writes alone, with nobody else's edit in between."""
+        found: list[str] = []
+        while (version := self._rewritten.get((uid, version), "")) and version not in found:
+            found.append(version)
+        return tuple(found)
 
     def remember(self, obj: Object) -> Object:
         # Kept encoded, since the handler may change its copy.
@@ -44,7 +60,7 @@ class WriteGuard:
         return original
 
     def require_lease(self) -> None:
-        if time.monotonic() > self.valid_until:
+        if not self._lease_holds():
             raise Unavailable("this attempt no longer holds its lease")
 
     async def authorize(self, write: Write) -> None:
@@ -55,19 +71,19 @@ class WriteGuard:
             if not write.reason.strip():
                 raise Reject(f"the {write.verb} of {write.kind} {write.name} needs a reason")
             self.require_lease()
-            await self.backend.permit(self.entry("intent", write.reason, [write]))
+            await self.backend.permit(self._intent(write.reason, write))
         self.require_lease()
 
-    def entry(self, outcome: str, explanation: str, writes: list[Write]) -> JournalEntry:
+    def _intent(self, reason: str, write: Write) -> JournalEntry:
         return JournalEntry(
             at=self.backend.now(),
             reactor=self.bound.name,
             dry_run=self.backend.dry_run,
             handler=self.route.handler,
             object=self.subject,
-            outcome=outcome,
-            explanation=explanation,
-            writes=[msgspec.structs.replace(write, body=None) for write in writes],
+            outcome="intent",
+            explanation=reason,
+            writes=[msgspec.structs.replace(write, body=None)],
             trace_id=self.trace_id,
         )
 

@@ -9,7 +9,7 @@ import msgspec
 
 from bus.handler.backend import Backend
 from bus.model.errors import ApiError, Conflict, Held, Reject
-from bus.model.keys import digest, text_of, token
+from bus.model.keys import StateKey, digest, text_of, token
 from bus.model.stored import StateValue
 
 VALUES = "value"
@@ -26,9 +26,9 @@ class Entry:
     revision: int
 
 
-def entries(found: Iterable[tuple[str, StateValue, int]], prefix: str, now: float) -> list[Entry]:
+def entries(found: Iterable[tuple[StateKey, StateValue, int]], prefix: str, now: float) -> list[Entry]:
     current = (
-        Entry(text_of(key.rpartition(".")[2]), held.value, revision)
+        Entry(text_of(key.name), held.value, revision)
         for key, held, revision in found
         if not held.expired(now)
     )
@@ -38,8 +38,8 @@ def entries(found: Iterable[tuple[str, StateValue, int]], prefix: str, now: floa
 class State:
     """A small store on the bus, shared by the replicas of one reactor."""
 
-    def __init__(self, backend: Backend) -> None:
-        self._backend = backend
+    def __init__(self, backend: Backend, require_lease: Callable[[], None]) -> None:
+        self._backend, self._require_lease = backend, require_lease
 
     async def get(self, key: str) -> Entry | None:
         held, revision = await self._backend.load(_stored_key(key))
@@ -58,19 +58,21 @@ class State:
             if held and not held.expired(now):
                 raise Conflict(f"the state already has {key!r}", status=409, reason="Conflict")
         new = StateValue(value=msgspec.json.decode(data), expires=None if ttl is None else now + ttl)
+        self._require_lease()
         return Entry(key, new.value, await self._backend.save(_stored_key(key), new, revision))
 
     async def delete(self, entry: Entry) -> None:
+        self._require_lease()
         await self._backend.save(_stored_key(entry.key), _REMOVED, entry.revision)
 
     async def list(self, prefix: str = "") -> list[Entry]:
         return entries(await self._backend.load_all(VALUES), prefix, self._backend.now())
 
 
-def _stored_key(key: str) -> str:
+def _stored_key(key: str) -> StateKey:
     if not 0 < len(key) <= _LONGEST_KEY:
         raise Reject(f"a state key has 1 to {_LONGEST_KEY} characters, not {len(key)}")
-    return f"{VALUES}.{token(key)}"
+    return StateKey(VALUES, token(key))
 
 
 async def once(
@@ -81,9 +83,10 @@ async def once(
     ttl: float | None,
     claimant: str,
     claim_lasts: float,
+    require_lease: Callable[[], None],
 ) -> bool:
     """The key is claimed first, since handlers of different objects may share it and run together."""
-    stored_key = f"once.{digest(key.encode(errors='replace'), 32)}"
+    stored_key = StateKey("once", digest(key.encode(errors="replace"), 32))
     held, revision = await backend.load(stored_key)
     if held and not held.expired(backend.now()):
         if held.value is True:
@@ -92,8 +95,10 @@ async def once(
         if held.value != claimant:
             raise Held("another handler is running this effect")
     claim = StateValue(value=claimant, expires=backend.now() + claim_lasts)
+    require_lease()
     revision = await backend.save(stored_key, claim, revision)
     try:
+        require_lease()
         await effect()
     except Exception:
         with contextlib.suppress(ApiError):

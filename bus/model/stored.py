@@ -1,10 +1,11 @@
 """What is kept on the bus besides events. Fields may be added; readers ignore those they do not know."""
 
+import enum
 from typing import Any, TypeVar
 
 import msgspec
 
-from bus.model.declarations import FORMAT, Declaration, Watch
+from bus.model.declarations import FORMAT, Watch
 
 T = TypeVar("T")
 
@@ -29,7 +30,7 @@ class Write(msgspec.Struct, frozen=True):
     reason: str | None = None
 
 
-class Record(msgspec.Struct, kw_only=True, omit_defaults=True):
+class Record(msgspec.Struct, kw_only=True, omit_defaults=True, gc=False):
     """The truth about one handler's progress on one object. Every write of it is compare-and-set."""
 
     format: int
@@ -41,7 +42,14 @@ class Record(msgspec.Struct, kw_only=True, omit_defaults=True):
     """The process that is running the handler."""
     done: bool = False
     due: float = 0
+    not_before: float = 0
+    """After a failure: until then, not even a change or a wake runs the handler."""
     attempts: int = 0
+    """Failures on this version of the object."""
+    failures: int = 0
+    """Failures since the last success, on any version."""
+    own_versions: tuple[str, ...] = ()
+    """The resourceVersions that the handler's own writes made, in attempts that did not succeed."""
     deaths: int = 0
     conflicts: int = 0
     waits: int = 0
@@ -54,12 +62,13 @@ class Record(msgspec.Struct, kw_only=True, omit_defaults=True):
     lettered: bool = False
     """There may be a dead letter to clear."""
     outcome: str = ""
+    """An `Outcome`; text, so that a record with a later release's outcome can still be read."""
     explanation: str = ""
     at: float = 0
     trace_id: str = ""
     traceparent: str = ""
     """Of the failed attempt, whose trace its retry continues."""
-    plan: list[tuple[str, str]] = []
+    plan: tuple[tuple[str, str], ...] = ()
     """In a dry run, the verb and namespace of each write."""
 
 
@@ -69,11 +78,6 @@ class Wake(msgspec.Struct, kw_only=True):
     sequence: int = 0
     event: Any = None
     """For a replay whose event is no longer in its stream."""
-
-
-def wake_id(stored_at: float) -> int:
-    """Its time, since sequences start again if the inbox is recreated."""
-    return round(stored_at * 1e6)
 
 
 class DeadLetter(msgspec.Struct, kw_only=True):
@@ -127,17 +131,46 @@ class Budget(msgspec.Struct, kw_only=True):
 
 
 class Flag(msgspec.Struct, kw_only=True):
-    """Who leads the bridges, or whether a reactor is paused. Empty means nobody, or not."""
+    """Whether a reactor is paused. Empty means that it is not."""
 
     format: int = FORMAT
     value: str
 
 
+class Leader(msgspec.Struct, kw_only=True):
+    """Who leads the bridges, and how far its term has compared the bus with the cluster."""
+
+    format: int = FORMAT
+    value: str
+    """The process; empty if nobody leads."""
+    fence: int | None = None
+    """Events after this sequence are of this term. 0 until it is known; None from the first release."""
+    uncompared: list[str] | None = None
+    """The watches whose earlier events have not been compared yet. None means all."""
+
+
+class Replicas(msgspec.Struct, kw_only=True):
+    """The replicas of a reactor that are working. Each raises its count with every heartbeat."""
+
+    format: int = FORMAT
+    beats: dict[str, int]
+
+
+class WatchState(enum.StrEnum):
+    STARTING = "starting"
+    LISTING = "listing"
+    WATCHING = "watching"
+    FULL = "full"
+    ABSENT = "absent"
+    """The cluster does not serve the kind."""
+    WAITING = "waiting"
+    """Refused or unreachable."""
+
+
 class WatchReport(msgspec.Struct, kw_only=True):
     id: str
     watch: Watch
-    state: str = "starting"
-    """starting, listing, watching, full, absent (no such kind) or waiting (refused or unreachable)."""
+    state: WatchState = WatchState.STARTING
     reason: str = ""
     contact_at: float = 0
     published: int = 0
@@ -151,31 +184,3 @@ class BridgeReport(msgspec.Struct, kw_only=True):
     leader: str
     watches: list[WatchReport]
     due: dict[str, int]
-
-
-class Presence(msgspec.Struct, kw_only=True):
-    """A process's answer to a ping. It is not stored."""
-
-    process: str
-    declaration: Declaration | None
-    """None for a bridge."""
-    state: str
-    problems: list[str]
-
-    @property
-    def instance(self) -> str:
-        return self.declaration.instance if self.declaration else ""
-
-
-class TestOutcome(msgspec.Struct, kw_only=True):
-    """A handler's answer to a test event. It is not stored."""
-
-    reactor: str
-    object: str
-    outcome: str
-    writes: list[Write] = []
-    handler: str = ""
-    after: float | None = None
-    explanation: str = ""
-    error: str = ""
-    trace_id: str = ""

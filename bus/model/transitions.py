@@ -1,47 +1,251 @@
-"""What a delivered event means for the record of its object."""
+"""Every change of a record, and what a replica does next about one. All of it is pure.
+
+docs/architecture.md draws the states.
+"""
 
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from bus.model.declarations import FORMAT
-from bus.model.outcomes import DEATHS_ALLOWED
+from bus.model.outcomes import SUCCESSES, WAITS, Outcome, Result
+from bus.model.settings import CoreSettings
 from bus.model.stored import Record
+
+FREE_CONFLICTS = 5
+DEATHS_ALLOWED = 3
+LONGEST_RETRY = 300.0
+LONGEST_ASKED_RETRY = 3600.0
+"""The most that an outside service's Retry-After can delay a retry."""
+LONGEST_TIMER = 100 * 365 * 86400.0
+WAKE_WAITS = 300.0
+"""How long a wake waits for its object, which it can overtake while the bridge is listing that kind."""
+_RETRIES_UNTIL_A_CHANGE_RUNS = 5
+"""In units of KUBEREACTOR_RETRY: the longest that a change of a failing object waits."""
+_OWN_VERSIONS_KEPT = 20
 
 
 class Arrival(NamedTuple):
+    """The latest event that a replica knows of."""
+
     sequence: int
     checksum: int
     version: str
-    wake: int = 0
-    """Identifies the inbox message that asks for this look."""
-    replay: bool = False
+    """Of the reactor."""
+    object_version: str = ""
+    """Its resourceVersion, where that was looked up."""
 
     def is_recorded_in(self, record: Record) -> bool:
-        return (record.sequence, record.checksum) == (self.sequence, self.checksum)
+        return record.sequence == self.sequence and record.checksum == self.checksum
 
     def seems_older_than(self, record: Record) -> bool:
         """Only the stream can say for sure, since one that was recreated counts from 1 again."""
         return record.sequence >= self.sequence and not self.is_recorded_in(record)
 
+    def echoes(self, record: Record) -> bool:
+        """Whether the event only shows what the handler itself wrote before it failed."""
+        return self.object_version in record.own_versions and self.version == record.version
 
-def updated(record: Record | None, arrival: Arrival) -> Record:
-    """The record itself if the arrival brings no news; otherwise one that is due now."""
-    record = record or Record(format=FORMAT)
-    is_known = arrival.is_recorded_in(record) and (record.version == arrival.version or record.gone)
-    is_new_wake = arrival.wake not in (0, record.wake)
-    if is_known and not is_new_wake:
+
+def on_arrival(record: Record | None, arrival: Arrival) -> Record:
+    """The record itself if the event is no news. Otherwise the attempts start again."""
+    if record is None:
+        return Record(
+            format=FORMAT, sequence=arrival.sequence, checksum=arrival.checksum, version=arrival.version
+        )
+    if arrival.is_recorded_in(record) and (record.version == arrival.version or record.gone):
         return record
-    # Otherwise a failing object that is woken often would never reach the dead letters.
-    goes_on = is_known and not record.done and not arrival.replay
+    if arrival.echoes(record):
+        return replace(record, sequence=arrival.sequence, checksum=arrival.checksum)
+    return _reopened(record, arrival.sequence, arrival.checksum, arrival.version)
+
+
+def _reopened(record: Record, sequence: int, checksum: int, version: str) -> Record:
     return Record(
         format=FORMAT,
-        sequence=arrival.sequence,
-        checksum=arrival.checksum,
-        version=arrival.version,
-        wake=arrival.wake or record.wake,
-        woken=record.woken or is_new_wake,
-        lettered=record.lettered or arrival.replay,
+        sequence=sequence,
+        checksum=checksum,
+        version=version,
+        due=record.not_before,
+        not_before=record.not_before,
+        failures=record.failures,
+        wake=record.wake,
+        woken=record.woken,
+        lettered=record.lettered,
         # A killer that was dead-lettered gets one more run, alone.
         deaths=min(record.deaths, DEATHS_ALLOWED - 1) if record.done else record.deaths,
-        attempts=record.attempts if goes_on else 0,
-        first_failure=record.first_failure if goes_on else 0,
     )
+
+
+def on_wake(record: Record | None, wake: int, *, version: str, replay_of: int | None = None) -> Record:
+    """The record itself if it has taken this wake, or if the wake is for a deletion that is handled.
+
+    `replay_of` is the sequence of the event in a dead letter that a person wants tried again.
+    """
+    is_replay = replay_of is not None
+    if record is None:
+        record = Record(format=FORMAT, sequence=replay_of or 0, version=version)
+    elif record.wake == wake or (record.gone and record.done and not is_replay):
+        return record
+    woken = _reopened(record, record.sequence or replay_of or 0, record.checksum, record.version)
+    woken.wake, woken.woken, woken.gone = wake, True, record.gone
+    if is_replay:
+        woken.lettered, woken.due, woken.not_before, woken.failures = True, 0, 0, 0
+    elif not record.done:
+        # Otherwise a failing object that is woken often would never reach the dead letters.
+        woken.attempts, woken.first_failure = record.attempts, record.first_failure
+        woken.own_versions = record.own_versions
+    return woken
+
+
+def on_emitted(receipt: Record | None, sequence: int) -> Record:
+    """A repeat is not handled again, but its sequence is kept, or it would count as backlog for ever."""
+    if receipt is None or not receipt.sequence:
+        return Record(format=FORMAT, sequence=sequence)
+    is_noted = sequence <= receipt.sequence if receipt.done else sequence == receipt.sequence
+    return receipt if is_noted else replace(receipt, sequence=sequence)
+
+
+def on_result(record: Record, result: Result, *, now: float, attempts: int, settings: CoreSettings) -> Record:
+    """The record after an attempt: done, or asleep until `due`. With the outcome `dead` it needs a letter."""
+    outcome = result.outcome
+    after = replace(
+        record,
+        holder="",
+        deaths=0,
+        due=0,
+        not_before=0,
+        at=now,
+        outcome=outcome,
+        explanation=result.error or result.explanation,
+        trace_id=result.trace_id,
+    )
+    if outcome in SUCCESSES:
+        after.attempts = after.conflicts = after.waits = after.failures = 0
+        after.first_failure, after.traceparent, after.own_versions, after.lettered = 0, "", (), False
+        after.done = outcome != Outcome.AGAIN
+        after.due = 0 if after.done else now + min(result.after or 0, LONGEST_TIMER)
+    else:
+        after.traceparent = result.traceparent
+        after.own_versions = (*record.own_versions, *result.own_versions)[-_OWN_VERSIONS_KEPT:]
+        if outcome == Outcome.CONFLICT and record.conflicts < FREE_CONFLICTS:
+            after.conflicts += 1
+            after.due = now
+        elif outcome in WAITS:
+            after.waits += 1
+            after.due = now + (result.after or _backoff(settings.retry, record.waits, settings.parked_retry))
+            after.not_before = min(after.due, now + settings.retry)
+        else:
+            _count_failure(after, result, now, attempts, settings.retry)
+    if record.deaths >= DEATHS_ALLOWED:
+        # No handler ran.
+        after.deaths, after.attempts = record.deaths, record.attempts
+    after.woken = after.woken and not after.done
+    return after
+
+
+def _count_failure(record: Record, result: Result, now: float, attempts: int, retry: float) -> None:
+    pause = max(_backoff(retry, record.attempts, LONGEST_RETRY), min(result.after or 0, LONGEST_ASKED_RETRY))
+    record.not_before = now + _backoff(retry, record.failures, _RETRIES_UNTIL_A_CHANGE_RUNS * retry)
+    record.attempts += 1
+    record.failures += 1
+    record.first_failure = record.first_failure or now
+    is_spent = result.outcome == Outcome.REJECTED or record.attempts >= attempts
+    # An object that others keep changing never spends its attempts, and must show up all the same.
+    if is_spent or record.failures >= attempts:
+        record.outcome, record.lettered = Outcome.DEAD, True
+    record.done = is_spent and not result.can_pass
+    record.due = 0 if record.done else now + pause
+
+
+def _backoff(first: float, repeats: int, longest: float) -> float:
+    return min(first * 2.0 ** min(repeats, 30), longest)
+
+
+def on_death(record: Record) -> Record:
+    """The record after its holder vanished, perhaps between storing a dead letter and saying so."""
+    return replace(record, holder="", deaths=record.deaths + 1, lettered=True, due=0)
+
+
+class Finish(NamedTuple):
+    """Nothing is left to do."""
+
+
+class Sleep(NamedTuple):
+    until: float
+
+
+class WaitForHolder(NamedTuple):
+    """Another replica is running the handler. If the record has not changed by then, that replica is dead."""
+
+    until: float
+
+
+class Refresh(NamedTuple):
+    """Ask the stream for the latest event."""
+
+
+class Write(NamedTuple):
+    """Store this record without running the handler."""
+
+    record: Record
+
+
+class Run(NamedTuple):
+    """Take the lease in this record, and run the handler."""
+
+    record: Record
+
+
+Step = Finish | Sleep | WaitForHolder | Refresh | Write | Run
+
+
+def next_step(
+    record: Record | None,
+    arrival: Arrival | None,
+    *,
+    checked: bool,
+    has_body: bool,
+    silence: float,
+    process: str,
+    now: float,
+    settings: CoreSettings,
+) -> Step:
+    """What to do about one record (P3, P4).
+
+    The record may be stale, since `Write` and `Run` are compare-and-set. So may the event, unless it is
+    `checked`: read from the stream after this record was known. `silence` is how long the record has been
+    known to be as it is.
+    """
+    if record is not None:
+        if record.format > FORMAT:
+            return Sleep(now + settings.parked_retry)
+        if record.holder not in ("", process):
+            if silence > settings.lease:
+                return Write(on_death(record))
+            return WaitForHolder(now + settings.lease - silence + settings.heartbeat / 20)
+    if arrival is None:
+        return _without_event(record, checked, now)
+    if record is not None and arrival.seems_older_than(record) and not checked:
+        return Refresh()
+    wanted = on_arrival(record, arrival)
+    if record is not None and wanted is not record and arrival.echoes(record):
+        return Write(wanted)
+    if wanted.done:
+        return Finish()
+    if wanted.due > now:
+        return Sleep(wanted.due)
+    return Run(wanted) if has_body else Refresh()
+
+
+def _without_event(record: Record | None, checked: bool, now: float) -> Step:
+    if record is None or record.done:
+        return Finish()
+    if record.due > now:
+        return Sleep(record.due)
+    if not checked:
+        return Refresh()
+    if record.woken and now < (patience := record.wake / 1e6 + WAKE_WAITS):
+        return Write(replace(record, holder="", due=patience))
+    # The event has expired or never came. Without a sequence, it is news if it does come.
+    return Write(replace(record, holder="", done=True, woken=False, due=0, sequence=0))

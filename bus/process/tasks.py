@@ -13,8 +13,9 @@ async def first_to_end(*work: Coroutine[Any, Any, object]) -> None:
         done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
     finally:
         await end_all(tasks)
-    for task in done:
-        task.result()
+    for task in tasks:
+        if task in done:
+            task.result()
 
 
 async def end_all(tasks: Collection[asyncio.Task[Any]]) -> None:

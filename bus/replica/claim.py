@@ -1,128 +1,101 @@
-"""Runs a handler under a lease, and settles how it ended."""
+"""Carries out `next_step` for one record: read, take over, or run the handler under a lease."""
 
-import asyncio
-import time
-from collections.abc import Awaitable, Callable
-from typing import TypeVar
+from collections.abc import Callable
 
 import msgspec
 
 from bus.handler.attempt import Attempt
 from bus.handler.backend import Backend
 from bus.handler.bound import BoundReactor
-from bus.handler.guard import WriteGuard
-from bus.model.declarations import Declaration
-from bus.model.errors import Held, Unavailable
-from bus.model.outcomes import DEATHS_ALLOWED, SUCCESSES, Result, died, settled
+from bus.model.errors import Conflict
+from bus.model.outcomes import Outcome, Result
 from bus.model.stored import Record
-from bus.replica.delivery import Delivery
-from bus.replica.lease import Known, Lease, Records
-from bus.replica.settlement import Aftermath
-from bus.store.streams import Store
+from bus.model.transitions import DEATHS_ALLOWED, Refresh, Run, Write, on_death
+from bus.process.clock import Clock
+from bus.replica.blocking import Pacer
+from bus.replica.lease import Lease, Leases
+from bus.replica.pending import Pending, Work
+from bus.replica.settlement import Ended, Settlement, insisting
+from bus.store.records import Known
 from bus.telemetry import metrics
+from bus.telemetry.log import log
 
-T = TypeVar("T")
 _KILLER = (
     f"the process died or froze {DEATHS_ALLOWED} times while handling this, the last time with nothing else "
     "running: look for a crash, an out-of-memory kill or a blocking call in the handler"
 )
 
 
-class Runner:
-    def __init__(self, store: Store, bound: BoundReactor, declaration: Declaration, backend: Backend) -> None:
-        self._bound, self._backend, self._settings = bound, backend, store.settings
-        self._instance = declaration.instance
-        self._aftermath = Aftermath(store, declaration)
-        self._leases: set[Lease] = set()
-        self._ticked_at = time.monotonic()
-        self._froze_until = 0.0
+class Claims:
+    def __init__(
+        self, bound: BoundReactor, backend: Backend, settlement: Settlement, clock: Clock, process: str
+    ) -> None:
+        self._bound, self._backend, self._settlement = bound, backend, settlement
+        self._clock, self._process = clock, process
+        self.leases = Leases(bound.core, clock)
+        self.pacer = Pacer(clock)
 
-    def tick(self) -> None:
-        """Each heartbeat: renews the leases, and stops handlers that have lost theirs or are overdue."""
-        now, settings = time.monotonic(), self._settings
-        if self._is_behind():
-            self._froze_until = now
-        self._ticked_at = now
-        for lease in self._leases:
-            if lease.expired:
-                lease.attempt.interrupt(Unavailable("the lease could not be renewed"))
-                continue
-            if now - lease.taken_at > settings.deadline:
-                lease.attempt.interrupt_as_overdue()
-            if now - lease.renewed_at > settings.heartbeat / 2:
-                lease.renew_soon()
+    async def advance(
+        self, work: Work, pending: Pending, deaths: int, is_allowed: Callable[[], bool]
+    ) -> None:
+        """Returns after one run, or when nothing is to be done now. The slot was chosen for `deaths`."""
+        records = work.source.records
+        while is_allowed():
+            step, (before, revision) = pending.next_step(work), work.known
+            try:
+                match step:
+                    case Refresh():
+                        await pending.refresh(work)
+                    case Write(record):
+                        pending.on_record(
+                            work.key, work.source, await records.write(work.key, record, revision)
+                        )
+                        if before and record.deaths > before.deaths:
+                            log.warning(
+                                "took over from a replica that died", holder=before.holder, key=str(work.key)
+                            )
+                        if work.known.revision == revision:
+                            # The stream was recreated, and counts from 1 again.
+                            await pending.reread(work)
+                    case Run(record) if record.deaths <= deaths:
+                        pending.on_record(work.key, work.source, await self._run(work, record, revision))
+                        return
+                    case _:
+                        return
+            except Conflict:
+                await pending.reread(work)
 
-    def _is_behind(self) -> bool:
-        return time.monotonic() - self._ticked_at > self._settings.lease_validity / 2
-
-    def interrupt_all(self, cause: Exception) -> None:
-        for lease in self._leases:
-            lease.attempt.interrupt(cause)
-
-    async def run(self, delivery: Delivery, records: Records, wanted: Record, replaces: int) -> Known:
+    async def _run(self, work: Work, record: Record, replaces: int) -> Known:
         """Raises Conflict if the lease could not be taken, and LeaseLost if it was taken away."""
-        assert delivery.event
-        attempt = Attempt(WriteGuard(self._bound, self._backend, delivery.route), delivery.event.data)
-        lease = Lease(records, delivery.key, wanted, attempt, self._settings.lease_validity)
+        message, source = work.message, work.source
+        assert message
+        validity = self._bound.core.lease_validity
+        lease = Lease(source.records, work.key, record, self._process, validity, self._clock)
         await lease.take(replaces)
-        self._leases.add(lease)
+        if not lease.holds():
+            # We stood still meanwhile, so the event may be long outdated. No handler is to blame.
+            return await insisting(lambda: lease.end(msgspec.structs.replace(record, holder="")))
+        attempt = Attempt(self._bound, self._backend, source.route, message.data, lease.holds, self.pacer.run)
+        self.leases.add(lease, attempt)
         try:
-            result = await self._attempted(attempt, wanted)
-            if result.outcome == "outage" and lease.expired and self._froze_during(lease):
+            result = await self._attempted(attempt, record)
+            if result.outcome == Outcome.OUTAGE and self.leases.lapsed_in_a_freeze(lease):
                 # A handler that blocks the process would otherwise be rerun for ever, at no cost to itself.
-                return await _insisting(lambda: lease.end(died(wanted)))
-            return await self._settle(delivery, lease, wanted, result)
+                return await insisting(lambda: lease.end(on_death(record)))
+            return await self._settlement.settle(
+                lease, Ended(work.key, source, message, attempt, record), result
+            )
         finally:
-            self._leases.remove(lease)
-
-    def _froze_during(self, lease: Lease) -> bool:
-        return self._is_behind() or self._froze_until > lease.taken_at
+            self.leases.remove(lease)
 
     async def _attempted(self, attempt: Attempt, record: Record) -> Result:
         origin = attempt.sent.traceparent if attempt.sent else None
         if record.deaths >= DEATHS_ALLOWED:
-            return Result("rejected", error=_KILLER, trace_id=(origin or "")[3:35])
+            return Result(Outcome.REJECTED, error=_KILLER, trace_id=(origin or "")[3:35])
         # A retry continues its trace. A timer, wake or replay starts one that links to the event's.
-        starts_anew = not record.traceparent and (record.outcome == "again" or record.woken)
+        starts_anew = not record.traceparent and (record.outcome == Outcome.AGAIN or record.woken)
         parent, link = (None, origin) if starts_anew else (record.traceparent or origin, None)
-        started = time.monotonic()
+        started = self._clock.monotonic()
         result = await attempt.run(woken=record.woken, parent=parent, link=link)
-        metrics.handler_time.record(time.monotonic() - started, reactor=self._instance)
+        metrics.handler_time.record(self._clock.monotonic() - started, reactor=self._settlement.instance)
         return result
-
-    async def _settle(self, delivery: Delivery, lease: Lease, before: Record, result: Result) -> Known:
-        attempt, aftermath = lease.attempt, self._aftermath
-        after = self._settled(before, result)
-        if after.outcome == "dead":
-            await _insisting(lease.confirm)
-            try:
-                await _insisting(lambda: aftermath.bury(delivery, attempt, after, result))
-            except Held as error:
-                after = self._settled(before, Result("held", error=f"{error}. The cause: {result.error}"))
-        elif before.lettered and after.outcome in SUCCESSES:
-            await _insisting(lease.confirm)
-            await _insisting(lambda: aftermath.clear_letter(delivery))
-        after.gone = bool(attempt.event and (attempt.event.deleted or attempt.event.left))
-        if self._backend.dry_run:
-            after.plan = [
-                (write.verb, write.namespace or "") for write in result.writes if write.verb != "wake"
-            ]
-        await aftermath.tell(delivery, attempt, before, after, result)
-        return await _insisting(lambda: lease.end(after))
-
-    def _settled(self, before: Record, result: Result) -> Record:
-        after = settled(
-            before, result, now=time.time(), attempts=self._bound.attempts, settings=self._settings
-        )
-        if before.deaths >= DEATHS_ALLOWED:
-            return msgspec.structs.replace(after, deaths=before.deaths, attempts=before.attempts)
-        return after
-
-
-async def _insisting(write: Callable[[], Awaitable[T]]) -> T:
-    """Waits out an outage. An outcome that is never written would count as a death (P5)."""
-    while True:
-        try:
-            return await write()
-        except Unavailable:
-            await asyncio.sleep(0.2)

@@ -1,97 +1,115 @@
-"""A reason to look at one record: an event, an inbox message or a nudge."""
+"""Wakes and emitted events. Whichever replica gets one notes it in its record and acknowledges it at once.
 
-import time
-import zlib
+From then on the record alone says what is due, so nothing sleeps on a consumer.
+"""
 
-import msgspec
+import contextlib
+import functools
+from collections.abc import Callable
+from typing import NamedTuple
 
+from bus.jetstream.consumer import SharedConsumer
 from bus.jetstream.stream import Message
-from bus.model import envelope, stored
-from bus.model.declarations import Route
-from bus.model.transitions import Arrival
-from bus.store.consumer import Consumer
+from bus.model import envelope, keys, transitions
+from bus.model.declarations import FORMAT
+from bus.model.errors import Conflict, Postponed
+from bus.model.keys import RecordKey
+from bus.model.stored import Record
+from bus.replica.dispatcher import Dispatcher
+from bus.replica.pending import Pending
+from bus.replica.sources import Source
+from bus.store.events import structured, types_of_emitted
+from bus.store.inbox import SentWake
 from bus.store.streams import Store
 
+# The log can hold a million events, so the rest stay there until there is room.
+_EMITTED_WAITING = 1000
 
-class Delivery:
+
+class Delivery(NamedTuple):
+    consumer: SharedConsumer
+    message: Message
+    key: RecordKey
+    source: Source
+    change: Callable[[Record | None], Record]
+    """Gives the record itself if it has nothing to note."""
+    is_event: bool = False
+
+
+class Deliveries:
     def __init__(
         self,
         store: Store,
-        route: Route,
-        key: str,
-        feed: Consumer | None = None,
-        carrier: Message | None = None,
+        instance: str,
+        sources: dict[str, Source],
+        pending: Pending,
+        dispatcher: Dispatcher,
     ) -> None:
-        self._store = store
-        self.route, self.key, self.feed, self.carrier = route, key, feed, carrier
-        self.event: Message | None = None
-        self.wake: stored.Wake | None = None
-        self.received_at = time.monotonic()
-        self._generation = store.connection.generation
-        self._in_window = bool(feed)
+        self._store, self._instance, self._sources = store, instance, sources
+        self._pending, self._dispatcher, self._settings = pending, dispatcher, store.settings
 
-    @property
-    def tail(self) -> str:
-        """The key of the object, or of the emitted event."""
-        return self.key.split(".", 2)[2]
+    async def take_wakes(self) -> None:
+        consumer = self._store.inbox.consumer(self._instance, self._settings.lease_validity)
 
-    @property
-    def is_current(self) -> bool:
-        """After a reconnection the store may be a new one, where the same sequence is another event."""
-        return self._generation == self._store.connection.generation
+        async def take(message: Message) -> None:
+            sent = SentWake.of(message)
+            if not sent.key.tail or not (source := self._sources.get(sent.key.route)):
+                # For a handler that an earlier version had.
+                return await consumer.acknowledge(message)
+            replay_of = sent.wake.sequence if sent.wake.replay else None
+            change = functools.partial(
+                transitions.on_wake, wake=sent.id, version=source.version, replay_of=replay_of
+            )
+            return await self._note(Delivery(consumer, message, sent.key, source, change))
 
-    def arrival(self, version: str) -> Arrival:
-        assert self.event
-        wake = stored.wake_id(self.carrier.stored_at) if self.wake and self.carrier else 0
-        replay = bool(self.wake and self.wake.replay)
-        if not self.route.watch:
-            return Arrival(self.event.sequence, 0, "", wake, replay)
-        return Arrival(self.event.sequence, zlib.crc32(self.event.data), version, wake, replay)
+        await consumer.serve(take)
 
-    async def refresh(self) -> bool:
-        """Looks up the latest event. Returns False if this delivery is left with nothing to do."""
-        if not self.route.watch:
-            return bool(self.event) or await self._find_emitted()
-        latest = await self._store.events.last(f"{self.route.watch.id}.{self.tail}")
-        if (ours := self.carrier) and not self.wake:
-            return latest is not None and (latest.sequence, latest.data) == (ours.sequence, ours.data)
-        self.event = latest or self._kept_in_wake()
-        if self.event and self.wake and not self.wake.replay:
-            return not envelope.is_tombstone(self.event.data) or await self._is_unfinished()
-        return bool(self.event)
+    async def take_emitted(self, source: Source) -> None:
+        route, wanted = source.route, keys.token(source.route.emitted_type)
+        consumer = self._store.emitted.consumer(self._instance, route, self._settings.lease_validity)
 
-    async def _is_unfinished(self) -> bool:
-        """A wake has no business with a deletion, unless it has replaced the replay of one."""
-        record, _ = await self._store.records.read(self.key, stored.Record)
-        return record is not None and record.woken
+        async def take(message: Message) -> None:
+            if wanted not in types_of_emitted(message := structured(message)):
+                return await consumer.acknowledge(message)
+            key = RecordKey(self._instance, route.id, envelope.receipt_key(message.data))
+            change = functools.partial(transitions.on_emitted, sequence=message.sequence)
+            return await self._note(Delivery(consumer, message, key, source, change, is_event=True))
 
-    async def _find_emitted(self) -> bool:
-        found = await self._store.emitted.at(self.wake.sequence) if self.wake and self.wake.sequence else None
-        self.event = (
-            found if found and envelope.receipt_key(found.data) == self.tail else self._kept_in_wake()
-        )
-        return bool(self.event)
+        await consumer.serve(take, lambda: self._pending.changes_waiting(route.id, "") < _EMITTED_WAITING)
 
-    def _kept_in_wake(self) -> Message | None:
-        if not self.wake or self.wake.event is None:
-            return None
-        return Message("", self.wake.sequence, time.time(), msgspec.json.encode(self.wake.event))
+    async def _note(self, delivery: Delivery) -> None:
+        # A handler that always runs again at once would otherwise never leave its record free.
+        if not self._dispatcher.after_the_run(delivery.key, lambda: self._note_now(delivery)):
+            await self._note_now(delivery)
 
-    def leave_window(self) -> None:
-        if self.feed and self._in_window:
-            self._in_window = False
-            self.feed.release()
-
-    async def keep(self) -> None:
-        if self.feed and self.carrier and self.is_current:
-            await self.feed.still_working(self.carrier)
-
-    async def finish(self, again_after: float | None) -> None:
-        """A timer or retry is the delivered message itself, asleep on the server."""
-        self.leave_window()
-        if not self.feed or not self.carrier or not self.is_current:
-            return
-        if again_after is None:
-            await self.feed.acknowledge(self.carrier)
+    async def _note_now(self, delivery: Delivery) -> None:
+        try:
+            pause = await self._write(delivery)
+        except Postponed:
+            pause = self._settings.heartbeat
+        if pause:
+            await delivery.consumer.redeliver(delivery.message, pause)
         else:
-            await self.feed.redeliver(self.carrier, again_after)
+            await delivery.consumer.acknowledge(delivery.message)
+
+    async def _write(self, delivery: Delivery) -> float:
+        """Returns 0 once the record has the news, and otherwise when to try again."""
+        key, source = delivery.key, delivery.source
+        known, is_guess = self._pending.known(key), True
+        while True:
+            record = known.record
+            wanted = delivery.change(record)
+            if record and record.format > FORMAT:
+                return self._settings.parked_retry
+            if wanted is not record and not (record and record.holder):
+                with contextlib.suppress(Conflict):
+                    known = await source.records.write(key, wanted, known.revision)
+                    break
+            elif not is_guess:
+                if wanted is not record:
+                    return self._settings.heartbeat / 4
+                break
+            known, is_guess = await source.records.read(key), False
+        if known.record and not known.record.done:
+            self._pending.on_record(key, source, known, delivery.message if delivery.is_event else None)
+        return 0

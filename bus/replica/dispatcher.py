@@ -1,175 +1,110 @@
-"""Takes each delivery to the point where it can be acknowledged or put to sleep."""
+"""Takes work from the queue while there is room, one task for each record."""
 
 import asyncio
 import contextlib
-import time
-from collections.abc import Coroutine
-from typing import Any
+import math
+from collections.abc import Awaitable, Callable, Iterator
 
-import msgspec
-
-from bus.model import transitions
-from bus.model.declarations import FORMAT, Declaration
-from bus.model.errors import Conflict, Postponed, Unavailable
-from bus.model.outcomes import died
-from bus.model.stored import Record
+from bus.model.errors import Held, Postponed
+from bus.model.keys import RecordKey
+from bus.model.settings import CoreSettings
 from bus.process import health
-from bus.process.main import NAME
-from bus.replica.claim import Runner
-from bus.replica.delivery import Delivery
-from bus.replica.lease import Known, LeaseLost, Records
-from bus.replica.slots import Gate
-from bus.store.streams import Store
+from bus.process.clock import Clock
+from bus.replica.claim import Claims
+from bus.replica.lease import LeaseLost
+from bus.replica.pending import Pending, Work
+from bus.replica.slots import Slots
 from bus.telemetry.log import log
 
-_WAKE_WAITS = 300.0
+# The event loop rounds its timers to this.
+_MILLISECOND = 0.001
 
 
-class Worker:
-    def __init__(self, store: Store, declaration: Declaration, runner: Runner) -> None:
-        self._settings, self._version, self._runner = store.settings, declaration.version, runner
-        self._records, self._receipts = Records(store.records), Records(store.receipts)
-        self._gate = Gate(store.settings.concurrency)
-        self._lanes: dict[str, list[Delivery]] = {}
-        """For each record, the delivery in hand and those that wait behind it."""
-        self._tasks: set[asyncio.Task[None]] = set()
-        self.accepting = False
+class Dispatcher:
+    """It outlives each `Pending`, so a handler that runs across a reconnection is not started twice."""
 
-    def receive(self, delivery: Delivery) -> None:
-        lane = self._lanes.setdefault(delivery.key, [])
-        outdated = [waiting for waiting in lane[1:] if _replaces(delivery, waiting)]
-        lane.append(delivery)
-        for waiting in outdated:
-            lane.remove(waiting)
-            waiting.leave_window()
-            if waiting.carrier and delivery.carrier and waiting.carrier.sequence < delivery.carrier.sequence:
-                self.start(waiting.finish(None))
-        if len(lane) == 1:
-            self.start(self._work_through(lane))
+    def __init__(
+        self, settings: CoreSettings, clock: Clock, claims: Claims, connection: Callable[[], int]
+    ) -> None:
+        """`connection` gives the number of the connection to NATS."""
+        self._settings, self._clock, self._claims, self._connection = settings, clock, claims, connection
+        self._slots = Slots(settings.concurrency)
+        self._pending: Pending | None = None
+        self._loaded_on = 0
+        self.running: dict[RecordKey, asyncio.Task[None]] = {}
+        self._afterwards: dict[RecordKey, Callable[[], Awaitable[None]]] = {}
+        self._timer: asyncio.TimerHandle | None = None
+        self._timer_due = math.inf
 
-    @property
-    def nudged(self) -> int:
-        return sum(not delivery.carrier for lane in self._lanes.values() for delivery in lane)
-
-    def start(self, work: Coroutine[Any, Any, None]) -> None:
-        task = asyncio.create_task(work)
-        self._tasks.add(task)
-        task.add_done_callback(self._tasks.discard)
-
-    async def keep_alive(self) -> None:
-        heartbeat = self._settings.heartbeat
-        while True:
-            health.beat("worker", next_within=60 + heartbeat)
-            await asyncio.sleep(heartbeat)
-            self._runner.tick()
-            long_ago = time.monotonic() - heartbeat / 2
-            for delivery in [each for lane in self._lanes.values() for each in lane]:
-                if delivery.received_at < long_ago:
-                    await delivery.keep()
-
-    async def drain(self) -> None:
-        """Lets running handlers finish, and hands everything else back."""
-        self.accepting = False
-        if self._tasks:
-            await asyncio.wait(self._tasks, timeout=self._settings.drain)
-        self._runner.interrupt_all(Unavailable("the process was stopped"))
-        if self._tasks:
-            await asyncio.wait(self._tasks, timeout=2)
-
-    async def _work_through(self, lane: list[Delivery]) -> None:
-        key = lane[0].key
+    @contextlib.contextmanager
+    def working_on(self, pending: Pending, connection: int) -> Iterator[None]:
+        """Work starts only on this connection: on the next, the same sequence may be another event."""
+        self._pending, self._loaded_on = pending, connection
         try:
-            while lane:
-                await lane[0].finish(await self._outcome_of(lane[0]))
-                lane.pop(0)
+            self.fill()
+            yield
         finally:
-            del self._lanes[key]
+            self._pending = None
 
-    async def _outcome_of(self, delivery: Delivery) -> float | None:
+    def fill(self) -> None:
+        pending = self._pending
+        while pending and len(self.running) < self._settings.concurrency and self._is_current(pending):
+            if not (work := pending.pop()):
+                self._wake_at(pending.next_due())
+                return
+            self.running[work.key] = asyncio.create_task(self._work_on(work, pending))
+
+    def _is_current(self, pending: Pending) -> bool:
+        return pending is self._pending and self._loaded_on == self._connection()
+
+    def _wake_at(self, due: float | None) -> None:
+        if due is not None and due < self._timer_due:
+            if self._timer:
+                self._timer.cancel()
+            delay = min(due - self._clock.now(), self._settings.lease) + _MILLISECOND
+            self._timer, self._timer_due = asyncio.get_running_loop().call_later(delay, self._on_timer), due
+
+    def _on_timer(self) -> None:
+        self._timer, self._timer_due = None, math.inf
+        self.fill()
+
+    def after_the_run(self, key: RecordKey, action: Callable[[], Awaitable[None]]) -> bool:
+        """If the key is running, has `action` awaited before its next run, in place of any earlier one."""
+        if key in self.running:
+            self._afterwards[key] = action
+        return key in self.running
+
+    async def _work_on(self, work: Work, pending: Pending) -> None:
+        key, not_before = work.key, 0.0
         try:
-            return await self._advance(delivery)
-        except (Postponed, LeaseLost):
-            return self._settings.heartbeat
-        except Exception as error:
+            await self._advance(work, pending)
+            while action := self._afterwards.pop(key, None):
+                await action()
+        except Exception:
             # Nothing about one event may stop the others (P4).
-            log.error("cannot process an event; it will come again", key=delivery.key, cause=repr(error))
-            return self._settings.parked_retry
+            log.exception("cannot process an event; it will come again", key=str(key))
+            not_before = self._clock.now() + self._settings.parked_retry
+        finally:
+            del self.running[key]
+            self._afterwards.pop(key, None)
+        if self._pending:
+            self._pending.schedule(key, not_before)
+            self.fill()
 
-    async def _advance(self, delivery: Delivery) -> float | None:
-        """Returns how long the delivery must sleep, or None if it is finished."""
-        if not delivery.event and not await delivery.refresh():
-            if delivery.event or not delivery.wake or not delivery.carrier:
-                return None
-            # A wake can overtake its object, as when the bridge is still listing that kind.
-            age = time.time() - delivery.carrier.stored_at
-            return max(age / 2, self._settings.heartbeat) if age < _WAKE_WAITS else None
-        key, records = delivery.key, self._records if delivery.route.watch else self._receipts
-        known, is_guess, has_waited = records.guess(key), True, False
-        while self.accepting and delivery.is_current:
-            record, arrival = known.record, delivery.arrival(self._version)
-            if record and not delivery.route.watch:
-                arrival = arrival._replace(sequence=record.sequence)
-            wanted = transitions.updated(record, arrival)
-            is_doubtful = record is not None and arrival.seems_older_than(record)
-            if is_guess and record and (wanted is record or is_doubtful or record.holder):
-                known, is_guess = await records.read(key), False
-                continue
-            if record and record.format > FORMAT:
-                return self._settings.parked_retry
-            if is_doubtful or has_waited:
-                if not await delivery.refresh():
-                    return None
-                if delivery.route.watch:
-                    wanted = transitions.updated(record, delivery.arrival(self._version))
-            if record and record.holder not in ("", NAME):
-                known, has_waited = await self._outlast(delivery, records, record, known.revision), True
-                continue
-            if wanted.done:
-                await self._note_repeat(delivery, records, wanted, known.revision)
-                return None
-            if (remaining := wanted.due - time.time()) > 0:
-                return remaining
-            try:
-                async with self._gate.slot(wanted.deaths):
-                    if not self.accepting or not delivery.is_current:
-                        break
-                    # By now the object may be deleted, handled and swept, leaving no record to stop us.
-                    if not has_waited and time.monotonic() - delivery.received_at > self._settings.lease:
-                        has_waited = True
-                        continue
-                    settled = (await self._runner.run(delivery, records, wanted, known.revision)).record
-            except Conflict:
-                known, is_guess = await records.read(key), False
-                continue
-            assert settled
-            return None if settled.done else max(settled.due - time.time(), 0)
-        return 0
+    async def _advance(self, work: Work, pending: Pending) -> None:
+        deaths = work.known.record.deaths if work.known.record else 0
+        try:
+            async with self._slots.slot(deaths):
+                await self._claims.advance(work, pending, deaths, lambda: self._is_current(pending))
+            health.set_problem("records", "")
+        except (Postponed, LeaseLost) as error:
+            if isinstance(error, Held):
+                health.set_problem("records", str(error))
+            # The pause keeps its place among the running, so trouble with the store slows all work down.
+            await asyncio.sleep(self._settings.heartbeat)
+            # A holder could not have renewed its lease either, so its silence starts again.
+            pending.set_record(work, work.known)
 
-    async def _outlast(self, delivery: Delivery, records: Records, held: Record, revision: int) -> Known:
-        """Waits for the record to change. A holder that stays silent is dead: no clocks are compared."""
-        delivery.leave_window()
-        silent_since, pause = time.monotonic(), 0.01
-        while True:
-            await asyncio.sleep(pause := min(pause * 2, self._settings.heartbeat / 2))
-            silence = time.monotonic() - silent_since
-            latest = await records.read(delivery.key)
-            if latest.revision != revision or not self.accepting or not delivery.is_current:
-                return latest
-            if silence > self._settings.lease:
-                with contextlib.suppress(Conflict):
-                    latest = await records.write(delivery.key, died(held), revision)
-                    log.warning("took over from a replica that died", holder=held.holder, key=delivery.key)
-                    return latest
-
-    async def _note_repeat(self, delivery: Delivery, records: Records, done: Record, revision: int) -> None:
-        """A repeat of an emitted event would otherwise count as backlog for ever."""
-        if not delivery.route.watch and delivery.event and delivery.event.sequence > done.sequence:
-            with contextlib.suppress(Conflict):
-                repeat = msgspec.structs.replace(done, sequence=delivery.event.sequence)
-                await records.write(delivery.key, repeat, revision)
-
-
-def _replaces(new: Delivery, waiting: Delivery) -> bool:
-    if not new.carrier or not waiting.carrier:
-        return not waiting.carrier
-    return new.feed is waiting.feed and new.carrier.sequence >= waiting.carrier.sequence
+    async def wait_for_running(self, seconds: float) -> None:
+        if self.running:
+            await asyncio.wait(self.running.values(), timeout=seconds)

@@ -1,88 +1,147 @@
-"""Turns what the bus delivers into work: events, emitted events, inbox messages and nudges."""
+"""Builds the view of pending work from the bus, keeps it current, and starts again after any doubt."""
 
 import asyncio
 import collections
 import contextlib
 import functools
-import re
-import time
+from collections.abc import Awaitable, Callable
+from typing import NoReturn
 
-from bus.jetstream.connection import Msg
 from bus.jetstream.stream import Message
-from bus.model import envelope, stored
-from bus.model.declarations import Declaration, Route
-from bus.model.keys import token
-from bus.process.tasks import first_to_end
-from bus.replica.delivery import Delivery
-from bus.replica.dispatcher import Worker
-from bus.store.consumer import Consumer
+from bus.model.declarations import Declaration
+from bus.model.errors import Postponed, Unavailable
+from bus.model.keys import EventKey, RecordKey
+from bus.process import health
+from bus.process.clock import Clock
+from bus.process.tasks import first_to_end, wait_at_most
+from bus.replica.comparison import Comparison
+from bus.replica.delivery import Deliveries
+from bus.replica.dispatcher import Dispatcher
+from bus.replica.pending import Pending
+from bus.replica.roster import Roster
+from bus.replica.sources import Source, sources_of
+from bus.store.records import Known
 from bus.store.streams import Store
 
-_NUDGES_KEPT = 1000
-_NUDGE = re.compile(rb"(\d{1,20}) ((?:[\w%-]+\.){2}[\w%-]+)")
-"""The event's sequence and the object's key."""
+_FIRST_PAUSE = 0.05
 
 
 class Intake:
-    def __init__(self, store: Store, declaration: Declaration, worker: Worker) -> None:
-        self._store, self._declaration, self._worker = store, declaration, worker
-        self._instance = declaration.instance
-        self._routes = {route.id: route for route in declaration.routes}
-        self._nudges: collections.deque[tuple[float, Route, Consumer, bytes]]
-        self._nudges = collections.deque(maxlen=_NUDGES_KEPT)
+    def __init__(
+        self, store: Store, declaration: Declaration, dispatcher: Dispatcher, clock: Clock, process: str
+    ) -> None:
+        self._store, self._settings, self._instance = store, store.settings, declaration.instance
+        self._dispatcher, self._clock, self._process = dispatcher, clock, process
+        self._sources = sources_of(store, declaration)
+        self._takers: dict[str, list[Source]] = collections.defaultdict(list)
+        """By the id of their watch."""
+        for source in self._sources.values():
+            if source.watch_id:
+                self._takers[source.watch_id].append(source)
+        self._roster = Roster(store, self._instance, clock, process)
+        self._has_followed = False
 
-    async def run(self) -> None:
-        store, declaration = self._store, self._declaration
-        feeds = [
-            Consumer(store, store.inbox, declaration.inbox_consumer, f"{self._instance}.>", self._on_wake)
-        ]
-        async with contextlib.AsyncExitStack() as subscriptions:
-            for route in declaration.routes:
-                name, receive = declaration.consumer(route), functools.partial(self._on_event, route)
-                if not route.watch:
-                    feeds.append(
-                        Consumer(store, store.emitted, name, f"{token(route.emitted_type)}.>", receive)
-                    )
-                    continue
-                feeds.append(feed := Consumer(store, store.events, name, f"{route.watch.id}.>", receive))
-                listener = functools.partial(self._on_nudge, route, feed)
-                await subscriptions.enter_async_context(
-                    store.connection.listening(store.subject("fresh", route.watch.id), listener, queue=name)
+    async def run(self, on_new_replicas: Callable[[], None]) -> None:
+        pause = _FIRST_PAUSE
+        try:
+            while True:
+                self._beat()
+                await wait_at_most(self._store.connection.up, self._settings.lease)
+                began = self._clock.monotonic()
+                try:
+                    await self._store.ready()
+                    await self._follow(on_new_replicas)
+                except Postponed as error:
+                    health.set_problem("intake", str(error))
+                was_brief = self._clock.monotonic() - began < self._settings.lease
+                await asyncio.sleep(
+                    pause := min(2 * pause, self._settings.heartbeat) if was_brief else _FIRST_PAUSE
                 )
-            await first_to_end(self._follow_nudges(), *(feed.run() for feed in feeds))
+        finally:
+            health.retire("intake")
+            await self._roster.leave()
 
-    def _on_event(self, route: Route, feed: Consumer, message: Message) -> None:
-        tail = message.key.partition(".")[2] if route.watch else envelope.receipt_key(message.data)
-        delivery = Delivery(self._store, route, f"{self._instance}.{route.id}.{tail}", feed, message)
-        delivery.event = message
-        self._worker.receive(delivery)
+    def _beat(self) -> None:
+        health.beat("intake", next_within=60 + self._settings.lease)
 
-    def _on_wake(self, feed: Consumer, message: Message) -> None:
-        _, route_id, *tail = message.key.split(".")
-        if not tail or route_id not in self._routes:
-            # For a handler that an earlier version had.
-            feed.release()
-            self._worker.start(feed.acknowledge(message))
-            return
-        delivery = Delivery(self._store, self._routes[route_id], message.key, feed, message)
-        delivery.wake = stored.decode(message.data, stored.Wake) or stored.Wake()
-        self._worker.receive(delivery)
+    async def _follow(self, on_new_replicas: Callable[[], None]) -> None:
+        connection = self._store.connection.generation
+        comparison = Comparison(self._store, self._clock, set(self._takers))
+        pending = Pending(
+            self._settings,
+            self._clock,
+            self._process,
+            owns=self._roster.owns,
+            may_be_outdated=comparison.may_be_outdated,
+            busy=self._dispatcher.running,
+            on_change=self._dispatcher.fill,
+        )
+        await comparison.begin(after_a_break=self._has_followed)
+        self._has_followed = True
+        await self._roster.join()
 
-    def _on_nudge(self, route: Route, feed: Consumer, message: Msg) -> None:
-        self._nudges.extend((time.monotonic(), route, feed, line) for line in message.data.splitlines())
+        def share_again() -> None:
+            pending.schedule_all()
+            on_new_replicas()
 
-    async def _follow_nudges(self) -> None:
-        """Lets a fresh change pass a backlog. Its event still arrives, so a lost nudge costs only time."""
-        heartbeat = self._store.settings.heartbeat
-        while True:
-            await asyncio.sleep(heartbeat)
-            room, overdue = (
-                self._store.settings.concurrency - self._worker.nudged,
-                time.monotonic() - heartbeat,
-            )
-            while room > 0 and self._nudges and self._nudges[0][0] < overdue:
-                _, route, feed, data = self._nudges.popleft()
-                if (nudge := _NUDGE.fullmatch(data)) and int(nudge[1]) > feed.newest_delivered:
-                    room -= 1
-                    key = f"{self._instance}.{route.id}.{nudge[2].decode()}"
-                    self._worker.receive(Delivery(self._store, route, key))
+        async def compare_then_watch() -> None:
+            await comparison.wait(pending.schedule_outdated)
+            await asyncio.Event().wait()
+
+        await first_to_end(
+            self._load_and_follow(pending, connection),
+            self._roster.stay(share_again),
+            compare_then_watch(),
+            self._until_reconnected(connection),
+        )
+
+    async def _load_and_follow(self, pending: Pending, connection: int) -> None:
+        store, patience = self._store, self._settings.lease_validity
+        on_record = functools.partial(self._on_record, pending)
+        tables = dict.fromkeys(source.records for source in self._sources.values())
+        records = [table.follower(self._instance, on_record) for table in tables]
+        events = store.events.followers(
+            self._instance, self._takers, functools.partial(self._on_event, pending)
+        )
+        deliveries = Deliveries(store, self._instance, self._sources, pending, self._dispatcher)
+
+        async def follow_events() -> None:
+            for follower in events:
+                await follower.catch_up(patience)
+            pending.loaded()
+            health.set_problem("intake", "")
+            await first_to_end(asyncio.Event().wait(), *(_for_ever(each.follow, patience) for each in events))
+
+        async with contextlib.AsyncExitStack() as stack:
+            for follower in (*records, *events):
+                await stack.enter_async_context(follower.opened())
+            # Records first, so that an event that was handled long ago never enters the queue.
+            for follower in records:
+                await follower.catch_up(patience)
+            pause = self._settings.heartbeat / 4
+            with self._dispatcher.working_on(pending, connection):
+                await first_to_end(
+                    follow_events(),
+                    *(_for_ever(each.follow_in_batches, patience, pause) for each in records),
+                    deliveries.take_wakes(),
+                    *(deliveries.take_emitted(each) for each in self._sources.values() if not each.watch_id),
+                )
+
+    def _on_event(self, pending: Pending, key: EventKey, message: Message) -> None:
+        for source in self._takers.get(key.source, ()):
+            pending.on_event(RecordKey(self._instance, source.route.id, key.tail), source, message)
+
+    def _on_record(self, pending: Pending, key: RecordKey, known: Known) -> None:
+        if source := self._sources.get(key.route):
+            pending.on_record(key, source, known)
+
+    async def _until_reconnected(self, connection: int) -> None:
+        while self._store.connection.generation == connection and self._store.connection.up.is_set():
+            self._beat()
+            await asyncio.sleep(self._settings.heartbeat)
+        raise Unavailable("lost the connection to NATS")
+
+
+async def _for_ever(step: Callable[..., Awaitable[None]], *arguments: float) -> NoReturn:
+    while True:
+        await step(*arguments)

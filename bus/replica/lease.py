@@ -1,48 +1,17 @@
-"""Records on the bus, and the lease that a replica holds on one while it runs the handler (P3)."""
+"""The lease that a replica holds in a record while it runs the handler (P3)."""
 
 import asyncio
 import contextlib
-import time
-from typing import NamedTuple
 
 import msgspec
 
 from bus.handler.attempt import Attempt
-from bus.jetstream.stream import Stream
-from bus.model.errors import ApiError, Conflict
+from bus.model.errors import ApiError, Conflict, Unavailable
+from bus.model.keys import RecordKey
+from bus.model.settings import CoreSettings
 from bus.model.stored import Record
-from bus.process.main import NAME
-
-_REMEMBERED = 10_000
-_encode = msgspec.json.Encoder().encode
-
-
-class Known(NamedTuple):
-    record: Record | None
-    revision: int
-
-
-class Records:
-    def __init__(self, stream: Stream) -> None:
-        self._stream = stream
-        self._last_written: dict[str, Known] = {}
-        self._generation = 0
-
-    def guess(self, key: str) -> Known:
-        """Saves a read. It is good only for a compare-and-set, which a wrong guess fails."""
-        if self._generation != self._stream.connection.generation:
-            self._generation, self._last_written = self._stream.connection.generation, {}
-        return self._last_written.get(key) or Known(None, 0)
-
-    async def read(self, key: str) -> Known:
-        return Known(*await self._stream.read(key, Record))
-
-    async def write(self, key: str, record: Record, replaces: int) -> Known:
-        known = Known(record, await self._stream.put(key, _encode(record), replaces=replaces))
-        if len(self._last_written) >= _REMEMBERED and key not in self._last_written:
-            self._last_written = dict(list(self._last_written.items())[_REMEMBERED // 2 :])
-        self._last_written[key] = known
-        return known
+from bus.process.clock import Clock
+from bus.store.records import Known, Records
 
 
 class LeaseLost(Exception):
@@ -50,41 +19,41 @@ class LeaseLost(Exception):
 
 
 class Lease:
-    def __init__(self, records: Records, key: str, record: Record, attempt: Attempt, validity: float) -> None:
-        self._records, self._key, self._validity = records, key, validity
-        self.record = msgspec.structs.replace(record, holder=NAME)
-        self.attempt = attempt
-        self.taken_at = self.renewed_at = time.monotonic()
+    """It holds for `validity` seconds from when its last write was sent, which ends before any takeover."""
+
+    def __init__(
+        self, records: Records, key: RecordKey, record: Record, process: str, validity: float, clock: Clock
+    ) -> None:
+        self._records, self._key, self._process, self._validity = records, key, process, validity
+        self._clock = clock
+        self._record = msgspec.structs.replace(record, holder=process)
+        self.taken_at = self.renewed_at = clock.monotonic()
         self._revision = 0
         self._renewal: asyncio.Task[None] | None = None
         self._ending = self._lost = False
 
     async def take(self, replaces: int) -> None:
         """Raises Conflict if the record changed."""
-        self._revision = (await self._records.write(self._key, self.record, replaces)).revision
-        self.attempt.guard.valid_until = self.taken_at + self._validity
+        self._revision = (await self._records.write(self._key, self._record, replaces)).revision
 
-    @property
-    def expired(self) -> bool:
-        return time.monotonic() > self.renewed_at + self._validity
+    def holds(self) -> bool:
+        return not self._lost and self._clock.monotonic() <= self.renewed_at + self._validity
 
     def renew_soon(self) -> None:
         if not self._ending and (not self._renewal or self._renewal.done()):
             self._renewal = asyncio.create_task(self._renew())
 
     async def _renew(self) -> None:
-        asked_at = time.monotonic()
+        asked_at = self._clock.monotonic()
         with contextlib.suppress(ApiError, LeaseLost):
-            await self._write(self.record)
+            await self._write(self._record)
             # Once it has lapsed, it stays so: the handler may already have been told.
-            if not self.expired:
+            if self.holds():
                 self.renewed_at = asked_at
-                if self.attempt.guard.valid_until:
-                    self.attempt.guard.valid_until = asked_at + self._validity
 
     async def confirm(self) -> None:
-        """Raises LeaseLost unless the record is still ours."""
-        await self.end(self.record)
+        """Ends the renewals, and raises LeaseLost unless the record is still ours."""
+        await self.end(self._record)
 
     async def end(self, record: Record) -> Known:
         # A renewal that is written after the outcome would take the lease again.
@@ -100,8 +69,50 @@ class Lease:
             except Conflict:
                 # An earlier write of ours may have been stored although its answer was lost.
                 current, self._revision = await self._records.read(self._key)
-                self._lost = not current or current.holder != NAME
+                self._lost = not current or current.holder != self._process
             else:
                 self._revision = known.revision
                 return known
         raise LeaseLost
+
+
+class Leases:
+    """The leases of this process, each with the attempt that it covers."""
+
+    def __init__(self, settings: CoreSettings, clock: Clock) -> None:
+        self._settings, self._clock = settings, clock
+        self._attempts: dict[Lease, Attempt] = {}
+        self._ticked_at = clock.monotonic()
+        self._froze_until = 0.0
+
+    def add(self, lease: Lease, attempt: Attempt) -> None:
+        self._attempts[lease] = attempt
+
+    def remove(self, lease: Lease) -> None:
+        del self._attempts[lease]
+
+    def tick(self) -> None:
+        """Each heartbeat: renews the leases, and stops handlers that have lost theirs or are overdue."""
+        now, settings = self._clock.monotonic(), self._settings
+        if self._is_behind():
+            self._froze_until = now
+        self._ticked_at = now
+        for lease, attempt in self._attempts.items():
+            if not lease.holds():
+                attempt.interrupt(Unavailable("the lease could not be renewed"))
+                continue
+            if now - lease.taken_at - attempt.time_in_queues() > settings.deadline:
+                attempt.interrupt_as_overdue()
+            if now - lease.renewed_at > settings.heartbeat / 2:
+                lease.renew_soon()
+
+    def _is_behind(self) -> bool:
+        return self._clock.monotonic() - self._ticked_at > self._settings.lease_validity / 2
+
+    def lapsed_in_a_freeze(self, lease: Lease) -> bool:
+        """Whether it was lost because this process stood still, rather than because NATS was away."""
+        return not lease.holds() and (self._is_behind() or self._froze_until > lease.taken_at)
+
+    def interrupt_all(self, cause: Exception) -> None:
+        for attempt in self._attempts.values():
+            attempt.interrupt(cause)

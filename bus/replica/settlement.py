@@ -1,45 +1,93 @@
-"""What an attempt leaves behind besides its record: dead letters, the journal, logs and metrics."""
+"""The one place that turns a result into its record, dead letter, journal entry, log line and metric."""
 
+import asyncio
 import contextlib
-import time
-from typing import Any
+from collections.abc import Awaitable, Callable
+from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 
 from bus.handler.attempt import Attempt
+from bus.jetstream.stream import Message
+from bus.model import keys
 from bus.model.declarations import Declaration
-from bus.model.errors import ApiError
-from bus.model.keys import digest, journal_key, text_of
+from bus.model.errors import ApiError, Held, Unavailable
+from bus.model.keys import RecordKey
 from bus.model.masking import masked
 from bus.model.objects import decode_json
-from bus.model.outcomes import OUTCOMES, SUCCESSES, Result
-from bus.model.stored import DeadLetter, JournalEntry, Record
+from bus.model.outcomes import RECORDED, SUCCESSES, Outcome, Result
+from bus.model.stored import DeadLetter, JournalEntry, Record, Write
 from bus.model.text import clip, timestamp
-from bus.replica.delivery import Delivery
+from bus.model.transitions import on_result
+from bus.process.clock import Clock
+from bus.replica.lease import Lease
+from bus.replica.sources import Source
+from bus.store.journal import Subject
+from bus.store.records import Known
 from bus.store.streams import Store
 from bus.telemetry import metrics
 from bus.telemetry.log import log
 
+T = TypeVar("T")
 _LARGEST_EVENT_KEPT = 256 * 1024
 _WRITES_PER_ENTRY = 20
 _CLUSTER_VERBS = ("create", "update", "status", "delete", "report")
 
 
-class Aftermath:
-    def __init__(self, store: Store, declaration: Declaration) -> None:
-        self._store, self._declaration, self._instance = store, declaration, declaration.instance
-        # So that a rate sees the first failure.
-        for outcome in OUTCOMES:
-            metrics.outcomes.record(0, reactor=self._instance, outcome=outcome)
+class Ended(NamedTuple):
+    """An attempt that has ended."""
 
-    async def bury(self, delivery: Delivery, attempt: Attempt, record: Record, result: Result) -> None:
-        assert delivery.event
-        kind, namespace, name, uid = _identity(delivery, attempt)
-        letter = DeadLetter(
-            id=digest(delivery.key.encode()),
+    key: RecordKey
+    source: Source
+    message: Message
+    attempt: Attempt
+    record: Record
+    """As it was before the attempt."""
+
+
+class Settlement:
+    def __init__(self, store: Store, declaration: Declaration, attempts: int, clock: Clock) -> None:
+        self._store, self._declaration, self._attempts, self._clock = store, declaration, attempts, clock
+        self.instance = declaration.instance
+        # So that a rate sees the first failure.
+        for outcome in RECORDED:
+            metrics.outcomes.record(0, reactor=self.instance, outcome=outcome.value)
+
+    async def settle(self, lease: Lease, ended: Ended, result: Result) -> Known:
+        """The record is written last, so a crash on the way repeats the attempt and loses no dead letter."""
+        before, event, dead = ended.record, ended.attempt.event, self._store.dead
+        after = self._record_after(before, result)
+        if after.outcome == Outcome.DEAD:
+            letter = self._dead_letter(ended, after, result)
+            await insisting(lease.confirm)
+            try:
+                await insisting(lambda: dead.put(ended.key, letter))
+            except Held as error:
+                held = Result(Outcome.HELD, error=f"{error}. The cause: {result.error}")
+                held.own_versions = result.own_versions
+                after = self._record_after(before, held)
+        elif before.lettered and after.outcome in SUCCESSES:
+            await insisting(lease.confirm)
+            await insisting(lambda: dead.clear(ended.key))
+        after.gone = bool(event and (event.deleted or event.left))
+        if self._declaration.dry_run:
+            after.plan = tuple((w.verb, w.namespace or "") for w in result.writes if w.verb != "wake")
+        self._measure(ended, after)
+        if _is_news(before, after, result):
+            await self._report(ended, after, result)
+        return await insisting(lambda: lease.end(after))
+
+    def _record_after(self, before: Record, result: Result) -> Record:
+        settings = self._store.settings
+        return on_result(before, result, now=self._clock.now(), attempts=self._attempts, settings=settings)
+
+    def _dead_letter(self, ended: Ended, record: Record, result: Result) -> DeadLetter:
+        kind, namespace, name, uid = ended.source.identity(ended.key, ended.attempt.event)
+        return DeadLetter(
+            id=keys.digest(str(ended.key).encode()),
             reactor=self._declaration.name,
             dry_run=self._declaration.dry_run,
-            handler=delivery.route.handler,
+            handler=ended.source.route.handler,
             kind=kind,
             namespace=namespace,
             name=name,
@@ -51,66 +99,76 @@ class Aftermath:
             first_failure=timestamp(record.first_failure or record.at),
             last_failure=timestamp(record.at),
             trace_id=result.trace_id,
-            sequence=delivery.event.sequence,
-            event=_kept(delivery.event.data, attempt),
+            sequence=ended.message.sequence,
+            event=_kept(ended.message.data, ended.attempt),
         )
-        await self._store.dead.put(delivery.key, msgspec.json.encode(letter))
 
-    async def clear_letter(self, delivery: Delivery) -> None:
-        # Reactors may not delete messages, so an empty one takes its place until the bridge sweeps.
-        if (letter := await self._store.dead.last(delivery.key)) and letter.data:
-            await self._store.dead.put(delivery.key, b"")
+    def _measure(self, ended: Ended, after: Record) -> None:
+        before = ended.record
+        metrics.outcomes.record(reactor=self.instance, outcome=str(after.outcome))
+        if after.outcome in SUCCESSES and before.outcome != Outcome.AGAIN and not before.woken:
+            metrics.event_to_done.record(after.at - ended.message.stored_at, reactor=self.instance)
 
-    async def tell(
-        self, delivery: Delivery, attempt: Attempt, before: Record, after: Record, result: Result
-    ) -> None:
-        metrics.outcomes.record(reactor=self._instance, outcome=after.outcome)
-        if after.outcome in SUCCESSES and before.outcome != "again" and not before.woken and delivery.event:
-            metrics.event_to_done.record(time.time() - delivery.event.stored_at, reactor=self._instance)
-        still_waiting = after.waits > 1 and before.outcome == after.outcome
-        is_old_plan = after.plan and (after.plan, after.explanation) == (before.plan, before.explanation)
-        has_written = any(write.verb != "wake" for write in result.writes)
-        if (not has_written or is_old_plan) and (after.outcome in SUCCESSES or still_waiting):
-            return
-        kind, namespace, name, _ = identity = _identity(delivery, attempt)
-        entry = attempt.guard.entry(after.outcome, after.explanation, result.writes[:_WRITES_PER_ENTRY])
-        entry.object = entry.object or f"{kind} {'/'.join(filter(None, identity[1:3]))}"
-        write_log = log.error if after.outcome == "dead" else log.warning if result.error else log.info
+    async def _report(self, ended: Ended, after: Record, result: Result) -> None:
+        kind, namespace, name, _ = ended.source.identity(ended.key, ended.attempt.event)
+        shown = ended.attempt.subject or f"{kind} {'/'.join(filter(None, (namespace, name)))}"
+        own_writes = result.writes[:_WRITES_PER_ENTRY]
+        write_log = log.error if after.outcome == Outcome.DEAD else log.warning if result.error else log.info
         write_log(
             "handled" if after.outcome in SUCCESSES else "not handled",
-            reactor=entry.reactor,
-            object=entry.object,
+            reactor=self._declaration.name,
+            object=shown,
             outcome=after.outcome,
             explanation=after.explanation,
-            writes=[f"{write.verb} {write.kind} {write.name}" for write in entry.writes],
-            dry_run=entry.dry_run,
+            writes=[f"{write.verb} {write.kind} {write.name}" for write in own_writes],
+            dry_run=self._declaration.dry_run,
             trace_id=result.trace_id,
         )
-        entries: dict[str, JournalEntry] = {}
+        writes: dict[Subject, list[Write]] = {}
         for write in result.writes:
             if write.verb in _CLUSTER_VERBS:
-                key = journal_key(write.kind, write.namespace, write.name)
-                entries.setdefault(key, attempt.guard.entry(after.outcome, after.explanation, []))
-                entries[key].writes.append(msgspec.structs.replace(write, body=None))
-        entries[journal_key(kind, namespace, name)] = entry
+                writes.setdefault((write.kind, write.namespace, write.name), []).append(write)
+        writes[kind, namespace, name] = own_writes
         # The journal explains; losing a line of it must not repeat the work.
         with contextlib.suppress(ApiError, ValueError):
-            for key, each in entries.items():
-                await self._store.journal.put(f"{key}.{self._instance}", msgspec.json.encode(each))
+            for subject, each in writes.items():
+                entry = JournalEntry(
+                    at=after.at,
+                    reactor=self._declaration.name,
+                    dry_run=self._declaration.dry_run,
+                    handler=ended.source.route.handler,
+                    object=shown,
+                    outcome=after.outcome,
+                    explanation=after.explanation,
+                    writes=[msgspec.structs.replace(write, body=None) for write in each],
+                    trace_id=result.trace_id,
+                )
+                await self._store.journal.add(subject, entry)
 
 
-def _identity(delivery: Delivery, attempt: Attempt) -> tuple[str, str | None, str, str]:
-    """From the subject, which is there even when the event is garbage."""
-    if not delivery.route.watch:
-        event_id = clip(attempt.sent.id, 256) if attempt.sent else delivery.tail
-        return delivery.route.emitted_type, None, event_id, ""
-    tokens = [text_of(part) for part in delivery.tail.split(".")]
-    namespace, name, uid = tokens if len(tokens) == 3 else ("", delivery.tail, "")
-    return delivery.route.watch.kind, namespace or None, name, uid
+def _is_news(before: Record, after: Record, result: Result) -> bool:
+    """A new write is, and so is any failure but a wait that merely goes on."""
+    is_old_plan = after.plan and (after.plan, after.explanation) == (before.plan, before.explanation)
+    if not is_old_plan and any(write.verb != "wake" for write in result.writes):
+        return True
+    return after.outcome not in SUCCESSES and not (after.waits > 1 and before.outcome == after.outcome)
 
 
 def _kept(data: bytes, attempt: Attempt) -> Any:
     if attempt.sent and len(data) <= _LARGEST_EVENT_KEPT:
         event = decode_json(data)
-        return event | {"data": masked(event.get("data"))}
-    return attempt.guard.scrub(clip(data.decode(errors="replace"), 4096))
+        if attempt.sent.data_base64 is not None:
+            return event
+        # Content that came in base64 is kept decoded, so that it can be masked.
+        event.pop("data_base64", None)
+        return event | {"data": masked(attempt.sent.payload())}
+    return attempt.scrub(clip(data.decode(errors="replace"), 4096))
+
+
+async def insisting(write: Callable[[], Awaitable[T]]) -> T:
+    """Waits out an outage. An outcome that is never written would count as a death (P5)."""
+    while True:
+        try:
+            return await write()
+        except Unavailable:
+            await asyncio.sleep(0.2)

@@ -7,13 +7,14 @@ import time
 import msgspec
 
 from bus.backends import simulation
-from bus.backends.memory import MemoryBackend, Reply
+from bus.backends.memory import MemoryBackend
 from bus.handler.bound import BoundReactor
 from bus.jetstream.connection import Msg
 from bus.model import envelope
 from bus.model.envelope import Envelope, NewerFormat
 from bus.model.errors import Unavailable
-from bus.model.stored import TestOutcome
+from bus.model.messages import HttpReply, TestOutcome
+from bus.model.outcomes import Outcome
 from bus.process.tasks import first_to_end
 from bus.store.streams import Store
 
@@ -31,7 +32,7 @@ async def answer_test_events(store: Store, bound: BoundReactor) -> None:
     async def answer() -> None:
         while True:
             request = await requests.get()
-            outcomes = await _outcomes(bound, request.data)
+            outcomes = await _outcomes(bound, envelope.structured(request.data, request.headers))
             if len(data := msgspec.json.encode(outcomes)) > store.connection.largest_body:
                 data = msgspec.json.encode([_shortened(outcome) for outcome in outcomes])
             # NATS checks no reply subject, so a sender could otherwise have us write to a stream.
@@ -50,21 +51,21 @@ async def _outcomes(bound: BoundReactor, request: bytes) -> list[TestOutcome]:
         event, *fixtures = _events_in(request)
         for fixture in fixtures:
             if fixture.type == envelope.HTTP_REPLY:
-                backend.replies.append(msgspec.convert(fixture.payload(), Reply))
+                backend.replies.append(msgspec.convert(fixture.payload(), HttpReply))
             elif fixture.type in envelope.OBJECT_TYPES:
                 backend.put(fixture.payload())
         deliveries = simulation.stage(bound, backend, event)
     except (ValueError, NewerFormat, msgspec.DecodeError, RecursionError) as error:
-        return [TestOutcome(reactor=bound.name, object="", outcome="rejected", error=str(error))]
+        return [TestOutcome(reactor=bound.name, object="", outcome=Outcome.REJECTED, error=str(error))]
     outcomes = []
     for route, delivered in deliveries:
-        result, guard = await simulation.simulate(bound, backend, route, delivered, woken=False)
+        result, attempt = await simulation.simulate(bound, backend, route, delivered, woken=False)
         outcomes.append(
             TestOutcome(
                 reactor=bound.name,
-                object=guard.subject,
+                object=attempt.subject,
                 outcome=result.outcome,
-                writes=[msgspec.structs.replace(w, body=guard.scrub.data(w.body)) for w in result.writes],
+                writes=[msgspec.structs.replace(w, body=attempt.scrub.data(w.body)) for w in result.writes],
                 handler=route.handler,
                 after=result.after,
                 explanation=result.explanation,

@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator
 _SUSPECTS_AT_ONCE = 8
 
 
-class Gate:
+class Slots:
     def __init__(self, concurrency: int) -> None:
         self._concurrency = concurrency
         self._slots = asyncio.Semaphore(concurrency)

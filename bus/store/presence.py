@@ -10,9 +10,8 @@ from bus.jetstream.connection import Msg
 from bus.model import stored
 from bus.model.declarations import Declaration
 from bus.model.errors import Unavailable
-from bus.model.stored import Presence
+from bus.model.messages import Presence, ProcessState
 from bus.process import health
-from bus.process import main as process
 from bus.store.streams import Store
 
 _PATIENCE = 1.0
@@ -26,13 +25,15 @@ async def ping(store: Store) -> list[Presence]:
     return [found for answer in answers if (found := stored.decode(answer.data, Presence))]
 
 
-async def answer_pings(store: Store, declaration: Declaration | None, state: Callable[[], str]) -> None:
+async def answer_pings(
+    store: Store, process: str, declaration: Declaration | None, state: Callable[[], ProcessState]
+) -> None:
     pings: asyncio.Queue[Msg] = asyncio.Queue()
     async with store.connection.listening(store.subject("ping"), pings.put_nowait):
         while True:
             if (reply := (await pings.get()).reply).startswith("_INBOX"):
                 ours = Presence(
-                    process=process.NAME, declaration=declaration, state=state(), problems=health.problems()
+                    process=process, declaration=declaration, state=state(), problems=health.problems()
                 )
                 with contextlib.suppress(Unavailable):
                     await store.connection.publish(reply, msgspec.json.encode(ours))

@@ -2,19 +2,24 @@
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator
+import re
+from collections.abc import AsyncIterator, Collection
 from typing import Any
-
-import msgspec
 
 from bus.jetstream.connection import Connection
 from bus.jetstream.stream import NO_SUCH_STREAM, SECOND, JetStreamError, Stream
-from bus.model import stored
-from bus.model.declarations import Declaration, Registration, Watch
+from bus.model import keys
+from bus.model.declarations import Declaration
 from bus.model.errors import Unavailable, UserError
-from bus.model.keys import token
 from bus.model.settings import CoreSettings
 from bus.process import health
+from bus.store.control import Control
+from bus.store.dead_letters import DeadLetters
+from bus.store.events import Emitted, Events, emitted_consumer
+from bus.store.inbox import Inbox
+from bus.store.journal import Journal
+from bus.store.records import Records
+from bus.store.state import StateValues
 from bus.telemetry.log import log
 
 DAY = 86400 * SECOND
@@ -34,29 +39,29 @@ LIMITS: dict[str, dict[str, Any]] = {
     "audit": {"max_age": 30 * DAY, "max_msgs": 1_000_000},
 }
 _CREATED_MEANWHILE = (10058, 10065)
+_SHARED_CONSUMER = re.compile(r"(?P<instance>[a-z0-9-]+(_dry-run)?)_[0-9a-f]{10}_([0-9a-f]{6}|log|all)")
 
 
 class Store:
-    def __init__(self, settings: CoreSettings, client_name: str) -> None:
-        self.settings = settings
-        self.connection = Connection(client_name)
-        self.streams = {kind: Stream(self.connection, settings.prefix, kind) for kind in LIMITS}
-        self.events = self.streams["event"]
-        self.records = self.streams["record"]
-        self.control = self.streams["control"]
-        self.inbox = self.streams["inbox"]
-        self.state = self.streams["state"]
-        self.dead = self.streams["dead"]
-        self.emitted = self.streams["emit"]
-        self.receipts = self.streams["receipt"]
-        self.journal = self.streams["journal"]
-        self.audit = self.streams["audit"]
+    def __init__(self, connection: Connection, settings: CoreSettings) -> None:
+        self.connection, self.settings = connection, settings
+        self.streams = streams = {kind: Stream(connection, settings.prefix, kind) for kind in LIMITS}
+        self.events = Events(streams["event"])
+        self.emitted = Emitted(streams["emit"])
+        self.records = Records(streams["record"])
+        self.receipts = Records(streams["receipt"])
+        self.inbox = Inbox(streams["inbox"])
+        self.control = Control(streams["control"])
+        self.state = StateValues(streams["state"])
+        self.dead = DeadLetters(streams["dead"])
+        self.journal = Journal(streams["journal"])
+        self.audit = Journal(streams["audit"])
         self._checked_generation = 0
         self._checking = asyncio.Lock()
 
     def subject(self, *tokens: str) -> str:
         """Of a message that no stream keeps."""
-        return ".".join((self.settings.prefix, *tokens))
+        return keys.joined(self.settings.prefix, *tokens)
 
     async def ready(self) -> None:
         """Raises Unavailable unless NATS is connected and has every stream."""
@@ -104,57 +109,35 @@ class Store:
             if config["num_replicas"] < self.settings.stream_replicas:
                 await stream.api("STREAM.UPDATE", config | {"num_replicas": self.settings.stream_replicas})
 
-    async def registrations(self) -> dict[str, Registration]:
-        # Not a scan, because a tester may not create consumers.
-        found = [stored.decode(each.data, Registration) async for each in self.control.walk("reactor.*")]
-        return {entry.declaration.instance: entry for entry in found if entry}
-
-    async def object_keys(self, watch: Watch, namespace: str | None, name: str) -> set[str]:
-        """One for each uid that the bus knows under this name."""
-        events = self.events.walk(f"{watch.id}.{token(namespace)}.{token(name)}.*")
-        return {message.key.partition(".")[2] async for message in events}
-
-    async def wake(self, record_key: str, wake: stored.Wake) -> None:
-        await self.inbox.put(record_key, msgspec.json.encode(wake))
-
-    async def state_values(self, instance: str, space: str) -> list[tuple[str, stored.StateValue, int]]:
-        found = {
-            message.key: (message.key.partition(".")[2], held, message.sequence)
-            async for message in self.state.scan(f"{instance}.{space}.*")
-            if (held := stored.decode(message.data, stored.StateValue))
-        }
-        return list(found.values())
-
-    async def is_paused(self, reactor: str) -> bool:
-        message = await self.control.last(f"paused.{reactor}")
-        flag = message and stored.decode(message.data, stored.Flag)
-        return bool(message) and (not flag or bool(flag.value))
-
-    async def bridge_report(self) -> stored.BridgeReport | None:
-        return (await self.control.read("report", stored.BridgeReport))[0]
-
-    async def deliver_again(self, declaration: Declaration) -> None:
-        """The consumers that replace these start from the beginning; the records say what is done."""
-        for route in declaration.routes:
-            if route.watch:
-                await self.events.delete_consumer(declaration.consumer(route))
-
     async def forget(self, instance: str) -> None:
         """Removes a reactor's watches, consumers and records. Its state, dead letters and journal stay."""
-        await self.control.purge(f"reactor.{instance}")
-        for stream in (self.events, self.emitted, self.inbox):
+        await self.control.registration(instance).remove()
+        await self.control.replicas(instance).remove()
+        for stream in (self.streams[kind] for kind in ("event", "emit", "inbox")):
             for name in await stream.consumer_names():
                 # After the instance come one or two fields, none of which is `dry-run`.
                 if name.startswith(f"{instance}_") and not name.startswith(f"{instance}_dry-run_"):
                     await stream.delete_consumer(name)
-        for stream in (self.records, self.receipts, self.inbox):
-            await stream.purge(f"{instance}.>")
+        for kind in ("record", "receipt", "inbox"):
+            await self.streams[kind].purge(keys.joined(instance, keys.EVERY))
+
+    async def remove_unused_consumers(self, declarations: Collection[Declaration]) -> None:
+        """Those of handlers that are gone, and those that only replicas of the first release pull from."""
+        instances = {each.instance for each in declarations}
+        in_use = {emitted_consumer(each.instance, route) for each in declarations for route in each.routes}
+        for stream in (self.streams["event"], self.streams["emit"]):
+            for name in await stream.consumer_names():
+                ours = _SHARED_CONSUMER.fullmatch(name)
+                if ours and ours["instance"] in instances and name not in in_use:
+                    info = await stream.consumer(name)
+                    if info and not info["num_waiting"]:
+                        await stream.delete_consumer(name)
 
 
 @contextlib.asynccontextmanager
 async def opened(client_name: str) -> AsyncIterator[Store]:
     """For a command: it creates nothing, and an outage is one line of error."""
-    store = Store(CoreSettings.from_environment(), client_name)
+    store = Store(Connection(client_name), CoreSettings.from_environment())
     async with store.connection.kept(patient=False):
         try:
             yield store
@@ -163,5 +146,5 @@ async def opened(client_name: str) -> AsyncIterator[Store]:
                 prefix = store.settings.prefix
                 raise UserError(
                     f"no bridge or reactor has run on this NATS with the prefix {prefix!r}"
-                ) from None
-            raise UserError(str(error)) from None
+                ) from error
+            raise UserError(str(error)) from error

@@ -10,17 +10,19 @@ from typing import Any
 import msgspec
 
 from bus.backends import simulation
-from bus.backends.memory import MemoryBackend, Reply
+from bus.backends.memory import MemoryBackend
 from bus.handler import state
 from bus.handler.bound import BoundReactor
 from bus.handler.reactor import Reactor
 from bus.model import envelope
 from bus.model.declarations import FORMAT, Route
 from bus.model.envelope import Envelope
+from bus.model.messages import HttpReply
 from bus.model.objects import Object, Ref
-from bus.model.outcomes import Result, settled
+from bus.model.outcomes import Outcome, Result
 from bus.model.settings import CoreSettings
 from bus.model.stored import Record
+from bus.model.transitions import on_result
 
 _SOURCE = "/kubereactor/test"
 _MOST_RUNS_AT_ONE_INSTANT = 1000
@@ -77,7 +79,7 @@ class Harness:
         headers: dict[str, str] | None = None,
     ) -> None:
         """The reply to such requests from now on. With `status=0` they raise HttpError."""
-        reply = Reply(method=method, url=url, status=status, json=json, body=body, headers=headers)
+        reply = HttpReply(method=method, url=url, status=status, json=json, body=body, headers=headers)
         self._backend.replies.append(reply)
 
     def deliver(
@@ -152,7 +154,7 @@ class Harness:
             for route, event in deliveries
         ]
         return dataclasses.replace(
-            max(results, key=lambda result: (bool(result.error), result.outcome != "done")),
+            max(results, key=lambda result: (bool(result.error), result.outcome != Outcome.DONE)),
             writes=[write for result in results for write in result.writes],
             requests=[request for result in results for request in result.requests],
         )
@@ -162,7 +164,7 @@ class Harness:
         result, _ = asyncio.run(
             simulation.simulate(bound, self._backend, work.route, work.event, woken=work.record.woken)
         )
-        record = settled(work.record, result, now=self._now, attempts=bound.attempts, settings=bound.core)
+        record = on_result(work.record, result, now=self._now, attempts=bound.attempts, settings=bound.core)
         self._sleepers.pop(key, None)
         if not record.done:
             self._sleepers[key] = _Sleeper(work.route, work.event, record)

@@ -60,6 +60,6 @@ def test_a_watch_that_nobody_asks_for_ends_and_leaves_nothing_behind(rig):
     wait_for_log(bridge, "watch ended")
     for stream in ("event", "record"):
         wait_until(lambda s=stream: not any(old_watch in key for key in rig.messages(s)), f"{stream}s to go")
-    names = rig.with_store(lambda store: store.events.consumer_names())
+    names = rig.with_store(lambda store: store.streams["event"].consumer_names())
     assert len([name for name in names if name.startswith("probe")]) == 1
     assert not rig.calls(deleted=True)

@@ -72,7 +72,10 @@ def test_what_is_deleted_from_a_running_server_is_created_again(rig, what):
     for n in range(1, 30):
         rig.create(f"other-{n}")
     rig.start()
-    wait_until(lambda: rig.with_store(lambda store: store.bridge_report()).due, "the bridge's first count")
+    wait_until(
+        lambda: rig.with_store(lambda store: store.control.report.read()).value.due,
+        "the bridge's first count",
+    )
 
     async def remove(client):
         jetstream, events = client.jetstream(), f"{rig.prefix}_event"

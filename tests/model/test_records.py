@@ -2,18 +2,18 @@
 
 import pytest
 
-from bus.model.outcomes import Result, died, settled
+from bus.model.outcomes import Outcome, Result
 from bus.model.settings import CoreSettings
 from bus.model.stored import Record
-from bus.model.transitions import Arrival, updated
+from bus.model.transitions import Arrival, on_arrival, on_death, on_result, on_wake
 
 EVENT = Arrival(sequence=5, checksum=7, version="1")
 
 
 def after(*outcomes):
-    record = updated(None, EVENT)
+    record = on_arrival(None, EVENT)
     for outcome in outcomes:
-        record = settled(record, Result(outcome), now=100, attempts=3, settings=CoreSettings())
+        record = on_result(record, Result(Outcome(outcome)), now=100, attempts=3, settings=CoreSettings())
     return record
 
 
@@ -40,29 +40,29 @@ def test_outcomes(outcomes, outcome, attempts, delay):
 
 def test_the_same_event_is_no_news_and_a_newer_one_starts_afresh():
     failing = after("failed", "failed")
-    assert updated(failing, EVENT) is failing
-    newer = updated(failing, EVENT._replace(sequence=6))
-    assert (newer.attempts, newer.due, newer.done) == (0, 0, False)
+    assert on_arrival(failing, EVENT) is failing
+    newer = on_arrival(failing, EVENT._replace(sequence=6))
+    assert (newer.attempts, newer.due, newer.done) == (0, 102, False)
 
 
 def test_a_wake_counts_once_and_does_not_save_a_failing_object():
-    woken = updated(after("failed", "failed"), EVENT._replace(wake=1))
-    assert (woken.attempts, woken.due, woken.woken) == (2, 0, True)
-    assert updated(woken, EVENT._replace(wake=1)) is woken
-    assert updated(after("rejected"), EVENT._replace(wake=1, replay=True)).attempts == 0
+    woken = on_wake(after("failed", "failed"), 1, version="1")
+    assert (woken.attempts, woken.due, woken.woken) == (2, 102, True)
+    assert on_wake(woken, 1, version="1") is woken
+    assert on_wake(after("rejected"), 1, version="1", replay_of=5).attempts == 0
 
 
 @pytest.mark.parametrize(("gone", "runs_again"), [(False, True), (True, False)])
 def test_a_new_version_repeats_objects_but_not_deletions(gone, runs_again):
     record = after("done")
     record.gone = gone
-    assert updated(record, EVENT._replace(version="2")).done != runs_again
+    assert on_arrival(record, EVENT._replace(version="2")).done != runs_again
 
 
 def test_deaths_follow_an_object_across_edits():
-    assert updated(died(died(after())), EVENT._replace(sequence=6)).deaths == 2
+    assert on_arrival(on_death(on_death(after())), EVENT._replace(sequence=6)).deaths == 2
     buried = Record(format=1, sequence=5, deaths=3, done=True, lettered=True)
-    assert updated(buried, EVENT._replace(sequence=6)).deaths == 2
+    assert on_arrival(buried, EVENT._replace(sequence=6)).deaths == 2
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,7 @@ from bus.model.stored import DeadLetter
 from bus.model.text import clip, one_line
 
 if TYPE_CHECKING:
-    from bus.admin.dead_letters import Stored
+    from bus.store.dead_letters import StoredLetter
 
 Ids = Annotated[list[str] | None, typer.Argument(metavar="[ID]...", help="As `dead list` shows them.")]
 OfReactor = Annotated[str | None, typer.Option("--reactor", help="Only those of this reactor.")]
@@ -85,13 +85,15 @@ def purge(ids: Ids = None, reactor: OfReactor = None, path: OfObject = None, eve
     say(f"purged {len(chosen)}")
 
 
-def _choose(ids: list[str] | None, reactor: str | None, path: str | None, every: bool) -> "list[Stored]":
+def _choose(
+    ids: list[str] | None, reactor: str | None, path: str | None, every: bool
+) -> "list[StoredLetter]":
     if not (ids or reactor or path or every):
         raise UserError("say which dead letters: ids, --reactor, --object or --all")
     return _find(ids, reactor, path)
 
 
-def _find(ids: list[str] | None, reactor: str | None, path: str | None) -> "list[Stored]":
+def _find(ids: list[str] | None, reactor: str | None, path: str | None) -> "list[StoredLetter]":
     from bus.admin import dead_letters
     from bus.admin.lookup import on_the_bus
 

@@ -7,8 +7,8 @@ import typer
 
 from bus.cli.output import Format, Output, say, say_json, say_writes
 from bus.model.errors import UserError
+from bus.model.messages import TestOutcome
 from bus.model.settings import parse_duration
-from bus.model.stored import TestOutcome
 from bus.model.text import one_line
 
 

@@ -1,0 +1,41 @@
+"""A dry run reads the cluster and outside services, and changes none of them (P8)."""
+
+import contextlib
+
+from bus.backends.live import LiveBackend
+from bus.handler.backend import SAFE_METHODS, HttpRequest, HttpResponse
+from bus.model.envelope import Envelope
+from bus.model.errors import AlreadyExists, Forbidden
+from bus.model.objects import Object, Ref, merged
+from bus.model.stored import JournalEntry
+
+
+class DryRunBackend(LiveBackend):
+    """Its state and wakes are real, under the dry run's own name."""
+
+    dry_run = True
+
+    async def create(self, obj: Object) -> Object:
+        # Where the role allows a look, the plan leaves out what an armed reactor would find existing.
+        # `ctx.report` has looked already.
+        with contextlib.suppress(Forbidden):
+            if obj["kind"] != "Event" and await self.get(Ref.of(obj)):
+                raise AlreadyExists(f"{Ref.of(obj)} already exists", status=409, reason="AlreadyExists")
+        return dict(merged(obj, {"metadata": {"uid": f"dry-run {Ref.of(obj)}", "resourceVersion": "0"}}))
+
+    async def patch(self, live: Object, patch: Object, *, status: bool) -> Object:
+        return dict(merged(live, patch))
+
+    async def delete(self, live: Object) -> None:
+        """Only recorded."""
+
+    async def permit(self, intent: JournalEntry) -> None:
+        """A plan shows everything that would happen, however long the brakes would make it take."""
+
+    async def http(self, request: HttpRequest) -> HttpResponse:
+        if request.method in SAFE_METHODS:
+            return await super().http(request)
+        return HttpResponse(200, {}, b"", request.host)
+
+    async def emit(self, event: Envelope) -> bool:
+        return True

@@ -1,0 +1,249 @@
+"""What a replica knows of its reactor's unfinished work. It holds keys, and is rebuilt from the bus.
+
+Every replica knows all of that work, and runs its own share first. So it can take over from another at any
+moment. What it knows may be stale: only the compare-and-set of a record lets a handler run.
+"""
+
+from collections import OrderedDict
+from collections.abc import Callable, Container
+
+from bus.jetstream.stream import Message
+from bus.model import envelope, transitions
+from bus.model.keys import RecordKey
+from bus.model.outcomes import Outcome
+from bus.model.settings import CoreSettings
+from bus.model.transitions import Finish, Refresh, Run, Sleep, Step, WaitForHolder
+from bus.process.clock import Clock
+from bus.replica.queue import WorkClass, WorkQueue
+from bus.replica.sources import Source, checksum_of
+from bus.store.events import LISTED_HEADER
+from bus.store.records import NO_RECORD, Known
+
+_FINISHED_KEPT = 10_000
+_BODY_BYTES_KEPT = 16 * 2**20
+_BEATS_LEFT_TO_THE_OWNER = 2
+
+
+class Work:
+    """One handler's unfinished business with one object or emitted event. Only `Pending` changes it."""
+
+    __slots__ = (
+        "checked",
+        "checksum",
+        "is_deletion",
+        "is_first_look",
+        "key",
+        "known",
+        "known_since",
+        "message",
+        "sequence",
+        "source",
+        "trusted_until",
+    )
+
+    def __init__(self, key: RecordKey, source: Source, known: Known, now: float) -> None:
+        self.key, self.source, self.known, self.known_since = key, source, known, now
+        self.sequence = self.checksum = 0
+        """Of the latest event; 0 if none is known."""
+        self.is_deletion = self.is_first_look = self.checked = False
+        self.message: Message | None = None
+        self.trusted_until = 0.0
+
+
+class Pending:
+    def __init__(
+        self,
+        settings: CoreSettings,
+        clock: Clock,
+        process: str,
+        *,
+        owns: Callable[[RecordKey], bool],
+        may_be_outdated: Callable[[str, int], bool],
+        busy: Container[RecordKey],
+        on_change: Callable[[], None],
+    ) -> None:
+        """Keys in `busy` are left out of the queue until they are scheduled again."""
+        self._settings, self._clock, self._process = settings, clock, process
+        self._owns, self._may_be_outdated, self._busy, self._on_change = (
+            owns,
+            may_be_outdated,
+            busy,
+            on_change,
+        )
+        # After this long an object may have been deleted, handled and swept, leaving no record to stop a run.
+        self._trust = min(settings.lease, settings.sweep)
+        self._work: dict[RecordKey, Work] = {}
+        self._queue = WorkQueue[RecordKey]()
+        self._outdated: dict[RecordKey, None] = {}
+        self._finished: OrderedDict[RecordKey, Known] = OrderedDict()
+        """Recent records, which save a read when their object changes."""
+        self._is_loading = True
+        self._body_bytes = 0
+
+    def loaded(self) -> None:
+        """Until every stored event has been seen, all records are kept to compare them with."""
+        self._is_loading = False
+        self._forget_finished()
+
+    def _forget_finished(self) -> None:
+        while len(self._finished) > _FINISHED_KEPT and not self._is_loading:
+            self._finished.popitem(last=False)
+
+    def on_event(self, key: RecordKey, source: Source, message: Message) -> None:
+        work = self._work_on(key, source)
+        if message.sequence > work.sequence:
+            is_recent = abs(self._clock.now() - message.stored_at) < self._trust
+            self._set_event(work, message, keep_body=is_recent and self._has_room_for(key, message))
+            is_listed = LISTED_HEADER in (message.headers or ())
+            work.is_first_look = is_listed or (self._is_loading and not is_recent)
+        self._schedule(work)
+
+    def on_record(self, key: RecordKey, source: Source, known: Known, emitted: Message | None = None) -> None:
+        """`emitted` is the event that a receipt is about, if it is at hand."""
+        if known.revision <= self.known(key).revision:
+            return
+        if key in self._work or (known.record and not known.record.done):
+            self.set_record(work := self._work_on(key, source), known)
+            if emitted:
+                self._set_event(work, emitted, keep_body=self._has_room_for(key, emitted))
+            self._schedule(work)
+        elif source.watch_id:
+            self._finished[key] = known
+            self._forget_finished()
+
+    def _has_room_for(self, key: RecordKey, message: Message) -> bool:
+        return self._body_bytes + len(message.data) <= _BODY_BYTES_KEPT and self._owns(key)
+
+    def known(self, key: RecordKey) -> Known:
+        work = self._work.get(key)
+        return work.known if work else self._finished.get(key, NO_RECORD)
+
+    def set_record(self, work: Work, known: Known) -> None:
+        work.known, work.known_since, work.checked = known, self._clock.monotonic(), False
+
+    async def reread(self, work: Work) -> None:
+        """Unlike a follower, a read can show that the record is gone."""
+        before = work.known
+        known = await work.source.records.read(work.key)
+        if work.known is before or known.revision > work.known.revision:
+            self.set_record(work, known)
+
+    async def refresh(self, work: Work) -> None:
+        known, sequence, asked_at = work.known, work.sequence, self._clock.monotonic()
+        message = await work.source.latest(work.key, known.record)
+        if work.sequence == sequence or (message and message.sequence >= work.sequence):
+            self._set_event(work, message, keep_body=True)
+            work.trusted_until = asked_at + self._settings.lease
+            work.checked = work.known is known
+
+    def _work_on(self, key: RecordKey, source: Source) -> Work:
+        if not (work := self._work.get(key)):
+            known = self._finished.pop(key, NO_RECORD)
+            work = self._work[key] = Work(key, source, known, self._clock.monotonic())
+        return work
+
+    def _set_event(self, work: Work, message: Message | None, *, keep_body: bool) -> None:
+        self._drop_body(work)
+        if not message:
+            work.sequence = work.checksum = 0
+            return
+        work.sequence, work.checksum = message.sequence, checksum_of(message)
+        header = message.event_header
+        work.is_deletion = (
+            header.startswith(envelope.TOMBSTONES) if header else envelope.is_tombstone(message.data)
+        )
+        if keep_body:
+            work.message, work.trusted_until = message, self._clock.monotonic() + self._trust
+            self._body_bytes += len(message.data)
+
+    def _drop_body(self, work: Work) -> None:
+        if work.message:
+            self._body_bytes -= len(work.message.data)
+            work.message = None
+
+    def next_step(self, work: Work) -> Step | None:
+        """None if the event must wait until the bridge has compared it with the cluster."""
+        record, moment = work.known.record, self._clock.monotonic()
+        body = work.message.data if work.message else None
+        step = transitions.next_step(
+            record,
+            work.source.arrival(work.sequence, work.checksum, body, record) if work.sequence else None,
+            checked=work.checked,
+            has_body=body is not None and moment < work.trusted_until,
+            silence=moment - work.known_since,
+            process=self._process,
+            now=self._clock.now(),
+            settings=self._settings,
+        )
+        # A deletion is the last word on its uid, so it cannot be outdated.
+        is_live = work.sequence and work.source.watch_id and not work.is_deletion
+        if (
+            is_live
+            and isinstance(step, Run | Refresh)
+            and self._may_be_outdated(work.source.watch_id, work.sequence)
+        ):
+            return None
+        return step
+
+    def schedule(self, key: RecordKey, not_before: float = 0) -> None:
+        if work := self._work.get(key):
+            self._schedule(work, not_before)
+
+    def schedule_all(self) -> None:
+        for work in list(self._work.values()):
+            self._schedule(work)
+
+    def schedule_outdated(self) -> None:
+        keys, self._outdated = self._outdated, {}
+        for key in keys:
+            self.schedule(key)
+
+    def _schedule(self, work: Work, not_before: float = 0) -> None:
+        key = work.key
+        if key in self._busy:
+            return
+        step = self.next_step(work)
+        if step is None or isinstance(step, Finish):
+            self._drop_body(work)
+            self._queue.discard(key)
+            if step is None:
+                self._outdated[key] = None
+            else:
+                self._finished[key] = self._work.pop(key).known
+                self._forget_finished()
+            return
+        due, work_class = not_before, _class_of(work)
+        if isinstance(step, Sleep | WaitForHolder):
+            self._drop_body(work)
+            due = max(due, step.until)
+        record = work.known.record
+        if not self._owns(key) and not (record and record.holder == self._process):
+            due = max(due, self._clock.now()) + _BEATS_LEFT_TO_THE_OWNER * self._settings.heartbeat
+            work_class = WorkClass.SPARE
+        if due:
+            self._queue.add_at(due, key, work_class, work.source.lane(key))
+        else:
+            self._queue.add(key, work_class, work.source.lane(key))
+        self._on_change()
+
+    def pop(self) -> Work | None:
+        key = self._queue.pop(self._clock.now())
+        return self._work[key] if key else None
+
+    def next_due(self) -> float | None:
+        return self._queue.next_due()
+
+    def changes_waiting(self, *lane: str) -> int:
+        return self._queue.length(WorkClass.CHANGE, lane)
+
+
+def _class_of(work: Work) -> WorkClass:
+    record = work.known.record
+    if record and not record.done:
+        if record.woken and not record.outcome:
+            return WorkClass.WAKE
+        if work.sequence in (0, record.sequence) and (record.outcome or record.deaths):
+            return WorkClass.TIMER if record.outcome == Outcome.AGAIN else WorkClass.RETRY
+    if work.is_deletion:
+        return WorkClass.DELETION
+    return WorkClass.FIRST_LOOK if work.is_first_look else WorkClass.CHANGE

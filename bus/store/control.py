@@ -1,0 +1,84 @@
+"""The small documents by which processes coordinate: registrations, pauses, budgets and the leader."""
+
+import contextlib
+from collections.abc import AsyncIterator, Callable
+from typing import Generic, NamedTuple, TypeVar
+
+import msgspec
+
+from bus.jetstream.stream import Stream
+from bus.model import keys, stored
+from bus.model.declarations import Registration
+from bus.model.stored import BridgeReport, Budget, Flag, Leader, Replicas
+from bus.store.base import Table
+
+T = TypeVar("T")
+_EVERY_REACTOR = keys.joined("reactor", "*")
+
+
+class Reading(NamedTuple, Generic[T]):
+    value: T | None
+    """None if it is absent or garbage."""
+    revision: int
+    """0 if it is absent."""
+    stored_at: float
+
+
+class Document(Generic[T]):
+    def __init__(self, stream: Stream, shape: type[T], *key: str) -> None:
+        self._stream, self._shape, self._key = stream, shape, keys.joined(*key)
+
+    async def read(self) -> Reading[T]:
+        if not (message := await self._stream.last(self._key)):
+            return Reading(None, 0, 0)
+        return Reading(stored.decode(message.data, self._shape), message.sequence, message.stored_at)
+
+    async def write(self, value: T, *, replaces: int | None = None) -> int:
+        """Returns the new revision. With `replaces` it is compare-and-set."""
+        return await self._stream.put(self._key, msgspec.json.encode(value), replaces=replaces)
+
+    async def remove(self) -> None:
+        await self._stream.purge(self._key)
+
+
+class Control(Table):
+    def __init__(self, stream: Stream) -> None:
+        super().__init__(stream)
+        self.leader = Document(stream, Leader, "leader")
+        self.report = Document(stream, BridgeReport, "report")
+
+    def registration(self, instance: str) -> Document[Registration]:
+        return Document(self._stream, Registration, "reactor", instance)
+
+    def replicas(self, instance: str) -> Document[Replicas]:
+        # Beside the registration, because that is where existing NATS permissions let a reactor write.
+        return Document(self._stream, Replicas, "reactor", f"{instance}_replicas")
+
+    def budget(self, reactor: str) -> Document[Budget]:
+        return Document(self._stream, Budget, "budget", reactor)
+
+    async def registrations(self) -> dict[str, Registration]:
+        # Not a scan, because a tester may not create consumers.
+        found = [stored.decode(each.data, Registration) async for each in self._stream.walk(_EVERY_REACTOR)]
+        return {entry.declaration.instance: entry for entry in found if entry}
+
+    @contextlib.asynccontextmanager
+    async def hearing_registrations(self, hear: Callable[[Registration], None]) -> AsyncIterator[None]:
+        """A registration can be heard before the stream has stored it."""
+        stream = self._stream
+        async with stream.connection.listening(
+            stream.base + _EVERY_REACTOR,
+            lambda message: hear(seen) if (seen := stored.decode(message.data, Registration)) else None,
+        ):
+            yield
+
+    async def is_paused(self, reactor: str) -> bool:
+        """Garbage counts as a pause."""
+        flag, revision, _ = await self._pause(reactor).read()
+        return bool(revision) and (not flag or bool(flag.value))
+
+    async def set_paused(self, reactor: str, paused: bool) -> None:
+        await self._pause(reactor).write(Flag(value="paused" if paused else ""))
+
+    def _pause(self, reactor: str) -> Document[Flag]:
+        return Document(self._stream, Flag, "paused", keys.token(reactor))

@@ -1,0 +1,59 @@
+"""Dead letters, under the key of their record."""
+
+from typing import NamedTuple
+
+import msgspec
+
+from bus.model import stored
+from bus.model.keys import RecordKey
+from bus.model.stored import DeadLetter
+from bus.store.base import Table
+
+
+class StoredLetter(NamedTuple):
+    key: RecordKey
+    sequence: int
+    letter: DeadLetter
+
+
+class Census(NamedTuple):
+    keys: list[RecordKey]
+    cleared: list[int]
+    """The sequences of the empty messages that stand for cleared letters."""
+
+
+class DeadLetters(Table):
+    async def put(self, key: RecordKey, letter: DeadLetter) -> None:
+        """Raises Held if there is no room."""
+        await self._stream.put(str(key), msgspec.json.encode(letter))
+
+    async def get(self, key: RecordKey) -> DeadLetter | None:
+        return (await self._stream.read(str(key), DeadLetter))[0]
+
+    async def clear(self, key: RecordKey) -> None:
+        # Reactors may not delete messages, so an empty one takes its place until the bridge sweeps.
+        if (letter := await self._stream.last(str(key))) and letter.data:
+            await self._stream.put(str(key), b"")
+
+    async def every(self) -> list[StoredLetter]:
+        by_key = {message.key: message async for message in self._stream.scan()}
+        return [
+            StoredLetter(RecordKey.parse(key), message.sequence, letter)
+            for key, message in by_key.items()
+            if (letter := stored.decode(message.data, DeadLetter))
+        ]
+
+    async def fingerprint(self) -> tuple[int, int]:
+        """It changes whenever a letter comes or goes."""
+        state = await self._stream.state()
+        return state["messages"], state["last_seq"]
+
+    async def census(self) -> Census:
+        """Reads no letter's body."""
+        census = Census([], [])
+        async for message in self._stream.scan(headers_only=True):
+            if (message.headers or {}).get("Nats-Msg-Size") == "0":
+                census.cleared.append(message.sequence)
+            else:
+                census.keys.append(RecordKey.parse(message.key))
+        return census
