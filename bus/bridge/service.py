@@ -1,4 +1,4 @@
-"""One bridge process. Any failure on the bus ends its term, and the next term compares everything again."""
+"""One bridge. Any failure on the bus ends its term, and the next term compares everything again."""
 
 import asyncio
 
@@ -6,38 +6,19 @@ from bus.bridge.leadership import Leadership
 from bus.bridge.publisher import Publisher
 from bus.bridge.reporter import Reporter
 from bus.bridge.watches import WatchSet
-from bus.jetstream.connection import Connection
 from bus.jetstream.stream import JetStreamError
 from bus.kube.client import Kube
 from bus.model.errors import ApiError, Held, Unavailable
 from bus.model.messages import ProcessState
-from bus.model.settings import CoreSettings
 from bus.model.stored import WatchReport, WatchState
-from bus.process import health, main
+from bus.process import health
 from bus.process.clock import Clock
 from bus.process.tasks import first_to_end, wait_at_most
-from bus.store import presence
 from bus.store.streams import Store
 from bus.telemetry import metrics
 from bus.telemetry.log import log
 
 _LEASES_UNTIL_STALE = 10
-
-
-def run() -> None:
-    settings = CoreSettings.from_environment()
-    store, kube = Store(Connection("kubereactor bridge"), settings), Kube(settings, "kubereactor-bridge")
-    bridge = Bridge(store, kube, Clock(), main.NAME)
-
-    async def serve(stopping: asyncio.Event) -> None:
-        try:
-            async with store.connection.kept(patient=True):
-                pings = presence.answer_pings(store, main.NAME, None, lambda: bridge.state)
-                await first_to_end(bridge.work_until(stopping), pings)
-        finally:
-            await kube.transport.close()
-
-    main.run("bridge", settings, serve, bridge.due)
 
 
 class Bridge:

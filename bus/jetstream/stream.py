@@ -50,7 +50,7 @@ class Message:
 
     @property
     def event_header(self) -> str:
-        """Empty unless the bridge published it and a consumer delivered it."""
+        """Empty unless the bridge published it."""
         return (self.headers or {}).get(envelope.HEADER, "")
 
 
@@ -115,9 +115,12 @@ class Stream:
         self._confirmed_on = generation
         return dict(info["state"])
 
-    async def put(self, key: str, data: bytes, *, replaces: int | None = None) -> int:
+    async def put(
+        self, key: str, data: bytes, *, replaces: int | None = None, headers: dict[str, str] | None = None
+    ) -> int:
         """Returns the new sequence. With `replaces` (0 for a new key) it is compare-and-set."""
-        headers = None if replaces is None else {"Nats-Expected-Last-Subject-Sequence": str(replaces)}
+        if replaces is not None:
+            headers = {"Nats-Expected-Last-Subject-Sequence": str(replaces), **(headers or {})}
         return await self.stored(await self.connection.send(self.base + key, data, headers))
 
     async def stored(self, reply: asyncio.Future[Msg]) -> int:
@@ -168,6 +171,7 @@ class Stream:
             found["seq"],
             stored_at,
             base64.b64decode(found.get("data", "")),
+            _headers_in(base64.b64decode(found["hdrs"])) if "hdrs" in found else None,
         )
 
     async def delete(self, sequence: int) -> None:
@@ -333,6 +337,11 @@ class Stream:
                     return arrival
         except TimeoutError as error:
             raise Unavailable(f"a read of stream {self.name} stalled") from error
+
+
+def _headers_in(block: bytes) -> dict[str, str]:
+    lines = (line.partition(":") for line in block.decode(errors="replace").split("\r\n")[1:] if line)
+    return {name.strip(): value.strip() for name, _, value in lines}
 
 
 def _is_drained(arrival: Msg) -> bool:

@@ -60,8 +60,9 @@ class Emitted(Table):
     async def add(self, event: Envelope) -> bool:
         """Returns False if an event with this source and id is in the log."""
         key = EventKey(keys.token(event.type), keys.emitted_key(event.source, event.id))
+        headers = {envelope.CONTENT_TYPE_HEADER: envelope.CONTENT_TYPE}
         try:
-            await self._stream.put(str(key), msgspec.json.encode(event), replaces=0)
+            await self._stream.put(str(key), msgspec.json.encode(event), replaces=0, headers=headers)
         except Conflict:
             return False
         return True

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 import msgspec
 
-from bus.jetstream.connection import Msg
+from bus.jetstream.connection import Msg, Unsendable
 from bus.model import stored
 from bus.model.declarations import Declaration
 from bus.model.errors import Unavailable
@@ -35,5 +35,5 @@ async def answer_pings(
                 ours = Presence(
                     process=process, declaration=declaration, state=state(), problems=health.problems()
                 )
-                with contextlib.suppress(Unavailable):
+                with contextlib.suppress(Unavailable, Unsendable):
                     await store.connection.publish(reply, msgspec.json.encode(ours))

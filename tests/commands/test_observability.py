@@ -62,7 +62,7 @@ def test_an_outage_makes_processes_unready_but_never_dead(rig, ports):
 def test_a_stuck_watch_fails_liveness_and_a_dead_task_ends_the_process(rig):
     port, script = (
         free_port(),
-        "import asyncio\nfrom bus.bridge import reporter, publisher, service\n{}\nservice.run()",
+        "import asyncio\nfrom bus.bridge import reporter, publisher, main\n{}\nmain.run()",
     )
     stuck = "async def room(self): await asyncio.Event().wait()\npublisher.Publisher.room = room"
     dying = "async def run(self): raise KeyError('a bug')\nreporter.Reporter.run = run"

@@ -16,10 +16,10 @@ from tests.rig import API, KIND
 OBJECTS = 1000
 API_IS_DOWN = (RequestFailed, OSError, http.client.HTTPException)
 BLIND_BRIDGE = """
-from bus.bridge import service, watcher
+from bus.bridge import main, watcher
 async def overlook(self, key): pass
 watcher.Watcher._publish_missing = overlook
-service.run()
+main.run()
 """
 
 

@@ -15,9 +15,9 @@ def bridge() -> None:
     """Publish the objects that reactors have asked for."""
     # Imports leave no garbage, so collection is off until they are done.
     gc.disable()
-    from bus.bridge import service
+    from bus.bridge import main
 
-    service.run()
+    main.run()
 
 
 def run(
