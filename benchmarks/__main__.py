@@ -1,12 +1,12 @@
 """Runs the scenarios on one sandbox, alternating the contenders."""
 
-import collections
 import compileall
 import functools
 import json
 import os
 import platform
 import tempfile
+import time
 from collections.abc import Callable
 from importlib import metadata
 from pathlib import Path
@@ -15,19 +15,22 @@ from typing import Annotated
 import typer
 
 from benchmarks import report, scenarios
-from benchmarks.arena import CONTENDERS, OURS
+from benchmarks.arena import CONTENDERS, DURABLE, OURS
+from benchmarks.rounds import Rounds, Run, Runs
 from benchmarks.scenarios import AUDITED_ACCOUNT, Figures, Sizes
 from bus.cli.output import say
 from bus.sandbox import Sandbox, interrupt_on_termination
 
-_COMPARED = (scenarios.head_to_head, scenarios.cold_start)
+_CLEAN_UP_SECONDS = 45
 _AUDITED_USER = "system:serviceaccount:{}:{}".format(*AUDITED_ACCOUNT)
 _RBAC = "rbac.authorization.k8s.io"
 
 
 def main(
     only: Annotated[list[str] | None, typer.Argument(help="Scenarios; by default all.")] = None,
-    repeats: Annotated[int, typer.Option(min=1)] = 3,
+    repeats: Annotated[int, typer.Option(min=1, help="Rounds, as far as the time allows.")] = 3,
+    minutes: Annotated[float, typer.Option(min=1, help="Stop by then, and report what was measured.")] = 15,
+    fire_and_forget: Annotated[bool, typer.Option(help="Also measure kopf's on.event handlers.")] = True,
     tiny: Annotated[bool, typer.Option("--tiny", help="A few objects: only shows that it runs.")] = False,
     json_file: Annotated[
         Path | None, typer.Option("--json", help="Write the JSON here, not to stdout.")
@@ -35,39 +38,23 @@ def main(
     chart: Annotated[Path | None, typer.Option(help="Write an SVG chart here.")] = None,
 ) -> None:
     interrupt_on_termination()
+    deadline = time.monotonic() + 60 * minutes - _CLEAN_UP_SECONDS
     # An installed package has its bytecode, as kopf does here; a checkout may not.
     for package in ("bus", "reactors", "benchmarks"):
         compileall.compile_dir(Path(__file__).parents[1] / package, quiet=1)
     sizes = scenarios.TINY if tiny else Sizes()
-    samples: report.Samples = collections.defaultdict(lambda: collections.defaultdict(list))
     with tempfile.TemporaryDirectory() as folder:
         audit_log = Path(folder, "audit.log")
-        alone: dict[str, Callable[[Sandbox, Sizes], Figures]] = {
-            "scale_out": scenarios.scale_out,
-            "idle": scenarios.idle,
-            "tracing": scenarios.tracing,
-            "validation": functools.partial(scenarios.validation, audit_log=audit_log),
-            "growth": scenarios.growth,
-        }
-        names = [*(each.__name__ for each in _COMPARED), *alone]
-        if unknown := set(only or ()) - set(names):
-            raise typer.BadParameter(f"{', '.join(unknown)}: the scenarios are {', '.join(names)}")
+        runs = _runs(sizes, CONTENDERS if fire_and_forget else (OURS, DURABLE), audit_log)
+        if unknown := set(only or ()) - set(runs):
+            raise typer.BadParameter(f"{', '.join(unknown)}: the scenarios are {', '.join(runs)}")
         with Sandbox(_audit_flags(audit_log)) as box:
             _let_the_audited_account_work(box)
-            runs = [
-                (scenario.__name__, contender, scenario(box, contender, sizes))
-                for scenario in _COMPARED
-                for turn in range(repeats)
-                for contender in (CONTENDERS * 2)[turn % 3 :][:3]
-            ] + [
-                (name, OURS, scenario(box, sizes)) for name, scenario in alone.items() for _ in range(repeats)
-            ]
-            for name, contender, figures in runs:
-                for figure, value in figures if name in (only or names) else ():
-                    samples[figure][contender].append(value)
-                    say(f"{contender}: {figure}: {value:.3g}", err=True)
+            rounds = Rounds(box, deadline)
+            rounds.measure({name: runs[name] for name in runs if name in (only or runs)}, repeats)
     machine = {"cores": os.cpu_count(), "python": platform.python_version(), "kopf": metadata.version("kopf")}
-    result = {"machine": machine, "sizes": vars(sizes), **report.summary(samples)}
+    result = {"machine": machine, "sizes": vars(sizes), **report.summary(rounds.samples)}
+    result["notes"] = rounds.notes
     report.say_summary(result)
     if json_file:
         json_file.write_text(json.dumps(result, indent=2) + "\n")
@@ -75,6 +62,30 @@ def main(
         say("\n" + json.dumps(result))
     if chart:
         chart.write_text(report.chart(result))
+    if not rounds.complete:
+        raise typer.Exit(1)
+
+
+def _runs(sizes: Sizes, contenders: tuple[str, ...], audit_log: Path) -> Runs:
+    """The most important come first, in case the time runs out."""
+
+    def compared(scenario: Callable[..., Figures], among: tuple[str, ...]) -> dict[str, Run]:
+        return {who: functools.partial(scenario, contender=who, sizes=sizes) for who in among}
+
+    def alone(scenario: Callable[..., Figures], **more: Path) -> dict[str, Run]:
+        return {OURS: functools.partial(scenario, sizes=sizes, **more)}
+
+    return {
+        "status_writer": compared(scenarios.status_writer, (OURS, DURABLE)),
+        "capacity": compared(scenarios.capacity, (OURS, DURABLE)),
+        "head_to_head": compared(scenarios.head_to_head, contenders),
+        "growth": alone(scenarios.growth),
+        "idle": alone(scenarios.idle),
+        "cold_start": compared(scenarios.cold_start, contenders),
+        "scale_out": alone(scenarios.scale_out),
+        "validation": alone(scenarios.validation, audit_log=audit_log),
+        "tracing": alone(scenarios.tracing),
+    }
 
 
 def _audit_flags(log: Path) -> list[str]:

@@ -5,7 +5,7 @@ import contextlib
 import secrets
 import sys
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Self
 
@@ -17,7 +17,7 @@ from bus.sandbox import KUBEREACTOR, NatsServer, Process, Sandbox, wait_until
 
 OURS, DURABLE, FIRE_AND_FORGET = CONTENDERS = ("kubereactor", "kopf durable", "kopf fire-and-forget")
 _ROOT = Path(__file__).resolve().parents[1]
-_PATIENCE = 900
+_PATIENCE = 300
 
 
 def job(namespace: str, number: int, container: str = "tensorflow") -> Object:
@@ -39,8 +39,9 @@ def job(namespace: str, number: int, container: str = "tensorflow") -> Object:
 
 
 class Arena:
-    def __init__(self, box: Sandbox, contender: str = OURS, **env: str) -> None:
-        self.box, self.contender = box, contender
+    def __init__(self, box: Sandbox, contender: str = OURS, *, writes: bool = False, **env: str) -> None:
+        """With `writes`, the handler is the status writer. Otherwise it only notes that it was called."""
+        self.box, self.contender, self._writes = box, contender, writes
         self.namespace = f"bench-{secrets.token_hex(4)}"
         self._directory = box.directory / self.namespace
         self._nats = NatsServer(self._directory)
@@ -86,7 +87,17 @@ class Arena:
 
     def start_handler(self, name: str = "reactor") -> Process:
         if self.contender == OURS:
-            return self.spawn(name, *KUBEREACTOR, "run", "benchmarks.handlers.ours:reactor")
+            module = "status_ours" if self._writes else "ours"
+            return self.spawn(name, *KUBEREACTOR, "run", f"benchmarks.handlers.{module}:reactor")
+        if self._writes:
+            options = (
+                "--standalone",
+                "--namespace",
+                self.namespace,
+                "-m",
+                "benchmarks.handlers.status_theirs",
+            )
+            return self.spawn("kopf", sys.executable, "-m", "kopf", "run", *options)
         return self.spawn("kopf", sys.executable, "-m", "benchmarks.handlers.theirs", self.contender[5:])
 
     def start(self) -> float:
@@ -99,13 +110,16 @@ class Arena:
 
     def wait_for(self, count: int) -> float:
         """Returns the time at which the handler had seen that many different edits."""
+        self.wait_until(lambda: len(self.read()) >= count)
+        return sorted(self.handled.values())[count - 1]
+
+    def wait_until(self, finished: Callable[[], bool]) -> None:
         deadline = time.monotonic() + _PATIENCE
-        while len(self.read()) < count:
+        while not finished():
             for name, process in self.processes.items():
                 if not process.running or time.monotonic() > deadline:
-                    raise RuntimeError(f"{len(self.handled)} of {count} handled; {name}: {process.tail()}")
+                    raise RuntimeError(f"stuck with {len(self.read())} handled; {name}: {process.tail()}")
             time.sleep(0.1)
-        return sorted(self.handled.values())[count - 1]
 
     def read(self) -> dict[tuple[str, int], float]:
         with self._log.open("rb") as log:

@@ -10,26 +10,31 @@ from bus.cli.output import say, say_table
 Samples = dict[str, dict[str, list[float]]]
 """By figure and contender."""
 
+_WRITER, _CALLS = "status writer: objects a second", "status writer: API calls for each object"
+_CAPACITY = "capacity of 1 (changes a second)"
 _ALL, _CPU = "start until all are handled (s)", "CPU per event (ms)"
 _DELAY, _FIRST = "write to handler, median (ms)", "start until the first event (s)"
 _MEMORY = "memory, largest Python process (MB)"
 _COMPARISONS = {"<=": operator.le, "<": operator.lt, ">=": operator.ge}
 # What is checked: our figure, what it is divided by, and the bound.
 _TARGETS: list[tuple[str, tuple[str, str] | None, str, float]] = [
-    (_ALL, (_ALL, DURABLE), "<=", 1 / 5),
+    (_WRITER, (_WRITER, DURABLE), ">=", 2),
+    (_ALL, (_ALL, DURABLE), "<=", 1 / 10),
     (_ALL, (_ALL, FIRE_AND_FORGET), "<", 1),
-    (_CPU, (_CPU, DURABLE), "<=", 1 / 3),
+    (_CPU, (_CPU, DURABLE), "<=", 0.15),
     (_DELAY, (_DELAY, DURABLE), "<=", 1.25),
     (_MEMORY, None, "<=", 100),
     (_FIRST, (_FIRST, DURABLE), "<=", 1 / 2),
     (_FIRST, (_FIRST, FIRE_AND_FORGET), "<=", 1 / 2),
     ("time per object, many (ms)", ("time per object, few (ms)", OURS), "<=", 1.3),
-    ("memory with many, bridge (MB)", None, "<", 150),
-    ("memory with many, reactor (MB)", None, "<", 150),
+    ("memory with many, bridge (MB)", None, "<=", 100),
+    ("memory with many, reactor (MB)", None, "<=", 100),
     ("events published by a bridge restart", None, "<=", 0),
     ("handler calls after a bridge restart", None, "<=", 0),
     ("events a second, 4 x 8 handlers", ("events a second, 1 x 8 handlers", OURS), ">=", 3.5),
     ("idle with timers, reactor (% of a core)", None, "<", 1),
+    ("idle with timers, bridge (% of a core)", None, "<", 1),
+    ("status with timers (s)", None, "<=", 2),
     ("validation: API calls for valid jobs", None, "<=", 0),
 ]
 
@@ -49,7 +54,7 @@ def summary(samples: Samples) -> dict[str, Any]:
     }
     targets = []
     for name, base, sign, bound in _TARGETS:
-        if name in figures:
+        if OURS in figures.get(name, ()) and (not base or base[1] in figures.get(base[0], ())):
             value = figures[name][OURS]["median"] / (figures[base[0]][base[1]]["median"] if base else 1)
             relative_to = base and (base[1] if base[0] == name else base[0])
             target = {
@@ -64,10 +69,16 @@ def summary(samples: Samples) -> dict[str, Any]:
 
 def say_summary(result: dict[str, Any]) -> None:
     def cell(runs: dict[str, float] | None) -> str:
-        return "{median:.3g} ({min:.3g} to {max:.3g})".format_map(runs) if runs else ""
+        if not runs:
+            return ""
+        return ("{median:.3g}" + (" ({min:.3g} to {max:.3g})" if runs["runs"] > 1 else "")).format_map(runs)
 
-    rows = ([name, *(cell(each.get(who)) for who in CONTENDERS)] for name, each in result["figures"].items())
-    say_table(("median (least to most)", *CONTENDERS), rows)
+    figures = result["figures"]
+    contenders = [who for who in CONTENDERS if any(who in each for each in figures.values())]
+    rows = ([name, *(cell(each.get(who)) for who in contenders)] for name, each in figures.items())
+    say_table(("median (least to most)", *contenders), rows)
+    for note in result["notes"]:
+        say(note)
     say()
     say_table(
         ("target", "divided by", "value", "bound", ""),
@@ -85,15 +96,17 @@ def say_summary(result: dict[str, Any]) -> None:
 
 
 def chart(result: dict[str, Any]) -> str:
-    """An SVG with one group of bars for each figure that all contenders have."""
+    """An SVG with one group of bars for each of the main figures that was measured."""
     parts, y = [], 8
-    for name in (_ALL, _CPU, _DELAY, _MEMORY, _FIRST):
+    for name in (_WRITER, _CALLS, _CAPACITY, _ALL, _CPU, _DELAY, _MEMORY, _FIRST):
+        if name not in result["figures"]:
+            continue
         medians = {who: runs["median"] for who, runs in result["figures"][name].items()}
         parts.append(f'<text x="12" y="{y + 16}" font-weight="bold">{name}</text>')
-        for who in CONTENDERS:
+        for who in sorted(medians, key=CONTENDERS.index):
             y += 22
             width, colour = (
-                400 * medians[who] / max(medians.values()),
+                400 * medians[who] / (max(medians.values()) or 1),
                 "#1f6feb" if who == OURS else "#9aa4af",
             )
             parts += [

@@ -9,15 +9,23 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from benchmarks.arena import OURS, Arena, job
+from benchmarks.capacity import Load, search
+from benchmarks.observer import StoredStatuses, api_calls
 from bus.sandbox import KUBEREACTOR, Sandbox, wait_until
 from tests.otlp import Collector
 
-Figures = Iterator[tuple[str, float]]
+Figures = Iterator[tuple[str, float | str]]
+"""Text is a note on the figure of that name."""
 AUDITED_ACCOUNT = ("default", "validation")
 
 
 @dataclasses.dataclass(frozen=True)
 class Sizes:
+    written: int = 1500
+    changed: int = 640
+    """Also the highest rate that capacity tries: above it, changes of one object would merge in a second."""
+    first_rate: float = 40
+    step_seconds: float = 8
     objects: int = 5000
     burst: int = 2000
     paced: int = 400
@@ -29,7 +37,54 @@ class Sizes:
     """Longer than a round of the bridge's bookkeeping, so that its cost is counted."""
 
 
-TINY = Sizes(objects=40, burst=20, paced=10, starts=1, many=80, shared=160, idle_seconds=1, tail_seconds=0.2)
+TINY = Sizes(
+    written=30,
+    changed=20,
+    first_rate=10,
+    step_seconds=1,
+    objects=40,
+    burst=20,
+    paced=10,
+    starts=1,
+    many=80,
+    shared=160,
+    idle_seconds=1,
+    tail_seconds=0.2,
+)
+
+
+def status_writer(box: Sandbox, contender: str, sizes: Sizes) -> Figures:
+    """From starting the processes until every status is stored. Calls that come after that count too."""
+    with Arena(box, contender, writes=True) as arena:
+        arena.load(sizes.written)
+        with StoredStatuses(box, arena.namespace) as stored:
+            before = api_calls(box)
+            began = arena.start()
+            arena.wait_until(lambda: stored.count() == sizes.written)
+            yield "status writer: objects a second", sizes.written / (max(stored.at.values()) - began)
+        calls = -1.0
+        while calls != (calls := api_calls(box)):
+            time.sleep(sizes.tail_seconds / 3)
+        yield "status writer: API calls for each object", (calls - before) / sizes.written
+
+
+def capacity(box: Sandbox, contender: str, sizes: Sizes) -> Figures:
+    """Only one of kopf's replicas works at a time, so it is measured with one."""
+    with Arena(box, contender, writes=True) as arena:
+        arena.load(sizes.changed)
+        with StoredStatuses(box, arena.namespace) as stored:
+            arena.start()
+            arena.wait_until(lambda: stored.count() == sizes.changed)
+            load, first = Load(arena, stored, sizes.changed, sizes.step_seconds), sizes.first_rate
+            for replicas in (1, 3) if contender == OURS else (1,):
+                for number in range(1, replicas):
+                    replica = arena.start_handler(f"reactor-{number}")
+                    wait_until(lambda r=replica: "working" in r.output(), "a replica to start", 120)
+                arena.wait_for_calm()
+                rate, limit = search(load.step, first, sizes.changed)
+                figure = f"capacity of {replicas} (changes a second)"
+                yield from ((figure, rate), (figure, limit))
+                first = max(rate, first)
 
 
 def head_to_head(box: Sandbox, contender: str, sizes: Sizes) -> Figures:
@@ -107,7 +162,7 @@ def growth(box: Sandbox, sizes: Sizes) -> Figures:
 
 def scale_out(box: Sandbox, sizes: Sizes) -> Figures:
     for replicas in (1, 4):
-        with Arena(box, BENCH_WAIT="0.05", KUBEREACTOR_CONCURRENCY="8") as arena:
+        with Arena(box, OURS, BENCH_WAIT="0.05", KUBEREACTOR_CONCURRENCY="8") as arena:
             arena.load(count := sizes.shared * replicas // 4)
             for number in range(replicas):
                 replica = arena.start_handler(f"reactor-{number}")
@@ -122,9 +177,9 @@ def scale_out(box: Sandbox, sizes: Sizes) -> Figures:
 
 def idle(box: Sandbox, sizes: Sizes) -> Figures:
     with Arena(box, BENCH_TIMER="3600") as arena:
-        arena.load(sizes.objects)
+        arena.load(sizes.many)
         arena.start()
-        arena.wait_for(sizes.objects)
+        arena.wait_for(sizes.many)
         time.sleep(sizes.tail_seconds)
         before = {name: arena.cpu(name) for name in arena.processes}
         time.sleep(sizes.idle_seconds)
@@ -133,6 +188,13 @@ def idle(box: Sandbox, sizes: Sizes) -> Figures:
                 f"idle with timers, {name} (% of a core)",
                 100 * (arena.cpu(name) - used) / sizes.idle_seconds,
             )
+        began = time.time()
+        status = arena.spawn("status", *KUBEREACTOR, "status", "-o", "json")
+        wait_until(lambda: not status.running, "status", 120)
+        took = time.time() - began
+        if not json.loads(status.output())["watches"]:
+            raise RuntimeError(f"status shows no watch: {status.tail()}")
+        yield "status with timers (s)", took
 
 
 def tracing(box: Sandbox, sizes: Sizes) -> Figures:
