@@ -20,6 +20,9 @@ class Process:
         self.is_dead = False
         self.thawed_at = -1e9
 
+    def __repr__(self):
+        return self.name
+
     def start(self, coroutine):
         return self.loop.create_task(coroutine, context=self.context.copy())
 

@@ -6,20 +6,25 @@ import contextvars
 import dataclasses
 import json
 import random
+import types
 from unittest import mock
 
 from bus import Again, HttpError, Reactor
 from bus.bridge import publisher
+from bus.handler import attempt
 from bus.model.stored import Record, Wake
 from tests.simulation.cluster import API, KIND
 from tests.simulation.loop import CURRENT, Process
 from tests.simulation.world import World
 
-STORM, LONGEST_CALM = 8, 150
-SETTINGS = {"concurrency": 3, "retry": 0.25, "parked_retry": 2, "sweep": 2}
-BEHAVIOURS = ("plain", "slow", "write", "timer", "flaky", "poison", "outside", "wake", "emit")
-FAULTS = ("crash", "freeze", "stop", "disconnect", "restart NATS", "API outage", "lag")
+STORM, LONGEST_CALM = 4, 150
+SETTINGS = {"concurrency": 3, "retry": 0.2, "parked_retry": 2}
+BEHAVIOURS = ("plain", "slow", "slow", "write", "timer", "flaky", "poison", "outside", "wake", "emit")
+FAULTS = ("crash", "freeze", "stop", "disconnect", "restart NATS", "API outage", "lag", "detour")
+AMBUSHES = ("crash", "freeze", "freeze", "stop", "disconnect", "detour")
 RUN = contextvars.ContextVar("run")
+# Formatting those of the failing handlers would be much of a run's cost.
+NO_TRACEBACKS = mock.patch.object(attempt, "traceback", types.SimpleNamespace(format_exception=lambda _: []))
 
 
 class BrokenPromiseError(AssertionError):
@@ -45,7 +50,7 @@ class Trial:
         self.has_killer = chance.random() < 0.04
         if self.has_killer:
             self.lost = 0
-        self.world = World(seed, self.delay, self.loses, **SETTINGS)
+        self.world = World(seed, self.delay, self.loses, sweep=chance.choice((1, 60)), **SETTINGS)
         self.cluster = self.world.cluster
         self.cluster.before_patch = self.check_write
         self.world.nats.on_stored = self.note_stored
@@ -58,6 +63,7 @@ class Trial:
         self.heard, self.failures = collections.Counter(), collections.Counter()
         self.faults, self.broken = [], []
         self.members = {}
+        self.ambushes = 0 if self.has_killer else chance.choice((0, 0, 0, 1, 2))
 
     def delay(self):
         return self.chance.expovariate(30) if self.slow and self.chance.random() < self.slow else 0
@@ -72,7 +78,7 @@ class Trial:
         _, stream, *key = subject.split(".")
         if stream == "event" and data:
             self.published.add(key[-1])
-        elif stream == "emit":
+        elif key[0] == "sim%2Esaid":
             self.emitted.add(json.loads(data)["id"])
         elif stream == "inbox":
             self.wakes[key[-1]] = self.world.now
@@ -88,6 +94,10 @@ class Trial:
         self.check_start(event.uid, run, earlier)
         earlier.append(run)
         RUN.set((run, earlier))
+        # Most of the time nothing is running, so a fault at a random moment would seldom matter.
+        if self.ambushes and self.world.now < STORM and self.chance.random() < 0.3:
+            self.ambushes -= 1
+            self.world.nats.later(self.chance.choice((0, 0.01, 0.3)), self.fault, run.process)
         try:
             result = None if event.deleted else await self.behave(event, ctx, **event.object["spec"])
             run.is_finished = result is None
@@ -100,6 +110,8 @@ class Trial:
             await asyncio.sleep(seconds)
         if behaviour == "write" and (live := await ctx.live()):
             await ctx.update(live, {"status": {"seen": n}})
+        elif behaviour == "slow":
+            await ctx.emit("sim.unheard", {}, id=event.uid)
         elif behaviour == "timer" and self.world.now < until:
             return Again(after=until - self.world.now + 0.001)
         elif behaviour == "flaky" and self.failures[event.uid] < 2:
@@ -139,14 +151,14 @@ class Trial:
 
     # The storm
 
-    def edit(self):
-        chance, name = self.chance, f"w{self.chance.randrange(4)}"
+    def edit(self, name=None):
+        chance, name = self.chance, name or f"w{self.chance.randrange(4)}"
         behaviour = "killer" if self.has_killer and name == "w0" else chance.choice(BEHAVIOURS)
         spec = {
             "behaviour": behaviour,
             "n": len(self.cluster.history),
-            "seconds": chance.choice((0.05, 0.5, 2.5)),
-            "until": self.world.now + chance.uniform(0.1, 3),
+            "seconds": chance.choice((0.05, 0.05, 0.5, 0.5, 1.5, 1.5, 1.5, 8)),
+            "until": self.world.now + chance.uniform(0.1, 2),
             "other": f"w{chance.randrange(4)}",
         }
         if not (obj := self.cluster.objects.get(("default", name))):
@@ -160,16 +172,25 @@ class Trial:
     def join(self, role):
         process = self.world.bridge() if role == "bridge" else self.world.replica(self.reactor)
         self.members[process] = role
+        send = process.connection.send
+
+        def send_checked(subject, *arguments):
+            if subject.startswith(("kubereactor.emit.", "kubereactor.inbox.")):
+                self.check_write()
+            return send(subject, *arguments)
+
+        process.connection.send = send_checked
 
     def replace(self, process, how, after):
         if role := self.members.pop(process, None):
             self.world.nats.later(after, self.join, role)
         process.kill() if how == "crash" else process.stopping.set()
 
-    def fault(self):
+    def fault(self, victim=None):
         chance, world = self.chance, self.world
-        self.faults.append(fault := chance.choice(FAULTS))
-        victim, seconds = chance.choice(list(self.members) or [None]), chance.choice((0.3, 2, 5, 8))
+        self.faults.append(fault := chance.choice(AMBUSHES if victim else FAULTS))
+        victim = victim if victim in self.members else chance.choice(list(self.members) or [None])
+        seconds = chance.choice((0.3, 3, 7))
         if fault == "restart NATS":
             world.nats.restart(min(seconds, 2))
         elif fault == "API outage":
@@ -178,6 +199,8 @@ class Trial:
             consumers = [each for stream in world.nats.streams.values() for each in stream.consumers.values()]
             for consumer in chance.sample(consumers, len(consumers) // 2):
                 consumer.stall(seconds)
+        elif victim and fault == "detour":
+            self.detour(victim)
         elif victim and fault == "freeze":
             victim.freeze()
             world.nats.later(seconds, victim.thaw)
@@ -186,20 +209,39 @@ class Trial:
         elif victim:
             self.replace(victim, fault, min(seconds, 2))
 
+    def detour(self, victim):
+        """For a while its events are slow to arrive, so that replies and records overtake them."""
+        connection, ends_at = victim.connection, self.world.now + 2
+        receive, free_at = type(connection).receive, collections.defaultdict(float)
+
+        def receive_late(message, inbox):
+            now, consumer = self.world.now, inbox.rpartition(".")[0]
+            if ".event." in message.subject and now < ends_at:
+                free_at[consumer] = max(free_at[consumer], now + 3)
+            if free_at[consumer] < now:
+                return receive(connection, message, inbox)
+            return self.world.loop.call_at(
+                free_at[consumer], receive, connection, message, inbox, context=self.world.nats.context
+            )
+
+        connection.receive = receive_late
+        for seconds in (0.1, 0.2):
+            self.world.nats.later(seconds, self.edit, "w1")
+
     def play(self):
         """Raises BrokenPromiseError. Returns what happened, which a seed always repeats."""
         chance, world = self.chance, self.world
         # A short pipeline fills up, and its fence is cheap.
-        with mock.patch.object(publisher, "_IN_FLIGHT", 3), world:
+        with mock.patch.object(publisher, "_IN_FLIGHT", 3), NO_TRACEBACKS, world:
             for role in ["bridge"] * chance.choice((1, 1, 1, 2)) + ["replica"] * chance.choice((1, 2, 2, 3)):
                 self.join(role)
             for _ in range(chance.randrange(5, 16)):
-                world.nats.later(chance.uniform(0, STORM - 2), self.edit)
-            for _ in range(0 if self.has_killer else chance.randrange(4)):
-                world.nats.later(chance.uniform(0.5, STORM - 2), self.fault)
+                world.nats.later(chance.uniform(0, STORM - 0.5), self.edit)
+            for _ in range(0 if self.has_killer else chance.randrange(3)):
+                world.nats.later(chance.uniform(0.5, STORM - 0.5), self.fault)
             world.run(STORM)
             while (unmet := self.unmet()) and not self.broken and world.now < STORM + LONGEST_CALM:
-                world.run(1)
+                world.run(0.5)
             if problems := self.broken or unmet or self.repeats():
                 raise BrokenPromiseError(f"seed {self.seed}, after {self.faults}: {'; '.join(problems)}")
             return [

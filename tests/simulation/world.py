@@ -1,6 +1,7 @@
 """The product's bridge and replicas, on an in-memory NATS and cluster and a virtual clock."""
 
 import asyncio
+import gc
 import itertools
 import logging
 import random
@@ -47,6 +48,7 @@ class World:
         self._operator = None
 
     def __enter__(self):
+        gc.disable()
         logging.getLogger("kubereactor").addHandler(self._bugs)
         return self
 
@@ -57,6 +59,7 @@ class World:
         for connection in self.nats.clients:
             connection.disconnect(float("inf"))
         self.loop.end(self.processes)
+        gc.enable()
         if crashed:
             raise crashed[0].exception()
         assert not bugs, bugs[0]
