@@ -1,5 +1,6 @@
 """P3 and P4: replicas that share work, stall and die."""
 
+import collections
 import os
 import signal
 
@@ -7,7 +8,7 @@ import pytest
 
 from benchmarks import bulk
 from bus.sandbox import wait_until
-from tests.rig import DEFAULT_LEASE, logged, wait_for_log
+from tests.rig import DEFAULT_LEASE, PROBE, logged, wait_for_log
 
 
 def replicas(rig, count, **env):
@@ -123,3 +124,18 @@ def test_a_fresh_change_passes_a_backlog_of_50000(private_rig):
     rig.edit(rig.widget("w49999"), n=1)
     rig.handled("w49999", n=1, within=15)
     assert len(rig.calls()) < 40_000
+
+
+@pytest.mark.parametrize("count", [1, pytest.param(2, marks=pytest.mark.slow)])
+def test_handlers_that_each_block_briefly_run_once_and_are_named(rig, count):
+    running = replicas(rig, count)
+    bulk.load(rig.box, (rig.widget(f"w{n}", block=0.3, mark=True) for n in range(30)))
+    wait_until(lambda: len({call["name"] for call in rig.calls()}) == 30, "every object", 120)
+    for probe in running.values():
+        assert not logged(probe, "not handled") + logged(probe, "took over")
+    first_looks = collections.Counter((call["name"], call["version"]) for call in rig.calls(phase="start"))
+    assert set(first_looks.values()) == {1}
+    warning = logged(running.popitem()[1], "blocked the event loop")[0]
+    path, _, line = warning["line"].rpartition(":")
+    assert (warning["handler"], path) == ("look", str(PROBE))
+    assert "time.sleep" in PROBE.read_text().splitlines()[int(line) - 1]
