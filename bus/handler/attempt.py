@@ -1,10 +1,8 @@
 """One run of one handler, from the bytes of an event to a result. It is the same for every backend."""
 
 import asyncio
-import functools
-import inspect
 import traceback
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from typing import Any
 
 from bus.handler import event as events
@@ -31,10 +29,6 @@ _LONGEST_MASKED = 2**16
 _SELF_EXPLANATORY = (ApiError, HttpError, NewerFormat, Reject)
 
 
-Pace = Callable[[Awaitable[Any], str, str], Awaitable[Any]]
-"""Awaits a handler's call, given the handler's name and file."""
-
-
 class Attempt:
     """Whatever the handler or its event does, `run` returns a result, unless its own task is cancelled."""
 
@@ -45,10 +39,9 @@ class Attempt:
         route: Route,
         data: bytes,
         lease_holds: Callable[[], bool] = lambda: True,
-        pace: Pace = lambda call, *_: call,
     ) -> None:
         self._bound, self._backend, self._route = bound, backend, route
-        self._lease_holds, self._pace = lease_holds, pace
+        self._lease_holds = lease_holds
         self.scrub = Scrubber(bound.secrets)
         self.sent: Envelope | None = None
         self.event: events.Event[Any] | None = None
@@ -163,8 +156,8 @@ class Attempt:
         handler = self._bound.handlers[self._route]
         if model := self._bound.models[handler]:
             events.fit(event, model)
-        call = handler(event, Context(guard, event))
-        returned = await self._pace(call, self._route.handler, _file_of(handler))
+        guard.require_lease()
+        returned = await handler(event, Context(guard, event))
         if returned is None:
             return Result(Outcome.DONE)
         if isinstance(returned, Again):
@@ -192,9 +185,3 @@ class Attempt:
 
     def _shown(self, text: str, limit: int) -> str:
         return clip(self.scrub(clip(text, _LONGEST_MASKED)), limit)
-
-
-@functools.cache
-def _file_of(handler: Callable[..., object]) -> str:
-    code = getattr(inspect.unwrap(handler), "__code__", None)
-    return code.co_filename if code else ""

@@ -228,10 +228,3 @@ def receipt_key(data: bytes) -> str:
     except (ValueError, NewerFormat):
         return digest(data, 32)
     return emitted_key(sent.source, sent.id)
-
-
-def is_tombstone(data: bytes) -> bool:
-    try:
-        return decode(data).type in TOMBSTONES
-    except (ValueError, NewerFormat):
-        return False

@@ -6,6 +6,7 @@ process. So after a long stretch of handler code, handlers wait a moment while l
 
 import asyncio
 import contextlib
+import inspect
 import sys
 import threading
 import time
@@ -14,6 +15,7 @@ import types
 from collections.abc import Awaitable, Generator, Iterator
 from typing import Any, TypeVar
 
+from bus.handler.reactor import Handler
 from bus.process.clock import Clock
 from bus.process.queueing import waiting_for_turn
 from bus.telemetry.log import log
@@ -37,11 +39,11 @@ class Pacer:
         self._stack: tuple[float | None, list[tuple[str, int]]] = (None, [])
         """The start of a step, and the files and lines that it was seen in, innermost first."""
         self._in_use = threading.Event()
-        self._warned_at: dict[str, float] = {}
+        self._quiet_until: dict[Handler, float] = {}
 
     @types.coroutine
-    def run(self, call: Awaitable[T], name: str, file: str) -> Generator[Any, None, T]:
-        """Awaits a handler's call. A step is what it does between two waits."""
+    def run(self, call: Awaitable[T], handler: Handler) -> Generator[Any, None, T]:
+        """Awaits an attempt of this handler. A step is what it does between two waits."""
         steps = call.__await__()
         thrown: BaseException | None = None
         while True:
@@ -60,7 +62,7 @@ class Pacer:
                 return result
             finally:
                 self._step_began = None
-                self._account(began, name, file)
+                self._account(began, handler)
             try:
                 thrown = None
                 yield awaited
@@ -77,26 +79,16 @@ class Pacer:
         finally:
             self._waiting -= 1
 
-    def _account(self, began: float, name: str, file: str) -> None:
+    def _account(self, began: float, handler: Handler) -> None:
         now = self._clock.monotonic()
         if now > began and not self._stretch:
             asyncio.get_running_loop().call_soon(self._end_stretch)
         self._stretch += now - began
         if self._stretch > _LONG_STRETCH:
             self._resume_at = now + _PAUSE
-        if (
-            now - began > _WORTH_A_WARNING
-            and now >= self._warned_at.get(name, now - _BETWEEN_WARNINGS) + _BETWEEN_WARNINGS
-        ):
-            self._warned_at[name] = now
-            stack = self._stack[1] if self._stack[0] == began else []
-            log.warning(
-                "a handler blocked the event loop: await instead, or use asyncio.to_thread",
-                handler=name,
-                seconds=round(now - began, 2),
-                line=next((f"{path}:{line}" for path, line in stack if path == file), file),
-                inside=next((f"{path}:{line}" for path, line in stack), ""),
-            )
+        if now - began > _WORTH_A_WARNING and now >= self._quiet_until.get(handler, now):
+            self._quiet_until[handler] = now + _BETWEEN_WARNINGS
+            _warn(handler, now - began, self._stack[1] if self._stack[0] == began else [])
 
     def _end_stretch(self) -> None:
         self._stretch = 0
@@ -122,3 +114,15 @@ class Pacer:
         finally:
             ended.set()
             self._in_use.set()
+
+
+def _warn(handler: Handler, seconds: float, stack: list[tuple[str, int]]) -> None:
+    code = getattr(inspect.unwrap(handler), "__code__", None)
+    file = code.co_filename if code else ""
+    log.warning(
+        "a handler blocked the event loop: await instead, or use asyncio.to_thread",
+        handler=getattr(handler, "__name__", "handler"),
+        seconds=round(seconds, 2),
+        line=next((f"{path}:{line}" for path, line in stack if path == file), file),
+        inside=next((f"{path}:{line}" for path, line in stack), ""),
+    )

@@ -75,10 +75,12 @@ class Claims:
         if not lease.holds():
             # We stood still meanwhile, so the event may be long outdated. No handler is to blame.
             return await insisting(lambda: lease.end(msgspec.structs.replace(record, holder="")))
-        attempt = Attempt(self._bound, self._backend, source.route, message.data, lease.holds, self.pacer.run)
+        attempt = Attempt(self._bound, self._backend, source.route, message.data, lease.holds)
         self.leases.add(lease, attempt)
         try:
-            result = await self._attempted(attempt, record)
+            result = await self.pacer.run(
+                self._attempted(attempt, record), self._bound.handlers[source.route]
+            )
             if result.outcome == Outcome.OUTAGE and self.leases.lapsed_in_a_freeze(lease):
                 # A handler that blocks the process would otherwise be rerun for ever, at no cost to itself.
                 return await insisting(lambda: lease.end(on_death(record)))

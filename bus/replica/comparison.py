@@ -5,7 +5,7 @@ handlers have already seen. So a replica that has just connected takes nothing o
 """
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 
 from bus.model.stored import Leader
 from bus.process.clock import Clock
@@ -34,7 +34,7 @@ class Comparison:
         elif not after_a_break and abs(self._clock.now() - stored_at) < 2 * self._settings.heartbeat:
             self._believe(leader)
 
-    async def wait(self, on_change: Callable[[], None]) -> None:
+    async def wait(self, on_change: Callable[[], Awaitable[None]]) -> None:
         """Returns when every watch is compared."""
         pause, warn_at = _FIRST_PAUSE, self._clock.monotonic() + 2 * self._settings.lease
         while self._uncompared:
@@ -44,7 +44,7 @@ class Comparison:
             if leader and revision != self._first_revision:
                 self._believe(leader)
             if (self._fence, len(self._uncompared)) != before:
-                on_change()
+                await on_change()
             if self._fence is None and self._clock.monotonic() > warn_at:
                 log.warning("no bridge is leading, so stored objects wait: they may be outdated")
                 warn_at = float("inf")

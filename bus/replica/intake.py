@@ -80,9 +80,9 @@ class Intake:
         self._has_followed = True
         await self._roster.join()
 
-        def share_again() -> None:
-            pending.schedule_all()
+        async def share_again() -> None:
             on_new_replicas()
+            await pending.schedule_all()
 
         async def compare_then_watch() -> None:
             await comparison.wait(pending.schedule_outdated)
@@ -99,7 +99,7 @@ class Intake:
         store, patience = self._store, self._settings.lease_validity
         on_record = functools.partial(self._on_record, pending)
         tables = dict.fromkeys(source.records for source in self._sources.values())
-        records = [table.follower(self._instance, on_record) for table in tables]
+        records = {table: table.follower(self._instance, on_record) for table in tables}
         events = store.events.followers(
             self._instance, self._takers, functools.partial(self._on_event, pending)
         )
@@ -113,16 +113,17 @@ class Intake:
             await first_to_end(asyncio.Event().wait(), *(_for_ever(each.follow, patience) for each in events))
 
         async with contextlib.AsyncExitStack() as stack:
-            for follower in (*records, *events):
+            for follower in (*records.values(), *events):
                 await stack.enter_async_context(follower.opened())
             # Records first, so that an event that was handled long ago never enters the queue.
-            for follower in records:
-                await follower.catch_up(patience)
+            # Receipts can be a million, and are needed only for retries, so nothing waits for them.
+            if store.records in records:
+                await records[store.records].catch_up(patience)
             pause = self._settings.heartbeat / 4
             with self._dispatcher.working_on(pending, connection):
                 await first_to_end(
                     follow_events(),
-                    *(_for_ever(each.follow_in_batches, patience, pause) for each in records),
+                    *(_for_ever(each.follow_in_batches, patience, pause) for each in records.values()),
                     deliveries.take_wakes(),
                     *(deliveries.take_emitted(each) for each in self._sources.values() if not each.watch_id),
                 )

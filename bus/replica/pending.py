@@ -4,8 +4,9 @@ Every replica knows all of that work, and runs its own share first. So it can ta
 moment. What it knows may be stale: only the compare-and-set of a record lets a handler run.
 """
 
+import asyncio
 from collections import OrderedDict
-from collections.abc import Callable, Container
+from collections.abc import Callable, Container, Iterable
 
 from bus.jetstream.stream import Message
 from bus.model import envelope, transitions
@@ -22,6 +23,7 @@ from bus.store.records import NO_RECORD, Known
 _FINISHED_KEPT = 10_000
 _BODY_BYTES_KEPT = 16 * 2**20
 _BEATS_LEFT_TO_THE_OWNER = 2
+_SCHEDULED_AT_ONCE = 1000
 
 
 class Work:
@@ -148,10 +150,7 @@ class Pending:
             work.sequence = work.checksum = 0
             return
         work.sequence, work.checksum = message.sequence, checksum_of(message)
-        header = message.event_header
-        work.is_deletion = (
-            header.startswith(envelope.TOMBSTONES) if header else envelope.is_tombstone(message.data)
-        )
+        work.is_deletion = message.event_header.startswith(envelope.DELETED)
         if keep_body:
             work.message, work.trusted_until = message, self._clock.monotonic() + self._trust
             self._body_bytes += len(message.data)
@@ -189,14 +188,19 @@ class Pending:
         if work := self._work.get(key):
             self._schedule(work, not_before)
 
-    def schedule_all(self) -> None:
-        for work in list(self._work.values()):
-            self._schedule(work)
+    async def schedule_all(self) -> None:
+        await self._schedule_each(list(self._work))
 
-    def schedule_outdated(self) -> None:
+    async def schedule_outdated(self) -> None:
         keys, self._outdated = self._outdated, {}
-        for key in keys:
+        await self._schedule_each(keys)
+
+    async def _schedule_each(self, keys: Iterable[RecordKey]) -> None:
+        for count, key in enumerate(keys, 1):
             self.schedule(key)
+            # Leases must be renewed meanwhile.
+            if not count % _SCHEDULED_AT_ONCE:
+                await asyncio.sleep(0)
 
     def _schedule(self, work: Work, not_before: float = 0) -> None:
         key = work.key

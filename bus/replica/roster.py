@@ -6,7 +6,7 @@ A share only says who goes first. Leases keep P3, so replicas may disagree about
 import asyncio
 import contextlib
 import zlib
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 
 from bus.model.errors import ApiError, Conflict
 from bus.model.keys import RecordKey
@@ -32,14 +32,14 @@ class Roster:
         await self._read()
         await self._beat()
 
-    async def stay(self, on_change: Callable[[], None]) -> None:
+    async def stay(self, on_change: Callable[[], Awaitable[None]]) -> None:
         while True:
             await asyncio.sleep(self._settings.heartbeat)
             before = self._members
             with contextlib.suppress(ApiError):
                 await self._beat()
             if self._members != before:
-                on_change()
+                await on_change()
 
     async def leave(self) -> None:
         """Spares the others the wait for our silence."""

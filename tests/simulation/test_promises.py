@@ -53,7 +53,7 @@ def write_without_comparing(monkeypatch):
         (ignore_the_holder, "P3: .* at once"),
         (never_let_a_lease_lapse, "P3: .* (at once|wrote after its successor)"),
         (skip_the_version_check, "P3: .* ran on Run.* after Run"),
-        (write_without_comparing, "P3"),
+        (write_without_comparing, "(P3|handled twice)"),
     ],
 )
 def test_the_simulation_finds_a_broken_protocol(monkeypatch, sabotage, finding):
