@@ -28,6 +28,8 @@ class Write(msgspec.Struct, frozen=True):
     body: Any = None
     diff: str = ""
     reason: str | None = None
+    warnings: tuple[str, ...] = ()
+    """What the API server warned of, masked."""
 
 
 class Record(msgspec.Struct, kw_only=True, omit_defaults=True, gc=False):
@@ -128,6 +130,10 @@ class StateValue(msgspec.Struct, kw_only=True):
 class Budget(msgspec.Struct, kw_only=True):
     format: int = FORMAT
     spent_at: list[float]
+    called_at: list[float] = []
+    """When held work was called to a free place that it has not taken yet."""
+    last_turn: float = 0
+    """About when the last of the held work will have its turn. 0 if none is held."""
 
 
 class Flag(msgspec.Struct, kw_only=True):
