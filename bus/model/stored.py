@@ -28,8 +28,8 @@ class Write(msgspec.Struct, frozen=True):
     body: Any = None
     diff: str = ""
     reason: str | None = None
-    warnings: tuple[str, ...] = ()
-    """What the API server warned of, masked."""
+    warnings: tuple[str, ...] | msgspec.UnsetType = msgspec.UNSET
+    """What the API server warned of, masked. Unset if nothing, so that other writes are stored as before."""
 
 
 class Record(msgspec.Struct, kw_only=True, omit_defaults=True, gc=False):
