@@ -8,12 +8,12 @@ import msgspec
 from bus.admin.lookup import declarations
 from bus.files import Document, Problem, read_paths
 from bus.jetstream.connection import NoResponders
-from bus.model import envelope, stored
-from bus.model.declarations import Declaration, is_cluster_wide
+from bus.model import envelope, kinds, stored
+from bus.model.declarations import Declaration
 from bus.model.envelope import Envelope, NewerFormat
 from bus.model.errors import Unavailable, UserError
 from bus.model.messages import HttpReply, TestOutcome
-from bus.model.objects import Object, Ref, identity_problem
+from bus.model.objects import Object, Ref, identity_problem, merged
 from bus.store import presence
 from bus.store.streams import Store
 
@@ -66,7 +66,8 @@ def _identified(obj: Object) -> Object:
         metadata["name"] = f"{metadata['generateName']}test"
     if problem := identity_problem(obj):
         raise ValueError(f"not a Kubernetes object: {problem}")
-    if not obj["metadata"].get("namespace") and not is_cluster_wide(obj["kind"]):
+    # The scope of a custom kind is left to the reactor, which may have declared it.
+    if not obj["metadata"].get("namespace") and kinds.is_namespaced(obj["apiVersion"], obj["kind"]):
         obj["metadata"]["namespace"] = "default"
     return obj
 
@@ -77,7 +78,8 @@ def _takes(declaration: Declaration, event: Envelope) -> bool:
     obj = event.payload()
     if event.type == envelope.LEFT:
         return any(watch.kind == obj["kind"] and watch.can_be_left for watch in declaration.watches)
-    return any(watch.selects(obj) for watch in declaration.watches)
+    placed = merged(obj, {"metadata": {"namespace": Ref.of(obj).namespace or "default"}})
+    return any(watch.selects(obj) or watch.selects(placed) for watch in declaration.watches)
 
 
 def _label(event: Envelope) -> str:

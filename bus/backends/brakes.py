@@ -2,39 +2,147 @@
 
 import asyncio
 import contextlib
-import random
+import copy
+from collections.abc import Callable
+from typing import TypeVar
 
-from bus.model import stored
-from bus.model.errors import Conflict, Held
+from bus.backends.turns import Turns
+from bus.handler.backend import Waiter
+from bus.model.declarations import Declaration
+from bus.model.errors import ApiError, Conflict, Held
+from bus.model.stored import Budget
 from bus.process.clock import Clock
+from bus.process.tasks import end_all, wait_at_most
 from bus.store.streams import Store
+from bus.telemetry.log import log
 
+T = TypeVar("T")
 _MINUTE = 60.0
+_CALLED_AT_ONCE = 500
+_CALL_LASTS = 10.0
+"""If called work has not taken its place by then, the next in line is called."""
 
 
 class Brakes:
-    def __init__(self, store: Store, reactor: str, clock: Clock) -> None:
-        self._store, self._reactor, self._clock = store, reactor, clock
-        self._budget = store.control.budget(reactor)
-        self._spending = asyncio.Lock()
+    """Held work sleeps. A task in each replica calls the first in line whenever the cap has room."""
 
-    async def spend(self) -> None:
-        """Raises Held, or uses up one write of this minute."""
+    def __init__(self, store: Store, declaration: Declaration, clock: Clock) -> None:
+        self._store, self._reactor, self._clock = store, declaration.name, clock
+        self._cap = store.settings.destructive_per_minute
+        self._budget, self._changing = store.control.budget(declaration.name), asyncio.Lock()
+        self._turns = Turns(store, declaration, clock)
+        self._someone_joined = asyncio.Event()
+        self._caller: asyncio.Task[None] | None = None
+
+    def start(self) -> None:
+        self._caller = self._caller or asyncio.create_task(self._keep_calling())
+
+    async def close(self) -> None:
+        await end_all([self._caller] if self._caller else [])
+
+    async def spend(self, waiter: Waiter) -> float:
+        """Uses up one write of this minute and returns its time, for `refund`. Otherwise it raises Held."""
         if await self._store.control.is_paused(self._reactor):
             raise Held(f"{self._reactor} is paused")
-        async with self._spending:
-            while True:
-                with contextlib.suppress(Conflict):
-                    return await self._spend_once()
+        if (spent_at := await self._change(self._take_place)) is not None:
+            return spent_at
+        raise Held(
+            f"the cap on destructive writes is reached (KUBEREACTOR_DESTRUCTIVE_PER_MINUTE={self._cap})",
+            retry_after=await self._get_in_line(waiter),
+        )
 
-    async def _spend_once(self) -> None:
-        cap, now = self._store.settings.destructive_per_minute, self._clock.now()
-        budget, revision, _ = await self._budget.read()
-        recent = sorted(at for at in (budget.spent_at if budget else ()) if at > now - _MINUTE)
-        if len(recent) >= cap:
-            free_in = recent[0] + _MINUTE - now if recent else _MINUTE
-            raise Held(
-                f"the cap on destructive writes is reached (KUBEREACTOR_DESTRUCTIVE_PER_MINUTE={cap})",
-                retry_after=min(free_in, self._store.settings.parked_retry) * random.uniform(1, 1.2),
-            )
-        await self._budget.write(stored.Budget(spent_at=[*recent, now]), replaces=revision)
+    async def refund(self, spent_at: float) -> None:
+        """For a write that surely was not made. If the bus is away, it stays counted."""
+        with contextlib.suppress(ApiError, ValueError):
+            await self._change(lambda budget: budget.spent_at.remove(spent_at))
+
+    def _take_place(self, budget: Budget) -> float | None:
+        if len(budget.spent_at) >= self._cap:
+            return None
+        budget.spent_at.append(now := self._clock.now())
+        del budget.called_at[:1]
+        return now
+
+    async def _get_in_line(self, waiter: Waiter) -> float:
+        """Returns the longest to sleep. Without a ticket nobody would call, so then it is short."""
+
+        def next_turn(budget: Budget) -> float:
+            budget.last_turn = max(budget.last_turn, self._clock.now()) + _MINUTE / max(self._cap, 1)
+            return budget.last_turn
+
+        self.start()
+        try:
+            sleep = await self._turns.join(waiter, lambda: self._change(next_turn))
+        except ApiError:
+            return self._store.settings.parked_retry
+        self._someone_joined.set()
+        return sleep
+
+    async def _read(self) -> tuple[Budget, int]:
+        """Without what no longer counts."""
+        found, revision, _ = await self._budget.read()
+        budget, now = found or Budget(spent_at=[]), self._clock.now()
+        budget.spent_at = sorted(at for at in budget.spent_at if at > now - _MINUTE)
+        budget.called_at = [at for at in budget.called_at if at > now - _CALL_LASTS]
+        return budget, revision
+
+    async def _change(self, change: Callable[[Budget], T]) -> T:
+        async with self._changing:
+            while True:
+                budget, revision = await self._read()
+                before = copy.deepcopy(budget)
+                result = change(budget)
+                with contextlib.suppress(Conflict):
+                    if budget != before:
+                        await self._budget.write(budget, replaces=revision)
+                    return result
+
+    async def _keep_calling(self) -> None:
+        settings, anyone_waits = self._store.settings, False
+        while True:
+            anyone_waits = anyone_waits or self._someone_joined.is_set()
+            self._someone_joined.clear()
+            is_away = False
+            try:
+                anyone_waits = await self._call_next(anyone_waits)
+            except ApiError:
+                is_away = True
+            except Exception:
+                log.exception("cannot call the work that the cap holds")
+            if anyone_waits or is_away:
+                await asyncio.sleep(settings.heartbeat)
+            else:
+                await wait_at_most(self._someone_joined, settings.parked_retry)
+
+    async def _call_next(self, anyone_waited: bool) -> bool:
+        """Returns whether anyone may still be waiting."""
+        seen, _ = await self._read()
+        if not (anyone_waited or seen.last_turn):
+            return False
+        if not self._room_in(seen) or await self._store.control.is_paused(self._reactor):
+            return True
+        if not await self._turns.anyone_waits():
+
+            def end_line(budget: Budget) -> None:
+                if budget.last_turn == seen.last_turn:
+                    budget.last_turn = 0
+
+            await self._change(end_line)
+            return False
+        now = self._clock.now()
+
+        def reserve(budget: Budget) -> int:
+            # Before calling, or each replica would call its own waiters to the same places.
+            budget.called_at += [now] * (room := min(self._room_in(budget), _CALLED_AT_ONCE))
+            return room
+
+        def release(budget: Budget) -> None:
+            del budget.called_at[-unused:]
+
+        room = await self._change(reserve)
+        if unused := room - await self._turns.call(room):
+            await self._change(release)
+        return True
+
+    def _room_in(self, budget: Budget) -> int:
+        return max(self._cap - len(budget.spent_at) - len(budget.called_at), 0)

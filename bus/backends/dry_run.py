@@ -3,7 +3,7 @@
 import contextlib
 
 from bus.backends.live import LiveBackend
-from bus.handler.backend import SAFE_METHODS, HttpRequest, HttpResponse
+from bus.handler.backend import SAFE_METHODS, HttpRequest, HttpResponse, Waiter
 from bus.model.envelope import Envelope
 from bus.model.errors import AlreadyExists, Forbidden
 from bus.model.objects import Object, Ref, merged
@@ -15,7 +15,7 @@ class DryRunBackend(LiveBackend):
 
     dry_run = True
 
-    async def create(self, obj: Object) -> Object:
+    async def create(self, obj: Object, warnings: list[str]) -> Object:
         # Where the role allows a look, the plan leaves out what an armed reactor would find existing.
         # `ctx.report` has looked already.
         with contextlib.suppress(Forbidden):
@@ -23,14 +23,18 @@ class DryRunBackend(LiveBackend):
                 raise AlreadyExists(f"{Ref.of(obj)} already exists", status=409, reason="AlreadyExists")
         return dict(merged(obj, {"metadata": {"uid": f"dry-run {Ref.of(obj)}", "resourceVersion": "0"}}))
 
-    async def patch(self, live: Object, patch: Object, *, status: bool) -> Object:
+    async def patch(self, live: Object, patch: Object, warnings: list[str], *, status: bool) -> Object:
         return dict(merged(live, patch))
 
-    async def delete(self, live: Object) -> None:
+    async def delete(self, live: Object, warnings: list[str]) -> None:
         """Only recorded."""
 
-    async def permit(self, intent: JournalEntry) -> None:
+    async def permit(self, intent: JournalEntry, waiter: Waiter) -> float:
         """A plan shows everything that would happen, however long the brakes would make it take."""
+        return 0
+
+    async def refund(self, permit: float) -> None:
+        """Nothing was spent."""
 
     async def http(self, request: HttpRequest) -> HttpResponse:
         if request.method in SAFE_METHODS:

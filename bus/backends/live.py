@@ -1,16 +1,19 @@
 """The real thing: the cluster, the bus and outside services."""
 
+import asyncio
+import contextlib
 from collections.abc import Callable
 
 import msgspec
 
 from bus.backends.brakes import Brakes
 from bus.backends.http import HttpClient
-from bus.handler.backend import HttpRequest, HttpResponse
+from bus.handler.backend import HttpRequest, HttpResponse, Waiter
 from bus.kube.client import Kube
 from bus.model import stored
 from bus.model.declarations import Declaration, Route, Watch
 from bus.model.envelope import Envelope
+from bus.model.errors import ApiError
 from bus.model.keys import RecordKey, StateKey, object_key
 from bus.model.objects import Object, Ref
 from bus.model.stored import JournalEntry, StateValue
@@ -33,9 +36,15 @@ class LiveBackend:
         self._store, self._kube, self._instance = store, kube, declaration.instance
         self._clock, self._installed_at = clock, installed_at
         self._http = HttpClient()
-        self._brakes = Brakes(store, declaration.name, clock)
+        self._brakes = Brakes(store, declaration, clock)
+        # Work that an earlier process left in line must be called even if no handler runs here. Built
+        # outside an event loop, the brakes start with the first write that they hold.
+        with contextlib.suppress(RuntimeError):
+            if not self.dry_run and asyncio.get_running_loop():
+                self._brakes.start()
 
     async def close(self) -> None:
+        await self._brakes.close()
         await self._http.close()
 
     @property
@@ -51,19 +60,26 @@ class LiveBackend:
     async def select(self, watch: Watch, limit: int | None) -> list[Object]:
         return await self._kube.list(watch, limit)
 
-    async def create(self, obj: Object) -> Object:
-        return await self._kube.create(obj)
+    async def create(self, obj: Object, warnings: list[str]) -> Object:
+        return await self._kube.create(obj, warnings=warnings)
 
-    async def patch(self, live: Object, patch: Object, *, status: bool) -> Object:
-        return await self._kube.patch(live, patch, status=status)
+    async def patch(self, live: Object, patch: Object, warnings: list[str], *, status: bool) -> Object:
+        return await self._kube.patch(live, patch, status=status, warnings=warnings)
 
-    async def delete(self, live: Object) -> None:
-        await self._kube.delete(live)
+    async def delete(self, live: Object, warnings: list[str]) -> None:
+        await self._kube.delete(live, warnings=warnings)
 
-    async def permit(self, intent: JournalEntry) -> None:
-        await self._brakes.spend()
-        target = intent.writes[0]
-        await self._store.audit.add((target.kind, target.namespace, target.name), intent)
+    async def permit(self, intent: JournalEntry, waiter: Waiter) -> float:
+        spent_at, target = await self._brakes.spend(waiter), intent.writes[0]
+        try:
+            await self._store.audit.add((target.kind, target.namespace, target.name), intent)
+        except ApiError:
+            await self.refund(spent_at)
+            raise
+        return spent_at
+
+    async def refund(self, permit: float) -> None:
+        await self._brakes.refund(permit)
 
     async def http(self, request: HttpRequest) -> HttpResponse:
         return await self._http.send(request)

@@ -21,11 +21,17 @@ def stage(bound: BoundReactor, backend: MemoryBackend, event: Envelope) -> list[
     obj = backend.put(event.payload())
     if event.type == envelope.DELETED:
         del backend.objects[Ref.of(obj)]
-    return [
-        (route, msgspec.structs.replace(event, data=msgspec.Raw(envelope.public_json(route.watch, obj))))
-        for route in bound.routes_of_object(obj, left=event.type == envelope.LEFT)
-        if route.watch
-    ]
+    stored = msgspec.structs.replace(event, data=msgspec.Raw(msgspec.json.encode(obj)))
+    routes = bound.routes_of_object(obj, left=event.type == envelope.LEFT)
+    return [(route, as_watched(route, stored)) for route in routes]
+
+
+def as_watched(route: Route, event: Envelope) -> Envelope:
+    """An object's event with its data projected and masked, as the bridge publishes it."""
+    assert route.watch
+    return msgspec.structs.replace(
+        event, data=msgspec.Raw(envelope.public_json(route.watch, event.payload()))
+    )
 
 
 async def simulate(

@@ -44,3 +44,5 @@ def say_writes(writes: Iterable[Write], lead: str = "") -> None:
         say(one_line(f"  {lead}{_ACTIONS.get(write.verb, write.verb)} {write.kind} {target}{reason}"))
         for line in write.diff.splitlines():
             say(f"    {line}")
+        for warning in write.warnings if isinstance(write.warnings, tuple) else ():
+            say(one_line(f"    the API server warns: {warning}"))

@@ -3,7 +3,7 @@
 import dataclasses
 import datetime
 import time
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from bus.model.declarations import Route, Watch
 from bus.model.envelope import Envelope
@@ -14,6 +14,13 @@ from bus.model.stored import JournalEntry, StateValue
 
 SAFE_METHODS = ("GET", "HEAD")
 _LONGEST_RETRY_AFTER = 86400.0
+
+
+class Waiter(NamedTuple):
+    """Whose work a destructive write is: the key of its record, without the reactor."""
+
+    route: str
+    tail: str
 
 
 @dataclasses.dataclass(frozen=True)
@@ -82,14 +89,18 @@ class Backend(Protocol):
 
     async def select(self, watch: Watch, limit: int | None) -> list[Object]: ...
 
-    async def create(self, obj: Object) -> Object: ...
+    async def create(self, obj: Object, warnings: list[str]) -> Object:
+        """Like `patch` and `delete`, it appends the server's warnings, also when it raises."""
 
-    async def patch(self, live: Object, patch: Object, *, status: bool) -> Object: ...
+    async def patch(self, live: Object, patch: Object, warnings: list[str], *, status: bool) -> Object: ...
 
-    async def delete(self, live: Object) -> None: ...
+    async def delete(self, live: Object, warnings: list[str]) -> None: ...
 
-    async def permit(self, intent: JournalEntry) -> None:
+    async def permit(self, intent: JournalEntry, waiter: Waiter) -> float:
         """Called before a destructive write. Raises Held if a brake is on."""
+
+    async def refund(self, permit: float) -> None:
+        """Called with what `permit` returned, if that write surely was not made."""
 
     async def http(self, request: HttpRequest) -> HttpResponse: ...
 

@@ -1,16 +1,17 @@
 """Everything that leaves a handler goes through here, which is what keeps P7, P8 and P10 for any reactor."""
 
 import builtins
+import contextlib
 import datetime
 import functools
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from typing import Any, Generic, cast
 from urllib.parse import urlsplit
 
 import msgspec
 from typing_extensions import TypeVar
 
-from bus.handler import state
+from bus.handler import changes, state
 from bus.handler.backend import SAFE_METHODS, HttpRequest, HttpResponse
 from bus.handler.event import Event
 from bus.handler.guard import WriteGuard
@@ -18,6 +19,7 @@ from bus.handler.kube_events import notice
 from bus.model import diff, envelope
 from bus.model.declarations import Watch
 from bus.model.errors import AlreadyExists, HttpError, Refused, Reject
+from bus.model.keys import emitted_key, object_key
 from bus.model.objects import Object, Ref, copied, identity_problem, is_ignored, merged
 from bus.model.stored import Write
 from bus.model.text import clip
@@ -25,6 +27,7 @@ from bus.telemetry.log import Logger
 
 S = TypeVar("S", default=Any)
 _LARGEST_EMITTED = 256 * 1024
+_WARNINGS_KEPT, _LONGEST_WARNING = 10, 512
 
 
 class Context(Generic[S]):
@@ -70,7 +73,14 @@ class Context(Generic[S]):
         event = self._event
         if not event.kind:
             raise Reject("an emitted event has no object of its own: use ctx.get")
-        found = await self.get(event.api_version, event.kind, event.name, event.namespace)
+        try:
+            found = await self.get(event.api_version, event.kind, event.name, event.namespace)
+        except Refused as error:
+            # Removing a CRD deletes its objects first. Without that word from the cluster, an object may
+            # well exist: under another version, or in an aggregated API that is not registered just now.
+            if error.reason == "NotServed" and event.deleted:
+                return None
+            raise
         return found if found and found["metadata"].get("uid") == event.uid else None
 
     async def get(
@@ -93,7 +103,7 @@ class Context(Generic[S]):
     ) -> builtins.list[Object]:
         """A complete list, or the first `limit` objects."""
         found = []
-        for scope in self._bound.scopes(kind, namespace):
+        for scope in self._bound.scopes(kind, namespace, api_version):
             self._bound.require("list", Ref(api_version, kind, scope, ""))
             found += await self._backend.select(Watch(api_version, kind, scope, labels, fields), limit)
         return [self._guard.remember(obj) for obj in found[:limit]]
@@ -110,27 +120,33 @@ class Context(Generic[S]):
         self._bound.require(verb, ref := Ref.of(original))
         if (patched := merged(original, patch)) == original:
             return original
-        write = self._write(verb, ref, patch, diff.describe(original, patched, self._guard.scrub), reason)
-        await self._guard.authorize(write)
-        result = await self._backend.patch(original, patch, status=verb == "status")
+        scrub = self._guard.scrub
+        # Only the audit of a destructive write shows what was asked for.
+        intended = "" if reason is None else diff.describe(original, patched, scrub)
+        write = self._write(verb, ref, patch, intended, reason)
+        async with self._sending(write) as warnings:
+            result = await self._backend.patch(original, patch, warnings, status=verb == "status")
         self._guard.note_rewrite(original, result)
-        self._guard.writes.append(write)
-        return self._guard.remember(result)
+        self._guard.remember(result)
+        self._note(write, changes.of_patch(original, result, scrub), warnings)
+        return result
 
     async def create(self, object: Object, *, destructive: str | None = None) -> Object:
         """Raises AlreadyExists, which is how a repeated event finds its earlier work."""
         if problem := identity_problem(object):
             raise Reject(f"cannot create this: {problem}. A fixed name keeps a repeat from making a second")
+        if object["metadata"].get("resourceVersion"):
+            # The server's answer to this looks like an outage, which would be waited out for ever.
+            raise Reject(f"cannot create {Ref.of(object)} with a metadata.resourceVersion: leave it out")
         object = copied(object)
         self._bound.require("create", ref := Ref.of(object))
         self._guard.scrub.saw(object)
-        write = self._write(
-            "create", ref, object, diff.describe(None, object, self._guard.scrub), destructive
-        )
-        await self._guard.authorize(write)
-        result = await self._backend.create(object)
-        self._guard.writes.append(write)
-        return self._guard.remember(result)
+        intended = "" if destructive is None else diff.describe(None, object, self._guard.scrub)
+        write = self._write("create", ref, object, intended, destructive)
+        async with self._sending(write) as warnings:
+            result = self._guard.remember(await self._backend.create(object, warnings))
+        self._note(write, changes.of_create(result, self._guard.scrub), warnings)
+        return result
 
     async def delete(self, live: Object, *, reason: str) -> None:
         """Raises Conflict if the object changed since it was read; one that is gone is no error."""
@@ -139,9 +155,39 @@ class Context(Generic[S]):
         if original["metadata"].get("deletionTimestamp"):
             return
         write = self._write("delete", ref, None, "", reason or "")
-        await self._guard.authorize(write)
-        await self._backend.delete(original)
-        self._guard.writes.append(write)
+        async with self._sending(write) as warnings:
+            await self._backend.delete(original, warnings)
+        self._note(write, "", warnings)
+
+    @contextlib.asynccontextmanager
+    async def _sending(self, write: Write) -> AsyncIterator[builtins.list[str]]:
+        """Gives the list for the server's warnings. Afterwards they are masked and logged."""
+        warnings: builtins.list[str] = []
+        try:
+            async with self._guard.authorized(write, self._record_tail):
+                yield warnings
+        finally:
+            self._log_warnings(write, warnings)
+
+    def _log_warnings(self, write: Write, warnings: builtins.list[str]) -> None:
+        if warnings:
+            # A warning may quote a value that was sent and never stored.
+            self._guard.scrub.saw({"kind": write.kind, **(write.body or {})})
+        warnings[:] = (clip(self._guard.scrub(text), _LONGEST_WARNING) for text in warnings[:_WARNINGS_KEPT])
+        for text in warnings:
+            self.log.warning(
+                "the API server warns", write=f"{write.verb} {write.kind} {write.name}", warning=text
+            )
+
+    def _record_tail(self) -> str:
+        event = self._event
+        if self._guard.route.watch:
+            return object_key(event.namespace, event.name, event.uid)
+        return emitted_key(event.source, event.id)
+
+    def _note(self, write: Write, change: str, warnings: builtins.list[str]) -> None:
+        made = msgspec.structs.replace(write, diff=change, warnings=tuple(warnings) or msgspec.UNSET)
+        self._guard.writes.append(made)
 
     def _write(self, verb: str, ref: Ref, body: Any, change: str, reason: str | None) -> Write:
         reason = reason and clip(self._guard.scrub(reason), 2048)
@@ -167,8 +213,9 @@ class Context(Generic[S]):
         if is_ignored(object) or await self._backend.get(Ref.of(event)):
             return
         self._guard.require_lease()
+        warnings: builtins.list[str] = []
         try:
-            await self._backend.create(event)
+            await self._backend.create(event, warnings)
         except Refused as error:
             namespace_is_going = error.status == 404 or "being terminated" in str(error)
             if isinstance(error, AlreadyExists) or namespace_is_going:
@@ -176,7 +223,9 @@ class Context(Generic[S]):
             raise
         body = {field: event[field] for field in ("reason", "message", "type")}
         summary = f"+ {event['type']} {reason}: {event['message']}"
-        self._guard.writes.append(self._write("report", Ref.of(object), body, summary, None))
+        write = self._write("report", Ref.of(object), body, "", None)
+        self._log_warnings(write, warnings)
+        self._note(write, summary, warnings)
 
     async def http(
         self,

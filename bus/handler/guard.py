@@ -1,14 +1,24 @@
 """What one attempt has read and done, and the guards that depend on it."""
 
-from collections.abc import Callable
+import contextlib
+from collections.abc import AsyncIterator, Callable
 from typing import Any
 
 import msgspec
 
-from bus.handler.backend import Backend
+from bus.handler.backend import Backend, Waiter
 from bus.handler.bound import BoundReactor
 from bus.model.declarations import Route
-from bus.model.errors import Held, Reject, Unavailable
+from bus.model.errors import (
+    ApiError,
+    Conflict,
+    Forbidden,
+    Held,
+    Refused,
+    Reject,
+    Unavailable,
+    WebhookUnreachable,
+)
 from bus.model.masking import MASK, Scrubber
 from bus.model.objects import IGNORE_ANNOTATION, Object, Ref, decode_json, identity_problem, is_ignored
 from bus.model.stored import JournalEntry, Write
@@ -63,16 +73,27 @@ class WriteGuard:
         if not self._lease_holds():
             raise Unavailable("this attempt no longer holds its lease")
 
-    async def authorize(self, write: Write) -> None:
-        """Raises unless this write may be made now."""
+    @contextlib.asynccontextmanager
+    async def authorized(self, write: Write, record_tail: Callable[[], str]) -> AsyncIterator[None]:
+        """Raises unless this write may be made now. It counts towards the cap unless it surely failed."""
         if MASK.encode() in msgspec.json.encode(write.body):
             raise Reject(f"the {write.verb} of {write.kind} {write.name} holds a masked value: read it live")
-        if write.reason is not None:
-            if not write.reason.strip():
-                raise Reject(f"the {write.verb} of {write.kind} {write.name} needs a reason")
-            self.require_lease()
-            await self.backend.permit(self._intent(write.reason, write))
+        if write.reason is not None and not write.reason.strip():
+            raise Reject(f"the {write.verb} of {write.kind} {write.name} needs a reason")
         self.require_lease()
+        if write.reason is None:
+            yield
+            return
+        waiter, is_sent = Waiter(self.route.id, record_tail()), False
+        permit = await self.backend.permit(self._intent(write.reason, write), waiter)
+        try:
+            self.require_lease()
+            is_sent = True
+            yield
+        except ApiError as error:
+            if not is_sent or _is_definite(error):
+                await self.backend.refund(permit)
+            raise
 
     def _intent(self, reason: str, write: Write) -> JournalEntry:
         return JournalEntry(
@@ -86,6 +107,12 @@ class WriteGuard:
             writes=[msgspec.structs.replace(write, body=None)],
             trace_id=self.trace_id,
         )
+
+
+def _is_definite(error: ApiError) -> bool:
+    """A server error can come after the write was stored, unless it is admission that failed."""
+    is_refusal = isinstance(error, Conflict | Forbidden | Refused)
+    return isinstance(error, WebhookUnreachable) or (is_refusal and error.status < 500)
 
 
 def _version_of(obj: Object) -> tuple[Any, Any]:

@@ -3,6 +3,7 @@
 import asyncio
 import dataclasses
 import datetime
+import itertools
 import time
 from collections.abc import Iterable
 from typing import Any
@@ -15,21 +16,23 @@ from bus.handler import state
 from bus.handler.bound import BoundReactor
 from bus.handler.reactor import Reactor
 from bus.model import envelope
-from bus.model.declarations import FORMAT, Route
+from bus.model.declarations import Route
 from bus.model.envelope import Envelope
 from bus.model.messages import HttpReply
 from bus.model.objects import Object, Ref
 from bus.model.outcomes import Outcome, Result
 from bus.model.settings import CoreSettings
 from bus.model.stored import Record
-from bus.model.transitions import on_result
+from bus.model.transitions import Arrival, on_arrival, on_result, on_wake
 
 _SOURCE = "/kubereactor/test"
 _MOST_RUNS_AT_ONE_INSTANT = 1000
 
 
 @dataclasses.dataclass
-class _Sleeper:
+class _Work:
+    """One handler's latest event of one object, and the record that a replica would keep."""
+
     route: Route
     event: Envelope
     record: Record
@@ -44,11 +47,23 @@ class Harness:
         settings: dict[str, Any] | None = None,
         now: datetime.datetime | None = None,
         installed_at: datetime.datetime | None = None,
+        dry_run: bool = False,
+        realistic: bool = False,
     ) -> None:
+        """`dry_run` only sets `ctx.dry_run`.
+
+        With `realistic`, `advance` also delivers the handlers' own writes, and a write leaves no empty map
+        or list in metadata. It is an option because it changes what existing tests count and compare.
+        """
         self._bound = BoundReactor(reactor, CoreSettings(), settings)
+        self._version, self._echoes = reactor.version, realistic
         self._now = now.timestamp() if now else float(int(time.time()))
-        self._backend = MemoryBackend(lambda: self._now, installed_at.timestamp() if installed_at else 0)
-        self._sleepers: dict[tuple[Route, str], _Sleeper] = {}
+        installed = installed_at.timestamp() if installed_at else 0
+        self._backend = MemoryBackend(
+            self._bound, lambda: self._now, installed, dry_run=dry_run, realistic=realistic
+        )
+        self._work: dict[tuple[Route, str], _Work] = {}
+        self._sequences = itertools.count(1)
         for obj in objects:
             self.put(obj)
 
@@ -118,58 +133,80 @@ class Harness:
         results: list[Result] = []
         while True:
             self._take_wakes()
-            sleeper = min(self._sleepers.values(), key=lambda each: each.record.due, default=None)
-            if not sleeper or sleeper.record.due > end:
+            unfinished = (each for each in self._work.values() if not each.record.done)
+            work = min(unfinished, key=lambda each: each.record.due, default=None)
+            if not work or work.record.due > end:
                 self._now = end
                 return results
-            runs_at_this_instant = 0 if sleeper.record.due > self._now else runs_at_this_instant + 1
+            runs_at_this_instant = 0 if work.record.due > self._now else runs_at_this_instant + 1
             if runs_at_this_instant > _MOST_RUNS_AT_ONE_INSTANT:
                 raise AssertionError("the reactor keeps waking itself with no time passing")
-            self._now = max(self._now, sleeper.record.due)
-            results.append(self._run(sleeper))
+            self._now = max(self._now, work.record.due)
+            results.append(self._run(work))
+            self._take_echoes()
 
     def _take_wakes(self) -> None:
         while self._backend.wakes:
-            route, ref = self._backend.wakes.pop(0)
-            for each, event in (
-                self._staged(envelope.CHANGED, obj) if (obj := self._backend.find(ref)) else ()
-            ):
-                if each == route:
-                    record = Record(format=FORMAT, due=self._now, woken=True)
-                    self._sleepers[_key(route, event)] = _Sleeper(route, event, record)
+            route, ref, uid = self._backend.wakes.pop(0)
+            obj = self._backend.find(ref)
+            if obj and route.watch and route.watch.selects(obj) and uid in (None, "", obj["metadata"]["uid"]):
+                self._arrive(route, simulation.as_watched(route, _event(envelope.CHANGED, obj)), woken=True)
+
+    def _take_echoes(self) -> None:
+        changes, self._backend.changes = self._backend.changes, []
+        for before, after, exists in changes if self._echoes else ():
+            for route in self._bound.routes_of_kind(Ref.of(after)):
+                assert route.watch
+                if exists and route.watch.selects(after):
+                    event_type = envelope.CHANGED
+                elif before and route.watch.selects(before):
+                    event_type = envelope.LEFT if exists else envelope.DELETED
+                else:
+                    continue
+                self._arrive(route, simulation.as_watched(route, _event(event_type, after)), woken=False)
+
+    def _arrive(self, route: Route, event: Envelope, *, woken: bool) -> _Work:
+        """Notes an event, and a wake with it, as a replica does."""
+        metadata = event.payload()["metadata"] if route.watch else {}
+        earlier = self._work.pop(key := (route, metadata.get("uid", event.id)), None)
+        record, sequence = earlier.record if earlier else None, next(self._sequences)
+        if not (woken and earlier and (earlier.event.type, earlier.event.data) == (event.type, event.data)):
+            record = on_arrival(
+                record, Arrival(sequence, 0, self._version, metadata.get("resourceVersion", ""))
+            )
+        if woken:
+            record = on_wake(record, sequence, version=self._version)
+        assert record
+        self._work[key] = work = _Work(route, event, record)
+        return work
 
     def _staged(self, event_type: str, obj: Object, inferred: bool = False) -> list[tuple[Route, Envelope]]:
-        obj = self._backend.completed(obj)
-        event_id = "{uid}-{resourceVersion}".format_map(obj["metadata"])
-        data = msgspec.json.encode(obj)
-        event = envelope.new(event_type, event_id, _SOURCE, data, finalstateunknown=inferred)
+        event = _event(event_type, self._backend.completed(obj), inferred)
         return simulation.stage(self._bound, self._backend, event)
 
     def _run_all(self, deliveries: list[tuple[Route, Envelope]], woken: bool) -> Result:
         if not deliveries:
             taken = "; ".join(str(route.watch or route.emitted_type) for route in self._bound.handlers)
             raise AssertionError(f"no handler of {self._bound.name} gets this event. They take: {taken}")
-        results = [
-            self._run(_Sleeper(route, event, Record(format=FORMAT, woken=woken)))
-            for route, event in deliveries
-        ]
+        results = [self._run(self._arrive(route, event, woken=woken)) for route, event in deliveries]
+        self._take_echoes()
         return dataclasses.replace(
             max(results, key=lambda result: (bool(result.error), result.outcome != Outcome.DONE)),
             writes=[write for result in results for write in result.writes],
             requests=[request for result in results for request in result.requests],
         )
 
-    def _run(self, work: _Sleeper) -> Result:
-        bound, key = self._bound, _key(work.route, work.event)
+    def _run(self, work: _Work) -> Result:
+        bound = self._bound
         result, _ = asyncio.run(
             simulation.simulate(bound, self._backend, work.route, work.event, woken=work.record.woken)
         )
-        record = on_result(work.record, result, now=self._now, attempts=bound.attempts, settings=bound.core)
-        self._sleepers.pop(key, None)
-        if not record.done:
-            self._sleepers[key] = _Sleeper(work.route, work.event, record)
+        work.record = on_result(
+            work.record, result, now=self._now, attempts=bound.attempts, settings=bound.core
+        )
         return result
 
 
-def _key(route: Route, event: Envelope) -> tuple[Route, str]:
-    return route, event.payload()["metadata"]["uid"] if route.watch else event.id
+def _event(event_type: str, obj: Object, inferred: bool = False) -> Envelope:
+    event_id = "{uid}-{resourceVersion}".format_map(obj["metadata"])
+    return envelope.new(event_type, event_id, _SOURCE, msgspec.json.encode(obj), finalstateunknown=inferred)

@@ -38,6 +38,11 @@ async def generates_a_name(event, ctx):
     await ctx.create({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"generateName": "a-"}})
 
 
+async def creates_a_copy(event, ctx):
+    live = await ctx.live()
+    await ctx.create(live | {"metadata": live["metadata"] | {"name": "copy"}})
+
+
 async def gives_no_reason(event, ctx):
     await ctx.delete(await ctx.live(), reason="")
 
@@ -72,6 +77,7 @@ async def fails_in_a_group(event, ctx):
         (reads_undeclared, "rejected", 'add reactor.reads("v1", "Secret", "get")'),
         (writes_undeclared, "rejected", 'add reactor.writes("v1", "ConfigMap", "status")'),
         (generates_a_name, "rejected", "A fixed name"),
+        (creates_a_copy, "rejected", "resourceVersion: leave it out"),
         (gives_no_reason, "rejected", "needs a reason"),
         (returns_a_value, "rejected", "not dict"),
         (writes_twice_from_one_read, "conflict", "changed after it was read"),

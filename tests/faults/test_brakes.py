@@ -7,6 +7,7 @@ from bus.sandbox import wait_until
 from tests.rig import API, KIND, wait_for_log
 
 IGNORE = {"kubereactor/ignore": "true"}
+RBAC = "rbac.authorization.k8s.io"
 
 
 def test_the_cap_holds_across_replicas_and_the_rest_wait_visibly(rig):
@@ -56,3 +57,28 @@ def test_an_ignored_object_is_neither_handled_nor_written(rig):
     assert not rig.calls("ignored", "start")
     rig.api.patch(ignored, {"metadata": {"annotations": None}})
     rig.handled("ignored", deleted=True)
+
+
+def test_deletions_that_rbac_refuses_leave_the_cap_to_a_permitted_one(rig):
+    rules = [
+        {"apiGroups": ["example.test"], "resources": ["widgets"], "verbs": ["get"]},
+        {
+            "apiGroups": ["example.test"],
+            "resources": ["widgets"],
+            "verbs": ["delete"],
+            "resourceNames": ["ok"],
+        },
+    ]
+    rbac = {"apiVersion": f"{RBAC}/v1", "metadata": {"name": "probe", "namespace": rig.namespace}}
+    rig.api.create(rbac | {"kind": "Role", "rules": rules})
+    account = {"kind": "ServiceAccount", "name": "probe", "namespace": rig.namespace}
+    role = {"apiGroup": RBAC, "kind": "Role", "name": "probe"}
+    rig.api.create(rbac | {"kind": "RoleBinding", "roleRef": role, "subjects": [account]})
+    rig.bridge()
+    kubeconfig = str(rig.box.kubeconfig_for(rig.namespace, "probe"))
+    wait_for_log(rig.probe(KUBECONFIG=kubeconfig, KUBEREACTOR_DESTRUCTIVE_PER_MINUTE="3"), "working")
+    for n in range(12):
+        rig.create(f"w{n}", destroy=f"w{n}")
+    rig.problem(r"\(parked\)")
+    rig.create("ok", destroy="ok")
+    rig.handled("ok", deleted=True, within=30)

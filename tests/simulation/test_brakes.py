@@ -1,0 +1,133 @@
+"""The cap on destructive writes, and the line of work that it holds. Times are virtual."""
+
+import dataclasses
+
+import pytest
+
+from bus import Again, Reactor
+from bus.kube.errors import error_for
+from bus.model.stored import Budget
+from tests.simulation.cluster import API, KIND
+from tests.simulation.world import World
+
+CAP = 20
+RBAC = 'widgets "a" is forbidden: User "u" cannot delete resource "widgets"'
+
+
+def deleting(world, count, replicas=1):
+    """Returns the reactor, its replicas, and the time and name of each deletion."""
+    reactor, deletions = Reactor("sim"), []
+    reactor.writes(API, KIND, "delete")
+
+    @reactor.on(API, KIND)
+    async def handle(event, ctx):
+        assert not event.woken
+        if event.object["spec"].get("keep"):
+            return Again(after=86400)
+        if not event.deleted and (live := await ctx.live()):
+            await ctx.delete(live, reason="a test")
+            deletions.append((world.now, event.name))
+        return None
+
+    for n in range(count):
+        world.cluster.create(f"w{n}")
+    return reactor, world.start(reactor, replicas)[1:], deletions
+
+
+def most_in_a_minute(deletions):
+    # A write is counted just before it is sent, and noted here after its reply.
+    return max(sum(at <= other < at + 59.9 for other, _ in deletions) for at, _ in deletions)
+
+
+def restart(world, reactor, replicas):
+    for each in replicas:
+        each.kill()
+    # Inside the event loop, where a real process builds it.
+    world.loop.call_soon(world.replica, reactor)
+
+
+def test_800_held_deletions_cost_few_calls_each_and_use_the_cap_in_full():
+    with World() as world:
+        reactor, replicas, deletions = deleting(world, 800, replicas=2)
+        world.run(30)
+        [((outcome, why), count)] = world.tally("sim").blocked.items()
+        assert (outcome, "the cap" in why, count) == ("held", True, 800 - CAP)
+        world.run(600)
+        restart(world, reactor, replicas)
+        world.run(39 * 61.5 - 600)
+        assert len(deletions) == 800
+        assert most_in_a_minute(deletions) == CAP
+        assert world.cluster.calls["GET"] + world.cluster.calls["DELETE"] <= 3.1 * 800
+        world.run(70)
+        assert world.stored("control", Budget)[-1].last_turn == 0
+
+
+def test_a_raised_cap_is_used_at_once():
+    with World() as world:
+        reactor, replicas, deletions = deleting(world, 300)
+        world.settings = dataclasses.replace(world.settings, destructive_per_minute=1000)
+        restart(world, reactor, replicas)
+        world.run(30)
+        assert len(deletions) == 300
+
+
+def test_those_who_no_longer_wait_leave_no_gap():
+    with World() as world:
+        _, _, deletions = deleting(world, 300)
+        for n, (_, name) in enumerate(list(world.cluster.objects)[:-CAP]):
+            world.cluster.delete(name) if n % 2 else world.cluster.edit(name, keep=True)
+        world.run(62)
+        assert len(deletions) == 2 * CAP
+
+
+def test_an_object_that_keeps_changing_keeps_its_place():
+    with World() as world:
+        _, _, deletions = deleting(world, 200)
+        _, name = next(iter(world.cluster.objects))
+        for n in range(5):
+            world.cluster.edit(name, n=n)
+            world.run(10)
+        world.run(12)
+        assert name in [deleted for _, deleted in deletions]
+
+
+def test_the_line_stands_still_in_a_pause_and_moves_on_resume():
+    with World() as world:
+        _, _, deletions = deleting(world, 200)
+        world.with_store(lambda store: store.control.set_paused("sim", True))
+        world.run(300)
+        assert len(deletions) == CAP
+        world.with_store(lambda store: store.control.set_paused("sim", False))
+        world.run(5)
+        assert len(deletions) == 2 * CAP
+        world.run(8 * 61.5)
+        assert (len(deletions), most_in_a_minute(deletions)) == (200, CAP)
+        # The first look, one more for those whose sleep ran out in the pause, and the turn.
+        assert world.cluster.calls["GET"] <= 3 * 200
+
+
+@pytest.mark.parametrize(
+    ("code", "message", "is_free"),
+    [
+        (403, RBAC, True),
+        (400, 'admission webhook "a" denied the request', True),
+        (500, 'Internal error occurred: failed calling webhook "a": refused', True),
+        (409, "changed", True),
+        (500, "Internal error occurred: who knows", False),
+        (504, "timed out", False),
+    ],
+)
+def test_a_definite_refusal_costs_nothing_and_an_unknown_outcome_counts(code, message, is_free):
+    with World(destructive_per_minute=3) as world:
+        answer = world.cluster.answer
+
+        def refusing(method, path, *rest):
+            if method == "DELETE" and not path.endswith("permitted"):
+                raise error_for(code, {"reason": "Some", "message": message})
+            return answer(method, path, *rest)
+
+        world.cluster.answer = refusing
+        _, _, deletions = deleting(world, 12)
+        world.cluster.create("permitted")
+        world.run(10)
+        assert bool(deletions) == is_free
