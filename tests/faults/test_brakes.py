@@ -82,3 +82,15 @@ def test_deletions_that_rbac_refuses_leave_the_cap_to_a_permitted_one(rig):
     rig.problem(r"\(parked\)")
     rig.create("ok", destroy="ok")
     rig.handled("ok", deleted=True, within=30)
+
+
+def test_a_restart_with_a_raised_cap_calls_the_work_that_the_old_process_left_asleep(rig):
+    _, probe = rig.start(KUBEREACTOR_DESTRUCTIVE_PER_MINUTE="0")
+    for n in range(3):
+        rig.create(f"w{n}", destroy=f"w{n}")
+    rig.problem(r"3 waiting \(held\): the cap")
+    probe.stop()
+    assert len(rig.calls(phase="start")) == 3
+    wait_for_log(rig.probe(KUBEREACTOR_PARKED_RETRY="1h"), "working")
+    for n in range(3):
+        rig.handled(f"w{n}", deleted=True, within=30)
