@@ -1,7 +1,10 @@
 """The bridge as a process."""
 
 import asyncio
+import contextlib
+import resource
 
+from bus.backends.ownership import wait_for_own_cluster
 from bus.bridge.service import Bridge
 from bus.jetstream.connection import Connection
 from bus.kube.client import Kube
@@ -18,12 +21,26 @@ def run() -> None:
     store, kube = Store(Connection("kubereactor bridge"), settings), Kube(settings, "kubereactor-bridge")
     bridge = Bridge(store, kube, Clock(), main.NAME)
 
+    async def work(stopping: asyncio.Event) -> None:
+        # Each term checks again, but by then a wrong bridge would have kept the right one from leading.
+        await first_to_end(stopping.wait(), wait_for_own_cluster(store, kube))
+        if not stopping.is_set():
+            await bridge.work_until(stopping)
+
     async def serve(stopping: asyncio.Event) -> None:
         try:
             async with store.connection.kept(patient=True):
                 pings = presence.answer_pings(store, main.NAME, None, lambda: bridge.state)
-                await first_to_end(bridge.work_until(stopping), pings)
+                await first_to_end(work(stopping), pings)
         finally:
             await kube.transport.close()
 
+    _allow_many_connections()
     main.run("bridge", settings, serve, bridge.due)
+
+
+def _allow_many_connections() -> None:
+    """Each watch holds one, and the usual soft limit is 1,024 open files."""
+    _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with contextlib.suppress(ValueError, OSError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))

@@ -7,15 +7,17 @@ leader first moves the sequence past all of them.
 
 import asyncio
 import collections
+from typing import NamedTuple, Self
 
 import msgspec
 
-from bus.jetstream.connection import Msg
+from bus.jetstream.connection import Msg, Unsendable
 from bus.model import envelope
 from bus.model.declarations import Watch
 from bus.model.errors import Unavailable
-from bus.model.keys import EventKey, digest
+from bus.model.keys import EventKey, digest, object_key
 from bus.model.objects import Object
+from bus.model.text import clip
 from bus.store.events import LISTED_HEADER
 from bus.store.streams import Store
 from bus.telemetry import metrics, tracing
@@ -24,27 +26,63 @@ _IN_FLIGHT = 128
 _BYTES_IN_FLIGHT = 8 * 2**20
 _FENCE = "fence"
 _ENVELOPE_ALLOWANCE = 2048
+_HEADER_ALLOWANCE = 512
+_USUAL_NAME = 253
+_LONGEST_PATH = 4096
 _encode = msgspec.json.Encoder().encode
 
 
-class Content:
+class Content(NamedTuple):
     """An object as it goes on the bus. Its id follows from its type and data, so it is stable."""
 
-    def __init__(self, watch: Watch, event_type: str, obj: Object, largest: int) -> None:
-        self.type = event_type
-        try:
-            self.data = envelope.public_json(watch, obj)
-        except RecursionError:
-            self.data = b""
-        self.is_reference = not 0 < len(self.data) <= largest - _ENVELOPE_ALLOWANCE
+    type: str
+    id: str
+    key: str
+    namespace: str | None
+    name: str
+    uid: str
+    data: bytes
+    is_reference: bool
+
+    @classmethod
+    def of(cls, watch: Watch, event_type: str, obj: Object, largest: int) -> Self:
         metadata = obj["metadata"]
-        self.path = "/".join(filter(None, (metadata.get("namespace"), metadata["name"])))
-        if self.is_reference:
+        namespace, name, uid = metadata.get("namespace"), metadata["name"], metadata.get("uid", "")
+        try:
+            data = envelope.public_json(watch, obj)
+        except RecursionError:
+            data = b""
+        room = largest - _ENVELOPE_ALLOWANCE
+        if len(name) > _USUAL_NAME:
+            room -= len(_encode(_path(namespace, name)))
+        if is_reference := not 0 < len(data) <= room:
             kept = ("name", "namespace", "uid", "resourceVersion")
             identity = {"metadata": {field: metadata[field] for field in kept if field in metadata}}
-            self.data = _encode({"apiVersion": watch.api_version, "kind": watch.kind} | identity)
-        self.id = digest(event_type.encode() + self.data, 32)
-        self.header = f"{event_type} {self.id}"
+            data = _encode({"apiVersion": watch.api_version, "kind": watch.kind} | identity)
+        key = object_key(namespace, name, uid)
+        return cls(event_type, _id(event_type, data), key, namespace, name, uid, data, is_reference)
+
+    def as_type(self, event_type: str) -> Self:
+        return (
+            self if event_type == self.type else self._replace(type=event_type, id=_id(event_type, self.data))
+        )
+
+    @property
+    def header(self) -> str:
+        return f"{self.type} {self.id}"
+
+    @property
+    def path(self) -> str:
+        return _path(self.namespace, self.name)
+
+
+def _id(event_type: str, data: bytes) -> str:
+    return digest(event_type.encode() + data, 32)
+
+
+def _path(namespace: str | None, name: str) -> str:
+    """For people and filters. The whole name is in the data, and need not fit a message twice."""
+    return clip(f"{namespace}/{name}" if namespace else name, _LONGEST_PATH)
 
 
 class Publisher:
@@ -56,8 +94,12 @@ class Publisher:
         self._unconfirmed_bytes = 0
         self._sent, self._confirmed = asyncio.Event(), asyncio.Event()
         self._stored_bytes = 0
+        self._largest = store.connection.largest_body
 
     async def fence(self) -> None:
+        # A message that the stream refuses would end this term, and each one after it.
+        if (limit := (await self._events.api("STREAM.INFO"))["config"].get("max_msg_size", -1)) > 0:
+            self._largest = min(self._largest, limit - _HEADER_ALLOWANCE)
         replies = [
             await self._connection.send(self._events.base + _FENCE, b"") for _ in range(_IN_FLIGHT + 1)
         ]
@@ -105,10 +147,13 @@ class Publisher:
             await self._confirmed.wait()
 
     def content(self, watch: Watch, event_type: str, obj: Object) -> Content:
-        return Content(watch, event_type, obj, self._connection.largest_body)
+        return Content.of(watch, event_type, obj, min(self._largest, self._connection.largest_body))
 
-    async def publish(self, watch: Watch, key: str, content: Content, *, fresh: bool, inferred: bool) -> None:
-        """Call it straight after `room`. It does not yield, so events leave in the order of the calls."""
+    async def publish(self, watch: Watch, content: Content, *, fresh: bool, inferred: bool) -> None:
+        """Call it straight after `room`. It does not yield, so events leave in the order of the calls.
+
+        Raises Unsendable, with the pipeline unharmed, if even the object's name is too much for NATS.
+        """
         if self._generation != self._connection.generation:
             raise Unavailable("lost the connection to NATS")
         attributes = tracing.messaging("send", watch.id, content.id)
@@ -131,9 +176,10 @@ class Publisher:
             }
             if not fresh:
                 headers[LISTED_HEADER] = "1"
-            data = _encode(event)
+            if len(data := _encode(event)) > self._largest:
+                raise Unsendable(f"its event has {len(data)} bytes, and NATS takes {self._largest}")
             reply = await self._connection.send(
-                self._events.base + str(EventKey(watch.id, key)), data, headers
+                self._events.base + str(EventKey(watch.id, content.key)), data, headers
             )
         self._sequence += 1
         self._unconfirmed.append((reply, len(data)))

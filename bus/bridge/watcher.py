@@ -2,52 +2,67 @@
 
 import asyncio
 import contextlib
+import dataclasses
 import random
 from collections.abc import AsyncIterator, Callable
 
+from bus.backends.ownership import Ownership
+from bus.bridge.exits import BATCH_BYTES, Census, Exits
+from bus.bridge.kinds import FIRST_PAUSE, WatchedKind
+from bus.bridge.pacing import Pacer
 from bus.bridge.publisher import Content, Publisher
+from bus.jetstream.connection import Unsendable
 from bus.kube.client import Kube
 from bus.kube.errors import Expired, Frozen, NotFound
 from bus.model import envelope, keys
-from bus.model.declarations import Watch
-from bus.model.errors import ApiError, pause_asked_by
-from bus.model.keys import EventKey, object_key
+from bus.model.errors import ApiError, Unavailable, pause_asked_by
+from bus.model.keys import EventKey
 from bus.model.objects import Object
 from bus.model.stored import WatchReport, WatchState
 from bus.model.text import clip
 from bus.process import health
 from bus.process.clock import Clock
-from bus.process.tasks import first_to_end
+from bus.process.tasks import first_to_end, wait_at_most
 from bus.store.streams import Store
 from bus.telemetry import metrics
 from bus.telemetry.log import log
 
 Pages = AsyncIterator[tuple[str, list[Object]]]
-_FIRST_PAUSE = 0.2
+_BREAKS_AT_ONE_VERSION = 5
+_NOT_LIVE = 0
+
+
+@dataclasses.dataclass(frozen=True)
+class Term:
+    """What all watchers of one term share."""
+
+    store: Store
+    kube: Kube
+    publisher: Publisher
+    ownership: Ownership
+    pacer: Pacer
+    clock: Clock
+    on_compared: Callable[[str], None]
 
 
 class Watcher:
-    def __init__(
-        self,
-        store: Store,
-        kube: Kube,
-        publisher: Publisher,
-        report: WatchReport,
-        clock: Clock,
-        on_compared: Callable[[str], None],
-    ) -> None:
-        self._clock, self._on_compared = clock, on_compared
-        self._store, self._kube, self._publisher, self._settings = store, kube, publisher, store.settings
-        self._watch, self._report = report.watch, report
-        self._patience = 2 * store.settings.watch_timeout + 5 * store.settings.api_timeout
-        self._on_bus: dict[str, str] = {}
-        """During a list: the header of each message that the list has not accounted for yet."""
+    def __init__(self, term: Term, kind: WatchedKind, report: WatchReport) -> None:
+        self._term, self._kind, self._watch, self._report = term, kind, report.watch, report
+        self._store, self._publisher, self._clock = term.store, term.publisher, term.clock
+        self._settings = settings = term.store.settings
+        self._patience = 2 * settings.watch_timeout + 5 * settings.api_timeout
+        self._on_bus: dict[str, int] = {}
+        """During a list: the hash of the header of each message that the list has not accounted for yet."""
         self._changed_meanwhile: set[str] | None = None
+        """None unless a list is being compared."""
         self._held_back: set[str] = set()
         """New objects for which the stream has no room."""
+        self._some_held_back = asyncio.Event()
+        self._version = ""
+        self._is_broken = False
 
     async def run(self) -> None:
-        pause = _FIRST_PAUSE
+        pause = FIRST_PAUSE
         try:
             while True:
                 began = self._clock.monotonic()
@@ -65,25 +80,36 @@ class Watcher:
                 longest = min(
                     self._settings.parked_retry, self._settings.lease if was_cheap else float("inf")
                 )
-                pause = _FIRST_PAUSE if self._clock.monotonic() - began > longest else min(pause * 2, longest)
-                self._beat(max(pause, wanted))
-                await asyncio.sleep(max(pause * random.uniform(0.5, 1), wanted))
+                pause = FIRST_PAUSE if self._clock.monotonic() - began > longest else min(pause * 2, longest)
+                await self._rest(pause, wanted)
+                if self._report.state == WatchState.ABSENT:
+                    await self._kind.wait_while_absent()
         finally:
             health.retire(self._watch.id)
+
+    async def _rest(self, pause: float, wanted: float) -> None:
+        # What follows may be a long wait behind other watches, which is no sign of a stuck process.
+        health.retire(self._watch.id)
+        await asyncio.sleep(max(pause * random.uniform(0.5, 1), wanted))
 
     def _note_failure(self, error: Exception) -> float:
         """Returns how long the server asked us to wait."""
         if isinstance(error, Frozen):
             self._report.freezes += 1
             metrics.freezes.record(watch=self._watch.id)
+        if isinstance(error, Unavailable):
+            self._term.ownership.doubt()
         if not isinstance(error, ApiError):
             log.exception("a watch failed unexpectedly", watch=str(self._watch))
         cause = str(error) if isinstance(error, ApiError) else repr(error)
         is_absent = isinstance(error, NotFound) and error.reason == "NotServed"
-        self._become(WatchState.ABSENT if is_absent else WatchState.WAITING, clip(cause, 1024))
-        if is_absent:
+        if not is_absent:
+            self._become(WatchState.WAITING, clip(cause, 1024))
+        else:
+            kind, api_version = self._watch.kind, self._watch.api_version
+            self._become(WatchState.ABSENT, f"the cluster does not serve {kind} in {api_version}")
             # There is nothing to compare with.
-            self._on_compared(self._watch.id)
+            self._term.on_compared(self._watch.id)
         return pause_asked_by(error)
 
     def _become(self, state: WatchState, reason: str = "") -> None:
@@ -93,8 +119,19 @@ class Watcher:
             write(f"watch is {shown}", watch=str(self._watch), **({"cause": reason} if reason else {}))
         self._report.state, self._report.reason = state, reason
 
-    def _beat(self, pause: float = 0) -> None:
-        health.beat(self._watch.id, next_within=pause + self._patience)
+    def _show_progress(self) -> None:
+        if self._is_broken:
+            return
+        if self._changed_meanwhile is not None:
+            self._become(WatchState.LISTING)
+        elif self._held_back:
+            limit = f"KUBEREACTOR_EVENTS_MAX_BYTES={self._settings.events_max_bytes}"
+            self._become(WatchState.FULL, f"{len(self._held_back)} new objects wait for room under {limit}")
+        else:
+            self._become(WatchState.WATCHING)
+
+    def _beat(self) -> None:
+        health.beat(self._watch.id, next_within=self._patience)
 
     def _beat_of_list(self) -> None:
         health.beat(f"list of {self._watch.id}", next_within=self._patience)
@@ -105,142 +142,199 @@ class Watcher:
 
     async def _list_and_follow(self) -> None:
         """Returns when it is time for another comparison."""
-        self._beat()
-        await self._kube.resource(self._watch.api_version, self._watch.kind, fresh=True)
-        async with contextlib.aclosing(self._kube.pages(self._watch)) as pages:
-            version, first_page = await anext(pages)
+        health.retire(self._watch.id)
+        await self._term.ownership.require()
+        await self._kind.discover()
+        async with contextlib.AsyncExitStack() as listing:
+            await listing.enter_async_context(self._kind.listing)
+            listing.callback(self._end_listing)
+            self._beat()
+            pages = await listing.enter_async_context(contextlib.aclosing(self._term.kube.pages(self._watch)))
+            self._version, first_page = await anext(pages)
             if self._report.contact_at:
                 self._report.relists += 1
             # The first list starts the series at zero, or Prometheus would miss the first increase.
             metrics.relists.record(1 if self._report.contact_at else 0, watch=self._watch.id)
-            self._become(WatchState.LISTING)
+            self._changed_meanwhile, self._held_back, self._is_broken = set(), set(), False
+            self._show_progress()
             await self._read_bus()
-            self._changed_meanwhile, self._held_back = set(), set()
+            census = Census(self._term.kube, self._watch)
+            exits, compared = Exits(census), asyncio.Event()
+
+            async def follow() -> None:
+                try:
+                    await self._follow(exits)
+                except ApiError:
+                    # Otherwise a watch that is refused each time would keep every list from ending.
+                    self._is_broken = True
+                    await compared.wait()
+                    health.retire(self._watch.id)
+                    await exits.wait_until_empty()
+                    raise
+
+            async def compare_then_wait() -> None:
+                await self._compare(first_page, pages, census)
+                await listing.aclose()
+                self._term.on_compared(self._watch.id)
+                compared.set()
+                await self._until_next_comparison()
+
             # Following starts at once, so that a change need not wait for the end of a long list.
-            await first_to_end(self._follow(version), self._compare_then_wait(first_page, pages))
+            work = [follow(), compare_then_wait()]
+            if self._watch.can_be_left:
+                work.append(exits.run(self._publisher.room, lambda each: self._send(each, fresh=True)))
+            await first_to_end(*work)
+
+    def _end_listing(self) -> None:
+        health.retire(f"list of {self._watch.id}")
+        self._on_bus, self._changed_meanwhile = {}, None
 
     async def _read_bus(self) -> None:
         await self._publisher.flush()
-        self._on_bus = {}
         async for key, message in self._store.events.headers(self._watch):
-            if keys.is_unshortened(key.tail) and message.event_header.startswith(envelope.CHANGED):
+            is_live = message.event_header.startswith(envelope.CHANGED)
+            if is_live and keys.is_unshortened(key.tail):
                 # The object comes again under its shortened key, and must not look deleted under this one.
                 await self._store.events.delete(message.sequence)
             else:
-                self._on_bus[key.tail] = message.event_header
+                self._on_bus[key.tail] = hash(message.event_header) if is_live else _NOT_LIVE
             self._beat()
 
-    async def _compare(self, first_page: list[Object], pages: Pages) -> None:
+    async def _compare(self, first_page: list[Object], pages: Pages, census: Census) -> None:
         await self._publish_listed(first_page)
-        first_page.clear()
         async for _, items in pages:
             await self._publish_listed(items)
         # Only now is the list known to be complete.
-        for key, header in list(self._on_bus.items()):
-            if header.startswith(envelope.CHANGED):
-                await self._publish_missing(key)
+        if missing := [key for key, header in self._on_bus.items() if header != _NOT_LIVE]:
+            self._term.ownership.doubt()
+            await self._term.ownership.require()
+            await self._publish_missing(missing, census)
         await self._publisher.flush()
 
-    async def _compare_then_wait(self, first_page: list[Object], pages: Pages) -> None:
-        try:
-            await self._compare(first_page, pages)
-        finally:
-            health.retire(f"list of {self._watch.id}")
-        self._on_bus, self._changed_meanwhile = {}, None
-        self._on_compared(self._watch.id)
+    async def _until_next_comparison(self) -> None:
         resync_at = self._clock.monotonic() + self._settings.resync * random.uniform(1, 1.1)
-        while self._clock.monotonic() < resync_at and (self._publisher.is_full or not self._held_back):
-            if not self._held_back:
-                self._become(WatchState.WATCHING)
+        while (left := resync_at - self._clock.monotonic()) > 0:
+            if self._held_back and not self._publisher.is_full:
+                return
+            self._show_progress()
+            if self._held_back:
+                await asyncio.sleep(self._settings.heartbeat)
             else:
-                limit = f"KUBEREACTOR_EVENTS_MAX_BYTES={self._settings.events_max_bytes}"
-                self._become(
-                    WatchState.FULL, f"{len(self._held_back)} new objects wait for room under {limit}"
-                )
-            await asyncio.sleep(self._settings.heartbeat)
+                self._some_held_back.clear()
+                await wait_at_most(self._some_held_back, left + FIRST_PAUSE)
+
+    def _hold_back(self, key: str) -> None:
+        self._held_back.add(key)
+        self._some_held_back.set()
+
+    async def _content(self, event_type: str, obj: Object) -> Content:
+        return await self._term.pacer.run(lambda: self._publisher.content(self._watch, event_type, obj))
 
     async def _publish_listed(self, items: list[Object]) -> None:
+        """Empties `items`, so that the next page does not join this one in memory."""
         self._heard()
         self._beat_of_list()
         for obj in items:
-            key, content = _key_of(obj), self._publisher.content(self._watch, envelope.CHANGED, obj)
-            if (on_bus := self._on_bus.pop(key, None)) == content.header:
+            content = await self._content(envelope.CHANGED, obj)
+            if (on_bus := self._on_bus.pop(content.key, None)) == hash(content.header):
                 continue
             if on_bus is None and self._publisher.is_full:
-                self._held_back.add(key)
+                self._hold_back(content.key)
             else:
-                await self._publish(key, content, fresh=False)
+                await self._publish(content, fresh=False)
+        items.clear()
 
-    async def _publish_missing(self, key: str) -> None:
-        self._beat_of_list()
-        message = await self._store.events.latest(EventKey(self._watch.id, key))
-        if message and key not in (self._changed_meanwhile or ()):
-            last_seen = envelope.decode(message.data).payload()
-            event_type = await self._kind_of_exit(last_seen, is_final=False)
-            await self._publish(key, self._publisher.content(self._watch, event_type, last_seen), fresh=False)
+    async def _publish_missing(self, missing: list[str], census: Census) -> None:
+        batch: list[Content] = []
+        size = 0
+        for key in missing:
+            self._beat_of_list()
+            message = await self._store.events.latest(EventKey(self._watch.id, key))
+            if message and key not in (self._changed_meanwhile or ()):
+                last_seen = await self._content(envelope.DELETED, envelope.decode(message.data).payload())
+                batch.append(last_seen._replace(key=key))
+                size += len(last_seen.data)
+            if size > BATCH_BYTES or key is missing[-1]:
+                for content in await census.judge(batch):
+                    await self._publish(content, fresh=False)
+                batch, size = [], 0
 
-    async def _publish(self, key: str, content: Content, *, fresh: bool) -> None:
+    async def _publish(self, content: Content, *, fresh: bool) -> None:
         await self._publisher.room()
-        if self._changed_meanwhile is not None:
-            if fresh:
-                self._changed_meanwhile.add(key)
-            elif key in self._changed_meanwhile:
-                return
-        inferred = not fresh and content.type == envelope.DELETED
-        await self._publisher.publish(self._watch, key, content, fresh=fresh, inferred=inferred)
-        self._report.published += 1
+        await self._send(content, fresh=fresh)
 
-    async def _follow(self, version: str) -> None:
-        while True:
-            began = self._clock.monotonic()
-            changes = self._kube.changes(self._watch, version, self._settings.watch_timeout)
-            async with contextlib.aclosing(changes):
-                async for change, obj in changes:
-                    version = obj["metadata"]["resourceVersion"]
-                    self._heard()
-                    if change != "BOOKMARK":
-                        await self._publish_change(change, obj)
-            await asyncio.sleep(began + _FIRST_PAUSE - self._clock.monotonic())
-            await self._require_no_rollback(version)
-            self._heard()
-
-    async def _publish_change(self, change: str, obj: Object) -> None:
-        key = _key_of(obj)
-        if change == "DELETED":
-            self._held_back.discard(key)
-            event_type = await self._kind_of_exit(obj, is_final=True)
-        elif key in self._held_back or (change == "ADDED" and self._publisher.is_full):
-            self._held_back.add(key)
+    async def _send(self, content: Content, *, fresh: bool) -> None:
+        """It does not yield."""
+        if not fresh and content.key in (self._changed_meanwhile or ()):
             return
+        inferred = not fresh and content.type == envelope.DELETED
+        try:
+            await self._publisher.publish(self._watch, content, fresh=fresh, inferred=inferred)
+        except Unsendable as error:
+            watch, cause = str(self._watch), str(error)
+            log.error("an object cannot go on the bus", watch=watch, object=content.path, cause=cause)
         else:
-            event_type = envelope.CHANGED
-        await self._publish(key, self._publisher.content(self._watch, event_type, obj), fresh=True)
+            self._report.published += 1
 
-    async def _kind_of_exit(self, obj: Object, *, is_final: bool) -> str:
-        """The API server says DELETED also of an object that only stopped matching the selectors."""
-        metadata = obj["metadata"]
-        was_removed = metadata.get("deletionGracePeriodSeconds") == 0 and not metadata.get("finalizers")
-        if not self._watch.can_be_left or (is_final and was_removed):
-            return envelope.DELETED
-        # A list, since the bridge's role has no `get`.
-        escaped = "".join(f"\\{c}" if c in "\\,=" else c for c in metadata["name"])
-        watch, namespace = self._watch, metadata.get("namespace")
-        by_name = Watch(watch.api_version, watch.kind, namespace, fields=f"metadata.name={escaped}", only=())
-        exists = any(
-            each["metadata"]["uid"] == metadata["uid"] for each in await self._kube.list(by_name, None)
-        )
-        return envelope.LEFT if exists else envelope.DELETED
+    async def _follow(self, exits: Exits) -> None:
+        """After a break it resumes from its version. It raises if only a new list can help."""
+        pause, breaks = FIRST_PAUSE, 0
+        while True:
+            began, version = self._clock.monotonic(), self._version
+            try:
+                if self._is_broken:
+                    await self._term.ownership.require()
+                    await self._kind.require_no_rollback(self._watch, version, as_of=began)
+                await self._follow_one_request(exits)
+                await asyncio.sleep(began + FIRST_PAUSE - self._clock.monotonic())
+                lately = self._clock.monotonic() - self._settings.heartbeat
+                await self._kind.require_no_rollback(self._watch, self._version, as_of=lately)
+                self._heard()
+                pause, breaks = FIRST_PAUSE, 0
+            except Unavailable as error:
+                if self._version != version or self._clock.monotonic() - began > self._settings.lease:
+                    pause, breaks = FIRST_PAUSE, 0
+                elif not self._is_broken:
+                    # The request was accepted, so it may be the next change that cannot be delivered.
+                    breaks += 1
+                if isinstance(error, Expired) or breaks >= _BREAKS_AT_ONE_VERSION:
+                    raise
+                self._is_broken = True
+                await self._rest(pause, self._note_failure(error))
+                pause = min(2 * pause, self._settings.lease, self._settings.parked_retry)
 
-    async def _require_no_rollback(self, version: str) -> None:
-        """After etcd is restored, a watch from a version that is now in the future just stays silent."""
-        watch = self._watch
-        probe = Watch(watch.api_version, watch.kind, watch.namespace, fields=watch.fields, only=())
-        async with contextlib.aclosing(self._kube.pages(probe, size=1)) as pages:
-            current, _ = await anext(pages)
-        if current.isdecimal() and version.isdecimal() and int(current) < int(version):
-            raise Expired(f"the cluster's version went back from {version} to {current}")
+    async def _follow_one_request(self, exits: Exits) -> None:
+        def on_open() -> None:
+            self._is_broken = False
+            self._heard()
+            self._show_progress()
+
+        changes = self._term.kube.changes(self._watch, self._version, self._settings.watch_timeout, on_open)
+        async with contextlib.aclosing(changes):
+            async for change, obj in changes:
+                self._heard()
+                if change != "BOOKMARK":
+                    await self._publish_change(change, obj, exits)
+                self._version = obj["metadata"]["resourceVersion"]
+
+    async def _publish_change(self, change: str, obj: Object, exits: Exits) -> None:
+        content = await self._content(envelope.DELETED if change == "DELETED" else envelope.CHANGED, obj)
+        if earlier := exits.take(content.namespace, content.name):
+            # It is back, or a successor has its name. Either settles what became of it.
+            event_type = envelope.LEFT if earlier.uid == content.uid else envelope.DELETED
+            await self._publish(earlier.as_type(event_type), fresh=True)
+        if change != "DELETED" and (
+            content.key in self._held_back or (change == "ADDED" and self._publisher.is_full)
+        ):
+            return self._hold_back(content.key)
+        self._held_back.discard(content.key)
+        if self._changed_meanwhile is not None:
+            self._changed_meanwhile.add(content.key)
+        if change == "DELETED" and self._watch.can_be_left and not _was_removed(obj):
+            return await exits.add(content)
+        return await self._publish(content, fresh=True)
 
 
-def _key_of(obj: Object) -> str:
+def _was_removed(obj: Object) -> bool:
     metadata = obj["metadata"]
-    return object_key(metadata.get("namespace"), metadata["name"], metadata.get("uid", ""))
+    return metadata.get("deletionGracePeriodSeconds") == 0 and not metadata.get("finalizers")

@@ -3,13 +3,16 @@
 import asyncio
 import re
 
+from bus.backends.ownership import Ownership
+from bus.bridge.kinds import WatchedKind
+from bus.bridge.pacing import Pacer
 from bus.bridge.publisher import Publisher
-from bus.bridge.watcher import Watcher
+from bus.bridge.watcher import Term, Watcher
 from bus.kube.client import Kube
-from bus.model.declarations import Registration
+from bus.model.declarations import Declaration, Registration, Watch
 from bus.model.stored import WatchReport
 from bus.process.clock import Clock
-from bus.process.tasks import end_all, wait_at_most
+from bus.process.tasks import end_all, first_to_end, wait_at_most
 from bus.store.streams import Store
 from bus.telemetry.log import log
 
@@ -20,16 +23,24 @@ class WatchSet:
     def __init__(
         self, store: Store, kube: Kube, publisher: Publisher, reports: dict[str, WatchReport], clock: Clock
     ) -> None:
-        self._store, self._kube, self._publisher, self._reports = store, kube, publisher, reports
-        self._clock = clock
+        self._store, self._kube, self._reports, self._clock = store, kube, reports, clock
         self._compared: set[str] = set()
+        self._ownership = Ownership(store, kube, claims=True)
+        self._term = Term(store, kube, publisher, self._ownership, Pacer(clock), clock, self._compared.add)
+        self._kinds: dict[tuple[str, str], WatchedKind] = {}
         self._has_adjusted = False
         self._watchers: dict[str, asyncio.Task[None]] = {}
-        self._registrations: dict[str, Registration] = {}
+        self._declarations: dict[str, Declaration] = {}
         self._announced = asyncio.Event()
         self._unused_since: dict[str, float] = {}
 
     async def run(self) -> None:
+        """Raises WrongCluster, before anything is published, if the prefix belongs to another cluster."""
+        ownership = self._ownership
+        await first_to_end(self._keep_adjusting(), ownership.keep_checking(), ownership.refused.wait())
+        ownership.raise_if_refused()
+
+    async def _keep_adjusting(self) -> None:
         try:
             async with self._store.control.hearing_registrations(self._on_seen):
                 while True:
@@ -42,8 +53,7 @@ class WatchSet:
             await self._stop(list(self._watchers))
 
     def _on_seen(self, seen: Registration) -> None:
-        known = self._registrations.get(seen.declaration.instance)
-        if not known or known.declaration != seen.declaration:
+        if self._declarations.get(seen.declaration.instance) != seen.declaration:
             self._announced.set()
 
     def uncompared(self) -> list[str] | None:
@@ -56,28 +66,36 @@ class WatchSet:
                 self._unused_since.setdefault(watch_id, self._clock.monotonic())
 
     async def _adjust(self) -> None:
-        self._registrations = await self._store.control.registrations()
-        wanted = {
-            watch.id: watch for each in self._registrations.values() for watch in each.declaration.watches
-        }
+        found = await self._store.control.registrations()
+        declarations = {instance: each.declaration for instance, each in found.items()}
+        if declarations != self._declarations or not self._has_adjusted:
+            routes = (route for each in declarations.values() for route in each.routes)
+            await self._run_only({route.watch.id: route.watch for route in routes if route.watch})
+            self._declarations, self._has_adjusted = declarations, True
+        # Here and not in the sweep, so that a purge cannot overlap the start of the same watch.
+        for watch_id, since in list(self._unused_since.items()):
+            if (
+                watch_id not in self._watchers
+                and self._clock.monotonic() - since > self._store.settings.sweep
+            ):
+                await self._store.events.purge_watch(watch_id)
+                del self._unused_since[watch_id]
+
+    async def _run_only(self, wanted: dict[str, Watch]) -> None:
         await self._stop([watch_id for watch_id in self._watchers if watch_id not in wanted])
-        for watch_id in self._reports.keys() - wanted.keys():
+        for watch_id in [each for each in self._reports if each not in wanted]:
             log.info("watch ended: no reactor asks for it", watch=str(self._reports.pop(watch_id).watch))
             self._unused_since[watch_id] = self._clock.monotonic()
+            self._compared.discard(watch_id)
         for watch_id, watch in wanted.items():
             self._unused_since.pop(watch_id, None)
             if watch_id not in self._watchers:
+                if (name := (watch.api_version, watch.kind)) not in self._kinds:
+                    self._kinds[name] = WatchedKind(self._kube, self._store.settings, self._clock, *name)
                 report = self._reports.setdefault(watch_id, WatchReport(id=watch_id, watch=watch))
-                watcher = Watcher(
-                    self._store, self._kube, self._publisher, report, self._clock, self._compared.add
+                self._watchers[watch_id] = asyncio.create_task(
+                    Watcher(self._term, self._kinds[name], report).run()
                 )
-                self._watchers[watch_id] = asyncio.create_task(watcher.run())
-        self._has_adjusted = True
-        # Here and not in the sweep, so that a purge cannot overlap the start of the same watch.
-        for watch_id, since in list(self._unused_since.items()):
-            if watch_id not in wanted and self._clock.monotonic() - since > self._store.settings.sweep:
-                await self._store.events.purge_watch(watch_id)
-                del self._unused_since[watch_id]
 
     async def _stop(self, watch_ids: list[str]) -> None:
         await end_all([self._watchers.pop(watch_id) for watch_id in watch_ids])

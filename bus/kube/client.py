@@ -1,9 +1,11 @@
 """Reads, writes and watches of any kind, found through discovery."""
 
 import contextlib
+import copy
 import dataclasses
 import math
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Awaitable, Callable
+from typing import Self
 from urllib.parse import quote
 
 from bus.kube.errors import NotFound, error_for
@@ -21,6 +23,8 @@ from bus.process.queueing import waiting_for_turn
 Warnings = list[str] | None
 
 PAGE_SIZE = 500
+_USUAL_PAGE_BYTES = 2 * 2**20
+_MOST_PAGE_BYTES = 8 * 2**20
 _METADATA = "application/json;as=PartialObjectMetadata{};g=meta.k8s.io;v=v1,application/json"
 
 
@@ -45,6 +49,10 @@ def _segment(name: str) -> str:
     return quote(name, safe="")
 
 
+class _PageTooLarge(Exception):
+    pass
+
+
 class Kube:
     """Stays with the cluster that was chosen when it was built. Raises UserError if there is none.
 
@@ -57,6 +65,13 @@ class Kube:
         self._served: dict[str, dict[str, Resource]] = {}
         """By apiVersion, then by kind."""
         self._discoveries: Shared[dict[str, Resource]] = Shared()
+        self._guard: Callable[[], Awaitable[None]] | None = None
+
+    def guarded_by(self, guard: Callable[[], Awaitable[None]]) -> Self:
+        """A client on the same connections that awaits `guard` before each read or write."""
+        guarded = copy.copy(self)
+        guarded._guard = guard
+        return guarded
 
     async def identity(self) -> ClusterIdentity:
         """Raises Unavailable during an outage. It has no marks if the server gives none away."""
@@ -64,15 +79,21 @@ class Kube:
 
     async def resource(self, api_version: str, kind: str, *, fresh: bool = False) -> Resource:
         """Raises NotFound with the reason NotServed. That answer is never remembered."""
+        # Every read and write starts here.
+        if self._guard:
+            await self._guard()
         if not fresh and (known := self._served.get(api_version, {}).get(kind)):
             return known
-        # The shared request may be queued on another attempt's account.
-        with waiting_for_turn():
-            served = await self._discoveries.run(api_version, lambda: self._discover(api_version))
-        if kind not in served:
+        if kind not in (served := await self.served(api_version)):
             message = f"the cluster does not serve {kind} in {api_version}"
             raise NotFound(message, status=404, reason="NotServed")
         return served[kind]
+
+    async def served(self, api_version: str) -> dict[str, Resource]:
+        """By kind, as the server has them now."""
+        # The shared request may be queued on another attempt's account.
+        with waiting_for_turn():
+            return await self._discoveries.run(api_version, lambda: self._discover(api_version))
 
     async def _discover(self, api_version: str) -> dict[str, Resource]:
         group, _, version = api_version.rpartition("/")
@@ -103,13 +124,31 @@ class Kube:
             return None
 
     async def pages(self, watch: Watch, size: int = PAGE_SIZE) -> AsyncGenerator[tuple[str, list[Object]]]:
-        """The list's version with each page. The list is complete only if this ends without an error."""
+        """The list's version with each page. The list is complete only if this ends without an error.
+
+        Pages of large objects hold fewer than `size`, so that each stays within a few megabytes.
+        """
         path = (await self.resource(watch.api_version, watch.kind)).path(watch.namespace)
-        query = _selection(watch) | {"limit": str(size)}
         accept = _METADATA.format("List") if watch.metadata_only else JSON
+        query, limit, page_bytes = _selection(watch), size, 0
+
+        def weigh(received: int) -> None:
+            nonlocal page_bytes
+            page_bytes = received
+            if received > _MOST_PAGE_BYTES and limit > 1:
+                raise _PageTooLarge
+
         while True:
-            page = await self.transport.call("GET", path, query, accept=accept)
-            yield page["metadata"].get("resourceVersion", ""), page.get("items") or []
+            query["limit"] = str(limit)
+            try:
+                page = await self.transport.call("GET", path, query, accept=accept, on_progress=weigh)
+            except _PageTooLarge:
+                limit = max(limit // 16, 1)
+                continue
+            items = page.get("items") or []
+            if items and page_bytes:
+                limit = max(min(len(items) * _USUAL_PAGE_BYTES // page_bytes, size), 1)
+            yield page["metadata"].get("resourceVersion", ""), items
             if not (token := page["metadata"].get("continue")):
                 return
             query["continue"] = token
@@ -123,7 +162,9 @@ class Kube:
                     break
         return found[:limit]
 
-    async def changes(self, watch: Watch, version: str, timeout: float) -> AsyncGenerator[tuple[str, Object]]:
+    async def changes(
+        self, watch: Watch, version: str, timeout: float, on_open: Callable[[], None] = lambda: None
+    ) -> AsyncGenerator[tuple[str, Object]]:
         """One watch request. The server ends it after `timeout`, so a longer silence is a dead connection."""
         path = (await self.resource(watch.api_version, watch.kind)).path(watch.namespace)
         seconds = math.ceil(timeout)
@@ -135,7 +176,7 @@ class Kube:
         }
         accept = _METADATA.format("") if watch.metadata_only else JSON
         async with contextlib.aclosing(
-            self.transport.lines(path, query, accept=accept, silence=seconds * 1.1 + 2)
+            self.transport.lines(path, query, accept=accept, silence=seconds * 1.1 + 2, on_open=on_open)
         ) as lines:
             async for line in lines:
                 if line["type"] == "ERROR":

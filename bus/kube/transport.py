@@ -3,7 +3,8 @@
 import asyncio
 import contextlib
 import importlib
-from collections.abc import AsyncGenerator, Mapping
+import io
+from collections.abc import AsyncGenerator, Callable, Mapping
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urlencode, urlsplit
 
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
 
 JSON = "application/json"
 _IN_FLIGHT = 64
+_WATCHES_OPENING = 32
 
 
 class Transport:
@@ -49,6 +51,8 @@ class Transport:
         self._sign_in = SignIn(target, settings.api_timeout)
         self._limiter = Limiter(max(_IN_FLIGHT, 2 * settings.concurrency), settings.api_qps)
         self._preparing: Shared[Credentials] = Shared()
+        self._opening = asyncio.Semaphore(_WATCHES_OPENING)
+        """Thousands of TLS handshakes at once would hold the event loop for seconds."""
         self._session: aiohttp.ClientSession | None = None
 
     async def close(self) -> None:
@@ -133,6 +137,7 @@ class Transport:
         headers: list[tuple[str, str]],
         data: bytes | None = None,
         warnings: list[str] | None = None,
+        on_progress: Callable[[int], None] | None = None,
     ) -> tuple["aiohttp.ClientResponse", bytes]:
         await self._limiter.acquire()
         try:
@@ -140,7 +145,13 @@ class Transport:
                 if warnings is not None:
                     warnings += warnings_in(response.headers.getall("Warning", []))
                 await self._require_success(response)
-                return response, await response.read()
+                if not on_progress:
+                    return response, await response.read()
+                content = io.BytesIO()
+                async for chunk in response.content.iter_any():
+                    content.write(chunk)
+                    on_progress(content.tell())
+                return response, content.getvalue()
         except Exception as error:
             self._raise_if_network(error, self._timeout)
             raise
@@ -157,8 +168,12 @@ class Transport:
         accept: str = JSON,
         content_type: str = JSON,
         warnings: list[str] | None = None,
+        on_progress: Callable[[int], None] | None = None,
     ) -> Any:
-        """The decoded reply. The server's warnings are appended to `warnings`, also when it refuses."""
+        """The decoded reply. The server's warnings are appended to `warnings`, also when it refuses.
+
+        `on_progress` is told how many bytes have arrived so far, and can end the call by raising.
+        """
         headers = [("Accept", accept), ("Content-Type", content_type)]
         data = None if body is None else msgspec.json.encode(body)
         with tracing.span(
@@ -168,7 +183,9 @@ class Transport:
                 headers.append(("traceparent", span.traceparent))
                 span.set(self._span_attributes)
             try:
-                response, content = await self._exchange(method, path, query, headers, data, warnings)
+                response, content = await self._exchange(
+                    method, path, query, headers, data, warnings, on_progress
+                )
             except ApiError as error:
                 if error.status:
                     span.set({"http.response.status_code": error.status})
@@ -180,7 +197,7 @@ class Transport:
         return (await self._exchange("GET", path, None, []))[0].headers
 
     async def lines(
-        self, path: str, query: dict[str, str], *, accept: str, silence: float
+        self, path: str, query: dict[str, str], *, accept: str, silence: float, on_open: Callable[[], None]
     ) -> AsyncGenerator[Any]:
         """The JSON lines of a watch. Raises Frozen after `silence` seconds without a byte."""
         await self.prepare()
@@ -191,10 +208,11 @@ class Transport:
         await self._limiter.acquire()
         self._limiter.release()
         try:
-            async with await self._send(
-                "GET", path, query, [("Accept", accept)], timeout=timeout
-            ) as response:
+            async with self._opening:
+                response = await self._send("GET", path, query, [("Accept", accept)], timeout=timeout)
+            async with response:
                 await self._require_success(response)
+                on_open()
                 unfinished: list[bytes] = []
                 gatherer = Gatherer()
                 async for chunk in response.content.iter_any():

@@ -1,6 +1,10 @@
 """How one cluster is told from another (P11)."""
 
+from typing import Self
+
 import msgspec
+
+_MOST_MARKS = 64
 
 
 class ClusterIdentity(msgspec.Struct, frozen=True):
@@ -14,6 +18,18 @@ class ClusterIdentity(msgspec.Struct, frozen=True):
         if set(self.marks) & set(other.marks):
             return True
         return False if self._sorts() & other._sorts() else None
+
+    def with_marks_of(self, other: "ClusterIdentity") -> Self:
+        """Signing keys rotate, so the oldest marks that `other` lacks give way in the end."""
+        if set(other.marks) <= set(self.marks):
+            return self
+        marks = tuple(dict.fromkeys((*other.marks, *self.marks)))
+        return type(self)(other.server, marks[: max(_MOST_MARKS, len(other.marks))])
+
+    def shown_beside(self, other: "ClusterIdentity") -> str:
+        """The server, and a mark that tells the two apart even if their URLs are the same."""
+        comparable = [mark for mark in self.marks if mark.partition(":")[0] in other._sorts()]
+        return f"{self.server} ({min(comparable)})" if comparable else self.server
 
     def _sorts(self) -> set[str]:
         return {mark.partition(":")[0] for mark in self.marks}

@@ -1,7 +1,6 @@
 """What a reactor says about itself. Subjects, consumers and roles derive from this."""
 
 import functools
-from typing import Self
 
 import msgspec
 
@@ -97,7 +96,7 @@ class Watch(msgspec.Struct, frozen=True, omit_defaults=True, dict=True):
 
 
 class Route(msgspec.Struct, frozen=True, omit_defaults=True, dict=True):
-    """One handler fed by one watch or one type of emitted event. Each has its own consumer and records."""
+    """One handler fed by one watch or one type of emitted event. Each has its own records."""
 
     handler: str
     watch: Watch | None = None
@@ -150,15 +149,6 @@ class Declaration(msgspec.Struct, frozen=True, kw_only=True):
     def watches(self) -> set[Watch]:
         return {route.watch for route in self.routes if route.watch}
 
-    def consumer(self, route: Route) -> str:
-        """A new version gets a new consumer, which delivers every object again."""
-        version = digest(self.version.encode(), 6) if route.watch else "log"
-        return f"{self.instance}_{digest(route.id.encode(), 10)}_{version}"
-
-    @property
-    def inbox_consumer(self) -> str:
-        return f"{self.instance}_inbox"
-
 
 class Registration(msgspec.Struct, frozen=True, kw_only=True):
     """A declaration as stored on the bus. It outlives the reactor's processes, and so do its watches."""
@@ -167,6 +157,3 @@ class Registration(msgspec.Struct, frozen=True, kw_only=True):
     declaration: Declaration
     installed_at: float
     seen_at: float
-
-    def renewed(self, declaration: Declaration, now: float) -> Self:
-        return msgspec.structs.replace(self, declaration=declaration, seen_at=now)

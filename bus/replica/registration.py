@@ -2,9 +2,11 @@
 
 import asyncio
 import contextlib
+from collections.abc import Awaitable, Callable
 
+from bus.jetstream.connection import Unsendable
 from bus.model.declarations import Declaration, Registration
-from bus.model.errors import ApiError, Conflict
+from bus.model.errors import ApiError, Conflict, UserError
 from bus.model.messages import ProcessState
 from bus.process import health
 from bus.process.clock import Clock
@@ -19,11 +21,21 @@ _RENEWALS_MISSED = 3
 class Registrar:
     """During a rolling update, the replica that started last sets the declaration and the others stand by."""
 
-    def __init__(self, store: Store, declaration: Declaration, clock: Clock) -> None:
+    def __init__(
+        self,
+        store: Store,
+        declaration: Declaration,
+        clock: Clock,
+        require_own_cluster: Callable[[], Awaitable[None]],
+    ) -> None:
+        self._require_own_cluster = require_own_cluster
         self._store, self._declaration, self._clock = store, declaration, clock
         self._document = store.control.registration(declaration.instance)
         self._renewal = _BEATS_PER_RENEWAL * store.settings.heartbeat
         self._has_registered = False
+        self._problem = "not registered yet"
+        self._revision = 0
+        """The last at which the declaration was known to be ours."""
         self._rival = (0, 0.0)
         """The revision of another declaration, and when it was first seen."""
         self._changed = asyncio.Event()
@@ -45,7 +57,7 @@ class Registrar:
         registered_on, is_ours = 0, False
         while True:
             health.beat("registration", next_within=60 + heartbeat)
-            health.set_problem("registration", "" if self._has_registered else "not registered yet")
+            health.set_problem("registration", "" if self._has_registered else self._problem)
             if not connection.up.is_set():
                 await wait_at_most(connection.up, heartbeat)
                 continue
@@ -85,12 +97,35 @@ class Registrar:
             now, is_anothers = self._clock.now(), found and found.declaration != self._declaration
             if is_anothers and self._has_registered and not self._rival_is_gone(revision):
                 return False
+            if not found or is_anothers:
+                await self._wait_for_cluster_check()
             self.installed_at = found.installed_at if found else self.installed_at or now
-            ours = Registration(declaration=self._declaration, installed_at=self.installed_at, seen_at=now)
-            with contextlib.suppress(Conflict):
-                await self._document.write(ours, replaces=revision)
-                self._has_registered = True
+            # With hundreds of namespaces it is large, so a renewal by another replica counts as ours.
+            if found and not is_anothers and self._has_registered and revision != self._revision:
+                self._revision = revision
                 return True
+            with contextlib.suppress(Conflict):
+                await self._write(now, revision)
+                return True
+
+    async def _wait_for_cluster_check(self) -> None:
+        try:
+            await self._require_own_cluster()
+        except ApiError as error:
+            self._problem = f"not registered yet: {error}"
+            raise
+
+    async def _write(self, now: float, replaces: int) -> None:
+        declaration = self._declaration
+        ours = Registration(declaration=declaration, installed_at=self.installed_at, seen_at=now)
+        try:
+            self._revision = await self._document.write(ours, replaces=replaces)
+        except Unsendable as error:
+            raise UserError(
+                f"{declaration.name} cannot register its {len(declaration.watches)} watches: {error}. "
+                "Name fewer namespaces in KUBEREACTOR_NAMESPACES, or none, or raise max_payload in NATS"
+            ) from error
+        self._has_registered = True
 
     def _rival_is_gone(self, revision: int) -> bool:
         if self._rival[0] != revision:

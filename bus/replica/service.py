@@ -1,16 +1,21 @@
 """One reactor process."""
 
 import asyncio
+from collections.abc import Callable
 
 from bus.backends.dry_run import DryRunBackend
 from bus.backends.live import LiveBackend
+from bus.backends.ownership import Ownership
+from bus.backends.scopes import wait_for_other_scopes, with_discovered_scopes
 from bus.handler.bound import BoundReactor
 from bus.jetstream.connection import Connection
 from bus.kube.client import Kube
 from bus.model.errors import Unavailable
+from bus.model.keys import instance_name
+from bus.model.messages import ProcessState
 from bus.process import health, main
 from bus.process.clock import Clock
-from bus.process.tasks import first_to_end
+from bus.process.tasks import end_all, first_to_end
 from bus.replica.claim import Claims
 from bus.replica.dispatcher import Dispatcher
 from bus.replica.intake import Intake
@@ -30,21 +35,61 @@ def run(bound: BoundReactor, *, dry_run: bool) -> None:
 
 
 async def _serve(bound: BoundReactor, dry_run: bool, stopping: asyncio.Event) -> None:
-    declaration = bound.declaration(dry_run)
-    store = Store(Connection(f"kubereactor {declaration.instance}"), bound.core)
+    store = Store(Connection(f"kubereactor {instance_name(bound.name, dry_run)}"), bound.core)
     kube = Kube(bound.core, f"kubereactor-{bound.name}")
-    replica = Replica(store, kube, bound, Clock(), main.NAME, dry_run=dry_run)
+
+    async def discover() -> None:
+        nonlocal bound
+        bound = await with_discovered_scopes(store, kube, bound, dry_run)
+
+    try:
+        async with store.connection.kept(patient=True):
+            if bound.kinds_to_discover():
+                answering = _answer(store, bound, dry_run, lambda: ProcessState.STARTING)
+                await first_to_end(stopping.wait(), discover(), answering)
+            while not stopping.is_set():
+                bound = await _work(store, kube, bound, dry_run, stopping)
+    finally:
+        await kube.transport.close()
+
+
+async def _work(
+    store: Store, kube: Kube, bound: BoundReactor, dry_run: bool, stopping: asyncio.Event
+) -> BoundReactor:
+    """Drains when the process stops or a CRD arrives with another scope. Returns the reactor to run next."""
+    replica, ending = Replica(store, kube, bound, Clock(), main.NAME, dry_run=dry_run), asyncio.Event()
+
+    async def rebuild() -> None:
+        nonlocal bound
+        bound = await wait_for_other_scopes(kube, bound, every=bound.core.lease / 2)
+        log.info("a CRD has arrived with another scope than was assumed; registering again")
+
+    async def end_when_due() -> None:
+        try:
+            await first_to_end(stopping.wait(), rebuild())
+        finally:
+            ending.set()
+
+    ender = asyncio.create_task(end_when_due())
     try:
         with replica.claims.pacer.finding_lines():
-            async with store.connection.kept(patient=True):
-                await first_to_end(
-                    replica.work_until(stopping),
-                    answer_test_events(store, bound),
-                    presence.answer_pings(store, main.NAME, declaration, lambda: replica.registrar.state),
-                )
+            await first_to_end(
+                replica.work_until(ending), _answer(store, bound, dry_run, lambda: replica.registrar.state)
+            )
+        await ender
     finally:
+        await end_all([ender])
         await replica.backend.close()
-        await kube.transport.close()
+    return bound
+
+
+async def _answer(
+    store: Store, bound: BoundReactor, dry_run: bool, state: Callable[[], ProcessState]
+) -> None:
+    await first_to_end(
+        answer_test_events(store, bound),
+        presence.answer_pings(store, main.NAME, bound.declaration(dry_run), state),
+    )
 
 
 class Replica:
@@ -54,9 +99,10 @@ class Replica:
         self, store: Store, kube: Kube, bound: BoundReactor, clock: Clock, process: str, *, dry_run: bool
     ) -> None:
         self._settings, declaration = store.settings, bound.declaration(dry_run)
-        self.registrar = Registrar(store, declaration, clock)
+        self._ownership = ownership = Ownership(store, kube, claims=False)
+        self.registrar = Registrar(store, declaration, clock, ownership.require)
         self.backend = (DryRunBackend if dry_run else LiveBackend)(
-            store, kube, declaration, clock, lambda: self.registrar.installed_at
+            store, kube.guarded_by(ownership.require), declaration, clock, lambda: self.registrar.installed_at
         )
         settlement = Settlement(store, declaration, bound.attempts, clock)
         self.claims = Claims(bound, self.backend, settlement, clock, process)
@@ -64,12 +110,18 @@ class Replica:
         self._intake = Intake(store, declaration, self._dispatcher, clock, process)
 
     async def work_until(self, stopping: asyncio.Event) -> None:
-        await first_to_end(self._work_then_drain(stopping), self._keep_leases())
+        """Raises WrongCluster if the prefix belongs to another cluster."""
+        await first_to_end(
+            self._work_then_drain(stopping), self._keep_leases(), self._ownership.keep_checking()
+        )
+        self._ownership.raise_if_refused()
 
     async def _work_then_drain(self, stopping: asyncio.Event) -> None:
-        await first_to_end(stopping.wait(), self._work_while_allowed(), self.registrar.run())
-        log.info("draining")
-        await self._dispatcher.wait_for_running(self._settings.drain)
+        refused = self._ownership.refused
+        await first_to_end(stopping.wait(), refused.wait(), self._work_while_allowed(), self.registrar.run())
+        if not refused.is_set():
+            log.info("draining")
+            await self._dispatcher.wait_for_running(self._settings.drain)
         self.claims.leases.interrupt_all(Unavailable("the process was stopped"))
         await self._dispatcher.wait_for_running(_TIME_TO_SETTLE)
 

@@ -21,7 +21,7 @@ reactor.writes("v1", "ConfigMap", "delete")
 reactor.writes("v1", "Event", "create")
 
 
-@reactor.on(API_VERSION, "ShinyProxy", only=[])
+@reactor.on(API_VERSION, "ShinyProxy", only=[], namespaced=True)
 async def recycle(event: Event, ctx: Context[RecyclingSettings]) -> Again | None:
     store = await Store.open(ctx, event.uid)
     if event.deleted:

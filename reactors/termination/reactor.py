@@ -26,7 +26,7 @@ reactor.writes("v1", "Pod", "update", "delete")
 reactor.writes("v1", "Event", "create")
 
 
-@reactor.on(*TASKRUN, only=TASKRUN_FIELDS)
+@reactor.on(*TASKRUN, only=TASKRUN_FIELDS, namespaced=True)
 async def finish_run(event: Event[TaskRun], ctx: Ctx) -> Again | None:
     if event.deleted:
         return None

@@ -43,7 +43,7 @@ async def flag_job(event: Event, ctx: Context) -> None:
 
 
 # Metadata only, since the spec holds passwords. The CRD shows every object as v1, and prunes conditions.
-@reactor.on(shinyproxy.API_VERSIONS[0], shinyproxy.KIND, only=[])
+@reactor.on(shinyproxy.API_VERSIONS[0], shinyproxy.KIND, only=[], namespaced=True)
 async def report_shinyproxy(event: Event, ctx: Context) -> Again | None:
     resource = None if event.deleted else await ctx.live()
     if resource is None or flag.is_over(resource):
@@ -83,5 +83,7 @@ async def _deciding_version(job: dict[str, Any], event: Event, ctx: Context) -> 
 
 
 for _framework in FRAMEWORKS:
-    reactor.on(_framework.api_version, _framework.kind, only=["spec", "status.conditions"])(flag_job)
+    reactor.on(_framework.api_version, _framework.kind, only=["spec", "status.conditions"], namespaced=True)(
+        flag_job
+    )
     reactor.writes(_framework.api_version, _framework.kind, "status", "update")

@@ -7,7 +7,7 @@ import yaml
 from cloudevents.core.formats.json import JSONFormat
 from cloudevents.core.v1.event import CloudEvent
 
-from bus.sandbox import NatsServer
+from bus.sandbox import NatsServer, wait_until
 from tests.proxies import ApiProxy
 from tests.rig import Rig, wait_for_log
 
@@ -24,6 +24,8 @@ def rig(sandbox, tmp_path_factory):
         shared.bridge()
         shared.probe(**proxy.env)
         shared.settle()
+        wait_until(lambda: any("jwks" in path for *_, path in proxy.requests), "the check of the cluster")
+        proxy.requests.clear()
         yield shared
         assert not proxy.requests, "a test event reached the API server or an outside service"
 

@@ -1,5 +1,6 @@
 """P1 and P2: what the bridge publishes when the watch, its access or the bridge itself fails."""
 
+import collections
 import json
 import os
 import signal
@@ -7,9 +8,10 @@ import signal
 import pytest
 
 from benchmarks import bulk
+from bus.model import envelope
 from bus.sandbox import minimal_crd, wait_until
 from tests.proxies import ApiProxy, TcpProxy, kubeconfig_through, status
-from tests.rig import DEFAULT_LEASE, logged, wait_for_log
+from tests.rig import API, DEFAULT_LEASE, KIND, logged, wait_for_log
 from tests.roles import bind
 
 GONE = status(410, "Expired")
@@ -165,3 +167,24 @@ def test_reactors_share_one_api_watch_and_a_restart_publishes_nothing(rig):
     assert message.sequence == before[key].sequence
     assert key.split(".")[1:3] == [rig.namespace, "dots%2Ein%2Ea%2Ename"]
     assert "managedFields" not in json.loads(message.data)["data"]["metadata"]
+
+
+@pytest.mark.slow
+def test_2000_deletions_on_a_watch_with_a_selector_cost_few_lists(rig):
+    chosen = {"probe": "yes"}
+    bulk.load(rig.box, (rig.widget(f"w{n}", chosen) for n in range(2000)))
+    with ApiProxy(rig.box) as proxy:
+        wait_for_log(probe := rig.probe(PROBE_LABELS="probe=yes"), "working")
+        probe.stop()
+        wait_for_log(rig.bridge(**proxy.env, **DEFAULT_LEASE), "watch is watching")
+        proxy.requests.clear()
+        rig.api.request("DELETE", rig.api.path(API, KIND, namespace=rig.namespace))
+        rig.create("fresh", chosen)
+
+        def types():
+            return collections.Counter(
+                each.event_header.split()[0] for each in rig.messages("event").values()
+            )
+
+        wait_until(lambda: types() == {envelope.DELETED: 2000, envelope.CHANGED: 1}, "every event", 60)
+        assert sum("limit=" in path for *_, path in proxy.requests) < 500

@@ -19,6 +19,8 @@ DISCOVERY = {"resources": [{"name": "widgets", "kind": KIND, "namespaced": True}
 class Cluster:
     def __init__(self, loop):
         self.loop = loop
+        self.uid = "first"
+        self.is_served = True
         self.objects = {}
         self.history = []
         """The object before and after each change. A resourceVersion is a position in it, plus one."""
@@ -72,6 +74,8 @@ class Cluster:
 
     def answer(self, method, path, query, body):
         self._require_up()
+        if not self.is_served:
+            raise error_for(404, {"reason": "NotFound"})
         if path == f"/apis/{API}":
             return DISCOVERY
         if not (match := PATH.fullmatch(path)):
@@ -90,11 +94,12 @@ class Cluster:
             obj = self._change(obj, merged(obj, body) if method == "PATCH" else None)
         return copied(obj)
 
-    async def watch(self, path, query):
+    async def watch(self, path, query, on_open):
         namespace, position = PATH.fullmatch(path)[1], int(query["resourceVersion"])
         self._require_up()
         if position < min(self.oldest_served, len(self.history)):
             raise error_for(410, {"reason": "Expired"})
+        on_open()
         ends_at = self.loop.time() + int(query["timeoutSeconds"])
         self._watches.append(watch := (namespace, news := asyncio.Event()))
         timer = self.loop.call_at(ends_at, news.set)
@@ -130,6 +135,8 @@ def _selects(namespace, query, obj):
 class Transport:
     """Calls pass through the product's own limiter."""
 
+    server = "https://cluster.test"
+
     def __init__(self, cluster, settings, latency=0.002):
         self._cluster, self._latency = cluster, latency
         self._limiter = Limiter(64, settings.api_qps)
@@ -145,5 +152,9 @@ class Transport:
         finally:
             self._limiter.release()
 
-    def lines(self, path, query, **_):
-        return self._cluster.watch(path, query)
+    def lines(self, path, query, on_open, **_):
+        return self._cluster.watch(path, query, on_open)
+
+    async def headers_of(self, path):
+        self._cluster._require_up()
+        return {"X-Kubernetes-PF-PriorityLevel-UID": self._cluster.uid}
