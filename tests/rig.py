@@ -123,9 +123,16 @@ class Rig(Stack):
 
         async def read(store):
             found = store.streams[stream].walk(">") if stream == "inbox" else store.streams[stream].scan()
-            return {each.key: each async for each in found if each.key != "fence"}
+            return {each.key: each async for each in found if each.key != "fence" and not each.is_revived}
 
         return wait_until(lambda: (found := self.with_store(read)) is not None and [found], "the stream")[0]
+
+    def limit(self, stream, **limits):
+        async def update(store):
+            config = (await store.streams[stream].info())["config"]
+            return await store.streams[stream].api("STREAM.UPDATE", config | limits)
+
+        assert self.with_store(update)
 
     def event_of(self, name):
         return next((each for key, each in self.messages("event").items() if f".{name}." in key), None)

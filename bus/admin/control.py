@@ -46,9 +46,13 @@ async def _present(store: Store, watch: Watch) -> set[EventKey]:
 
 
 async def set_paused(store: Store, reactor: str, paused: bool) -> None:
-    if paused or not await store.control.is_paused(reactor):
-        await declarations(store, reactor)
-    await store.control.set_paused(reactor, paused)
+    async def check_and_set() -> None:
+        if paused or not await store.control.is_paused(reactor):
+            await declarations(store, reactor)
+        await store.control.set_paused(reactor, paused)
+
+    # A full cluster does not even answer reads.
+    await store.reserve.with_room(check_and_set, for_a_command=True)
 
 
 async def forget(store: Store, reactor: str, only_dry_run: bool) -> None:

@@ -1,32 +1,27 @@
 """The checks of `kubereactor doctor`. Each finding names its cause and its fix."""
 
 from collections.abc import AsyncIterator, Iterable
-from typing import Literal
 
-import msgspec
-
+from bus.admin import nats_limits
 from bus.admin.lookup import declarations
+from bus.admin.nats_limits import Finding
 from bus.admin.status import StatusReader
 from bus.handler import loader
-from bus.jetstream.connection import Connection
+from bus.jetstream.connection import Connection, CredentialsRefused
 from bus.jetstream.stream import NO_SUCH_STREAM
 from bus.kube.client import Kube
 from bus.kube.errors import NotFound
 from bus.manifests.roles import rules_for
-from bus.model.declarations import Access, Declaration, is_cluster_wide
+from bus.model.declarations import Access, Declaration
 from bus.model.errors import ApiError, UserError
 from bus.model.settings import CoreSettings
+from bus.store.base import Table
+from bus.store.shares import is_crowded
 from bus.store.streams import LIMITS, Store
 
 _OLDEST_NATS = (2, 9)
 _ROLES = "apply the roles that `kubereactor manifests REACTOR` prints"
 _REVIEWS = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews"
-
-
-class Finding(msgspec.Struct):
-    level: Literal["ok", "note", "problem"]
-    message: str
-    fix: str = ""
 
 
 class Doctor:
@@ -53,13 +48,26 @@ class Doctor:
                 yield Finding("problem", f"nats-server {version} is too old", "upgrade it to 2.9 or later")
                 return
             yield Finding("ok", f"NATS {version} accepts these credentials")
+            account = await nats_limits.account_limits(store)
+            async for finding in nats_limits.before_streams(store, account):
+                yield finding
             for kind in LIMITS:
                 for finding in await self._stream(store, kind):
                     yield finding
             yield Finding("ok", "JetStream is on, and has the streams")
+            await store.reserve.measure()
+            if not store.reserve.is_kept:
+                fix = "run a bridge of this release, and allow it three more streams and 16 MiB"
+                yield Finding(
+                    "note", "the bus has no reserve, so it cannot recover alone if NATS fills up", fix
+                )
             self._declarations = await declarations(store)
-            for problem in (await StatusReader(store).status()).problems:
-                yield Finding("problem", problem, _ROLES * ("is forbidden" in problem))
+            async for finding in nats_limits.of_consumers(store, account, self._declarations):
+                yield finding
+            reader = StatusReader(store)
+            for problem in (await reader.status()).problems:
+                fix = f"if RBAC refuses it, {_ROLES}" if problem in reader.may_need_roles else ""
+                yield Finding("problem", problem, fix)
 
     async def _stream(self, store: Store, kind: str) -> list[Finding]:
         stream, found = store.streams[kind], []
@@ -77,6 +85,9 @@ class Doctor:
             found.append(
                 Finding("problem", f"stream {stream.name} is full", "purge it or raise its max_msgs")
             )
+        elif config["discard"] == "new" and is_crowded(await Table(stream).extent()):
+            message = f"stream {stream.name} is nearly full, so the reactor that uses most of it waits"
+            found.append(Finding("note", message, "raise its max_msgs, if that reactor needs so much"))
         if config["num_replicas"] < self._settings.stream_replicas:
             message = f"stream {stream.name} has fewer replicas than KUBEREACTOR_STREAM_REPLICAS"
             found.append(
@@ -112,7 +123,7 @@ def _fix_for(error: Exception) -> str:
         return "start `kubereactor bridge`, which creates the streams, or check KUBEREACTOR_PREFIX"
     if status == 401:
         return "renew the token or certificate in KUBECONFIG"
-    if "uthorization" in str(error) and "NATS" in str(error):
+    if isinstance(error, CredentialsRefused):
         return "set NATS_USER and NATS_PASSWORD, NATS_TOKEN or NATS_CREDS"
     return ""
 
@@ -133,6 +144,13 @@ async def _kinds(kube: Kube, declaration: Declaration) -> AsyncIterator[Finding]
         if resource.plural != access.plural:
             message = f"the roles of {declaration.name} name {access.plural}, but {kind} is {resource.plural}"
             yield Finding("problem", message, f'declare it with plural="{resource.plural}"')
+        if resource.namespaced == access.cluster_wide:
+            scope = "namespaced" if resource.namespaced else "cluster-wide"
+            # Undeclared, it only matters to roles that are bound in chosen namespaces.
+            is_harmless = access.namespaced is None and not declaration.namespaces and not access.namespace
+            if not is_harmless:
+                message = f"{kind} is {scope}, but the roles of {declaration.name} take it for the opposite"
+                yield Finding("problem", message, f"declare it with namespaced={resource.namespaced}")
     if declaration.watches and not any((w.api_version, w.kind) in served for w in declaration.watches):
         message = f"the cluster serves none of the kinds that {declaration.name} watches"
         yield Finding("problem", message, "install their CRDs, or leave this reactor out")
@@ -141,7 +159,7 @@ async def _kinds(kube: Kube, declaration: Declaration) -> AsyncIterator[Finding]
 async def _verbs(kube: Kube, declaration: Declaration, accesses: Iterable[Access]) -> list[Finding]:
     found = []
     for access in accesses:
-        anywhere = ("",) if is_cluster_wide(access.kind) else declaration.namespaces or ("",)
+        anywhere = ("",) if access.cluster_wide else declaration.namespaces or ("",)
         for namespace in (access.namespace,) if access.namespace else anywhere:
             for rule in rules_for([access]):
                 for resource, verb in ((each, verb) for each in rule["resources"] for verb in rule["verbs"]):

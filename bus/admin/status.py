@@ -2,6 +2,7 @@
 
 import asyncio
 import collections
+import enum
 import time
 
 import msgspec
@@ -9,11 +10,13 @@ import msgspec
 from bus.admin.lookup import declarations, title
 from bus.model.declarations import Declaration, Watch
 from bus.model.messages import Presence, ProcessState
+from bus.model.outcomes import Outcome
 from bus.model.settings import CoreSettings
 from bus.model.stored import WatchReport, WatchState
 from bus.model.text import span_of_time
-from bus.store import presence
+from bus.store import presence, progress
 from bus.store.backlog import Backlog, Tally
+from bus.store.feeds import feeds_of
 from bus.store.streams import Store
 
 _CAUSES_SHOWN = 3
@@ -34,11 +37,23 @@ class WatchStatus(msgspec.Struct, kw_only=True):
     freezes: int
 
 
+class ReactorState(enum.StrEnum):
+    RUNNING = "running"
+    PAUSED = "paused"
+    REPLACED = "replaced"
+    """A dry run whose reactor is now armed."""
+    IDLE = "idle"
+    """No replica runs, and no work is due."""
+    STOPPED = "stopped"
+    ABANDONED = "abandoned"
+    """Stopped, with work that has been due for long."""
+
+
 class ReactorStatus(msgspec.Struct, kw_only=True):
     name: str
     dry_run: bool
     version: str
-    state: str
+    state: ReactorState
     replicas: int
     backlog: int
     oldest_waiting: float
@@ -61,24 +76,23 @@ class StatusReader:
         self._store = store
         self._backlog = Backlog(store, ())
         self._problems: list[str] = []
+        self.may_need_roles: set[str] = set()
+        """Those of the last status's problems that can come from RBAC."""
 
     async def status(self) -> Status:
         store, found = self._store, await declarations(self._store)
-        if found != list(self._backlog.declarations.values()):
-            self._backlog = Backlog(store, found)
-        alive, _ = await asyncio.gather(presence.ping(store), self._backlog.catch_up())
+        alive, known = await asyncio.gather(presence.ping(store), self._progress(found))
         self._problems = [f"{each.process}: {problem}" for each in alive for problem in each.problems]
+        self.may_need_roles = set()
         leader = next((each.process for each in alive if each.state == ProcessState.LEADING), None)
         if not leader:
             self._problems.append(
                 "no bridge is leading, so changes do not reach the bus: run `kubereactor bridge`"
             )
-        report = (await store.control.report.read()).value if leader else None
-        reports = {each.id: each for each in report.watches} if report else {}
+        reports = {each.id: each for each in known.watches} if leader else {}
         wanted = sorted({watch for each in found for watch in each.watches}, key=str)
-        tallies = self._backlog.tallies(time.time())
         watches = [self._watch(watch, reports.get(watch.id), bool(leader)) for watch in wanted]
-        reactors = [await self._reactor(each, tallies[each.instance], alive) for each in found]
+        reactors = [await self._reactor(each, known.tallies[each.instance], alive) for each in found]
         return Status(
             healthy=not self._problems,
             problems=self._problems,
@@ -88,12 +102,24 @@ class StatusReader:
             reactors=reactors,
         )
 
+    async def _progress(self, found: list[Declaration]) -> progress.Progress:
+        told = await progress.ask(self._store)
+        if told and all(each.instance in told.tallies for each in found):
+            return told
+        if found != list(self._backlog.declarations.values()):
+            self._backlog = Backlog(self._store, found)
+        await self._backlog.catch_up()
+        report = (await self._store.control.report.read()).value
+        return progress.Progress(self._backlog.tallies(time.time()), report.watches if report else [])
+
     def _watch(self, watch: Watch, report: WatchReport | None, has_bridge: bool) -> WatchStatus:
         report = report or WatchReport(id=watch.id, watch=watch)
         state = WatchState.WAITING if report.state == WatchState.ABSENT else report.state
         # A kind that is not installed is no fault: few clusters have every kind that a reactor knows.
         if report.state in (WatchState.WAITING, WatchState.FULL):
             self._problems.append(f"the watch of {watch} is {report.state}: {report.reason}")
+        if report.state == WatchState.WAITING:
+            self.may_need_roles.add(self._problems[-1])
         return WatchStatus(
             id=watch.id,
             api_version=watch.api_version,
@@ -114,21 +140,30 @@ class StatusReader:
         replicas = sum(each.instance == declaration.instance for each in alive)
         is_late = tally.oldest_waiting > self._store.settings.abandoned_after
         if await self._store.control.is_paused(declaration.name):
-            state = "paused"
+            state = ReactorState.PAUSED
         elif replicas:
-            state = "running"
+            state = ReactorState.RUNNING
             self._problems += problems_of_running(name, tally, self._store.settings)
         elif declaration.dry_run and any(each.instance == declaration.name for each in alive):
-            state = "replaced"
+            state = ReactorState.REPLACED
         elif not tally.backlog:
-            state = "idle"
+            state = ReactorState.IDLE
         else:
-            state = "abandoned" if is_late else "stopped"
+            state = ReactorState.ABANDONED if is_late else ReactorState.STOPPED
             forget = f"kubereactor forget {declaration.name}{' --only-dry-run' * declaration.dry_run}"
             self._problems.append(f"{name} is {state}: {_waiting(tally)}; start it, or run `{forget}`")
-        if state != "replaced":
-            for (outcome, cause), count in tally.blocked.most_common(_CAUSES_SHOWN):
+        blocked = collections.Counter(
+            {
+                (outcome, cause): count
+                for outcome, causes in tally.blocked.items()
+                for cause, count in causes.items()
+            }
+        )
+        if state != ReactorState.REPLACED:
+            for (outcome, cause), count in blocked.most_common(_CAUSES_SHOWN):
                 self._problems.append(f"{name} has {count} waiting ({outcome}): {cause}")
+                if outcome == Outcome.PARKED:
+                    self.may_need_roles.add(self._problems[-1])
             if tally.dead_letters:
                 self._problems.append(
                     f"{name} has {tally.dead_letters} dead letters: `kubereactor dead list`"
@@ -142,7 +177,7 @@ class StatusReader:
             backlog=tally.backlog,
             oldest_waiting=round(tally.oldest_waiting, 1),
             timers=tally.timers,
-            blocked=tally.blocked.total(),
+            blocked=blocked.total(),
             dead_letters=tally.dead_letters,
         )
 
@@ -171,11 +206,10 @@ async def plan(store: Store) -> list[Planned]:
     """Totals the writes that each dry run planned in its last look at each object."""
     totals = collections.Counter[tuple[str, str, str]]()
     for declaration in await declarations(store):
-        for route in declaration.routes if declaration.dry_run else ():
-            records = store.records if route.watch else store.receipts
+        for feed in feeds_of(store, declaration) if declaration.dry_run else ():
             latest = {
                 key: known.record.plan
-                async for key, known, _ in records.scan(declaration.instance, route.id)
+                async for key, known, _ in feed.records.scan(declaration.instance, feed.route)
                 if known.record
             }
             totals.update((declaration.name, *write) for writes in latest.values() for write in writes)

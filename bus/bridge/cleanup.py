@@ -1,25 +1,60 @@
 """Bounds storage by removing what is no longer needed. It deletes by sequence, so news survives."""
 
+import array
+import asyncio
+import bisect
+import collections
+import itertools
+
 from bus.model.declarations import Registration
+from bus.model.errors import ApiError
 from bus.model.keys import EventKey
+from bus.model.stored import Emitters
 from bus.process.clock import Clock
 from bus.store.backlog import Backlog
+from bus.store.feeds import feeds_of
+from bus.store.shares import is_crowded
 from bus.store.streams import Store
 from bus.telemetry.log import log
+
+_SMALL_STREAM = 2000
+_READS_PER_DELETION = 10
+_DELETED_AT_ONCE = 64
+_EMITTERS_COUNTED = 50
+# Parts of the log's limit. Room is made before the log is so crowded that anyone has to wait.
+_LOG_TRIMMED_AT, _LOG_TRIMMED_TO, _LOG_KEPT_OF_EACH = 0.75, 0.7, 0.01
+
+
+async def fill_reserve(store: Store) -> None:
+    """The bus works without a reserve, as it must under a low `max_streams`. `doctor` says if it has none."""
+    try:
+        await store.reserve.fill()
+    except ApiError as error:
+        log.debug("cannot store the reserve", cause=str(error))
 
 
 class Cleanup:
     def __init__(self, store: Store, clock: Clock) -> None:
         self._store, self._settings, self._clock = store, store.settings, clock
         self._swept_at = self._swept_thoroughly_at = clock.monotonic()
+        self._state_swept_up_to = 0
+        self._emitters: dict[str, int] = {}
 
     async def sweep_if_due(self, backlog: Backlog, registrations: dict[str, Registration]) -> None:
         store = self._store
-        if self._clock.monotonic() - self._swept_at <= self._settings.sweep:
+        is_due = self._clock.monotonic() - self._swept_at > self._settings.sweep
+        # A full store can end each term before a sweep is due.
+        if is_due or store.reserve.is_short:
+            await self._sweep_tombstones(backlog)
+            while backlog.cleared_letters:
+                await store.dead.delete(backlog.cleared_letters.pop())
+            await fill_reserve(store)
+        await self._make_room_in_log(backlog)
+        if not is_due:
             return
-        await self._sweep_tombstones(backlog)
-        while backlog.cleared_letters:
-            await store.dead.delete(backlog.cleared_letters.pop())
+        if is_crowded(state := await store.state.extent()) and state.last != self._state_swept_up_to:
+            await self._sweep_state()
+            self._state_swept_up_to = state.last
         await store.remove_unused_consumers(backlog.declarations.values())
         for instance, dry in registrations.items():
             armed = registrations.get(dry.declaration.name)
@@ -30,36 +65,88 @@ class Cleanup:
 
     async def _sweep_tombstones(self, backlog: Backlog) -> None:
         store, settings, now = self._store, self._settings, self._clock.now()
-        for event_key, (sequence, stored_at) in list(backlog.tombstones.items()):
-            record_keys = backlog.record_keys(event_key)
-            unhandled = [str(key) for key in record_keys if backlog.is_open(key)]
-            if now - stored_at < (settings.tombstone_ttl if unhandled else settings.sweep):
-                continue
+        ripe, longest_wait = [], 0.0
+        for event_key, (sequence, stored_at) in backlog.tombstones.items():
+            unhandled = [str(key) for key in backlog.record_keys(event_key) if backlog.is_open(key)]
+            if (waited := now - stored_at - (settings.tombstone_ttl if unhandled else settings.sweep)) >= 0:
+                ripe.append((event_key, sequence, unhandled))
+                longest_wait = max(longest_wait, waited)
+        if not ripe or not (longest_wait > settings.resync or await self._is_worth_sweeping(len(ripe))):
+            return
+        revisions = []
+        for event_key, sequence, unhandled in ripe:
             if unhandled:
                 log.warning("a deletion expired before it was handled", records=unhandled)
             await store.events.delete(sequence)
-            backlog.drop(event_key)
-            for key in record_keys:
+            backlog.drop(event_key, sequence)
+            for key in backlog.record_keys(event_key):
                 record, revision = await store.records.read(key)
                 if record and record.sequence <= sequence and (record.done or unhandled):
-                    await store.records.delete(revision)
+                    revisions.append(revision)
+        for revision in revisions:
+            await store.records.delete(revision)
+
+    async def _is_worth_sweeping(self, deletions: int) -> bool:
+        """A sweep reads the header of every event and record, so in a large store deletions are gathered."""
+        events = await self._store.events.extent()
+        needs_room = self._store.reserve.is_short or events.size > 0.9 * self._settings.events_max_bytes
+        return needs_room or events.messages <= max(_SMALL_STREAM, _READS_PER_DELETION * deletions)
+
+    async def _make_room_in_log(self, backlog: Backlog) -> None:
+        """Removes the oldest handled events of those that have emitted most. Each one's newest stay."""
+        store = self._store
+        if not backlog.emitted:
+            return
+        extent = await store.emitted.extent()
+        if not extent.limit or extent.messages < _LOG_TRIMMED_AT * extent.limit:
+            return
+        excess, kept = (
+            extent.messages - int(_LOG_TRIMMED_TO * extent.limit),
+            int(_LOG_KEPT_OF_EACH * extent.limit),
+        )
+        # Taken together, since the backlog may read on while events are deleted.
+        unhandled = backlog.unhandled_emitted()
+        candidates = {source: sequences[: -kept - 1] for source, sequences in backlog.emitted.items()}
+        for source in sorted(candidates, key=lambda each: -len(candidates[each])):
+            handled = list(
+                itertools.islice((each for each in candidates[source] if each not in unhandled), excess)
+            )
+            excess -= len(handled)
+            for start in range(0, len(handled), _DELETED_AT_ONCE):
+                await asyncio.gather(*map(store.emitted.delete, handled[start : start + _DELETED_AT_ONCE]))
+            if (gone := set(handled)) and (sequences := backlog.emitted.get(source)):
+                sequences[:] = array.array("Q", (each for each in sequences if each not in gone))
+        sizes = collections.Counter({source: len(each) for source, each in backlog.emitted.items()})
+        if (counts := dict(sizes.most_common(_EMITTERS_COUNTED))) != self._emitters:
+            await store.control.emitters.write(Emitters(events=counts))
+            self._emitters = counts
+
+    async def _sweep_state(self) -> None:
+        for sequence in [each async for each in self._store.state.expired(self._clock.now())]:
+            await self._store.state.delete(sequence)
 
     async def sweep_thoroughly_if_due(self) -> bool:
         """Reads whole streams, for what no event points to. Returns whether it did."""
-        store, settings, now = self._store, self._settings, self._clock.now()
-        if self._clock.monotonic() - self._swept_thoroughly_at <= settings.resync:
+        if self._clock.monotonic() - self._swept_thoroughly_at <= self._settings.resync:
             return False
-        async for sequence in store.state.expired(now):
-            await store.state.delete(sequence)
+        await self._store.ready()
+        await self._sweep_state()
+        await self._sweep_records()
+        await self._sweep_receipts()
+        self._swept_thoroughly_at = self._clock.monotonic()
+        return True
+
+    async def _sweep_records(self) -> None:
+        store, settings, now = self._store, self._settings, self._clock.now()
         # Newer records may belong to events or routes that the readings below miss.
         last_record = await store.records.last_sequence()
         on_bus = {hash(key) async for key, _ in store.events.headers()}
         watch_of = {
-            (instance, route.id): route.watch.id
+            (instance, feed.route): feed.source
             for instance, registration in (await store.control.registrations()).items()
-            for route in registration.declaration.routes
-            if route.watch
+            for feed in feeds_of(store, registration.declaration)
         }
+        revisions = []
         async for key, (record, revision), stored_at in store.records.scan():
             watch_id = watch_of.get(key[:2], "")
             if revision > last_record or (watch_id and hash(EventKey(watch_id, key.tail)) in on_bus):
@@ -67,6 +154,21 @@ class Cleanup:
             # An unfinished one without an event is the replay of a deletion, or a wake that came early.
             is_awaited = watch_id and record and not record.done
             if now - stored_at > (settings.tombstone_ttl if is_awaited else settings.sweep):
-                await store.records.delete(revision)
-        self._swept_thoroughly_at = self._clock.monotonic()
-        return True
+                revisions.append(revision)
+        for revision in revisions:
+            await store.records.delete(revision)
+
+    async def _sweep_receipts(self) -> None:
+        """Once the log makes room by itself, their age alone no longer bounds them."""
+        store = self._store
+        extent = await store.emitted.extent()
+        if not extent.limit or (await store.receipts.extent()).messages <= extent.limit:
+            return
+        logged, revisions = await store.emitted.sequences(), array.array("Q")
+        async for _, (receipt, revision), _ in store.receipts.scan():
+            if receipt and receipt.done and receipt.sequence <= extent.last:
+                index = bisect.bisect_left(logged, receipt.sequence)
+                if index == len(logged) or logged[index] != receipt.sequence:
+                    revisions.append(revision)
+        for revision in revisions:
+            await store.receipts.delete(revision)

@@ -9,7 +9,7 @@ import itertools
 import secrets
 import time
 from collections.abc import AsyncIterator
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeVar
 
 import msgspec
 
@@ -17,6 +17,7 @@ from bus.jetstream.connection import REQUEST_TIMEOUT, Connection, Msg, NoRespond
 from bus.jetstream.limits import MAX_CONTROL_LINE
 from bus.model import envelope, stored
 from bus.model.errors import Conflict, Held, Unavailable
+from bus.telemetry.log import log
 
 T = TypeVar("T")
 SECOND = 10**9
@@ -24,6 +25,17 @@ NO_SUCH_STREAM, NO_SUCH_CONSUMER = 10059, 10014
 _NO_SUCH_MESSAGE, _DELETE_FAILED, _SEQUENCE_NOT_FOUND = 10037, 10057, 10043
 _WRONG_LAST = (10070, 10071, 10164)
 _STORE_FAILED = 10077
+ACCOUNT_FULL = 10002
+_OUT_OF_ROOM = {
+    10023: "the server's max_file_store",
+    ACCOUNT_FULL: "the account's max_file",
+}
+_SETTINGS_BEHIND = _OUT_OF_ROOM | {
+    10026: "max_consumers",
+    10027: "the account's max_streams",
+    10047: "the server's max_file_store or the account's max_file",
+    10113: "the account's max_bytes_required",
+}
 _NEVER = "0001-"
 _SCAN_BATCH = 1000
 _SCANS_AT_ONCE = 16
@@ -38,6 +50,10 @@ class JetStreamError(Unavailable):
     """`status` is JetStream's error code."""
 
 
+class StoreFull(JetStreamError):
+    """The server or the account has no room, whatever the stream."""
+
+
 @dataclasses.dataclass(slots=True)
 class Message:
     key: str
@@ -47,11 +63,19 @@ class Message:
     headers: dict[str, str] | None = None
     ack_subject: str = ""
     consumer_sequence: int = 0
+    is_revived: bool = False
+    """NATS brought it back after its key was deleted. It has no data, but a `put` must replace it."""
 
     @property
     def event_header(self) -> str:
         """Empty unless the bridge published it."""
         return (self.headers or {}).get(envelope.HEADER, "")
+
+
+class _Survivors(Protocol):
+    async def refresh(self) -> None: ...
+
+    def excludes(self, message: Message) -> bool: ...
 
 
 class _Problem(msgspec.Struct):
@@ -69,11 +93,13 @@ _decode_acknowledgement = msgspec.json.Decoder(_Acknowledgement).decode
 
 class Stream:
     def __init__(self, connection: Connection, prefix: str, kind: str) -> None:
-        self.connection = connection
+        self.connection, self.kind = connection, kind
         self.name = f"{prefix}_{kind}"
         self.base = f"{prefix}.{kind}."
         self.missing = False
         """Set when a call suggests that the stream has to be created again."""
+        self.survivors: _Survivors | None = None
+        self._limits_met: set[int] = set()
         self._confirmed_on = 0
         self._pull_limits: dict[str, dict[str, int]] = {}
         self._scans = asyncio.Semaphore(_SCANS_AT_ONCE)
@@ -83,7 +109,7 @@ class Stream:
 
     async def api(self, operation: str, body: dict[str, Any] | None = None, *names: str) -> dict[str, Any]:
         is_unconfirmed = self.missing or self._confirmed_on != self.connection.generation
-        if is_unconfirmed and operation not in ("STREAM.INFO", "STREAM.CREATE"):
+        if is_unconfirmed and operation not in ("STREAM.INFO", "STREAM.CREATE", "STREAM.DELETE"):
             await self.state()
         subject = self._api_subject(operation, *names)
         try:
@@ -94,10 +120,20 @@ class Stream:
         answer: dict[str, Any] = msgspec.json.decode(reply.data)
         if problem := answer.get("error"):
             self.missing = self.missing or problem.get("err_code") == NO_SUCH_STREAM
-            raise JetStreamError(
-                f"stream {self.name}: {problem.get('description')}", status=problem.get("err_code", 0)
-            )
+            refusal = self._refusal(problem.get("err_code", 0), problem.get("description"))
+            if (
+                operation == "CONSUMER.CREATE"
+                and refusal.status in _SETTINGS_BEHIND.keys() - self._limits_met
+            ):
+                # Readers try again without a word, as they do in an outage, but this will not pass.
+                self._limits_met.add(refusal.status)
+                log.warning("NATS refuses a consumer", cause=str(refusal))
+            raise refusal
         return answer
+
+    def _refusal(self, code: int, description: str) -> JetStreamError:
+        setting = f" (the limit is {_SETTINGS_BEHIND[code]})" if code in _SETTINGS_BEHIND else ""
+        return JetStreamError(f"stream {self.name}: {description}{setting}", status=code)
 
     async def _api_unless(self, codes: tuple[int, ...], *call: Any) -> dict[str, Any] | None:
         try:
@@ -108,12 +144,26 @@ class Stream:
             raise
 
     async def state(self) -> dict[str, Any]:
+        return dict((await self.info())["state"])
+
+    async def info(self) -> dict[str, Any]:
         """Also confirms that the stream is whole: NATS 2.9 crashes on a read of one that is being created."""
         generation = self.connection.generation
         while (info := await self.api("STREAM.INFO"))["created"].startswith(_NEVER):  # noqa: ASYNC110
             await asyncio.sleep(0.01)
         self._confirmed_on = generation
-        return dict(info["state"])
+        return info
+
+    async def count(self, pattern: str) -> int:
+        return int((await self.brief_consumer(pattern))["num_pending"])
+
+    async def brief_consumer(self, pattern: str) -> dict[str, Any]:
+        """What the server says of a new consumer, which is deleted at once."""
+        name = f"brief_{secrets.token_hex(6)}"
+        config = {"ack_policy": "none", "num_replicas": 1, "inactive_threshold": 5 * SECOND}
+        created = await self.create_consumer(name, pattern, **config)
+        await self.delete_consumer(name)
+        return created
 
     async def put(
         self, key: str, data: bytes, *, replaces: int | None = None, headers: dict[str, str] | None = None
@@ -128,7 +178,7 @@ class Stream:
             acknowledgement = _decode_acknowledgement((await reply).data)
         except NoResponders as silence:
             self.missing = True
-            raise Unavailable(f"stream {self.name} does not answer") from silence
+            raise Unavailable(f"stream {self.name} does not answer", reason="NoStream") from silence
         if not (error := acknowledgement.error):
             return acknowledgement.seq
         if error.err_code in _WRONG_LAST:
@@ -136,7 +186,9 @@ class Stream:
         # A full stream shares its code with every other failure of the store.
         if error.err_code == _STORE_FAILED and "maximum" in error.description:
             raise Held(f"stream {self.name} is full: {error.description}")
-        raise JetStreamError(f"stream {self.name}: {error.description}", status=error.err_code)
+        if setting := _OUT_OF_ROOM.get(error.err_code):
+            raise StoreFull(f"NATS is full: it has reached {setting}", status=error.err_code)
+        raise self._refusal(error.err_code, error.description)
 
     async def last(self, key: str) -> Message | None:
         return await self._get({"last_by_subj": self.base + key})
@@ -149,17 +201,26 @@ class Stream:
     async def at(self, sequence: int) -> Message | None:
         return await self._get({"seq": sequence})
 
-    async def walk(self, key: str) -> AsyncIterator[Message]:
+    async def walk(self, key: str, *, start: int = 1) -> AsyncIterator[Message]:
         """Like `scan`, with a request for each message and no consumer: for a few messages."""
-        sequence = 1
-        while message := await self._first(key, sequence):
-            sequence = message.sequence + 1
+        while message := await self._first(key, start):
+            start = message.sequence + 1
             yield message
 
     async def _first(self, key: str, start: int) -> Message | None:
         return await self._get({"seq": start, "next_by_subj": self.base + key})
 
     async def _get(self, query: dict[str, Any]) -> Message | None:
+        suspect = 0
+        while (message := await self._get_unscreened(query)) and self.survivors:
+            await self.survivors.refresh()
+            # A list that is newer than the answer also lacks a message that has just been replaced.
+            if not self._screened(message).is_revived or message.sequence == suspect:
+                break
+            suspect = message.sequence
+        return message
+
+    async def _get_unscreened(self, query: dict[str, Any]) -> Message | None:
         # Asks the leader: a direct get may be answered by a replica that is behind.
         if not (answer := await self._api_unless((_NO_SUCH_MESSAGE,), "STREAM.MSG.GET", query)):
             return None
@@ -173,6 +234,11 @@ class Stream:
             base64.b64decode(found.get("data", "")),
             _headers_in(base64.b64decode(found["hdrs"])) if "hdrs" in found else None,
         )
+
+    def _screened(self, message: Message) -> Message:
+        if self.survivors and self.survivors.excludes(message):
+            message.is_revived, message.data, message.headers = True, b"", None
+        return message
 
     async def delete(self, sequence: int) -> None:
         """By sequence, so that a newer message on the same key survives."""
@@ -189,6 +255,9 @@ class Stream:
             "CONSUMER.CREATE", {"stream_name": self.name, "config": config}, name, self.base + key
         )
         self._note_pull_limits(name, created)
+        if self.survivors:
+            # Once is enough: a consumer in memory does not outlive a crash of its server.
+            await self.survivors.refresh()
         return created
 
     async def consumer(self, name: str) -> dict[str, Any] | None:
@@ -236,7 +305,7 @@ class Stream:
         fields = message.reply.split(".")
         sequence, consumer_sequence, stored_at = fields[5:8] if len(fields) == 9 else fields[7:10]
         key = message.subject[len(self.base) :]
-        return Message(
+        found = Message(
             key,
             int(sequence),
             int(stored_at) // 1000 / 1e6,
@@ -245,15 +314,16 @@ class Stream:
             message.reply,
             int(consumer_sequence),
         )
+        return self._screened(found)
 
     async def scan(
-        self, key: str = ">", *, start: int = 1, headers_only: bool = False
+        self, key: str = ">", *, start: int = 1, headers_only: bool = False, nested: bool = False
     ) -> AsyncIterator[Message]:
         """Every matching message in order, or Unavailable: never a silent part of them.
 
-        Only a few scans of a stream run at once, so do not wait for one inside the loop over another.
+        Only a few scans of a stream run at once, so one inside the loop over another must be `nested`.
         """
-        async with self._scans:
+        async with contextlib.nullcontext() if nested else self._scans:
             if not await self._first(key, start):
                 return
             arrivals: asyncio.Queue[Msg] = asyncio.Queue()
@@ -265,6 +335,7 @@ class Stream:
                 count, reached, progress_at = 0, start - 1, time.monotonic()
                 while True:
                     this_pull, count_before = f"{inbox}.{next(pulls)}", count
+                    may_have_successor = False
                     for _ in range(await self.pull(name, this_pull, batch=_SCAN_BATCH, no_wait=True)):
                         if not (arrival := await self._next(arrivals, this_pull)).reply:
                             break
@@ -272,11 +343,11 @@ class Stream:
                         if message.consumer_sequence != count:
                             raise Unavailable(f"a read of stream {self.name} skipped messages")
                         reached = message.sequence
+                        may_have_successor |= message.is_revived
                         yield message
                     # The consumer's node may have restarted since, so the leader confirms the end.
-                    if _is_drained(arrival) and (
-                        reached >= must_reach or not await self._first(key, reached + 1)
-                    ):
+                    is_whole = reached >= must_reach and not may_have_successor
+                    if _is_drained(arrival) and (is_whole or not await self._first(key, reached + 1)):
                         return
                     if count > count_before:
                         progress_at = time.monotonic()

@@ -1,7 +1,7 @@
 """What is kept on the bus besides events. Fields may be added; readers ignore those they do not know."""
 
 import enum
-from typing import Any, TypeVar
+from typing import Annotated, Any, TypeVar
 
 import msgspec
 
@@ -162,6 +162,31 @@ class Replicas(msgspec.Struct, kw_only=True):
     beats: dict[str, int]
 
 
+class SurvivorPage(msgspec.Struct, kw_only=True):
+    """Of a stream's messages in a range of sequences, those that had not been removed at some time."""
+
+    format: int = FORMAT
+    after: int
+    up_to: int
+    stored_by: float
+    """It says nothing about messages that were stored later."""
+    steps: list[Annotated[int, msgspec.Meta(gt=0, lt=2**48)]]
+    """The first sequence, and then the distance to each next one."""
+
+
+class ReserveSize(msgspec.Struct, kw_only=True):
+    format: int = FORMAT
+    unit: int
+    """In bytes. The reserve is eight of these."""
+
+
+class Emitters(msgspec.Struct, kw_only=True):
+    """How many events each source has in the log. It is kept current only while the log is nearly full."""
+
+    format: int = FORMAT
+    events: dict[str, int]
+
+
 class WatchState(enum.StrEnum):
     STARTING = "starting"
     LISTING = "listing"
@@ -189,4 +214,5 @@ class BridgeReport(msgspec.Struct, kw_only=True):
     at: float
     leader: str
     watches: list[WatchReport]
+    """If there are many, only some of those that are not watching. The bridge tells all when it is asked."""
     due: dict[str, int]

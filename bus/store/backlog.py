@@ -1,22 +1,29 @@
 """How far each reactor is, from comparing events with records. No replica needs to be running."""
 
+import array
+import bisect
 import collections
 import dataclasses
-from collections.abc import AsyncIterator, Callable, Iterable
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
+
+import msgspec
 
 from bus.jetstream.stream import Message
 from bus.model import envelope
 from bus.model.declarations import Declaration
-from bus.model.keys import EventKey, RecordKey, token
+from bus.model.keys import EventKey, RecordKey
 from bus.model.outcomes import WAITS, Outcome
 from bus.model.stored import Record
-from bus.store.base import Table
-from bus.store.events import types_of_emitted
+from bus.store.base import Extent, Table
+from bus.store.events import source_of_emitted, types_of_emitted
+from bus.store.feeds import feeds_of
 from bus.store.inbox import SentWake
 from bus.store.records import Records
 from bus.store.streams import Store
 
 _WAKES_COUNTED = 2000
+_SOON = 300
+"""Timers that are further off than this many seconds are only counted, and looked at this rarely."""
 
 
 @dataclasses.dataclass
@@ -28,13 +35,24 @@ class Tally:
     late_timers: int = 0
     """The part of the backlog that is timers which have been due for more than a lease."""
     latest_timer: float = 0
-    blocked: collections.Counter[tuple[str, str]] = dataclasses.field(default_factory=collections.Counter)
-    """By outcome and cause."""
+    blocked: dict[str, dict[str, int]] = dataclasses.field(default_factory=dict)
+    """By outcome, and then by cause."""
     dead_letters: int = 0
 
     def add_due(self, waiting_for: float) -> None:
         self.backlog += 1
         self.oldest_waiting = max(self.oldest_waiting, waiting_for)
+
+
+class _Unfinished(msgspec.Struct, gc=False):
+    """The little that is kept of a record, since there can be one for each object."""
+
+    sequence: int
+    wake: int
+    due: float
+    at: float
+    is_timer: bool
+    blocked_by: tuple[str, str] | None
 
 
 class Backlog:
@@ -46,18 +64,27 @@ class Backlog:
         self._takers: dict[str, list[tuple[str, str]]] = collections.defaultdict(list)
         """For a watch or an emitted type, the instance and id of its routes."""
         self._versions: dict[tuple[str, str], str] = {}
+        self._subscribers: set[tuple[str, str]] = set()
         for declaration in self.declarations.values():
-            for route in declaration.routes:
-                taker = (declaration.instance, route.id)
-                self._takers[route.watch.id if route.watch else token(route.emitted_type)].append(taker)
-                self._versions[taker] = declaration.version if route.watch else ""
+            for feed in feeds_of(store, declaration):
+                taker = (declaration.instance, feed.route)
+                self._takers[feed.source].append(taker)
+                self._versions[taker] = feed.version
+                if feed.records is store.receipts:
+                    self._subscribers.add(taker)
         self._read_up_to: dict[Table, int] = collections.defaultdict(int)
         self._untouched: dict[RecordKey, tuple[int, float]] = {}
         self._recorded_early: dict[RecordKey, int] = {}
-        self._unfinished: dict[RecordKey, Record] = {}
+        self._unfinished: dict[RecordKey, _Unfinished] = {}
+        """Running, blocked, or due by `_horizon`. The rest are in `_asleep`."""
+        self._asleep: dict[str, dict[RecordKey, _Unfinished]] = {each: {} for each in self.declarations}
+        self._horizon = 0.0
         self._wakes: dict[RecordKey, SentWake] = {}
         self._letters: collections.Counter[str] = collections.Counter()
-        self._letters_read_at = (0, 0)
+        self._extents: dict[Table, Extent] = {}
+        self._first_emitted = 0
+        self.emitted: dict[str, array.array[int]] = {}
+        """The sequences in the log, by `source_of_emitted`."""
         self.cleared_letters: list[int] = []
         self.tombstones: dict[EventKey, tuple[int, float]] = {}
         self.watch_ids: set[str] = set()
@@ -66,14 +93,20 @@ class Backlog:
         store = self._store
         await self._read_news(store.events, self._read_events)
         await self._read_news(store.emitted, self._read_emitted)
-        await self._read_wakes()
+        await self._forget_expired()
+        await self._read_if_changed(store.inbox, self._read_wakes)
         await self._read_news(
             store.records, lambda start: self._read_records(store.records, store.events, start)
         )
         await self._read_news(
             store.receipts, lambda start: self._read_records(store.receipts, store.emitted, start)
         )
-        await self._count_letters()
+        await self._read_if_changed(store.dead, self._count_letters)
+
+    async def _read_if_changed(self, table: Table, read: Callable[[], Awaitable[None]]) -> None:
+        if (extent := await table.extent()) != self._extents.get(table):
+            await read()
+            self._extents[table] = extent
 
     async def _read_news(self, table: Table, read: Callable[[int], AsyncIterator[int]]) -> None:
         """`read` takes in the messages from a sequence on, and yields the sequence of each."""
@@ -93,9 +126,28 @@ class Backlog:
 
     async def _read_emitted(self, start: int) -> AsyncIterator[int]:
         async for message in self._store.emitted.since(start):
-            for emitted_type in types_of_emitted(message):
+            self.emitted.setdefault(source_of_emitted(message), array.array("Q")).append(message.sequence)
+            for emitted_type in sorted(types_of_emitted(message) & self._takers.keys()):
                 self._expect(EventKey(emitted_type, envelope.receipt_key(message.data)), message)
             yield message.sequence
+
+    async def _forget_expired(self) -> None:
+        if self.emitted and (first := (await self._store.emitted.extent()).first) != self._first_emitted:
+            self._first_emitted = first
+            for source, sequences in list(self.emitted.items()):
+                del sequences[: bisect.bisect_left(sequences, first)]
+                if not sequences:
+                    del self.emitted[source]
+            for key, (sequence, _) in list(self._untouched.items()):
+                if sequence < first and key[:2] in self._subscribers:
+                    del self._untouched[key]
+
+    def unhandled_emitted(self) -> set[int]:
+        """The sequences of the emitted events that some reactor has not finished with."""
+        found = {sequence for key, (sequence, _) in self._untouched.items() if key[:2] in self._subscribers}
+        for group in (self._unfinished, *self._asleep.values()):
+            found.update(work.sequence for key, work in group.items() if key[:2] in self._subscribers)
+        return found
 
     async def _read_records(self, records: Records, events: Table, start: int) -> AsyncIterator[int]:
         async for key, (record, revision), stored_at in records.scan(start=start):
@@ -118,59 +170,85 @@ class Backlog:
 
     def _note(self, key: RecordKey, record: Record | None, stored_at: float, events_read_up_to: int) -> None:
         version = self._versions.get(key[:2])
-        self._unfinished.pop(key, None)
-        if not record or version is None or (record.version != version and not record.gone):
+        if version is None:
+            return
+        self._finish(key)
+        if not record or (record.version != version and not record.gone):
             return
         if not record.done:
-            record.at = record.at or stored_at
-            self._unfinished[key] = record
+            work = _Unfinished(
+                record.sequence,
+                record.wake,
+                record.due,
+                record.at or stored_at,
+                is_timer=record.outcome == Outcome.AGAIN and not record.holder,
+                blocked_by=(record.outcome, record.explanation) if record.outcome in WAITS else None,
+            )
+            is_asleep = work.due > self._horizon and not work.blocked_by
+            (self._asleep[key.instance] if is_asleep else self._unfinished)[key] = work
         if record.sequence > events_read_up_to:
             self._recorded_early[key] = record.sequence
         if key in self._untouched and record.sequence >= self._untouched[key][0]:
             del self._untouched[key]
 
+    def _finish(self, key: RecordKey) -> None:
+        self._unfinished.pop(key, None)
+        self._asleep[key.instance].pop(key, None)
+
+    def _work_on(self, key: RecordKey) -> _Unfinished | None:
+        return self._unfinished.get(key) or self._asleep.get(key.instance, {}).get(key)
+
     async def _count_letters(self) -> None:
-        if (fingerprint := await self._store.dead.fingerprint()) != self._letters_read_at:
-            keys, self.cleared_letters = await self._store.dead.census()
-            self._letters = collections.Counter(key.instance for key in keys)
-            self._letters_read_at = fingerprint
+        keys, self.cleared_letters = await self._store.dead.census()
+        self._letters = collections.Counter(key.instance for key in keys)
 
     def record_keys(self, event_key: EventKey) -> list[RecordKey]:
         return [RecordKey(*taker, event_key.tail) for taker in self._takers.get(event_key.source, ())]
 
     def is_open(self, key: RecordKey) -> bool:
-        return key in self._untouched or key in self._unfinished or key in self._wakes
+        return key in self._untouched or key in self._wakes or self._work_on(key) is not None
 
-    def drop(self, event_key: EventKey) -> None:
-        """For an event that was swept."""
-        self.tombstones.pop(event_key, None)
+    def drop(self, event_key: EventKey, sequence: int) -> None:
+        """For a tombstone that was swept. A newer event may have been read meanwhile."""
+        if self.tombstones.get(event_key, (0, 0))[0] != sequence:
+            return
+        del self.tombstones[event_key]
         for key in self.record_keys(event_key):
             self._untouched.pop(key, None)
-            self._unfinished.pop(key, None)
+            self._finish(key)
+
+    def _move_horizon(self, now: float) -> None:
+        self._horizon = now + _SOON
+        for asleep in self._asleep.values():
+            for key in [key for key, work in asleep.items() if work.due <= self._horizon]:
+                self._unfinished[key] = asleep.pop(key)
 
     def tallies(self, now: float) -> dict[str, Tally]:
-        tallies = {instance: Tally(dead_letters=self._letters[instance]) for instance in self.declarations}
+        if now >= self._horizon:
+            self._move_horizon(now)
+        tallies = {
+            instance: Tally(timers=len(asleep), dead_letters=self._letters[instance])
+            for instance, asleep in self._asleep.items()
+        }
         due_since = {key: since for key, (_, since) in self._untouched.items()}
         for key, sent in self._wakes.items():
-            if key not in self._unfinished or self._unfinished[key].wake != sent.id:
+            if not (work := self._work_on(key)) or work.wake != sent.id:
                 due_since.setdefault(key, sent.at)
-        for key, record in self._unfinished.items():
+        for key, work in self._unfinished.items():
             tally = tallies[key.instance]
-            if record.outcome in WAITS:
-                tally.blocked[record.outcome, record.explanation] += 1
-            if record.due <= now:
-                due_since.setdefault(key, record.due or record.at)
-                lateness = now - record.due
-                if (
-                    record.outcome == Outcome.AGAIN
-                    and not record.holder
-                    and lateness > self._store.settings.lease
-                ):
+            if work.blocked_by:
+                outcome, cause = work.blocked_by
+                causes = tally.blocked.setdefault(outcome, {})
+                causes[cause] = causes.get(cause, 0) + 1
+            if work.due <= now:
+                due_since.setdefault(key, work.due or work.at)
+                if work.is_timer and (lateness := now - work.due) > self._store.settings.lease:
                     tally.late_timers += 1
                     tally.latest_timer = max(tally.latest_timer, lateness)
-            elif key not in due_since and record.outcome not in WAITS:
+            elif key not in due_since and not work.blocked_by:
                 tally.timers += 1
         for key, since in due_since.items():
             if owner := tallies.get(key.instance):
                 owner.add_due(now - since)
+                owner.timers -= key in self._asleep[key.instance]
         return tallies

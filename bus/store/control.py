@@ -8,8 +8,8 @@ import msgspec
 
 from bus.jetstream.stream import Stream
 from bus.model import keys, stored
-from bus.model.declarations import Registration
-from bus.model.stored import BridgeReport, Budget, Flag, Leader, Replicas
+from bus.model.declarations import Declaration, Registration
+from bus.model.stored import BridgeReport, Budget, Emitters, Flag, Leader, Replicas
 from bus.store.base import Table
 
 T = TypeVar("T")
@@ -38,12 +38,15 @@ class Document(Generic[T]):
         return await self._stream.put(self._key, msgspec.json.encode(value), replaces=replaces)
 
     async def remove(self) -> None:
-        await self._stream.purge(self._key)
+        """Leaves an empty message, since after a crash NATS could bring back what a deleted one replaced."""
+        await self._stream.put(self._key, b"")
 
 
 class Control(Table):
     def __init__(self, stream: Stream) -> None:
         super().__init__(stream)
+        self._declarations: dict[str, Declaration] = {}
+        self.emitters = Document(stream, Emitters, "emitters")
         self.leader = Document(stream, Leader, "leader")
         self.report = Document(stream, BridgeReport, "report")
 
@@ -59,8 +62,16 @@ class Control(Table):
 
     async def registrations(self) -> dict[str, Registration]:
         # Not a scan, because a tester may not create consumers.
-        found = [stored.decode(each.data, Registration) async for each in self._stream.walk(_EVERY_REACTOR)]
-        return {entry.declaration.instance: entry for entry in found if entry}
+        found = {}
+        async for message in self._stream.walk(_EVERY_REACTOR):
+            if entry := stored.decode(message.data, Registration):
+                instance = entry.declaration.instance
+                if (known := self._declarations.get(instance)) and known == entry.declaration:
+                    # It has the ids of its watches and routes already, and there can be thousands.
+                    entry = msgspec.structs.replace(entry, declaration=known)
+                found[instance] = entry
+        self._declarations = {instance: entry.declaration for instance, entry in found.items()}
+        return found
 
     @contextlib.asynccontextmanager
     async def hearing_registrations(self, hear: Callable[[Registration], None]) -> AsyncIterator[None]:

@@ -1,13 +1,15 @@
 """Dead letters, under the key of their record."""
 
+import functools
 from typing import NamedTuple
 
 import msgspec
 
-from bus.model import stored
+from bus.model import keys, stored
 from bus.model.keys import RecordKey
 from bus.model.stored import DeadLetter
-from bus.store.base import Table
+from bus.store.base import SweptTable
+from bus.store.shares import Shares
 
 
 class StoredLetter(NamedTuple):
@@ -22,9 +24,16 @@ class Census(NamedTuple):
     """The sequences of the empty messages that stand for cleared letters."""
 
 
-class DeadLetters(Table):
+class DeadLetters(SweptTable):
+    @functools.cached_property
+    def _shares(self) -> Shares:
+        stream, advice = self._stream, "replay or purge its dead letters"
+        return Shares(self, stream.name, lambda owner: stream.count(keys.joined(owner, keys.EVERY)), advice)
+
     async def put(self, key: RecordKey, letter: DeadLetter) -> None:
-        """Raises Held if there is no room."""
+        """Raises Held if the key has no letter yet and the reactor has used its share."""
+        if not await self._stream.last(str(key)):
+            await self._shares.admit(key.instance)
         await self._stream.put(str(key), msgspec.json.encode(letter))
 
     async def get(self, key: RecordKey) -> DeadLetter | None:
@@ -43,16 +52,11 @@ class DeadLetters(Table):
             if (letter := stored.decode(message.data, DeadLetter))
         ]
 
-    async def fingerprint(self) -> tuple[int, int]:
-        """It changes whenever a letter comes or goes."""
-        state = await self._stream.state()
-        return state["messages"], state["last_seq"]
-
     async def census(self) -> Census:
         """Reads no letter's body."""
         census = Census([], [])
         async for message in self._stream.scan(headers_only=True):
-            if (message.headers or {}).get("Nats-Msg-Size") == "0":
+            if message.is_revived or (message.headers or {}).get("Nats-Msg-Size") == "0":
                 census.cleared.append(message.sequence)
             else:
                 census.keys.append(RecordKey.parse(message.key))

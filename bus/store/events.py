@@ -1,33 +1,41 @@
 """The latest state of each watched object, and the log of emitted events."""
 
+import array
+import collections
 import contextlib
 import dataclasses
-from collections.abc import AsyncIterator, Callable, Collection
+import re
+from collections.abc import AsyncIterator, Callable, Collection, Sequence
 
 import msgspec
 
 from bus.jetstream.consumer import Follower, SharedConsumer
-from bus.jetstream.stream import Message
+from bus.jetstream.stream import Message, Stream
 from bus.model import envelope, keys
 from bus.model.declarations import Route, Watch
 from bus.model.envelope import Envelope, NewerFormat
-from bus.model.errors import Conflict
+from bus.model.errors import Conflict, Held
 from bus.model.keys import EVERY, EventKey
-from bus.store.base import Table
+from bus.model.stored import Emitters
+from bus.store.base import SweptTable, Table
+from bus.store.control import Document
+from bus.store.shares import Shares
 
 LISTED_HEADER = "Kubereactor-Listed"
 """On an event that comes from a list. Such events are many, and a fresh change should not wait for them."""
 _MOST_FOLLOWERS = 16
+_REACTOR_SOURCE = re.compile(r"/kubereactor/[a-z0-9-]{1,63}")
 
 
-class Events(Table):
+class Events(SweptTable):
     async def latest(self, key: EventKey) -> Message | None:
-        return await self._stream.last(str(key))
+        message = await self._stream.last(str(key))
+        return message if message and not message.is_revived else None
 
     async def of_name(self, watch: Watch, namespace: str | None, name: str) -> dict[EventKey, Message]:
         """One for each uid that the bus knows under this name."""
         found = self._stream.walk(keys.joined(watch.id, keys.any_uid(namespace, name)))
-        return {EventKey.parse(message.key): message async for message in found}
+        return {EventKey.parse(message.key): message async for message in found if not message.is_revived}
 
     async def headers(
         self, watch: Watch | None = None, *, start: int = 1
@@ -35,7 +43,8 @@ class Events(Table):
         """The events of one watch, or of all, without their bodies."""
         pattern = keys.joined(watch.id, EVERY) if watch else EVERY
         async for message in self._stream.scan(pattern, start=start, headers_only=True):
-            yield EventKey.parse(message.key), message
+            if not message.is_revived:
+                yield EventKey.parse(message.key), message
 
     def followers(
         self, instance: str, watch_ids: Collection[str], receive: Callable[[EventKey, Message], None]
@@ -47,29 +56,65 @@ class Events(Table):
         """
         few = len(watch_ids) <= _MOST_FOLLOWERS
         patterns = [keys.joined(watch_id, EVERY) for watch_id in watch_ids] if few else [EVERY]
-        return [
-            Follower(self._stream, instance, pattern, lambda each: receive(EventKey.parse(each.key), each))
-            for pattern in patterns
-        ]
+
+        def on_message(message: Message) -> None:
+            if not message.is_revived:
+                receive(EventKey.parse(message.key), message)
+
+        return [Follower(self._stream, instance, pattern, on_message) for pattern in patterns]
 
     async def purge_watch(self, watch_id: str) -> None:
-        await self._stream.purge(keys.joined(watch_id, EVERY))
+        await self.purge(keys.joined(watch_id, EVERY))
 
 
 class Emitted(Table):
+    def __init__(self, stream: Stream, emitters: Document[Emitters]) -> None:
+        super().__init__(stream)
+        advice = "start or forget the reactors that have not handled its events"
+        self._emitters, self._shares = emitters, Shares(self, stream.name, self._count, advice)
+        self._counted_in = 0
+        self._uncounted = collections.Counter[str]()
+
+    async def _count(self, source: str) -> int:
+        # A subject does not say who sent the event, so the bridge counts.
+        counts, revision, _ = await self._emitters.read()
+        if revision != self._counted_in:
+            self._counted_in, self._uncounted = revision, collections.Counter()
+        return (counts.events.get(source, 0) if counts else 0) + self._uncounted[source]
+
     async def add(self, event: Envelope) -> bool:
-        """Returns False if an event with this source and id is in the log."""
+        """Returns False if an event with this source and id is in the log.
+
+        Raises Held if the source has used its share.
+        """
         key = EventKey(keys.token(event.type), keys.emitted_key(event.source, event.id))
         headers = {envelope.CONTENT_TYPE_HEADER: envelope.CONTENT_TYPE}
+        try:
+            await self._shares.admit(event.source)
+        except Held:
+            if await self._stream.last(str(key)):
+                return False
+            raise
         try:
             await self._stream.put(str(key), msgspec.json.encode(event), replaces=0, headers=headers)
         except Conflict:
             return False
+        self._uncounted[event.source] += 1
         return True
+
+    async def delete(self, sequence: int) -> None:
+        # No event replaces another here, so none can come back.
+        await self._stream.delete(sequence)
 
     async def at(self, sequence: int) -> Message | None:
         message = await self._stream.at(sequence)
         return message and structured(message)
+
+    async def sequences(self) -> Sequence[int]:
+        found = array.array("Q")
+        async for message in self._stream.scan(headers_only=True):
+            found.append(message.sequence)
+        return found
 
     async def since(self, start: int) -> AsyncIterator[Message]:
         async for message in self._stream.scan(start=start):
@@ -80,6 +125,10 @@ class Emitted(Table):
         return SharedConsumer(self._stream, emitted_consumer(instance, route), EVERY, patience)
 
 
+def follower_count(watches: int) -> int:
+    return watches if watches <= _MOST_FOLLOWERS else 1
+
+
 def emitted_consumer(instance: str, route: Route) -> str:
     return f"{instance}_{keys.digest(route.id.encode(), 10)}_all"
 
@@ -87,6 +136,14 @@ def emitted_consumer(instance: str, route: Route) -> str:
 def structured(message: Message) -> Message:
     """An emitted event with its attributes in its body, even if it was sent in binary mode."""
     return dataclasses.replace(message, data=envelope.structured(message.data, message.headers))
+
+
+def source_of_emitted(message: Message) -> str:
+    """Empty unless it names a reactor."""
+    with contextlib.suppress(ValueError, NewerFormat):
+        if _REACTOR_SOURCE.fullmatch(source := envelope.decode(message.data).source):
+            return source
+    return ""
 
 
 def types_of_emitted(message: Message) -> set[str]:

@@ -1,16 +1,22 @@
 """Wakes and replays. Each stays here only until a replica has noted it in its record."""
 
+import asyncio
+import contextlib
 from collections.abc import AsyncIterator
 from typing import NamedTuple
 
 import msgspec
 
 from bus.jetstream.consumer import SharedConsumer
-from bus.jetstream.stream import Message
+from bus.jetstream.stream import Message, Stream
 from bus.model import keys, stored
+from bus.model.errors import Conflict
 from bus.model.keys import EVERY, RecordKey
 from bus.model.stored import Wake
 from bus.store.base import Table
+from bus.store.records import Records
+
+_PAUSES_FOR_AN_ACK = (0.005, 0.02, 0.1, 0.5, 1, 2, 2)
 
 
 class SentWake(NamedTuple):
@@ -31,8 +37,30 @@ class SentWake(NamedTuple):
 
 
 class Inbox(Table):
+    def __init__(self, stream: Stream, records: Records) -> None:
+        super().__init__(stream)
+        self._records = records
+
     async def put(self, key: RecordKey, wake: Wake) -> None:
-        await self._stream.put(str(key), msgspec.json.encode(wake))
+        """Avoids replacing a message, since NATS can bring that back once its successor is acknowledged."""
+        data = msgspec.json.encode(wake)
+        for pause in _PAUSES_FOR_AN_ACK:
+            with contextlib.suppress(Conflict):
+                await self._stream.put(str(key), data, replaces=0)
+                return
+            if not (waiting := await self._stream.last(str(key))):
+                continue
+            if wake.replay:
+                # Only operators replay, and they may delete.
+                await self._stream.delete(waiting.sequence)
+                continue
+            record, _ = await self._records.read(key)
+            if not record or record.wake != SentWake.of(waiting).id:
+                # It has yet to be noted, so the run that it causes starts after now.
+                return
+            await asyncio.sleep(pause)
+        # A wake that is repeated after a crash does less harm than one that is lost.
+        await self._stream.put(str(key), data)
 
     async def get(self, key: RecordKey) -> SentWake | None:
         message = await self._stream.last(str(key))

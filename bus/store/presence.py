@@ -8,13 +8,15 @@ import msgspec
 
 from bus.jetstream.connection import Msg, Unsendable
 from bus.model import stored
-from bus.model.declarations import Declaration
+from bus.model.declarations import Declaration, Route
 from bus.model.errors import Unavailable
 from bus.model.messages import Presence, ProcessState
+from bus.model.text import clip
 from bus.process import health
 from bus.store.streams import Store
 
 _PATIENCE = 1.0
+_MOST_PROBLEMS = 10
 
 
 async def ping(store: Store) -> list[Presence]:
@@ -32,8 +34,28 @@ async def answer_pings(
     async with store.connection.listening(store.subject("ping"), pings.put_nowait):
         while True:
             if (reply := (await pings.get()).reply).startswith("_INBOX"):
+                room = store.connection.largest_body // 2
+                problems = [
+                    clip(each, room // _MOST_PROBLEMS // 2) for each in health.problems()[:_MOST_PROBLEMS]
+                ]
                 ours = Presence(
-                    process=process, declaration=declaration, state=state(), problems=health.problems()
+                    process=process,
+                    declaration=declaration and _fitting(declaration, room),
+                    state=state(),
+                    problems=problems,
                 )
                 with contextlib.suppress(Unavailable, Unsendable):
                     await store.connection.publish(reply, msgspec.json.encode(ours))
+
+
+def _fitting(declaration: Declaration, room: int) -> Declaration:
+    """A large one says which kinds it watches but not where, and if need be only what it is called."""
+    if len(msgspec.json.encode(declaration)) <= room:
+        return declaration
+    replace = msgspec.structs.replace
+    routes = dict.fromkeys(
+        Route(each.handler, each.watch and replace(each.watch, namespace=None), each.emitted_type)
+        for each in declaration.routes
+    )
+    shorter = replace(declaration, routes=tuple(routes), access=(), bridge_access=(), namespaces=())
+    return shorter if len(msgspec.json.encode(shorter)) <= room else replace(shorter, routes=())

@@ -1,5 +1,6 @@
 """The values behind `ctx.state` and `ctx.once`."""
 
+import functools
 from collections.abc import AsyncIterator
 
 import msgspec
@@ -7,14 +8,25 @@ import msgspec
 from bus.model import keys, stored
 from bus.model.keys import StateKey
 from bus.model.stored import StateValue
-from bus.store.base import Table
+from bus.store.base import SweptTable
+from bus.store.shares import Shares
 
 
-class StateValues(Table):
+class StateValues(SweptTable):
+    @functools.cached_property
+    def _shares(self) -> Shares:
+        stream = self._stream
+        return Shares(
+            self, stream.name, lambda owner: stream.count(keys.joined(owner, keys.EVERY)), "delete some keys"
+        )
+
     async def load(self, instance: str, key: StateKey) -> tuple[StateValue | None, int]:
         return await self._stream.read(keys.joined(instance, *key), StateValue)
 
     async def save(self, instance: str, key: StateKey, value: StateValue, replaces: int) -> int:
+        """Raises Held if the key is new and the reactor has used its share."""
+        if not replaces:
+            await self._shares.admit(instance)
         return await self._stream.put(
             keys.joined(instance, *key), msgspec.json.encode(value), replaces=replaces
         )
@@ -30,5 +42,7 @@ class StateValues(Table):
     async def expired(self, now: float) -> AsyncIterator[int]:
         """Their sequences."""
         async for message in self._stream.scan():
-            if (held := stored.decode(message.data, StateValue)) and held.expired(now):
+            if message.is_revived or (
+                (held := stored.decode(message.data, StateValue)) and held.expired(now)
+            ):
                 yield message.sequence

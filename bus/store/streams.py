@@ -17,8 +17,9 @@ from bus.store.control import Control
 from bus.store.dead_letters import DeadLetters
 from bus.store.events import Emitted, Events, emitted_consumer
 from bus.store.inbox import Inbox
-from bus.store.journal import Journal
+from bus.store.journal import Audit, Journal
 from bus.store.records import Records
+from bus.store.reserve import Reserve
 from bus.store.state import StateValues
 from bus.telemetry.log import log
 
@@ -30,14 +31,16 @@ LIMITS: dict[str, dict[str, Any]] = {
     "record": _LATEST,
     "control": _LATEST,
     "inbox": _LATEST | {"retention": "workqueue"},
-    "state": _LATEST | {"max_msgs": 1_000_000},
-    "dead": _LATEST | {"max_msgs": 20_000},
-    "emit": {"max_age": 7 * DAY, "max_msgs": 1_000_000},
+    "state": _LATEST | {"max_msgs": 1_250_000},
+    "dead": _LATEST | {"max_msgs": 25_000},
+    "emit": {"max_age": 7 * DAY, "max_msgs": 1_250_000},
     # Outlives the emitted events whose handling it records.
     "receipt": _LATEST | {"max_age": 8 * DAY},
     "journal": {"max_age": 7 * DAY, "max_msgs": 100_000, "max_msgs_per_subject": 10, "discard": "old"},
-    "audit": {"max_age": 30 * DAY, "max_msgs": 1_000_000},
+    "audit": {"max_age": 30 * DAY, "max_msgs": 1_250_000},
 }
+_FIRST_LIMITS = {"state": 1_000_000, "dead": 20_000, "emit": 1_000_000, "audit": 1_000_000}
+"""Those of the first release. One reactor can still use that much, and the rest is kept for the others."""
 _CREATED_MEANWHILE = (10058, 10065)
 _SHARED_CONSUMER = re.compile(r"(?P<instance>[a-z0-9-]+(_dry-run)?)_[0-9a-f]{10}_([0-9a-f]{6}|log|all)")
 
@@ -46,16 +49,18 @@ class Store:
     def __init__(self, connection: Connection, settings: CoreSettings) -> None:
         self.connection, self.settings = connection, settings
         self.streams = streams = {kind: Stream(connection, settings.prefix, kind) for kind in LIMITS}
-        self.events = Events(streams["event"])
-        self.emitted = Emitted(streams["emit"])
-        self.records = Records(streams["record"])
-        self.receipts = Records(streams["receipt"])
-        self.inbox = Inbox(streams["inbox"])
-        self.control = Control(streams["control"])
-        self.state = StateValues(streams["state"])
-        self.dead = DeadLetters(streams["dead"])
+        control = streams["control"]
+        self.reserve = reserve = Reserve(streams, settings)
+        self.control = Control(control)
+        self.events = Events(streams["event"], control, reserve)
+        self.emitted = Emitted(streams["emit"], self.control.emitters)
+        self.records = Records(streams["record"], control, reserve)
+        self.receipts = Records(streams["receipt"], control, reserve)
+        self.inbox = Inbox(streams["inbox"], self.records)
+        self.state = StateValues(streams["state"], control, reserve)
+        self.dead = DeadLetters(streams["dead"], control, reserve)
         self.journal = Journal(streams["journal"])
-        self.audit = Journal(streams["audit"])
+        self.audit = Audit(streams["audit"])
         self._checked_generation = 0
         self._checking = asyncio.Lock()
 
@@ -109,17 +114,24 @@ class Store:
             if config["num_replicas"] < self.settings.stream_replicas:
                 await stream.api("STREAM.UPDATE", config | {"num_replicas": self.settings.stream_replicas})
 
+    async def raise_first_limits(self) -> None:
+        """A limit that a person has changed stays."""
+        for kind, first in _FIRST_LIMITS.items():
+            config = (await self.streams[kind].info())["config"]
+            if config.get("max_msgs") == first:
+                await self.streams[kind].api("STREAM.UPDATE", config | {"max_msgs": LIMITS[kind]["max_msgs"]})
+
     async def forget(self, instance: str) -> None:
         """Removes a reactor's watches, consumers and records. Its state, dead letters and journal stay."""
-        await self.control.registration(instance).remove()
-        await self.control.replicas(instance).remove()
+        for document in (self.control.registration(instance), self.control.replicas(instance)):
+            await self.reserve.with_room(document.remove, for_a_command=True)
         for stream in (self.streams[kind] for kind in ("event", "emit", "inbox")):
             for name in await stream.consumer_names():
                 # After the instance come one or two fields, none of which is `dry-run`.
                 if name.startswith(f"{instance}_") and not name.startswith(f"{instance}_dry-run_"):
                     await stream.delete_consumer(name)
-        for kind in ("record", "receipt", "inbox"):
-            await self.streams[kind].purge(keys.joined(instance, keys.EVERY))
+        for table in (self.records, self.receipts, self.streams["inbox"]):
+            await table.purge(keys.joined(instance, keys.EVERY))
 
     async def remove_unused_consumers(self, declarations: Collection[Declaration]) -> None:
         """Those of handlers that are gone, and those that only replicas of the first release pull from."""

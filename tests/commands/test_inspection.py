@@ -126,6 +126,12 @@ def test_doctor_names_the_missing_verb_and_the_changed_stream(rig):
     assert "_event has max_age=" in rig.cli("doctor").stdout
 
 
+def test_doctor_checks_a_declared_scope_against_the_cluster(rig):
+    source = rig.directory / "wide.py"
+    source.write_text(PROBE.read_text().replace('"update", "delete")', '"update", namespaced=False)'))
+    assert "fix: declare it with namespaced=True" in rig.cli("doctor", source).stdout
+
+
 def test_doctor_names_the_missing_crd_credential_and_jetstream(rig):
     source = rig.directory / "gadgets.py"
     source.write_text(PROBE.read_text().replace("example.test", "absent.test"))

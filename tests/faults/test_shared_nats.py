@@ -15,7 +15,7 @@ from bus.jetstream.stream import SECOND, Stream
 from bus.model.errors import Unavailable, UserError
 from bus.sandbox import NatsServer, free_port, wait_until
 from tests.faults.streams import filled
-from tests.rig import Rig, logged
+from tests.rig import Rig, logged, wait_for_log
 
 SMALL_ACCOUNT = """
 accounts { A { jetstream: enabled, limits { max_payload: 8000 }, users: [{user: a, password: a}] } }
@@ -144,6 +144,51 @@ def test_an_object_above_the_accounts_limit_is_handled_whole(sandbox, tmp_path):
         rig.create("large", padding="x" * 20_000)
         assert rig.handled("large")["padding"] == 20_000
         assert not any(logged(process, "NATS is away") for process in processes)
+
+
+def account_with(limits):
+    account = f"jetstream: {{ {limits} }}, users: [{{user: a, password: a}}]"
+    return f"accounts {{ A {{ {account} }} }}\nno_auth_user: a"
+
+
+@pytest.mark.parametrize(
+    ("limit", "named"),
+    [
+        ("max_bytes_required: true", "max_bytes_required"),
+        ("max_streams: 4", "max_streams"),
+        ("max_consumers: 1", "max_consumers"),
+    ],
+)
+def test_a_limit_that_stops_the_work_is_named_by_the_process_and_by_doctor(sandbox, tmp_path, limit, named):
+    with NatsServer(tmp_path, account_with(limit)) as server, Rig(sandbox, server, tmp_path) as rig:
+        probes = [rig.probe(), rig.probe(PROBE_NAME="other")]
+        wait_until(lambda: any(named in each.output() for each in probes), "the limit to be named", 60)
+        lines = rig.cli("doctor").stdout.splitlines()
+        assert [line for line in lines if line.startswith("problem") and f"has {named}" in line], lines
+
+
+def test_low_limits_that_leave_enough_room_work_and_doctor_shows_them(sandbox, tmp_path):
+    limits = account_with("max_file: 2MB, max_streams: 10, max_consumers: 4").replace(
+        "users:", "limits { max_payload: 100000 }, users:"
+    )
+    server = with_jetstream_settings(
+        NatsServer(tmp_path, limits), "domain: hub\nlimits { max_request_batch: 7 }"
+    )
+    with server, Rig(sandbox, server, tmp_path) as rig:
+        bridge, _ = rig.start()
+        done = rig.cli("doctor")
+        assert done.returncode == 0, done.stdout
+        for fact in (
+            "max_file=",
+            "max_consumers=4",
+            "max_payload=100000",
+            "max_request_batch=7",
+            "domain hub",
+        ):
+            assert fact in done.stdout
+        for n in range(30):
+            rig.create(f"w{n}", padding="x" * 80_000)
+        assert "the account's max_file" in wait_for_log(bridge, "no longer leading")["cause"]
 
 
 @pytest.mark.parametrize("domain", ["a.b", "a b", "*"])

@@ -232,10 +232,13 @@ class Server:
             case ["STREAM", "CREATE" | "INFO" | "UPDATE"]:
                 stream.config = body if operation[1] == "UPDATE" else stream.config
                 state = {"last_seq": stream.last, "messages": len(stream.messages), "bytes": stream.bytes}
+                state["first_seq"] = stream.sequences[0] if stream.sequences else stream.last + 1
                 return {"created": "2027-01-01T00:00:00Z", "config": stream.config, "state": state}
             case ["STREAM", "MSG", "DELETE"]:
                 if not stream.remove(body["seq"]):
                     raise RefusalError(10057, "no message found")
+            case ["STREAM", "DELETE"]:
+                del self.streams[name]
             case ["STREAM", "PURGE"]:
                 for sequence in list(stream.matching(body["filter"])):
                     stream.remove(sequence)

@@ -1,0 +1,26 @@
+"""Where a route's events come from and its progress is kept, whichever kind of source it has."""
+
+from typing import NamedTuple
+
+from bus.model.declarations import Declaration
+from bus.model.keys import token
+from bus.store.records import Records
+from bus.store.streams import Store
+
+
+class Feed(NamedTuple):
+    route: str
+    source: str
+    """That of its events' keys."""
+    version: str
+    """What a record's `version` must be for its event to count as handled."""
+    records: Records
+
+
+def feeds_of(store: Store, declaration: Declaration) -> list[Feed]:
+    return [
+        Feed(route.id, route.watch.id, declaration.version, store.records)
+        if route.watch
+        else Feed(route.id, token(route.emitted_type), "", store.receipts)
+        for route in declaration.routes
+    ]
