@@ -12,7 +12,7 @@ from bus.model.settings import CoreSettings
 from bus.process.clock import Clock
 
 FIRST_PAUSE = 0.2
-_LISTS_AT_ONCE = 4
+_LISTS_AT_ONCE = 8
 
 
 class WatchedKind:

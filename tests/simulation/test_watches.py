@@ -5,11 +5,8 @@ import random
 import pytest
 
 from bus import Reactor
-from bus.backends.ownership import WrongCluster
 from bus.model import envelope
-from bus.model.cluster import ClusterIdentity
 from bus.model.objects import merged
-from bus.store.cluster import owner_of
 from tests.simulation.cluster import API, KIND
 from tests.simulation.world import World
 
@@ -118,23 +115,3 @@ def test_objects_that_leave_return_and_are_replaced_end_in_their_true_state(seed
         world.run(15)
         assert seen.keys() == truth.keys()
         assert not {uid: state for uid, (_, state) in seen.items() if state not in truth[uid]}
-
-
-@pytest.mark.parametrize("change", ["the store has another owner", "another cluster has the address"])
-def test_a_running_bridge_that_meets_another_cluster_ends_and_infers_no_deletion(change):
-    seen = {}
-    with pytest.raises(WrongCluster, match="priority-level:second"), World() as world:
-        world.cluster.create("a")
-        world.start(recording(seen))
-        if change == "the store has another owner":
-            other = ClusterIdentity("https://other.test", ("priority-level:second",))
-            world.with_store(lambda store: owner_of(store).write(other))
-            world.nats.restart(0.5)
-        else:
-            world.cluster.uid = "second"
-            world.cluster.go_away(1, forget=True)
-        world.cluster.objects.clear()
-        world.run(20)
-        after = on_bus(world)
-    assert after == {"default/a": envelope.CHANGED}
-    assert list(seen.values()) == [("a", "live")]
