@@ -98,8 +98,6 @@ class Bridge:
     async def _lead(self) -> None:
         store, publisher = self._store, _SparingPublisher(self._store)
         await store.reserve.measure()
-        # Before anything is published, since the first list may be what fills the store.
-        await fill_reserve(store)
         await publisher.fence()
         # Still leading after the fence, so any successor's fence comes after ours.
         await self._leadership.renew(fence=publisher.fenced_at)
@@ -116,6 +114,8 @@ class Bridge:
         )
 
     async def _watch_when_there_is_room(self, watches: WatchSet) -> None:
+        # Before anything is published, since the first list may be what fills the store.
+        await fill_reserve(self._store)
         while self._store.reserve.is_low:  # noqa: ASYNC110
             await asyncio.sleep(self.settings.heartbeat)
         await watches.run()

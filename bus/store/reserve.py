@@ -37,6 +37,12 @@ class Reserve:
         """In bytes; 0 until the store has had a whole reserve."""
         self._whole: set[str] = set()
         self._given_up_at = self._exhausted_at = -math.inf
+        self._filling = asyncio.Lock()
+
+    @property
+    def streams(self) -> list[Stream]:
+        """Those that were whole when last measured."""
+        return [part for kind, part in self._parts.items() if kind in self._whole]
 
     @property
     def is_kept(self) -> bool:
@@ -66,6 +72,10 @@ class Reserve:
 
     async def fill(self) -> None:
         """Stores the parts that are missing, as far as that leaves as much room again to work in."""
+        async with self._filling:
+            await self._fill()
+
+    async def _fill(self) -> None:
         await self.measure()
         if _now() - self._given_up_at < _LEASES_BEFORE_REFILL * self._settings.lease:
             return

@@ -109,7 +109,7 @@ class Store:
 
     async def match_replicas(self) -> None:
         """Only ever raises the count, so that a process with the default setting cannot weaken a cluster."""
-        for stream in self.streams.values():
+        for stream in (*self.streams.values(), *self.reserve.streams):
             config = (await stream.api("STREAM.INFO"))["config"]
             if config["num_replicas"] < self.settings.stream_replicas:
                 await stream.api("STREAM.UPDATE", config | {"num_replicas": self.settings.stream_replicas})
