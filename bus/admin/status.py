@@ -152,13 +152,7 @@ class StatusReader:
             state = ReactorState.ABANDONED if is_late else ReactorState.STOPPED
             forget = f"kubereactor forget {declaration.name}{' --only-dry-run' * declaration.dry_run}"
             self._problems.append(f"{name} is {state}: {_waiting(tally)}; start it, or run `{forget}`")
-        blocked = collections.Counter(
-            {
-                (outcome, cause): count
-                for outcome, causes in tally.blocked.items()
-                for cause, count in causes.items()
-            }
-        )
+        blocked = collections.Counter(tally.blocked)
         if state != ReactorState.REPLACED:
             for (outcome, cause), count in blocked.most_common(_CAUSES_SHOWN):
                 self._problems.append(f"{name} has {count} waiting ({outcome}): {cause}")

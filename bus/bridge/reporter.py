@@ -125,7 +125,7 @@ class Reporter:
             gauge.show((getattr(tally, gauge.name), {"reactor": name}) for name, tally in tallies.items())
         metrics.blocked.show(
             (
-                sum(tally.blocked.get(wait, {}).values()),
+                sum(count for (outcome, _), count in tally.blocked.items() if outcome == wait),
                 {"reactor": name, "outcome": wait.value},
             )
             for name, tally in tallies.items()

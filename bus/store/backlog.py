@@ -35,8 +35,8 @@ class Tally:
     late_timers: int = 0
     """The part of the backlog that is timers which have been due for more than a lease."""
     latest_timer: float = 0
-    blocked: dict[str, dict[str, int]] = dataclasses.field(default_factory=dict)
-    """By outcome, and then by cause."""
+    blocked: dict[tuple[str, str], int] = dataclasses.field(default_factory=dict)
+    """By outcome and cause."""
     dead_letters: int = 0
 
     def add_due(self, waiting_for: float) -> None:
@@ -237,9 +237,7 @@ class Backlog:
         for key, work in self._unfinished.items():
             tally = tallies[key.instance]
             if work.blocked_by:
-                outcome, cause = work.blocked_by
-                causes = tally.blocked.setdefault(outcome, {})
-                causes[cause] = causes.get(cause, 0) + 1
+                tally.blocked[work.blocked_by] = tally.blocked.get(work.blocked_by, 0) + 1
             if work.due <= now:
                 due_since.setdefault(key, work.due or work.at)
                 if work.is_timer and (lateness := now - work.due) > self._store.settings.lease:

@@ -7,7 +7,6 @@ from collections.abc import Awaitable, Callable
 import msgspec
 
 from bus.jetstream.connection import REQUEST_TIMEOUT, Msg
-from bus.model import stored
 from bus.model.errors import ApiError
 from bus.model.stored import WatchReport
 from bus.process.tasks import first_to_end
@@ -27,13 +26,15 @@ async def ask(store: Store) -> Progress | None:
     """None if no bridge gives a whole answer: none leads, it is of the first release, or we may not ask."""
     connection, parts = store.connection, asyncio.Queue[Msg]()
     inbox, received = connection.new_inbox(), list[bytes]()
-    with contextlib.suppress(ApiError, TimeoutError):
+    with contextlib.suppress(ApiError, TimeoutError, msgspec.DecodeError):
         async with connection.listening(inbox, parts.put_nowait), asyncio.timeout(2 * REQUEST_TIMEOUT):
             # A request fails at once if nobody listens or a permission is missing.
             await connection.request(store.subject("progress"), inbox.encode(), timeout=1)
             while ((part := await parts.get()).headers or {}).get(_PART) == str(len(received)) and part.data:
                 received.append(part.data)
-    return stored.decode(b"".join(received), Progress)
+        # Not JSON, whose keys cannot be pairs.
+        return msgspec.msgpack.decode(b"".join(received), type=Progress)
+    return None
 
 
 async def answer(store: Store, measure: Callable[[], Awaitable[Progress]]) -> None:
@@ -54,7 +55,7 @@ async def answer(store: Store, measure: Callable[[], Awaitable[Progress]]) -> No
             waiting = [await inboxes.get(), *(inboxes.get_nowait() for _ in range(inboxes.qsize()))]
             data, size = b"", connection.largest_body
             with contextlib.suppress(ApiError):
-                data = msgspec.json.encode(await measure())
+                data = msgspec.msgpack.encode(await measure())
             for inbox in waiting:
                 with contextlib.suppress(ApiError):
                     for number, start in enumerate(range(0, len(data) + size, size)):
