@@ -82,7 +82,9 @@ class Reserve:
         unit = self._unit or await self._unit_that_fits()
         for kind, units in _UNITS.items():
             if kind not in self._whole:
-                if not unit or not await self._create(kind, room=2 * (units + 1) * unit):
+                # The first time, the room for all parts has just been proven, and a cluster still counts it.
+                room = 2 * (units + 1) * unit if self.is_kept else 0
+                if not unit or not await self._create(kind, room=room):
                     return
                 await self._store_filler(kind, units * unit)
         if not self._unit:
@@ -100,7 +102,7 @@ class Reserve:
     async def _create(self, kind: str, *, room: int) -> bool:
         """NATS does not tell clients its limit, but it refuses a stream whose `max_bytes` would not fit."""
         part = self._parts[kind]
-        if not (await self._control.info()).get("cluster", {}).get("name"):
+        if room and not (await self._control.info()).get("cluster", {}).get("name"):
             # Only a cluster allows for what is stored already.
             room += sum([(await each.state())["bytes"] for each in self._streams.values()])
             room += self._unit * sum(_UNITS[each] for each in self._whole)
@@ -111,7 +113,7 @@ class Reserve:
         }
         await _unless_missing(part.api("STREAM.DELETE"))
         try:
-            await part.api("STREAM.CREATE", config | {"max_bytes": room})
+            await part.api("STREAM.CREATE", config | {"max_bytes": room or -1})
         except JetStreamError as error:
             if error.status in _NO_ROOM:
                 return False
