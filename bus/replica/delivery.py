@@ -21,6 +21,7 @@ from bus.replica.sources import Source
 from bus.store.events import structured, types_of_emitted
 from bus.store.inbox import SentWake
 from bus.store.streams import Store
+from bus.telemetry.log import log
 
 # The log can hold a million events, so the rest stay there until there is room.
 _EMITTED_WAITING = 1000
@@ -87,6 +88,10 @@ class Deliveries:
             pause = await self._write(delivery)
         except Postponed:
             pause = self._settings.heartbeat
+        except Exception:
+            # Nothing about one event may stop the others (P4).
+            log.exception("cannot note a wake or emitted event; it will come again", key=str(delivery.key))
+            pause = self._settings.parked_retry
         if pause:
             await delivery.consumer.redeliver(delivery.message, pause)
         else:
