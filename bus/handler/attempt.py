@@ -13,7 +13,7 @@ from bus.handler.guard import WriteGuard
 from bus.model import envelope
 from bus.model.declarations import Route
 from bus.model.envelope import Envelope, NewerFormat
-from bus.model.errors import ApiError, HttpError, Reject, can_pass, pause_asked_by
+from bus.model.errors import ApiError, HttpError, Reject, Unavailable, can_pass, pause_asked_by
 from bus.model.keys import digest
 from bus.model.masking import Scrubber
 from bus.model.objects import IGNORE_ANNOTATION, Ref, decode_json, is_ignored
@@ -64,6 +64,16 @@ class Attempt:
         if self._task:
             self._interruption = self._interruption or cause
             self._task.cancel()
+
+    def stop_without_lease(self) -> bool:
+        """Returns whether it did. It does so only once, so that the handler can clean up."""
+        if not self._task or self._interruption or self._lease_holds():
+            return False
+        self.interrupt_as_unleased()
+        return True
+
+    def interrupt_as_unleased(self) -> None:
+        self.interrupt(Unavailable("the lease could not be renewed"))
 
     def interrupt_as_overdue(self) -> None:
         self.interrupt(TimeoutError(f"the handler passed its deadline of {self._bound.core.deadline:g}s"))

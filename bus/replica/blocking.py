@@ -12,7 +12,7 @@ import threading
 import time
 import traceback
 import types
-from collections.abc import Awaitable, Generator, Iterator
+from collections.abc import Awaitable, Callable, Generator, Iterator
 from typing import Any, TypeVar
 
 from bus.handler.reactor import Handler
@@ -42,16 +42,22 @@ class Pacer:
         self._quiet_until: dict[Handler, float] = {}
 
     @types.coroutine
-    def run(self, call: Awaitable[T], handler: Handler) -> Generator[Any, None, T]:
-        """Awaits an attempt of this handler. A step is what it does between two waits."""
+    def run(self, call: Awaitable[T], handler: Handler, stop: Callable[[], bool]) -> Generator[Any, None, T]:
+        """Awaits an attempt of this handler. A step is what it does between two waits.
+
+        Before each step, `stop` may cancel the task, and then returns True. A process that stood still thus
+        learns that its lease is gone before the handler takes one more step.
+        """
         steps = call.__await__()
         thrown: BaseException | None = None
         while True:
-            if not thrown and (self._waiting or self._clock.monotonic() < self._resume_at):
-                try:
+            try:
+                if not thrown and (self._waiting or self._clock.monotonic() < self._resume_at):
                     yield from self._wait_for_turn().__await__()
-                except asyncio.CancelledError as error:
-                    thrown = error
+                if not thrown and stop():
+                    yield
+            except asyncio.CancelledError as error:
+                thrown = error
             if not self._in_use.is_set():
                 self._in_use.set()
             self._step_began = began = self._clock.monotonic()

@@ -79,7 +79,9 @@ class Claims:
         self.leases.add(lease, attempt)
         try:
             result = await self.pacer.run(
-                self._attempted(attempt, record), self._bound.handlers[source.route]
+                self._attempted(attempt, record),
+                self._bound.handlers[source.route],
+                attempt.stop_without_lease,
             )
             if result.outcome == Outcome.OUTAGE and self.leases.lapsed_in_a_freeze(lease):
                 # A handler that blocks the process would otherwise be rerun for ever, at no cost to itself.

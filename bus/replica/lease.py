@@ -6,7 +6,7 @@ import contextlib
 import msgspec
 
 from bus.handler.attempt import Attempt
-from bus.model.errors import ApiError, Conflict, Unavailable
+from bus.model.errors import ApiError, Conflict
 from bus.model.keys import RecordKey
 from bus.model.settings import CoreSettings
 from bus.model.stored import Record
@@ -99,7 +99,7 @@ class Leases:
         self._ticked_at = now
         for lease, attempt in self._attempts.items():
             if not lease.holds():
-                attempt.interrupt(Unavailable("the lease could not be renewed"))
+                attempt.interrupt_as_unleased()
                 continue
             if now - lease.taken_at - attempt.time_in_queues() > settings.deadline:
                 attempt.interrupt_as_overdue()
