@@ -46,7 +46,7 @@ async def answer_test_events(store: Store, bound: BoundReactor) -> None:
 
 async def _outcomes(bound: BoundReactor, request: bytes) -> list[TestOutcome]:
     # Installed long ago, so that no test event is taken for history.
-    backend = MemoryBackend(bound, time.time, installed_at=0)
+    backend = MemoryBackend(bound, time.time, installed_at=0, dry_run=True)
     try:
         event, *fixtures = _events_in(request)
         for fixture in fixtures:

@@ -58,6 +58,7 @@ class Remover:
         memory = self._store.memory
         if self._ctx.dry_run:
             await write()
+            await self._ctx.report(survey.resource, removal.reason, removal.message, key=removal.key)
             return f"If this were no dry run: {removal.message}"
         memory.unreported[target] = removal
         await self._store.save()

@@ -42,7 +42,8 @@ async def register(proxy: Proxy, ctx: Ctx) -> Endpoint | None:
         raise Outage(
             "RegistrationFailed", f"The proxy in {proxy.location} gave no reply: {error}."
         ) from error
-    if ctx.dry_run:
+    # A test event is a dry run too, but may bring a reply of its own.
+    if ctx.dry_run and not reply.body:
         return None
 
     answered = f"The proxy in {proxy.location} answered {reply.status}"

@@ -64,6 +64,11 @@ def test_it_prints_what_would_be_written_and_changes_nothing(rig):
     assert {kind: list(rig.messages(kind)) for kind in streams} == before
 
 
+def test_a_handler_is_told_that_a_test_event_is_a_dry_run(rig):
+    assert publish(rig, rig.widget("told")).returncode == 0
+    assert rig.handled("told")["dry_run"] is True
+
+
 def test_deleted_sends_a_deletion(rig):
     assert publish(rig, rig.widget("gone"), flags=("--deleted", "--to", "probe")).returncode == 0
     assert rig.handled("gone")["deleted"]

@@ -442,5 +442,5 @@ def test_a_dry_run_keeps_its_plan_and_changes_nothing(own, operate, serve):
     old, _ = replaced(operator, server)
     outlasts_both_waits(server)
     plan = json.loads(own.cli("status", "--plan", "-o", "json").stdout)
-    assert [(each["verb"], each["count"]) for each in plan] == [("delete", 1), ("status", 1)]
+    assert [(each["verb"], each["count"]) for each in plan] == [("delete", 1), ("report", 2), ("status", 1)]
     assert (operator.left_of(old), reasons(operator)) == (WHOLE, {})
