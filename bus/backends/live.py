@@ -13,7 +13,7 @@ from bus.kube.client import Kube
 from bus.model import stored
 from bus.model.declarations import Declaration, Route, Watch
 from bus.model.envelope import Envelope
-from bus.model.errors import ApiError
+from bus.model.errors import ApiError, Conflict
 from bus.model.keys import RecordKey, StateKey, object_key
 from bus.model.objects import Object, Ref
 from bus.model.stored import JournalEntry, StateValue
@@ -67,7 +67,8 @@ class LiveBackend:
         return await self._kube.patch(live, patch, status=status, warnings=warnings)
 
     async def delete(self, live: Object, warnings: list[str]) -> None:
-        await self._kube.delete(live, warnings=warnings)
+        if not await self._kube.delete(live, warnings=warnings):
+            raise Conflict(f"{Ref.of(live)} went away after it was read", status=404, reason="NotFound")
 
     async def permit(self, intent: JournalEntry, waiter: Waiter) -> float:
         spent_at, target = await self._brakes.spend(waiter), intent.writes[0]

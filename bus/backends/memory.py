@@ -160,8 +160,6 @@ class MemoryBackend:
         return self._store(live, result)
 
     async def delete(self, live: Object, warnings: list[str]) -> None:
-        if Ref.of(live) not in self.objects:
-            return
         self._require_current(live)
         if live["metadata"].get("finalizers"):
             going = {"deletionTimestamp": timestamp(self.now()), "deletionGracePeriodSeconds": 0}

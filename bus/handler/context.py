@@ -18,7 +18,7 @@ from bus.handler.guard import WriteGuard
 from bus.handler.kube_events import notice
 from bus.model import diff, envelope
 from bus.model.declarations import Watch
-from bus.model.errors import AlreadyExists, HttpError, Refused, Reject
+from bus.model.errors import AlreadyExists, Conflict, HttpError, Refused, Reject
 from bus.model.keys import emitted_key, object_key
 from bus.model.objects import Object, Ref, copied, identity_problem, is_ignored, merged
 from bus.model.stored import Write
@@ -155,8 +155,13 @@ class Context(Generic[S]):
         if original["metadata"].get("deletionTimestamp"):
             return
         write = self._write("delete", ref, None, "", reason or "")
-        async with self._sending(write) as warnings:
-            await self._backend.delete(original, warnings)
+        try:
+            async with self._sending(write) as warnings:
+                await self._backend.delete(original, warnings)
+        except Conflict as error:
+            if error.status == 404:
+                return
+            raise
         self._note(write, "", warnings)
 
     @contextlib.asynccontextmanager

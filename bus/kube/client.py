@@ -215,7 +215,8 @@ class Kube:
             self._served.pop(ref.api_version, None)
             raise Conflict(f"{ref} went away after it was read", status=404, reason=error.reason) from error
 
-    async def delete(self, live: Object, *, warnings: Warnings = None) -> None:
+    async def delete(self, live: Object, *, warnings: Warnings = None) -> bool:
+        """Returns False if it was gone already."""
         ref, metadata = Ref.of(live), live["metadata"]
         path = (await self.resource(ref.api_version, ref.kind)).path(ref.namespace, ref.name)
         preconditions = {"uid": metadata["uid"], "resourceVersion": metadata["resourceVersion"]}
@@ -224,6 +225,8 @@ class Kube:
             await self.transport.call(
                 "DELETE", path, None, options | {"preconditions": preconditions}, warnings=warnings
             )
+            return True
+        return False
 
 
 def _selection(watch: Watch) -> dict[str, str]:

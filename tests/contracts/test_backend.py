@@ -174,7 +174,7 @@ def test_an_identity_cannot_be_patched(it, field):
         it.patch(it.new(), {"metadata": {field: "other"}})
 
 
-def test_a_write_from_an_old_read_conflicts_and_deleting_what_is_gone_does_not(it):
+def test_a_write_from_an_old_read_conflicts_and_says_whether_the_object_is_gone(it):
     old = it.new()
     new = it.patch(old, {"spec": {"n": 1}})
     for write in (lambda: it.patch(old, {"spec": {"n": 2}}), lambda: it.delete(old)):
@@ -182,10 +182,10 @@ def test_a_write_from_an_old_read_conflicts_and_deleting_what_is_gone_does_not(i
             write()
         assert raised.value.status == 409
     it.delete(new)
-    it.delete(new)
-    with pytest.raises(Conflict) as raised:
-        it.patch(new, {"spec": {"n": 2}})
-    assert raised.value.status == 404
+    for write in (lambda: it.patch(new, {"spec": {"n": 2}}), lambda: it.delete(new)):
+        with pytest.raises(Conflict) as raised:
+            write()
+        assert raised.value.status == 404
     assert it.new()["metadata"]["uid"] != old["metadata"]["uid"]
 
 

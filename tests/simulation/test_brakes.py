@@ -113,6 +113,7 @@ def test_the_line_stands_still_in_a_pause_and_moves_on_resume():
         (400, 'admission webhook "a" denied the request', True),
         (500, 'Internal error occurred: failed calling webhook "a": refused', True),
         (409, "changed", True),
+        (404, "gone", True),
         (500, "Internal error occurred: who knows", False),
         (504, "timed out", False),
     ],
@@ -130,4 +131,4 @@ def test_a_definite_refusal_costs_nothing_and_an_unknown_outcome_counts(code, me
         _, _, deletions = deleting(world, 12)
         world.cluster.create("permitted")
         world.run(10)
-        assert bool(deletions) == is_free
+        assert ("permitted" in [name for _, name in deletions]) == is_free
