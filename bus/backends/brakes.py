@@ -1,30 +1,33 @@
-"""What a destructive write must pass: the pause flag, and a cap that all replicas share."""
+"""What a destructive write must pass: the pause flag, a cap that all replicas share, and the audit."""
 
 import asyncio
 import contextlib
 import copy
-from collections.abc import Callable
+import math
+from collections.abc import Awaitable, Callable, Hashable
 from typing import TypeVar
 
 from bus.backends.turns import Turns
 from bus.handler.backend import Waiter
 from bus.model.declarations import Declaration
 from bus.model.errors import ApiError, Conflict, Held
-from bus.model.stored import Budget
+from bus.model.stored import Budget, JournalEntry
 from bus.process.clock import Clock
-from bus.process.tasks import end_all, wait_at_most
+from bus.process.tasks import wait_at_most
 from bus.store.streams import Store
 from bus.telemetry.log import log
 
 T = TypeVar("T")
 _MINUTE = 60.0
+_ENTRY_REUSED_FOR = 3600.0
+_REFUSALS_KEPT = 20_000
 _CALLED_AT_ONCE = 500
 _CALL_LASTS = 10.0
 """If called work has not taken its place by then, the next in line is called."""
 
 
 class Brakes:
-    """Held work sleeps. A task in each replica calls the first in line whenever the cap has room."""
+    """Held work sleeps. In each replica, `keep_calling` calls the first in line when there is room."""
 
     def __init__(self, store: Store, declaration: Declaration, clock: Clock) -> None:
         self._store, self._reactor, self._clock = store, declaration.name, clock
@@ -32,16 +35,34 @@ class Brakes:
         self._budget, self._changing = store.control.budget(declaration.name), asyncio.Lock()
         self._turns = Turns(store, declaration, clock)
         self._someone_joined = asyncio.Event()
-        self._caller: asyncio.Task[None] | None = None
+        self._refused: dict[Hashable, float] = {}
+        """Writes that were audited and then refused, with the time of their entry."""
 
-    def start(self) -> None:
-        self._caller = self._caller or asyncio.create_task(self._keep_calling())
+    async def permit(self, intent: JournalEntry, waiter: Waiter) -> Callable[[], Awaitable[None]]:
+        """Counts and audits a destructive write, or raises Held. Returns the refund for one that is refused.
 
-    async def close(self) -> None:
-        await end_all([self._caller] if self._caller else [])
+        Refusals cost nothing of the cap, so their retries would flood the audit: they reuse a recent entry.
+        """
+        spent_at, write = await self._spend(waiter), intent.writes[0]
+        audited_at = self._refused.pop((waiter, write), -math.inf)
+        if spent_at > audited_at + _ENTRY_REUSED_FOR:
+            try:
+                await self._store.audit.add((write.kind, write.namespace, write.name), intent)
+            except ApiError:
+                await self._refund(spent_at)
+                raise
+            audited_at = spent_at
 
-    async def spend(self, waiter: Waiter) -> float:
-        """Uses up one write of this minute and returns its time, for `refund`. Otherwise it raises Held."""
+        async def refund() -> None:
+            if len(self._refused) >= _REFUSALS_KEPT:
+                self._refused.clear()
+            self._refused[waiter, write] = audited_at
+            await self._refund(spent_at)
+
+        return refund
+
+    async def _spend(self, waiter: Waiter) -> float:
+        """Uses up one write of this minute, and returns its time."""
         if await self._store.control.is_paused(self._reactor):
             raise Held(f"{self._reactor} is paused")
         if (spent_at := await self._change(self._take_place)) is not None:
@@ -51,8 +72,8 @@ class Brakes:
             retry_after=await self._get_in_line(waiter),
         )
 
-    async def refund(self, spent_at: float) -> None:
-        """For a write that surely was not made. If the bus is away, it stays counted."""
+    async def _refund(self, spent_at: float) -> None:
+        """If the bus is away, the write stays counted."""
         with contextlib.suppress(ApiError, ValueError):
             await self._change(lambda budget: budget.spent_at.remove(spent_at))
 
@@ -70,7 +91,6 @@ class Brakes:
             budget.last_turn = max(budget.last_turn, self._clock.now()) + _MINUTE / max(self._cap, 1)
             return budget.last_turn
 
-        self.start()
         try:
             sleep = await self._turns.join(waiter, lambda: self._change(next_turn))
         except ApiError:
@@ -97,7 +117,7 @@ class Brakes:
                         await self._budget.write(budget, replaces=revision)
                     return result
 
-    async def _keep_calling(self) -> None:
+    async def keep_calling(self) -> None:
         settings, anyone_waits = self._store.settings, False
         while True:
             anyone_waits = anyone_waits or self._someone_joined.is_set()

@@ -29,12 +29,8 @@ class DryRunBackend(LiveBackend):
     async def delete(self, live: Object, warnings: list[str]) -> None:
         """Only recorded."""
 
-    async def permit(self, intent: JournalEntry, waiter: Waiter) -> float:
+    async def permit(self, intent: JournalEntry, waiter: Waiter) -> None:
         """A plan shows everything that would happen, however long the brakes would make it take."""
-        return 0
-
-    async def refund(self, permit: float) -> None:
-        """Nothing was spent."""
 
     async def http(self, request: HttpRequest) -> HttpResponse:
         if request.method in SAFE_METHODS:

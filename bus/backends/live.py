@@ -1,8 +1,6 @@
 """The real thing: the cluster, the bus and outside services."""
 
-import asyncio
-import contextlib
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 
 import msgspec
 
@@ -13,7 +11,7 @@ from bus.kube.client import Kube
 from bus.model import stored
 from bus.model.declarations import Declaration, Route, Watch
 from bus.model.envelope import Envelope
-from bus.model.errors import ApiError, Conflict
+from bus.model.errors import Conflict
 from bus.model.keys import RecordKey, StateKey, object_key
 from bus.model.objects import Object, Ref
 from bus.model.stored import JournalEntry, StateValue
@@ -36,15 +34,9 @@ class LiveBackend:
         self._store, self._kube, self._instance = store, kube, declaration.instance
         self._clock, self._installed_at = clock, installed_at
         self._http = HttpClient()
-        self._brakes = Brakes(store, declaration, clock)
-        # Work that an earlier process left in line must be called even if no handler runs here. Built
-        # outside an event loop, the brakes start with the first write that they hold.
-        with contextlib.suppress(RuntimeError):
-            if not self.dry_run and asyncio.get_running_loop():
-                self._brakes.start()
+        self.brakes = Brakes(store, declaration, clock)
 
     async def close(self) -> None:
-        await self._brakes.close()
         await self._http.close()
 
     @property
@@ -70,17 +62,8 @@ class LiveBackend:
         if not await self._kube.delete(live, warnings=warnings):
             raise Conflict(f"{Ref.of(live)} went away after it was read", status=404, reason="NotFound")
 
-    async def permit(self, intent: JournalEntry, waiter: Waiter) -> float:
-        spent_at, target = await self._brakes.spend(waiter), intent.writes[0]
-        try:
-            await self._store.audit.add((target.kind, target.namespace, target.name), intent)
-        except ApiError:
-            await self.refund(spent_at)
-            raise
-        return spent_at
-
-    async def refund(self, permit: float) -> None:
-        await self._brakes.refund(permit)
+    async def permit(self, intent: JournalEntry, waiter: Waiter) -> Callable[[], Awaitable[None]] | None:
+        return await self.brakes.permit(intent, waiter)
 
     async def http(self, request: HttpRequest) -> HttpResponse:
         return await self._http.send(request)

@@ -167,12 +167,8 @@ class MemoryBackend:
         else:
             self._remove(live)
 
-    async def permit(self, intent: JournalEntry, waiter: Waiter) -> float:
+    async def permit(self, intent: JournalEntry, waiter: Waiter) -> None:
         """Nothing here can be destroyed, so there are no brakes."""
-        return 0
-
-    async def refund(self, permit: float) -> None:
-        """Nothing was spent."""
 
     async def http(self, request: HttpRequest) -> HttpResponse:
         reply = next(

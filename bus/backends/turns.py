@@ -16,6 +16,7 @@ from bus.model.errors import Conflict
 from bus.model.keys import RecordKey, StateKey, digest
 from bus.model.outcomes import Outcome
 from bus.model.stored import StateValue
+from bus.model.transitions import on_turn
 from bus.process.clock import Clock
 from bus.store.records import NO_RECORD
 from bus.store.streams import Store
@@ -98,8 +99,7 @@ class Turns:
                 # It is running or about to, and may be held again. Its ticket stays for the next list.
                 return False
             if is_asleep := record.outcome == Outcome.HELD:
-                # Not a wake, which the handler would see as `event.woken`.
-                await records.write(key, msgspec.structs.replace(record, due=now), revision)
+                await records.write(key, on_turn(record, now), revision)
         with contextlib.suppress(Conflict):
             used = msgspec.structs.replace(ticket, called=True)
             await self._save(used, ticket_revision, _KEPT if is_asleep else 0)

@@ -3,6 +3,7 @@
 import dataclasses
 import datetime
 import time
+from collections.abc import Awaitable, Callable
 from typing import Any, NamedTuple, Protocol
 
 from bus.model.declarations import Route, Watch
@@ -96,11 +97,11 @@ class Backend(Protocol):
 
     async def delete(self, live: Object, warnings: list[str]) -> None: ...
 
-    async def permit(self, intent: JournalEntry, waiter: Waiter) -> float:
-        """Called before a destructive write. Raises Held if a brake is on."""
+    async def permit(self, intent: JournalEntry, waiter: Waiter) -> Callable[[], Awaitable[None]] | None:
+        """Called before a destructive write. Raises Held if a brake is on.
 
-    async def refund(self, permit: float) -> None:
-        """Called with what `permit` returned, if that write surely was not made."""
+        It may return a refund, which is awaited if the write surely was not made.
+        """
 
     async def http(self, request: HttpRequest) -> HttpResponse: ...
 

@@ -85,14 +85,14 @@ class WriteGuard:
             yield
             return
         waiter, is_sent = Waiter(self.route.id, record_tail()), False
-        permit = await self.backend.permit(self._intent(write.reason, write), waiter)
+        refund = await self.backend.permit(self._intent(write.reason, write), waiter)
         try:
             self.require_lease()
             is_sent = True
             yield
         except ApiError as error:
-            if not is_sent or _is_definite(error):
-                await self.backend.refund(permit)
+            if refund and (not is_sent or _is_definite(error)):
+                await refund()
             raise
 
     def _intent(self, reason: str, write: Write) -> JournalEntry:

@@ -162,6 +162,11 @@ def _backoff(first: float, repeats: int, longest: float) -> float:
     return min(first * 2.0 ** min(repeats, 30), longest)
 
 
+def on_turn(record: Record, now: float) -> Record:
+    """The cap has room for held work. It is not a wake, which the handler would see as `event.woken`."""
+    return replace(record, due=now)
+
+
 def on_death(record: Record) -> Record:
     """The record after its holder vanished, perhaps between storing a dead letter and saying so."""
     return replace(record, holder="", deaths=record.deaths + 1, lettered=True, due=0)

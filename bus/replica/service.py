@@ -118,7 +118,11 @@ class Replica:
 
     async def _work_then_drain(self, stopping: asyncio.Event) -> None:
         refused = self._ownership.refused
-        await first_to_end(stopping.wait(), refused.wait(), self._work_while_allowed(), self.registrar.run())
+        # A dry run shares the armed reactor's budget, and must not hand out its turns.
+        calling = () if self.backend.dry_run else (self.backend.brakes.keep_calling(),)
+        await first_to_end(
+            stopping.wait(), refused.wait(), self._work_while_allowed(), self.registrar.run(), *calling
+        )
         if not refused.is_set():
             log.info("draining")
             await self._dispatcher.wait_for_running(self._settings.drain)

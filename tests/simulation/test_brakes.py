@@ -6,7 +6,7 @@ import pytest
 
 from bus import Again, Reactor
 from bus.kube.errors import error_for
-from bus.model.stored import Budget
+from bus.model.stored import Budget, JournalEntry
 from tests.simulation.cluster import API, KIND
 from tests.simulation.world import World
 
@@ -42,8 +42,7 @@ def most_in_a_minute(deletions):
 def restart(world, reactor, replicas):
     for each in replicas:
         each.kill()
-    # Inside the event loop, where a real process builds it.
-    world.loop.call_soon(world.replica, reactor)
+    world.replica(reactor)
 
 
 def test_800_held_deletions_cost_few_calls_each_and_use_the_cap_in_full():
@@ -132,3 +131,21 @@ def test_a_definite_refusal_costs_nothing_and_an_unknown_outcome_counts(code, me
         world.cluster.create("permitted")
         world.run(10)
         assert ("permitted" in [name for _, name in deletions]) == is_free
+
+
+def test_retries_of_a_refused_deletion_do_not_flood_the_audit():
+    with World() as world:
+        answer = world.cluster.answer
+
+        def refusing(method, *rest):
+            if method == "DELETE" and world.now < 300:
+                raise error_for(403, {"reason": "Forbidden", "message": RBAC})
+            return answer(method, *rest)
+
+        world.cluster.answer = refusing
+        _, _, deletions = deleting(world, 3)
+        world.run(340)
+        assert len(deletions) == len(world.stored("audit", JournalEntry)) == 3
+        world.cluster.create("w0")
+        world.run(1)
+        assert len(deletions) == len(world.stored("audit", JournalEntry)) == 4
