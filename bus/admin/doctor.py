@@ -6,6 +6,7 @@ from bus.admin import nats_limits
 from bus.admin.lookup import declarations
 from bus.admin.nats_limits import Finding
 from bus.admin.status import StatusReader
+from bus.backends.ownership import check_cluster
 from bus.handler import loader
 from bus.jetstream.connection import Connection, CredentialsRefused
 from bus.jetstream.stream import NO_SUCH_STREAM
@@ -32,7 +33,9 @@ class Doctor:
 
     async def findings(self) -> list[Finding]:
         found = []
-        for part in (self._bus, self._cluster):
+        for part in (self._bus, self._cluster, self._ownership):
+            if part == self._ownership and not self._declarations:
+                break
             try:
                 async for finding in part():
                     found.append(finding)
@@ -113,6 +116,18 @@ class Doctor:
                     access = declaration.bridge_access if self._subject == "bridge" else declaration.access
                     for finding in await _verbs(kube, declaration, access):
                         yield finding
+        finally:
+            await kube.transport.close()
+
+    async def _ownership(self) -> AsyncIterator[Finding]:
+        store, kube = (
+            Store(Connection("kubereactor doctor"), self._settings),
+            Kube(self._settings, "kubereactor-doctor"),
+        )
+        try:
+            async with store.connection.kept(patient=False):
+                if await check_cluster(store, kube):
+                    yield Finding("ok", "the prefix on the bus belongs to this cluster")
         finally:
             await kube.transport.close()
 

@@ -118,7 +118,8 @@ class Publisher:
 
     @property
     def is_full(self) -> bool:
-        return self._stored_bytes >= self._store.settings.events_max_bytes
+        """New objects also wait while the reserve is in use, or they would take the room that it made."""
+        return self._stored_bytes >= self._store.settings.events_max_bytes or self._store.reserve.is_short
 
     async def confirm_all(self) -> None:
         """Runs for the whole term, which ends if any message is not stored."""

@@ -24,14 +24,6 @@ from bus.telemetry.log import log
 _LEASES_UNTIL_STALE = 10
 
 
-class _SparingPublisher(Publisher):
-    """New objects also wait while the reserve is in use, or they would take the room that it made."""
-
-    @property
-    def is_full(self) -> bool:
-        return super().is_full or self._store.reserve.is_short
-
-
 class Bridge:
     def __init__(self, store: Store, kube: Kube, clock: Clock, process: str) -> None:
         self.settings = store.settings
@@ -43,8 +35,10 @@ class Bridge:
 
     async def work_until(self, stopping: asyncio.Event) -> None:
         metrics.leading.show([(0, {})])
-        await first_to_end(stopping.wait(), self._lead_when_possible())
-        await self._leadership.hand_over()
+        try:
+            await first_to_end(stopping.wait(), self._lead_when_possible())
+        finally:
+            await self._leadership.hand_over()
 
     async def due(self, reactor: str) -> int:
         """For an autoscaler. A reactor that has never run must run once, to register its watches."""
@@ -96,7 +90,7 @@ class Bridge:
         self._answered_at = self._clock.monotonic()
 
     async def _lead(self) -> None:
-        store, publisher = self._store, _SparingPublisher(self._store)
+        store, publisher = self._store, Publisher(self._store)
         await store.reserve.measure()
         await publisher.fence()
         # Still leading after the fence, so any successor's fence comes after ours.

@@ -126,7 +126,8 @@ class Watcher:
             self._become(WatchState.LISTING)
         elif self._held_back:
             limit = f"KUBEREACTOR_EVENTS_MAX_BYTES={self._settings.events_max_bytes}"
-            self._become(WatchState.FULL, f"{len(self._held_back)} new objects wait for room under {limit}")
+            place = "in NATS" if self._store.reserve.is_short else f"under {limit}"
+            self._become(WatchState.FULL, f"{len(self._held_back)} new objects wait for room {place}")
         else:
             self._become(WatchState.WATCHING)
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+from typing import Literal
 
 import msgspec
 
@@ -51,9 +52,10 @@ class Lease:
             if self.holds():
                 self.renewed_at = asked_at
 
-    async def confirm(self) -> None:
+    async def confirm(self) -> Literal[True]:
         """Ends the renewals, and raises LeaseLost unless the record is still ours."""
         await self.end(self._record)
+        return True
 
     async def end(self, record: Record) -> Known:
         # A renewal that is written after the outcome would take the lease again.

@@ -20,7 +20,7 @@ from bus.model.stored import DeadLetter, JournalEntry, Record, Write
 from bus.model.text import clip, timestamp
 from bus.model.transitions import on_result
 from bus.process.clock import Clock
-from bus.replica.lease import Lease
+from bus.replica.lease import Lease, LeaseLost
 from bus.replica.sources import Source
 from bus.store.journal import Subject
 from bus.store.records import Known
@@ -59,23 +59,31 @@ class Settlement:
         after = self._record_after(before, result)
         if after.outcome == Outcome.DEAD:
             letter = self._dead_letter(ended, after, result)
-            await insisting(lease.confirm)
             try:
-                await insisting(lambda: dead.put(ended.key, letter))
+                await insisting(lambda: dead.put(ended.key, letter, lease.confirm))
             except Held as error:
                 held = Result(Outcome.HELD, error=f"{error}. The cause: {result.error}")
                 held.own_versions = result.own_versions
                 after = self._record_after(before, held)
         elif before.lettered and after.outcome in SUCCESSES:
-            await insisting(lease.confirm)
-            await insisting(lambda: dead.clear(ended.key))
+            await insisting(lambda: dead.clear(ended.key, lease.confirm))
         after.gone = bool(event and (event.deleted or event.left))
         if self._declaration.dry_run:
             after.plan = tuple((w.verb, w.namespace or "") for w in result.writes if w.verb != "wake")
         self._measure(ended, after)
         if _is_news(before, after, result):
             await self._report(ended, after, result)
-        return await insisting(lambda: lease.end(after))
+        try:
+            return await insisting(lambda: lease.end(after))
+        except LeaseLost:
+            if after.outcome == Outcome.DEAD:
+                await insisting(lambda: dead.clear(ended.key, lambda: self._is_not_dead(ended)))
+            raise
+
+    async def _is_not_dead(self, ended: Ended) -> bool:
+        """We may have stood still just before writing our letter, while a successor succeeded."""
+        record = (await ended.source.records.read(ended.key)).record
+        return not record or not (record.outcome == Outcome.DEAD or record.holder)
 
     def _record_after(self, before: Record, result: Result) -> Record:
         settings = self._store.settings
