@@ -287,8 +287,13 @@ class Wire:
 
     def carry(self, function, *arguments):
         loop = self._server.loop
+        if delay := self._server.delay():
+            self._free_at = max(self._free_at, loop.time() + delay)
+        elif not self._waiting and self._context is self._server.context:
+            # The server never stands still, so a turn of the loop would only cost time.
+            function(*arguments)
+            return
         self._waiting.append((function, arguments))
-        self._free_at = max(self._free_at, loop.time() + self._server.delay())
         if self._free_at > loop.time():
             loop.call_at(self._free_at, self._arrive, context=self._context)
         else:

@@ -4,6 +4,7 @@ import asyncio
 import collections
 import contextvars
 import dataclasses
+import functools
 import json
 import random
 import types
@@ -15,6 +16,7 @@ from bus.handler import attempt
 from bus.model.stored import Record, Wake
 from tests.simulation.cluster import API, KIND
 from tests.simulation.loop import CURRENT, Process
+from tests.simulation.nats import StoredStream
 from tests.simulation.world import World
 
 STORM, LONGEST_CALM = 4, 150
@@ -43,6 +45,13 @@ class Run:
     """The handler returned, and asked for no timer."""
 
 
+@functools.cache
+def stream_configs():
+    with World() as world:
+        world.with_store(lambda store: store.ready())
+        return {name: stream.config for name, stream in world.nats.streams.items()}
+
+
 class Trial:
     def __init__(self, seed):
         self.seed, self.chance = seed, (chance := random.Random(seed))
@@ -50,7 +59,10 @@ class Trial:
         self.has_killer = chance.random() < 0.04
         if self.has_killer:
             self.lost = 0
+        # The race to create the streams would be an eighth of each run's cost.
+        existing = stream_configs() if chance.random() < 0.9 else {}
         self.world = World(seed, self.delay, self.loses, sweep=chance.choice((1, 60)), **SETTINGS)
+        self.world.nats.streams = {name: StoredStream(config) for name, config in existing.items()}
         self.cluster = self.world.cluster
         self.cluster.before_patch = self.check_write
         self.world.nats.on_stored = self.note_stored
