@@ -112,7 +112,7 @@ class Attempt:
                     span.fail(result.outcome.value, result.error)
         result.trace_id, result.traceparent = guard.trace_id, span.traceparent or ""
         result.writes, result.requests = guard.writes, guard.requests
-        if result.error and self.event:
+        if guard.writes and self.event:
             result.own_versions = guard.versions_made_from(self.event.uid, self._version)
         if guard.explanations:
             result.explanation = self._shown("; ".join(guard.explanations), _LONGEST_ERROR)

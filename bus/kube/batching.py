@@ -3,11 +3,11 @@
 import asyncio
 import time
 
-_BURST_RATE = 200
+_BURST_RATE = 100
 """Events a second. Below it nothing waits."""
 _SLACK = 10
-_PAUSE = 0.015
-_FULL_BATCH = 20
+_PAUSE = 0.05
+_FULL_BATCH = 100
 
 
 class Gatherer:

@@ -76,6 +76,7 @@ class Transport:
             self._url, self._root = yarl.URL, str(yarl.URL(target.cluster.server)).rstrip("/")
             self._session = aiohttp.ClientSession(
                 connector=aiohttp.TCPConnector(limit=0),
+                cookie_jar=aiohttp.DummyCookieJar(),
                 headers={"User-Agent": self._user_agent},
                 timeout=aiohttp.ClientTimeout(connect=self._timeout, sock_read=self._timeout),
             )

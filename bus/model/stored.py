@@ -52,6 +52,8 @@ class Record(msgspec.Struct, kw_only=True, omit_defaults=True, gc=False):
     """Failures since the last success, on any version."""
     own_versions: tuple[str, ...] = ()
     """The resourceVersions that the handler's own writes made, in attempts that did not succeed."""
+    wrote: str = ""
+    """The last such resourceVersion of an attempt that succeeded."""
     deaths: int = 0
     conflicts: int = 0
     waits: int = 0

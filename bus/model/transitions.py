@@ -119,6 +119,7 @@ def on_result(record: Record, result: Result, *, now: float, attempts: int, sett
         outcome=outcome,
         explanation=result.error or result.explanation,
         trace_id=result.trace_id,
+        wrote=result.own_versions[-1] if result.own_versions and outcome in SUCCESSES else "",
     )
     if outcome in SUCCESSES:
         after.attempts = after.conflicts = after.waits = after.failures = 0

@@ -16,7 +16,7 @@ from bus.model.settings import CoreSettings
 from bus.model.transitions import Finish, Refresh, Run, Sleep, Step, WaitForHolder
 from bus.process.clock import Clock
 from bus.replica.queue import WorkClass, WorkQueue
-from bus.replica.sources import Source, checksum_of
+from bus.replica.sources import Source, checksum_of, resource_version_in
 from bus.store.events import LISTED_HEADER
 from bus.store.records import NO_RECORD, Known
 
@@ -250,4 +250,6 @@ def _class_of(work: Work) -> WorkClass:
             return WorkClass.TIMER if record.outcome == Outcome.AGAIN else WorkClass.RETRY
     if work.is_deletion:
         return WorkClass.DELETION
+    if record and record.wrote and work.message and resource_version_in(work.message.data) == record.wrote:
+        return WorkClass.ECHO
     return WorkClass.FIRST_LOOK if work.is_first_look else WorkClass.CHANGE

@@ -9,6 +9,7 @@ from typing import Generic, TypeVar
 
 K = TypeVar("K", bound=Hashable)
 _STALE_TIMERS_ALLOWED = 1000
+_ROUNDS_PER_ECHO = 10
 
 
 class WorkClass(enum.IntEnum):
@@ -16,6 +17,8 @@ class WorkClass(enum.IntEnum):
 
     SPARE = enum.auto()
     """Another replica's share, taken only when there is nothing else to do."""
+    ECHO = enum.auto()
+    """A handler's own write, come back as an event. It seldom brings news, so it gets few turns."""
     FIRST_LOOK = enum.auto()
     TIMER = enum.auto()
     RETRY = enum.auto()
@@ -33,7 +36,7 @@ class WorkQueue(Generic[K]):
         self._asleep: dict[K, tuple[float, int, K, WorkClass, Hashable]] = {}
         self._timers: list[tuple[float, int, K, WorkClass, Hashable]] = []
         """A heap, in which an entry that is not in `_asleep` is stale."""
-        self._order = itertools.count()
+        self._order, self._echo_rounds = itertools.count(), itertools.count(1)
 
     def add(self, key: K, work_class: WorkClass, lane: Hashable) -> None:
         """Makes the key ready. One that is ready already keeps its place, unless its class rises."""
@@ -75,7 +78,7 @@ class WorkQueue(Generic[K]):
             self.add(*heapq.heappop(self._timers)[2:])
         if not self._classes:
             return None
-        work_class = next((each for each in self._classes if each != WorkClass.SPARE), WorkClass.SPARE)
+        work_class = self._next_class()
         lanes = self._classes[work_class]
         lane, keys = next(iter(lanes.items()))
         # Spare work is taken from the end that its owner will reach last.
@@ -84,6 +87,13 @@ class WorkQueue(Generic[K]):
         lanes.move_to_end(lane)
         self.discard(key)
         return key
+
+    def _next_class(self) -> WorkClass:
+        in_turn = [each for each in self._classes if each != WorkClass.SPARE] or [WorkClass.SPARE]
+        if in_turn[0] == WorkClass.ECHO and len(in_turn) > 1 and next(self._echo_rounds) % _ROUNDS_PER_ECHO:
+            self._classes.move_to_end(WorkClass.ECHO)
+            return in_turn[1]
+        return in_turn[0]
 
     def next_due(self) -> float | None:
         """Of the first sleeper."""

@@ -66,7 +66,7 @@ class WatchSource(Source):
     def arrival(self, sequence: int, checksum: int, body: bytes | None, record: Record | None) -> Arrival:
         could_echo = body and record and record.own_versions and record.sequence != sequence
         return Arrival(
-            sequence, checksum, self.version, _resource_version(body) if body and could_echo else ""
+            sequence, checksum, self.version, resource_version_in(body) if body and could_echo else ""
         )
 
     def lane(self, key: RecordKey) -> tuple[str, str]:
@@ -125,7 +125,7 @@ class _Event(msgspec.Struct):
     data: _Object
 
 
-def _resource_version(body: bytes) -> str:
+def resource_version_in(body: bytes) -> str:
     """Empty for a deletion, which can carry the version of the last write."""
     event = stored.decode(body, _Event)
     return event.data.metadata.resource_version if event and event.type == envelope.CHANGED else ""

@@ -7,6 +7,7 @@ import pytest
 from bus.replica.queue import WorkClass, WorkQueue
 
 SPARE, FIRST_LOOK, TIMER, CHANGE = WorkClass.SPARE, WorkClass.FIRST_LOOK, WorkClass.TIMER, WorkClass.CHANGE
+ECHO = WorkClass.ECHO
 
 
 def drained(queue, now=0):
@@ -25,6 +26,8 @@ def drained(queue, now=0):
         ([("abc", CHANGE, 1), ("c", FIRST_LOOK, 1)], "abc"),
         ([("abc", SPARE, 1), ("xy", FIRST_LOOK, 1)], "xycba"),
         ([("abc", CHANGE, 1), ("a", SPARE, 1)], "bca"),
+        ([("xyz", ECHO, 1), ("abcdefghijk", FIRST_LOOK, 1)], "abcdefghixjkyz"),
+        ([("xyz", ECHO, 1), ("z", CHANGE, 1)], "zxy"),
     ],
 )
 def test_classes_and_lanes_take_turns(added, order):
@@ -55,7 +58,7 @@ def test_timers_that_are_replaced_do_not_pile_up():
 def test_nothing_is_lost_doubled_or_early_and_the_head_of_a_lane_waits_a_bounded_time(seed):
     chance, queue, plans = random.Random(seed), WorkQueue(), {}
     passed_over = 0
-    classes = [each for each in WorkClass if each != SPARE]
+    classes = [each for each in WorkClass if each not in (SPARE, ECHO)]
     for now in range(2000):
         for key in chance.choices(range(300), k=3):
             if chance.random() < 0.2:

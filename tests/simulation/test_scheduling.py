@@ -85,6 +85,23 @@ def test_a_fresh_change_passes_the_first_looks_of_its_own_namespace():
         assert len(starts) < 200
 
 
+def test_echoes_of_a_handlers_own_writes_yield_to_first_looks_and_still_all_come():
+    async def behave(event, ctx):
+        await asyncio.sleep(1)
+        await ctx.update(await ctx.live(), {"status": {"seen": True}})
+
+    with World() as world:
+        for n in range(600):
+            world.cluster.create(f"w{n}")
+        reactor, starts = reactor_of(world, behave)
+        world.start(reactor)
+        world.run(20)
+        assert len(starts) == 600
+        assert 50 <= sum(len(each) == 2 for each in starts.values()) < 200
+        world.run(20)
+        assert {len(each) for each in starts.values()} == {2}
+
+
 def test_waiting_in_our_own_limiter_spends_no_attempt():
     async def behave(event, ctx):
         for _ in range(120):
