@@ -1,4 +1,4 @@
-"""nats-py's client, corrected in the two places where it has no setting or callback for what we need."""
+"""nats-py's client, corrected in the three places where it has no setting or callback for what we need."""
 
 from collections.abc import Callable
 from typing import Any
@@ -6,7 +6,15 @@ from typing import Any
 import nats.aio.client
 
 
+def headers_in(lines: bytes) -> dict[str, str]:
+    parts = (line.partition(":") for line in lines.decode(errors="replace").split("\r\n"))
+    return {name.strip(): value.strip() for name, colon, value in parts if colon}
+
+
 class Client(nats.aio.client.Client):
+    # nats-py's own looks at each character of each name in Python, which was a tenth of an event's cost.
+    _parse_header_lines = staticmethod(headers_in)  # type: ignore[assignment]
+
     def __init__(self, on_closing: Callable[[], None]) -> None:
         super().__init__()
         self._on_closing = on_closing

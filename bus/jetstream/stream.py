@@ -13,6 +13,7 @@ from typing import Any, Protocol, TypeVar
 
 import msgspec
 
+from bus.jetstream.client import headers_in
 from bus.jetstream.connection import REQUEST_TIMEOUT, Connection, Msg, NoResponders
 from bus.jetstream.limits import MAX_CONTROL_LINE
 from bus.model import envelope, stored
@@ -232,7 +233,7 @@ class Stream:
             found["seq"],
             stored_at,
             base64.b64decode(found.get("data", "")),
-            _headers_in(base64.b64decode(found["hdrs"])) if "hdrs" in found else None,
+            headers_in(base64.b64decode(found["hdrs"])) if "hdrs" in found else None,
         )
 
     def _screened(self, message: Message) -> Message:
@@ -408,11 +409,6 @@ class Stream:
                     return arrival
         except TimeoutError as error:
             raise Unavailable(f"a read of stream {self.name} stalled") from error
-
-
-def _headers_in(block: bytes) -> dict[str, str]:
-    lines = (line.partition(":") for line in block.decode(errors="replace").split("\r\n")[1:] if line)
-    return {name.strip(): value.strip() for name, _, value in lines}
 
 
 def _is_drained(arrival: Msg) -> bool:

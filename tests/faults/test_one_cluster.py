@@ -5,8 +5,6 @@ import time
 
 import pytest
 
-from bus.backends.ownership import WrongCluster, check_cluster
-from bus.kube.client import Kube
 from bus.sandbox import Sandbox, wait_until
 from tests.rig import CRD, logged, wait_for_log
 
@@ -44,19 +42,6 @@ def sequences(rig):
     return {key: message.sequence for key, message in rig.messages("event").items()}
 
 
-def doctor_check(rig):
-    async def check(store):
-        kube = Kube(store.settings, "test")
-        try:
-            return await check_cluster(store, kube)
-        except WrongCluster as error:
-            return error
-        finally:
-            await kube.transport.close()
-
-    return rig.with_store(check)
-
-
 def test_use_context_moves_no_running_process_and_a_restarted_one_is_refused(rig, prod, in_prod):
     boxes, file = {"staging": rig.box, "prod": prod}, rig.directory / "kubeconfig"
     file.write_text(kubeconfig_of(boxes, "staging"))
@@ -80,9 +65,8 @@ def test_use_context_moves_no_running_process_and_a_restarted_one_is_refused(rig
     assert rig.with_store(lambda store: store.control.registrations())["probe"].declaration.version == "1"
     assert prod.api.refresh(twin) == twin
     assert not rig.calls(deleted=True)
-    assert doctor_check(rig) is True
-    rig.env |= in_prod
-    assert isinstance(doctor_check(rig), WrongCluster)
+    assert "belongs to this cluster" in rig.cli("doctor").stdout
+    assert "problem the prefix" in rig.cli("doctor", env=in_prod).stdout
 
 
 @pytest.mark.parametrize("keep_work", [False, True])
