@@ -229,7 +229,9 @@ def validation(box: Sandbox, sizes: Sizes, audit_log: Path) -> Figures:
         calls = [
             json.loads(line).get("objectRef", {}) for line in audit_log.read_bytes()[audited:].splitlines()
         ]
-        about = collections.Counter(call["name"].partition(".")[0] for call in calls if call.get("name"))
+        # The read of kube-system at the start tells which cluster this is, and is about no job.
+        named = (call for call in calls if call.get("name") and call["resource"] != "namespaces")
+        about = collections.Counter(call["name"].partition(".")[0] for call in named)
         if not invalid <= about.keys():
             raise RuntimeError("the audit log lacks calls that must have been made")
         yield "validation: API calls for each invalid job", about.total() / len(invalid)

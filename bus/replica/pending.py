@@ -21,7 +21,7 @@ from bus.store.events import LISTED_HEADER
 from bus.store.records import NO_RECORD, Known
 
 _FINISHED_KEPT = 10_000
-_BODY_BYTES_KEPT = 16 * 2**20
+_BODY_BYTES_KEPT = 8 * 2**20
 _BEATS_LEFT_TO_THE_OWNER = 2
 _SCHEDULED_AT_ONCE = 1000
 

@@ -89,7 +89,8 @@ class WorkQueue(Generic[K]):
         return key
 
     def _next_class(self) -> WorkClass:
-        in_turn = [each for each in self._classes if each != WorkClass.SPARE] or [WorkClass.SPARE]
+        if not (in_turn := [each for each in self._classes if each != WorkClass.SPARE]):
+            return WorkClass.SPARE
         if in_turn[0] == WorkClass.ECHO and len(in_turn) > 1 and next(self._echo_rounds) % _ROUNDS_PER_ECHO:
             self._classes.move_to_end(WorkClass.ECHO)
             return in_turn[1]
