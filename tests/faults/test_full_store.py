@@ -76,9 +76,15 @@ def blank(shape, **fields):
     return shape(**dict.fromkeys(shape.__struct_fields__, "") | fields)
 
 
+async def yes():
+    return True
+
+
 ADDITIONS = {
     "state": lambda store, owner, n: store.state.save(owner, StateKey("value", f"k{n}"), value(n), 0),
-    "dead": lambda store, owner, n: store.dead.put(RecordKey(owner, "route", f"k{n}"), blank(DeadLetter)),
+    "dead": lambda store, owner, n: store.dead.put(
+        RecordKey(owner, "route", f"k{n}"), blank(DeadLetter), yes
+    ),
     "audit": lambda store, owner, n: store.audit.add(
         ("Pod", "a", f"k{n}"), blank(JournalEntry, reactor=owner)
     ),
@@ -102,7 +108,7 @@ def test_a_reactor_at_its_share_waits_alone_and_can_still_remove(server, kind):
             assert [each async for each in store.state.expired(1)] == [47]
         if kind == "dead":
             await add(store, "greedy", 1)
-            await store.dead.clear(RecordKey("greedy", "route", "k0"))
+            await store.dead.clear(RecordKey("greedy", "route", "k0"), yes)
             assert len((await store.dead.census()).cleared) == 1
 
     on_store(scenario)

@@ -120,7 +120,7 @@ def test_a_fresh_change_passes_a_backlog_of_50000(private_rig):
     rig = private_rig
     bulk.load(rig.box, (rig.widget(f"w{n:05}", sleep=0.1) for n in range(50_000)))
     bridge, _ = rig.bridge(), rig.probe()
-    wait_for_log(bridge, "watch is watching")
+    wait_until(lambda: logged(bridge, "watch is watching"), "the end of the list", 240)
     rig.edit(rig.widget("w49999"), n=1)
     rig.handled("w49999", n=1, within=15)
     assert len(rig.calls()) < 40_000
