@@ -4,6 +4,7 @@ from pathlib import Path
 import pytest
 import yaml
 
+from bus.process import health
 from bus.sandbox import NatsServer
 from tests.rig import Rig
 from tests.stack import Stack
@@ -40,6 +41,13 @@ def pytest_runtest_makereport(item):
             if isinstance(fixture, Stack):
                 report.sections += [(f"log of {each.name}", each.tail(60)) for each in fixture.processes]
     return report
+
+
+@pytest.fixture(autouse=True)
+def own_health(monkeypatch):
+    """What the probes report is global to a process, and the simulation leaves its loops' deadlines there."""
+    monkeypatch.setattr(health, "_deadlines", {})
+    monkeypatch.setattr(health, "_problems", {})
 
 
 @pytest.fixture
