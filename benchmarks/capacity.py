@@ -1,7 +1,7 @@
 """The highest steady rate of changes that a status writer keeps up with.
 
-The two objectives are those of the kubernetes-controller-sharding project: at the 99th percentile, a change
-waits under 1 s for its handler, and its result is stored within 5 s.
+As in the kubernetes-controller-sharding project, a change must wait under 1 s for its handler, at the 99th
+percentile. Its result must also be stored within 5 s.
 """
 
 import concurrent.futures
