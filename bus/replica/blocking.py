@@ -39,7 +39,7 @@ class Pacer:
         self._stack: tuple[float | None, list[tuple[str, int]]] = (None, [])
         """The start of a step, and the files and lines that it was seen in, innermost first."""
         self._in_use = threading.Event()
-        self._quiet_until: dict[Handler, float] = {}
+        self._quiet_until: dict[str, float] = {}
 
     @types.coroutine
     def run(self, call: Awaitable[T], handler: Handler, stop: Callable[[], bool]) -> Generator[Any, None, T]:
@@ -92,9 +92,18 @@ class Pacer:
         self._stretch += now - began
         if self._stretch > _LONG_STRETCH:
             self._resume_at = now + _PAUSE
-        if now - began > _WORTH_A_WARNING and now >= self._quiet_until.get(handler, now):
-            self._quiet_until[handler] = now + _BETWEEN_WARNINGS
-            _warn(handler, now - began, self._stack[1] if self._stack[0] == began else [])
+        if now - began > _WORTH_A_WARNING:
+            stack = self._stack[1] if self._stack[0] == began else []
+            # By line, since the sample of a step can come late, and then names the wrong one or none.
+            if now >= self._quiet_until.get(line := _line_of(handler, stack), now):
+                self._quiet_until[line] = now + _BETWEEN_WARNINGS
+                log.warning(
+                    "a handler blocked the event loop: await instead, or use asyncio.to_thread",
+                    handler=getattr(handler, "__name__", "handler"),
+                    seconds=round(now - began, 2),
+                    line=line,
+                    inside=next((f"{path}:{number}" for path, number in stack), ""),
+                )
 
     def _end_stretch(self) -> None:
         self._stretch = 0
@@ -122,13 +131,8 @@ class Pacer:
             self._in_use.set()
 
 
-def _warn(handler: Handler, seconds: float, stack: list[tuple[str, int]]) -> None:
+def _line_of(handler: Handler, stack: list[tuple[str, int]]) -> str:
+    """The innermost one in the handler's own file, or else just that file."""
     code = getattr(inspect.unwrap(handler), "__code__", None)
     file = code.co_filename if code else ""
-    log.warning(
-        "a handler blocked the event loop: await instead, or use asyncio.to_thread",
-        handler=getattr(handler, "__name__", "handler"),
-        seconds=round(seconds, 2),
-        line=next((f"{path}:{line}" for path, line in stack if path == file), file),
-        inside=next((f"{path}:{line}" for path, line in stack), ""),
-    )
+    return next((f"{path}:{line}" for path, line in stack if path == file), file)

@@ -135,7 +135,6 @@ def test_handlers_that_each_block_briefly_run_once_and_are_named(rig, count):
         assert not logged(probe, "not handled") + logged(probe, "took over")
     first_looks = collections.Counter((call["name"], call["version"]) for call in rig.calls(phase="start"))
     assert set(first_looks.values()) == {1}
-    warning = logged(running.popitem()[1], "blocked the event loop")[0]
-    path, _, line = warning["line"].rpartition(":")
-    assert (warning["handler"], path) == ("look", str(PROBE))
-    assert "time.sleep" in PROBE.read_text().splitlines()[int(line) - 1]
+    line = next(n for n, text in enumerate(PROBE.read_text().splitlines(), 1) if "time.sleep" in text)
+    warnings = [each for probe in running.values() for each in logged(probe, "blocked the event loop")]
+    assert ("look", f"{PROBE}:{line}") in [(each["handler"], each["line"]) for each in warnings]
