@@ -52,7 +52,8 @@ def test_three_nats_nodes_each_hold_every_stream(node, tmp_path):
     servers = node.start_nats()
     assert play(node, "validation") == []
     held = [json.loads(server.get("/jsz", "monitor")[1])["streams"] for server in servers]
-    assert held == [len(LIMITS)] * 3
+    # Three more streams are the reserve.
+    assert held == [len(LIMITS) + 3] * 3
     for server in servers[1:]:
         server.kill()
     assert servers[0].passes("livenessProbe")

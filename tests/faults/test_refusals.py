@@ -7,7 +7,7 @@ import pytest
 
 from bus.sandbox import wait_until
 from tests.proxies import ApiProxy, status
-from tests.rig import logged
+from tests.rig import wait_for_log
 from tests.roles import bind
 
 
@@ -15,25 +15,30 @@ def is_marked(rig, widget):
     return rig.api.refresh(widget)["metadata"].get("labels") == {"marked": "yes"}
 
 
-def test_a_rotated_token_is_picked_up_after_a_401(rig):
-    token_file, kubeconfig = rig.directory / "token", rig.directory / "kubeconfig"
+def with_expired_token(rig, name):
+    """The token's file, and the settings that use it."""
+    token_file, kubeconfig = rig.directory / f"{name}-token", rig.directory / f"{name}-kubeconfig"
     config = json.loads(rig.box.kubeconfig.read_text())
     config["users"][0]["user"] = {"tokenFile": str(token_file)}
     kubeconfig.write_text(json.dumps(config))
     token_file.write_text("expired")
+    return token_file, {"KUBECONFIG": str(kubeconfig), "KUBEREACTOR_WATCH_TIMEOUT": "1"}
+
+
+def test_a_rotated_token_is_picked_up_after_a_401(rig):
+    # A first start waits until the API server says whether Widgets are namespaced.
+    wait_for_log(first := rig.probe(), "working")
+    first.stop()
+    bridge_token, bridge_env = with_expired_token(rig, "bridge")
+    probe_token, probe_env = with_expired_token(rig, "probe")
     widget = rig.create("a", mark=True)
-    bridge = rig.bridge(KUBECONFIG=str(kubeconfig), KUBEREACTOR_WATCH_TIMEOUT="1")
-    probe = rig.probe(KUBECONFIG=str(kubeconfig))
-    wait_until(lambda: logged(probe, "working"), "the probe")
+    bridge = rig.bridge(**bridge_env)
+    wait_for_log(rig.probe(**probe_env), "working")
     rig.problem("is waiting: the API server answered 401")
-    rig.cli("pause", "probe")
-    wait_until(lambda: logged(probe, "paused"), "the pause")
-    token_file.write_text(rig.box.apiserver.token)
+    bridge_token.write_text(rig.box.apiserver.token)
     wait_until(lambda: rig.event_of("a"), "the bridge to recover")
-    token_file.write_text("expired")
-    rig.cli("resume", "probe")
     rig.handled("a", "start", times=5)
-    token_file.write_text(rig.box.apiserver.token)
+    probe_token.write_text(rig.box.apiserver.token)
     wait_until(lambda: is_marked(rig, widget), "the mark")
     assert bridge.running
     assert rig.letters(0) == []
