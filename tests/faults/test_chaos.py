@@ -17,7 +17,7 @@ OBJECTS = 1000
 API_IS_DOWN = (RequestFailed, OSError, http.client.HTTPException)
 BLIND_BRIDGE = """
 from bus.bridge import main, watcher
-async def overlook(self, key): pass
+async def overlook(self, *_): pass
 watcher.Watcher._publish_missing = overlook
 main.run()
 """
