@@ -7,7 +7,6 @@ import msgspec
 from bus.model import selectors
 from bus.model.keys import digest, instance_name, token
 from bus.model.kinds import group_of as group_of
-from bus.model.kinds import is_cluster_wide as is_cluster_wide
 from bus.model.kinds import is_namespaced
 from bus.model.kinds import plural_of as plural_of
 from bus.model.objects import Object, Ref, at_path
