@@ -11,6 +11,7 @@ TEMPLATE = "holds an unrendered template; render the file first"
 
 _DNS_LABEL = re.compile(r"[a-z0-9]([-a-z0-9]*[a-z0-9])?")
 _LABEL_VALUE = re.compile(r"[A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?")
+_PLACEHOLDER = re.compile(r"\{\{|\$[{A-Za-z_]")
 _QUANTITY = re.compile(
     r"([-+]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][-+]?[0-9]{1,3})?)([KMGTPE]i|[numkMGTPE])?"
 )
@@ -42,7 +43,7 @@ def is_port_name(text: str) -> bool:
 
 
 def is_template(text: str) -> bool:
-    return "{{" in text or "${" in text
+    return bool(_PLACEHOLDER.search(text))
 
 
 def quantity(value: object) -> Decimal | None:
