@@ -6,10 +6,10 @@ from bus.sandbox import RequestFailed, wait_until
 
 
 @contextlib.contextmanager
-def refusing(stack, group, resource, rehearse):
+def refusing(stack, group, resource, rehearse, operation="*"):
     """In the stack's namespace. `rehearse` tries such a write as a dry run, to see the policy take hold."""
     header = {"apiVersion": "admissionregistration.k8s.io/v1", "metadata": {"name": stack.prefix}}
-    writes = {"apiGroups": [group], "apiVersions": ["*"], "operations": ["*"], "resources": [resource]}
+    writes = {"apiGroups": [group], "apiVersions": ["*"], "operations": [operation], "resources": [resource]}
     here = {"matchLabels": {"kubernetes.io/metadata.name": stack.namespace}}
     policy = {
         "matchConstraints": {"resourceRules": [writes], "namespaceSelector": here},

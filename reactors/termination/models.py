@@ -9,6 +9,9 @@ from pydantic.alias_generators import to_camel
 # Steps and sidecars stay plain dicts, since they are written back with every field that we do not know.
 Entry = dict[str, Any]
 
+# The lowest deadline that Kubernetes accepts. It counts from the pod's start, so it has always passed.
+STOP_DEADLINE = 1
+
 TIMEOUT_OR_CANCEL = frozenset({"TaskRunTimeout", "TaskRunCancelled"})
 # With these reasons Tekton itself ended the run, and tried once to delete the pod.
 KILL_REASONS = TIMEOUT_OR_CANCEL | {
@@ -41,6 +44,7 @@ class Owner(Model):
     kind: str = ""
     name: str = ""
     uid: str = ""
+    controller: bool = False
 
 
 class Metadata(Model):
@@ -75,15 +79,22 @@ class RunSpec(Model):
     debug: dict[str, Any] = Field(default_factory=dict)
 
 
-class RunStatus(Model):
+class Attempt(Model):
     conditions: tuple[Condition, ...] = ()
     pod_name: str = ""
+    provenance: Provenance = Provenance()
+
+    @property
+    def verdict(self) -> Condition:
+        return next((each for each in self.conditions if each.type == "Succeeded"), Condition())
+
+
+class RunStatus(Attempt):
     start_time: AwareDatetime | None = None
     completion_time: AwareDatetime | None = None
     steps: tuple[Entry, ...] = ()
     sidecars: tuple[Entry, ...] = ()
-    retries_status: tuple[Any, ...] = ()
-    provenance: Provenance = Provenance()
+    retries_status: tuple[Attempt, ...] = ()
 
 
 class TaskRun(Model):
@@ -93,7 +104,12 @@ class TaskRun(Model):
 
     @property
     def verdict(self) -> Condition:
-        return next((each for each in self.status.conditions if each.type == "Succeeded"), Condition())
+        return self.status.verdict
+
+    @property
+    def attempts(self) -> dict[str, Attempt]:
+        """By the name of each one's pod."""
+        return {each.pod_name: each for each in (*self.status.retries_status, self.status) if each.pod_name}
 
     @property
     def succeeded(self) -> bool:
@@ -124,12 +140,15 @@ class TaskRun(Model):
 
 
 class ContainerState(Model):
+    running: Entry | None = None
     terminated: Entry | None = None
 
 
 class ContainerStatus(Model):
     name: str = ""
     state: ContainerState = ContainerState()
+    last_state: ContainerState = ContainerState()
+    restart_count: int = 0
 
 
 class DownwardItem(Model):
@@ -166,11 +185,18 @@ class Pod(Model):
         return self.status.phase not in ("Succeeded", "Failed")
 
     @property
-    def owner(self) -> Owner | None:
+    def owners(self) -> list[Owner]:
         owners = self.metadata.owner_references
-        return next(
-            (o for o in owners if o.kind == "TaskRun" and o.api_version.startswith("tekton.dev/")), None
-        )
+        return [o for o in owners if o.kind == "TaskRun" and o.api_version.startswith("tekton.dev/")]
+
+    def belongs_to(self, run: TaskRun) -> bool:
+        """A step may give a pod of its own the run as owner, to have it collected. That is not Tekton's."""
+        is_named = self.metadata.name in run.attempts
+        return any(o.uid == run.metadata.uid and (o.controller or is_named) for o in self.owners)
+
+    @property
+    def told_to_stop(self) -> bool:
+        return self.spec.active_deadline_seconds == STOP_DEADLINE
 
     @property
     def listens_for_cancel(self) -> bool:
@@ -178,6 +204,8 @@ class Pod(Model):
         paths = (item.path for volume in self.spec.volumes for item in volume.downward_api.items)
         return "tekton.dev/cancel" in self.metadata.annotations or "cancel" in paths
 
-    def exit_of(self, container: str) -> Entry | None:
-        statuses = self.status.container_statuses + self.status.init_container_statuses
-        return next((each.state.terminated for each in statuses if each.name == container), None)
+    def container(self, name: str) -> ContainerStatus | None:
+        return next((each for each in self.status.container_statuses if each.name == name), None)
+
+    def init_container(self, name: str) -> ContainerStatus | None:
+        return next((each for each in self.status.init_container_statuses if each.name == name), None)

@@ -5,6 +5,9 @@ from typing import Literal
 
 from reactors.termination.models import Entry
 
+# Whole lists of the status, and only those that changed: the API server replaces each as one value.
+Lists = dict[str, list[Entry]]
+
 
 @dataclass(frozen=True)
 class Notice:
@@ -17,14 +20,17 @@ class Notice:
 @dataclass(frozen=True)
 class PodAction:
     verb: Literal["delete", "stop"]
+    pod: str
     why: str
+    if_refused: "PodAction | None" = None
+    status_after: Lists = field(default_factory=dict)
+    """What becomes true only once this action has succeeded."""
 
 
 @dataclass(frozen=True)
 class Plan:
     explanation: str
-    # Whole lists, and only those that changed: the API server replaces them as one value.
-    status: dict[str, list[Entry]] = field(default_factory=dict)
-    action: PodAction | None = None
+    status: Lists = field(default_factory=dict)
+    actions: tuple[PodAction, ...] = ()
     notices: tuple[Notice, ...] = ()
     look_again: float | None = None

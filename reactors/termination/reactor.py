@@ -4,9 +4,10 @@ import contextlib
 from typing import Any
 
 from bus import Again, ApiError, Conflict, Context, Event, Forbidden, Held, Reactor, Refused, Reject
-from reactors.termination.decision import STOP_DEADLINE, decide, hands_off, is_history
-from reactors.termination.models import Pod, TaskRun
-from reactors.termination.plan import Plan, PodAction
+from reactors.termination import pod_names
+from reactors.termination.decision import decide, hands_off, is_history
+from reactors.termination.models import STOP_DEADLINE, Pod, TaskRun
+from reactors.termination.plan import Lists, Plan, PodAction
 from reactors.termination.settings import TerminationSettings
 
 Object = dict[str, Any]
@@ -40,12 +41,11 @@ async def finish_run(event: Event[TaskRun], ctx: Ctx) -> Again | None:
     if live_run is None:
         return None
     run = TaskRun.model_validate(live_run)
-    live_pod = None
-    if run.finished and run.status.pod_name:
-        live_pod = await ctx.get("v1", "Pod", run.status.pod_name, event.namespace)
-    plan = decide(run, Pod.model_validate(live_pod) if live_pod else None, ctx.now(), ctx.settings)
+    names = await pod_names.of_run(run, ctx) if run.finished else []
+    pods = {name: pod for name in names if (pod := await ctx.get("v1", "Pod", name, event.namespace))}
+    plan = decide(run, [Pod.model_validate(pod) for pod in pods.values()], ctx.now(), ctx.settings)
     again = _conclude(plan, ctx)
-    await _carry_out(plan, live_run, live_pod, ctx)
+    await _carry_out(plan, live_run, pods, ctx)
     return again
 
 
@@ -54,12 +54,17 @@ async def finish_run(event: Event[TaskRun], ctx: Ctx) -> Again | None:
     "v1", "Pod", labels="tekton.dev/taskRun", fields="status.phase!=Succeeded,status.phase!=Failed", only=[]
 )
 async def wake_run(event: Event[Pod], ctx: Ctx) -> Again | None:
-    owner = event.object.owner
-    if owner is None:
+    owners, is_alive = event.object.owners, not (event.deleted or event.left)
+    if not owners:
         return None
-    await ctx.wake(*TASKRUN, owner.name, event.namespace, uid=owner.uid)
+    owner = next((each for each in owners if each.controller), owners[0])
+    try:
+        await pod_names.note(event.object, owner, ctx, is_alive=is_alive)
+    finally:
+        # Even if the store is full: the run can still deal with the pods that it names.
+        await ctx.wake(*TASKRUN, owner.name, event.namespace, uid=owner.uid)
     # An idle pod causes no further event, yet a hold may be lifted or a dead letter's cause removed.
-    return None if event.deleted or event.left else Again(after=ctx.settings.recheck)
+    return Again(after=ctx.settings.recheck) if is_alive else None
 
 
 def _conclude(plan: Plan, ctx: Ctx) -> Again | None:
@@ -67,27 +72,44 @@ def _conclude(plan: Plan, ctx: Ctx) -> Again | None:
     return None if plan.look_again is None else Again(after=plan.look_again)
 
 
-async def _carry_out(plan: Plan, run: Object, pod: Object | None, ctx: Ctx) -> None:
-    """Tries both halves, then raises what failed, so that the next attempt does what is left."""
+async def _carry_out(plan: Plan, run: Object, pods: dict[str, Object], ctx: Ctx) -> None:
+    """Tries every write, then raises what failed, so that the next attempt does what is left."""
     failures: list[ApiError | Reject] = []
-    if plan.status:
+
+    async def record(status: Lists) -> None:
+        nonlocal run
         try:
-            await ctx.update_status(run, plan.status)
+            run = await ctx.update_status(run, status) if status else run
         except Conflict:
-            # The run changed, so the plan for its pod may be wrong too.
+            # The run changed, so the plan for its pods may be wrong too.
             raise
         except (ApiError, Reject) as error:
             failures.append(error)
-    if plan.action and pod:
+
+    async def act(action: PodAction) -> None:
         try:
-            await _end_pod(plan.action, run, pod, ctx)
+            await _end_pod(action, run, pods[action.pod], ctx)
         except ApiError as error:
             failures.append(error)
+            if action.if_refused and isinstance(error, Forbidden | Refused):
+                await act(action.if_refused)
+        else:
+            await record(action.status_after)
+
+    await record(plan.status)
+    for action in plan.actions:
+        # What holds one pod back holds the next too.
+        if not any(isinstance(error, Held) for error in failures):
+            await act(action)
     if failures:
-        # A refusal leads to a dead letter, which must not take along a half that is only waiting.
-        raise min(failures, key=lambda error: (isinstance(error, Reject), isinstance(error, Refused)))
+        raise min(failures, key=_rank)
     for notice in plan.notices:
         await ctx.report(run, notice.reason, notice.message, warning=True)
+
+
+def _rank(error: Exception) -> tuple[bool, bool, bool]:
+    """A dead letter must not take along a write that is only waiting, and held work keeps its turn."""
+    return isinstance(error, Reject), isinstance(error, Refused), not isinstance(error, Held)
 
 
 async def _end_pod(action: PodAction, run: Object, pod: Object, ctx: Ctx) -> None:
@@ -104,5 +126,6 @@ async def _end_pod(action: PodAction, run: Object, pod: Object, ctx: Ctx) -> Non
     except (Forbidden, Held, Refused) as error:
         with contextlib.suppress(Refused):
             message = f"Could not {action.verb} pod {name} yet: {error}"
-            await ctx.report(run, "PodNotStopped", message, warning=True, key=f"{uid} {type(error).__name__}")
+            key = f"{uid} {action.verb} {type(error).__name__}"
+            await ctx.report(run, "PodNotStopped", message, warning=True, key=key)
         raise

@@ -10,7 +10,6 @@ from reactors.termination.models import TaskRun, is_open
 from reactors.termination.plan import Notice, Plan
 
 _MOMENT: TypeAdapter[datetime] = TypeAdapter(AwareDatetime)
-_SIGKILL_EXIT = 137
 
 
 def watch_over(run: TaskRun, now: datetime, grace: float) -> Plan:
@@ -36,16 +35,29 @@ def _overdue(run: TaskRun, now: datetime) -> Iterator[tuple[Notice, float]]:
 
 
 def _blocked(run: TaskRun, now: datetime) -> Iterator[tuple[Notice, float]]:
-    """A killed entrypoint leaves no message, and never tells the next step to start."""
-    if run.has_breakpoints:
+    """An entrypoint that was killed or never started leaves no message, and never lets the next step run."""
+    started = run.status.start_time
+    if run.has_breakpoints or started is None:
         return
-    for index, step in enumerate(run.status.steps):
+    steps = run.status.steps
+    last_open = max((index for index, step in enumerate(steps) if is_open(step)), default=0)
+    for step in steps[:last_open]:
         ended = step.get("terminated") or {}
-        killed = ended.get("exitCode") == _SIGKILL_EXIT and not step.get("terminationReason")
-        if killed and any(map(is_open, run.status.steps[index + 1 :])):
-            try:
-                killed_at = _MOMENT.validate_python(ended.get("finishedAt"))
-            except ValidationError:
-                continue
-            message = f"Step {step.get('name')} was killed, and later steps wait for it. Cancel the run."
-            yield Notice("StepsBlocked", message), (now - killed_at).total_seconds()
+        # Before v0.57 no step has a terminationReason, and `onError: continue` shows only as Completed.
+        if step.get("terminationReason") or not ended.get("exitCode") or ended.get("reason") == "Completed":
+            continue
+        died = _moment(ended.get("finishedAt")) or started
+        # After a retry, the status shows the earlier attempt's steps until the new pod has containers.
+        if run.status.retries_status and died <= started:
+            continue
+        how = f"{ended.get('reason') or 'no reason given'}, exit code {ended['exitCode']}"
+        message = f"Step {step.get('name')} died ({how}), and later steps wait for it. Cancel the run."
+        yield Notice("StepsBlocked", message), (now - max(died, started)).total_seconds()
+        return
+
+
+def _moment(value: object) -> datetime | None:
+    try:
+        return _MOMENT.validate_python(value)
+    except ValidationError:
+        return None

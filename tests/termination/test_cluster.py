@@ -1,19 +1,33 @@
 """The reactor on real servers, with Tekton's real CRD if at hand. No Tekton controller or kubelet runs."""
 
 import json
+import re
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
 from pathlib import Path
 
 import pytest
+import yaml
 
 from bus.sandbox import Sandbox, wait_until
-from reactors._demo.scenes._tekton import load
+from reactors._demo.scenes._tekton import add_pod, load
 from tests.admission import refusing
+from tests.deploy.generated import DEPLOY
 from tests.progress import handled
 from tests.proxies import ApiProxy
 from tests.stack import Stack
-from tests.termination.cases import CASES, expected_summary, objects_of, summary, without_states
+from tests.termination.cases import (
+    CASES,
+    DUE,
+    RECORDED,
+    Due,
+    closed_between,
+    expected_summary,
+    objects_of,
+    recorded,
+    summary,
+    without_states,
+)
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "events" / "termination.yaml"
 QUICK = {"KUBEREACTOR_RETRY": "0.2", "KUBEREACTOR_PARKED_RETRY": "0.5"}
@@ -49,12 +63,11 @@ def prepared(stack, case, name=None):
     run, pod = objects_of(case)
     name = name or case
     run["metadata"] = run["metadata"] | {"name": name, "namespace": stack.namespace}
-    if run["status"]["podName"]:
-        run["status"]["podName"] = f"{name}-pod"
+    run["status"]["podName"] = run["status"]["podName"].replace(case, name)
     if pod:
-        pod["metadata"] |= {"name": f"{name}-pod", "namespace": stack.namespace}
+        pod["metadata"] |= {"name": pod["metadata"]["name"].replace(case, name), "namespace": stack.namespace}
         pod["metadata"]["ownerReferences"][0]["name"] = name
-    if "now" in CASES[case]:
+    if "now" in CASES[case] and "completionTime" in run["status"]:
         run["status"]["completionTime"] = f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}"
     return run, pod
 
@@ -81,6 +94,8 @@ def writes_to(relay, name):
 @pytest.mark.parametrize("case", CASES)
 def test_case(cluster, case):
     run, pod = submit(cluster, case)
+    if pod and pod["metadata"]["name"] != run["status"]["podName"]:
+        wait_until(lambda: cluster.api.refresh(pod) != pod, "the pod that the run does not name", 60)
     handled(cluster, "termination", run)
     writes, run_now, pod_now = (
         CASES[case]["writes"],
@@ -100,6 +115,91 @@ def test_case(cluster, case):
         assert reasons(cluster, run) == ["StoppingPod"]
     else:
         assert pod_now == pod
+    if "event" in CASES[case]:
+        assert CASES[case]["event"] in reasons(cluster, run)
+
+
+def start_with_the_generated_role(stack):
+    objects = yaml.safe_load_all((DEPLOY / "reactors/termination/generated.yaml").read_text())
+    [rules] = [
+        each["rules"] for each in objects if "rules" in each and "bridge" not in each["metadata"]["name"]
+    ]
+    grant(stack, "generated", *((*rule["apiGroups"], *rule["resources"], rule["verbs"]) for rule in rules))
+    stack.spawn("bridge")
+    account = str(stack.box.kubeconfig_for(stack.namespace, "limited"))
+    stack.spawn("run", "termination", env={"KUBECONFIG": account})
+
+
+def submit_recorded(stack, case):
+    run, pods = recorded(case)
+    for each in (run, *pods):
+        each["metadata"] |= {"namespace": stack.namespace, "resourceVersion": None}
+    stored = stack.api.create(run)
+    pods = [add_pod(stack.api, stored, pod) for pod in pods]
+    return stack.api.patch(stored, {"status": run["status"]}, status=True), pods
+
+
+def done_to(stack, pod):
+    now = stack.api.refresh(pod)
+    if now is None or "deletionTimestamp" in now["metadata"]:
+        return "delete"
+    return (
+        None if now == pod else "stop" if now["spec"] == pod["spec"] | {"activeDeadlineSeconds": 1} else now
+    )
+
+
+def test_what_a_real_tekton_left_comes_out_right_under_the_generated_role(stack):
+    start_with_the_generated_role(stack)
+    loaded = {case: submit_recorded(stack, case) for case in RECORDED}
+
+    def outcome(run, pods):
+        closed = closed_between(run["status"], stack.api.refresh(run)["status"])
+        events = set(reasons(stack, run)) - {"DeletingPod", "StoppingPod", "RunOverdue"}
+        return Due(closed, tuple(filter(None, (done_to(stack, pod) for pod in pods))), *events)
+
+    for case, (run, pods) in loaded.items():
+        wait_until(lambda: outcome(run, pods) == DUE[case], f"the outcome of {case}", 60)  # noqa: B023
+    handled(stack, "termination", *(stack.api.refresh(run) for run, _ in loaded.values()), outcome="done")
+    assert {case: outcome(*objects) for case, objects in loaded.items()} == DUE
+    for run, _ in loaded.values():
+        assert without_states(stack.api.refresh(run)["status"]) == without_states(run["status"])
+
+
+def test_a_refused_deletion_falls_back_to_a_stop_and_the_sidecar_stays_open_until_the_pod_goes(stack):
+    run, [pod] = submit_recorded(stack, "cancel-delete-refused")
+    path = stack.api.path("v1", "Pod", pod["metadata"]["name"], stack.namespace) + "?dryRun=All"
+    with refusing(stack, "", "pods", lambda: stack.api.request("DELETE", path), operation="DELETE"):
+        start_with_the_generated_role(stack)
+        wait_until(lambda: done_to(stack, pod) == "stop", "the pod to be stopped", 60)
+        handled(stack, "termination", run, outcome="failed")
+        assert stack.api.refresh(run) == run
+        assert reasons(stack, run) == ["DeletingPod", "PodNotStopped", "StoppingPod"]
+    wait_until(lambda: stack.api.refresh(run) != run, "the sidecar to be closed", 60)
+    assert done_to(stack, pod) == "delete"
+
+
+def test_many_duplicates_are_all_found_and_no_other_pod_is_listed_or_read(cluster, relay):
+    run, pod = prepared(cluster, "duplicate-pod", "crowd")
+    stored, _ = load(cluster.api, run, None)
+    neighbour, _ = submit(cluster, "noop-step-timeout-still-unknown", "neighbour")
+    handled(cluster, "termination", stored, neighbour)
+    relay.calls.clear()
+
+    def add(name, owner):
+        labels = {"tekton.dev/taskRun": "crowd", "tekton.dev/taskRunUID": stored["metadata"]["uid"]}
+        owners = [pod["metadata"]["ownerReferences"][0] | {"name": owner["metadata"]["name"]}]
+        metadata = pod["metadata"] | {"name": name, "labels": labels, "ownerReferences": owners}
+        return add_pod(cluster.api, owner, pod | {"metadata": metadata})
+
+    lookalikes = [add(f"lookalike-{number}", neighbour) for number in range(10)]
+    with ThreadPoolExecutor(4) as pool:
+        duplicates = list(pool.map(lambda number: add(f"crowd-{number}", stored), range(8)))
+    wait_until(lambda: all(done_to(cluster, each) for each in duplicates), "every duplicate to end", 60)
+    handled(cluster, "termination", *lookalikes)
+    assert [done_to(cluster, each) for each in lookalikes] == [None] * 10
+    assert [
+        path for _, path, _ in relay.calls if "lookalike" in path or re.search(r"/pods($|\?)", path)
+    ] == []
 
 
 def test_a_second_delivery_writes_nothing(cluster, relay):
@@ -222,7 +322,9 @@ def test_a_refused_half_does_not_stop_the_other_and_is_done_once_allowed(stack, 
     wait_until(lambda: any(done().values()), "the allowed half", 60)
     handled(stack, "termination", stack.api.refresh(run), outcome="parked")
     assert not done()[refused]
-    assert reasons(stack, run) == ["DeletingPod"] + ["PodNotStopped"] * (refused == "pod")
+    # This role may not stop the pod either.
+    also_tried = ["PodNotStopped", "PodNotStopped", "StoppingPod"]
+    assert reasons(stack, run) == ["DeletingPod"] + also_tried * (refused == "pod")
 
     grant(stack, "later", late)
     wait_until(lambda: all(done().values()), "the refused half", 60)

@@ -14,9 +14,11 @@ from reactors.termination.settings import TerminationSettings
 from tests.termination.cases import (
     CASES,
     LONG_AFTER,
+    closed_between,
     expected_summary,
     now_of,
     objects_of,
+    recorded,
     state_of,
     summary,
     without_states,
@@ -27,11 +29,12 @@ DEFAULTS = TerminationSettings()
 
 def plan_for(run, pod, now=LONG_AFTER, **overrides):
     chosen = DEFAULTS.model_copy(update=overrides)
-    return decide(TaskRun.model_validate(run), pod and Pod.model_validate(pod), now, chosen)
+    pods = pod if isinstance(pod, list) else [pod] if pod else []
+    return decide(TaskRun.model_validate(run), [Pod.model_validate(each) for each in pods], now, chosen)
 
 
 def writes_of(plan):
-    on_pod = {"delete": ["pod-delete"], "stop": ["pod-deadline"], None: []}[plan.action and plan.action.verb]
+    on_pod = [{"delete": "pod-delete", "stop": "pod-deadline"}[action.verb] for action in plan.actions]
     return ["status"] * bool(plan.status) + on_pod
 
 
@@ -47,6 +50,8 @@ def test_case(name):
     assert summary(run["status"] | plan.status) == expected_summary(name)
     assert without_states(run["status"] | plan.status) == without_states(run["status"])
     assert (run, pod) == objects_of(name)
+    if "event" in CASES[name]:
+        assert reasons_of(plan) == [CASES[name]["event"]]
 
 
 @pytest.mark.parametrize(
@@ -191,6 +196,177 @@ def test_an_unfinished_run_is_looked_at_again_after_its_timeout(timeout, wait):
     assert (plan.look_again, plan.notices) == (wait, ())
 
 
+def ended(run, seconds):
+    return TaskRun.model_validate(run).ended_at + timedelta(seconds=seconds)
+
+
+def container(pod, name):
+    return next(each for each in pod["status"]["containerStatuses"] if each["name"] == name)
+
+
+def actions_of(plan):
+    return {action.pod: action.verb for action in plan.actions}
+
+
+@pytest.mark.parametrize(
+    ("first", "last", "verbs"),
+    [
+        ("StepOOM", "TaskRunTimeout", ["stop", "delete"]),
+        ("TaskRunTimeout", "StepOOM", ["delete", "stop"]),
+        ("TaskRunTimeout", "Succeeded", ["delete", "stop"]),
+    ],
+)
+def test_each_attempts_pod_goes_by_its_own_verdict(first, last, verbs):
+    run, pods = recorded("oom-retries")
+    run["status"]["retriesStatus"][0]["conditions"][0]["reason"] = first
+    run["status"]["conditions"][0] |= {"reason": last, "status": str(last == "Succeeded")}
+    assert actions_of(plan_for(run, pods)) == {
+        pod["metadata"]["name"]: verb for pod, verb in zip(pods, verbs, strict=True)
+    }
+
+
+def test_an_earlier_attempts_pod_has_its_grace_is_named_and_tells_nothing_of_the_steps():
+    run, [earlier, last] = recorded("oom-retries")
+    last["status"]["phase"] = "Failed"
+    container(earlier, "step-after")["state"] = {"terminated": {"exitCode": 0, "reason": "Completed"}}
+    assert plan_for(run, [earlier, last], ended(run, 299)).look_again == 1
+    plan = plan_for(run, [earlier, last])
+    assert actions_of(plan) == {"oom-retries-a-pod": "stop"}
+    assert "stopping pod oom-retries-a-pod:" in plan.explanation
+    assert plan.status["steps"][-1]["terminationReason"] == "Skipped"
+
+
+def test_one_protected_pod_does_not_protect_another():
+    run, pods = recorded("oom-retries")
+    pods[0]["metadata"]["annotations"]["kubereactor/ignore"] = ""
+    plan = plan_for(run, pods)
+    assert (writes_of(plan), reasons_of(plan)) == (["status", "pod-deadline"], ["PodLeftRunning"])
+    assert actions_of(plan) == {"oom-retries-a-pod-retry1": "stop"}
+
+
+@pytest.mark.parametrize(
+    "owner",
+    [{"uid": "an-earlier-run"}, {"controller": False}, {"kind": "Job"}, {"apiVersion": "other.test/v1"}],
+)
+def test_labels_alone_do_not_make_a_pod_the_runs(owner):
+    run, pod = objects_of("duplicate-pod")
+    pod["metadata"]["ownerReferences"][0] |= owner
+    assert writes_of(plan_for(run, pod)) == []
+
+
+def test_a_refused_deletion_falls_back_to_a_stop_only_if_that_is_on_and_still_to_do():
+    run, [pod] = recorded("cancel-delete-refused")
+    plan = plan_for(run, pod)
+    assert (plan.status, plan.actions[0].if_refused.verb) == ({}, "stop")
+    assert plan_for(run, pod, stop_pods=False).actions[0].if_refused is None
+    pod["spec"]["activeDeadlineSeconds"] = 1
+    assert [(action.verb, action.if_refused) for action in plan_for(run, pod).actions] == [("delete", None)]
+
+
+def before_tekton_closed_the_sidecar(name):
+    """The recorded run with its sidecar open again, its pod, and what Tekton went on to write."""
+    run, [pod] = recorded(name)
+    [sidecar] = run["status"]["sidecars"]
+    tektons = sidecar.pop("terminated")
+    sidecar["running"] = {"startedAt": tektons["startedAt"]}
+    return run, pod, tektons
+
+
+@pytest.mark.parametrize(("name", "code"), [("healthy-sidecar", 0), ("sidecar-ignores-term", 137)])
+@pytest.mark.parametrize("nop", [None, {"waiting": {"reason": "ImagePullBackOff"}}, {"running": {}}])
+def test_a_sidecar_that_tekton_stopped_is_recorded_as_tekton_did(name, code, nop):
+    run, pod, tektons = before_tekton_closed_the_sidecar(name)
+    real = tektons | {"exitCode": code, "reason": "Error" if code else "Completed", "message": "its own"}
+    status = container(pod, "sidecar-db")
+    status |= {"lastState": {"terminated": real}, "state": nop or status["state"]}
+    assert plan_for(run, pod).status["sidecars"][0]["terminated"] == tektons
+
+
+def test_the_nop_images_start_error_is_not_the_sidecars_even_when_its_real_exit_is_lost():
+    run, pod, _ = before_tekton_closed_the_sidecar("healthy-sidecar")
+    closed = plan_for(run, pod).status["sidecars"][0]["terminated"]
+    assert (closed["exitCode"], closed["reason"]) == (0, "Completed")
+    assert closed["message"].startswith("Inferred by kubereactor")
+    container(pod, "sidecar-db")["restartCount"] = 0
+    assert plan_for(run, pod).status["sidecars"][0]["terminated"]["reason"] == "StartError"
+
+
+def test_a_slow_controller_has_the_grace_period_to_close_a_sidecar_unless_it_never_would():
+    run, pod, _ = before_tekton_closed_the_sidecar("healthy-sidecar")
+    plan = plan_for(run, pod, ended(run, 10))
+    assert (writes_of(plan), plan.look_again) == ([], 290)
+    run, _ = recorded("cancel-sidecar")
+    assert writes_of(plan_for(run, None, ended(run, 1))) == ["status"]
+
+
+def test_a_sidecar_that_runs_again_under_the_nop_image_stays_open():
+    run, pod, _ = before_tekton_closed_the_sidecar("sidecar-survives-nop")
+    assert writes_of(plan_for(run, pod)) == ["pod-deadline"]
+
+
+def test_a_native_sidecar_that_crashed_is_open_while_its_pod_lives_and_keeps_its_own_exit():
+    run, pod, _ = before_tekton_closed_the_sidecar("native-sidecar-healthy")
+    crash = {"terminated": {"exitCode": 3, "reason": "Error"}}
+    pod["status"]["initContainerStatuses"][-1] |= {"state": crash, "lastState": crash, "restartCount": 4}
+    assert plan_for(run, pod).status["sidecars"][0]["terminated"] == crash["terminated"]
+    pod["status"]["phase"] = "Running"
+    assert writes_of(plan_for(run, pod)) == ["pod-deadline"]
+
+
+@pytest.mark.parametrize(
+    "killed",
+    [
+        {"exitCode": 2, "reason": "Error"},
+        {"exitCode": 137, "reason": "Error"},
+        {"exitCode": 137, "reason": "ContainerStatusUnknown", "message": "could not be located"},
+    ],
+)
+@pytest.mark.parametrize(("reason", "outcome"), [("StepOOM", "Skipped"), ("TaskRunCancelled",) * 2])
+def test_a_step_that_never_ran_gets_the_same_outcome_before_and_after_the_stop(killed, reason, outcome):
+    run, [pod] = recorded("oom")
+    run["status"]["conditions"][0]["reason"] = reason
+    status_first = plan_for(run, pod).status
+    pod["spec"]["activeDeadlineSeconds"], pod["status"]["phase"] = 1, "Failed"
+    container(pod, "step-after")["state"] = {"terminated": killed}
+    assert plan_for(run, pod).status == status_first
+    assert closed_between(run["status"], run["status"] | status_first) == (("step-after", 1, outcome),)
+
+
+def test_a_step_that_did_run_after_a_forgiven_failure_keeps_its_real_exit():
+    run, [pod] = recorded("oom")
+    run["status"]["steps"][1]["terminationReason"] = "Continued"
+    container(pod, "step-after")["state"] = {"terminated": {"exitCode": 137, "reason": "Error"}}
+    assert closed_between(run["status"], run["status"] | plan_for(run, pod).status) == (
+        ("step-after", 137, "Error"),
+    )
+
+
+@pytest.mark.parametrize(
+    ("ended_as", "step", "is_blocked"),
+    [
+        ({"exitCode": 255, "reason": "Unknown"}, {}, True),
+        ({"exitCode": 2, "reason": "Error", "finishedAt": None}, {}, True),
+        ({"exitCode": 128, "reason": "ContainerCannotRun", "finishedAt": "1970-01-01T00:00:00Z"}, {}, True),
+        ({"exitCode": 1, "reason": "Error"}, {"terminationReason": "Error"}, False),
+        ({"exitCode": 12, "reason": "Completed"}, {}, False),
+        ({"exitCode": 0, "reason": "Completed"}, {}, False),
+    ],
+)
+def test_any_step_that_died_without_its_message_blocks_later_ones(ended_as, step, is_blocked):
+    run, pod = objects_of("step-start-error")
+    first = run["status"]["steps"][0]
+    first |= step | {"terminated": first["terminated"] | ended_as}
+    assert reasons_of(plan_for(run, pod, now_of("step-start-error"))) == ["StepsBlocked"] * is_blocked
+    assert reasons_of(plan_for(run, pod, TaskRun.model_validate(run).status.start_time)) == []
+
+
+def test_the_steps_that_a_retry_has_not_replaced_yet_block_nothing():
+    run, _ = recorded("oom-retries")
+    run["spec"]["timeout"] = "0s"
+    run["status"] |= {"conditions": [], "startTime": run["status"].pop("completionTime")}
+    assert reasons_of(plan_for(run, None)) == []
+
+
 STATES = st.sampled_from(
     [
         {},
@@ -230,10 +406,10 @@ def test_any_run_is_repaired_safely_and_once(states, verdict, reason, phase, ret
             assert state_of(new) == "terminated"
         else:
             assert "Inferred" not in str(new)
-    assert bool(plan.action) == (phase in ("Pending", "Running", "Unknown"))
+    assert bool(plan.actions) == (phase in ("Pending", "Running", "Unknown"))
     if "pod-delete" in writes_of(plan):
         assert verdict == "False" and reason in KILL_REASONS
         pod = None
-    elif plan.action:
+    elif plan.actions:
         pod["spec"]["activeDeadlineSeconds"] = 1
     assert writes_of(plan_for(run | {"status": after}, pod, later)) == []

@@ -1,12 +1,24 @@
 """The handlers with no servers, on a clock that the test moves."""
 
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 
 import pytest
 
 from bus.model.masking import MASK
+from reactors.termination import pod_names
 from reactors.termination.reactor import reactor
-from tests.termination.cases import CASES, LONG_AFTER, now_of, objects_of
+from tests.termination.cases import (
+    CASES,
+    DUE,
+    LONG_AFTER,
+    RECORDED,
+    Due,
+    closed_between,
+    now_of,
+    objects_of,
+    recorded,
+    without_states,
+)
 
 
 def verbs(*results):
@@ -17,6 +29,61 @@ def verbs(*results):
 def test_a_second_delivery_writes_nothing(harness, name):
     run, pod = objects_of(name)
     harness(reactor, [pod] if pod else [], now=now_of(name)).assert_idempotent(run)
+
+
+@pytest.mark.parametrize("name", RECORDED)
+def test_what_a_real_tekton_left_comes_out_right_and_only_once(harness, name):
+    run, pods = recorded(name)
+    world = harness(reactor, pods, now=datetime(2024, 9, 25, 12, 30, tzinfo=UTC))
+    writes = world.deliver(run).writes
+    after = world.get("tekton.dev/v1", "TaskRun", run["metadata"]["name"], "runs")
+    on_pods = {w.name: {"update": "stop"}.get(w.verb, w.verb) for w in writes if w.kind == "Pod"}
+    events = {w.body["reason"] for w in writes if w.verb == "report"} - {"DeletingPod", "StoppingPod"}
+
+    assert Due(closed_between(run["status"], after["status"]), tuple(on_pods.values()), *events) == DUE[name]
+    assert without_states(after["status"]) == without_states(run["status"])
+    assert verbs(world.deliver(after)) == []
+
+
+def test_a_sidecar_is_closed_only_after_its_pods_deletion(harness):
+    run, pods = recorded("cancel-delete-refused")
+    assert verbs(harness(reactor, pods, now=LONG_AFTER).deliver(run)) == ["report", "delete", "status"]
+
+
+def test_a_duplicate_pod_makes_itself_known_to_its_run_and_leaves_no_state_behind(harness):
+    run, pod = objects_of("duplicate-pod")
+    world = harness(reactor, [run], now=LONG_AFTER)
+    assert verbs(world.deliver(pod), *world.advance(0)) == ["wake", "report", "update"]
+    assert world.state
+    world.deliver(pod, deleted=True)
+    assert world.state == {}
+
+
+def test_a_pod_with_the_usual_name_needs_no_state(harness):
+    run, pod = objects_of("pod-name-never-saved")
+    world = harness(reactor, [run], now=LONG_AFTER)
+    assert verbs(world.deliver(pod), *world.advance(0)) == ["wake", "report", "delete"]
+    assert world.state == {}
+
+
+def test_a_pod_that_outlives_its_note_is_still_found(harness):
+    run, pod = objects_of("duplicate-pod")
+    world = harness(reactor, [run | {"status": {}}], now=LONG_AFTER, settings={"recheck": "12h"})
+    world.deliver(pod)
+    assert "update" not in verbs(*world.advance(timedelta(days=5).total_seconds()))
+    assert "update" in verbs(world.deliver(run), *world.advance(timedelta(hours=12).total_seconds()))
+
+
+def test_more_pods_than_a_note_holds_are_dealt_with_in_rounds(harness, monkeypatch):
+    monkeypatch.setattr(pod_names, "MOST_NOTED", 2)
+    run, pod = objects_of("duplicate-pod")
+    pods = [pod | {"metadata": pod["metadata"] | {"name": name, "uid": name}} for name in "abc"]
+    world = harness(reactor, [run], now=LONG_AFTER)
+    for each in pods:
+        world.deliver(each)
+    assert [w.name for result in world.advance(0) for w in result.writes if w.verb == "update"] == ["a", "b"]
+    world.deliver(pods[0], deleted=True)
+    assert [w.name for result in world.advance(600) for w in result.writes if w.verb == "update"] == ["c"]
 
 
 @pytest.mark.parametrize(

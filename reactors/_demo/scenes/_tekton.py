@@ -5,14 +5,15 @@ from bus.sandbox import Api, Object
 
 def load(api: Api, run: Object, pod: Object | None) -> tuple[Object, Object | None]:
     """Creates both with their status. As in a real cluster, the run's verdict comes last."""
-    stored_run, stored_pod = api.create(run), None
-    if pod:
-        owners = [
-            owner | {"uid": stored_run["metadata"]["uid"]} for owner in pod["metadata"]["ownerReferences"]
-        ]
-        stored_pod = api.create(pod | {"metadata": pod["metadata"] | {"ownerReferences": owners}})
-        stored_pod = api.patch(stored_pod, {"status": pod["status"]}, status=True)
+    stored_run = api.create(run)
+    stored_pod = add_pod(api, stored_run, pod) if pod else None
     return api.patch(stored_run, {"status": run["status"]}, status=True), stored_pod
+
+
+def add_pod(api: Api, stored_run: Object, pod: Object) -> Object:
+    owners = [owner | {"uid": stored_run["metadata"]["uid"]} for owner in pod["metadata"]["ownerReferences"]]
+    stored_pod = api.create(pod | {"metadata": pod["metadata"] | {"ownerReferences": owners}})
+    return api.patch(stored_pod, {"status": pod["status"]}, status=True)
 
 
 def pod_of(run: Object, phase: str, states: dict[str, Object]) -> Object:
