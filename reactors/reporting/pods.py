@@ -12,6 +12,7 @@ FIELDS = [
     "status.phase",
     "status.reason",
     "status.message",
+    "status.conditions",
     "status.initContainerStatuses",
     "status.containerStatuses",
 ]
@@ -72,22 +73,41 @@ def _verdict(pod: Pod, deleted: bool, inferred: bool) -> _Verdict | None:
     phase, annotations = _status(pod).get("phase") or "Pending", _metadata(pod, "annotations")
     if phase == "Succeeded":
         return _Verdict("SUCCEEDED")
+    preemption = _preemption(pod)
     # Armada also asks for the deletion of pods that failed by themselves, after marking them `Failed`.
     if "deletion_requested" in annotations and not (phase == "Failed" and "Failed" in annotations):
+        if preemption:
+            return _Verdict("STOPPED", "Preempted", preemption)
         return _Verdict("STOPPED", "DeletionRequested", "Armada asked for the pod's deletion")
     if phase == "Failed":
-        return _failure(pod)
+        return _failure(pod, preemption)
     if deleted and inferred:
         return _Verdict("UNKNOWN", "Vanished", "the pod went away while nothing was watching")
+    if deleted and preemption:
+        return _Verdict("FAILED", "Preempted", preemption)
     if deleted:
         return _Verdict("FAILED", "Deleted", "the pod was deleted before it finished, and not by Armada")
     return {"Pending": _Verdict("PENDING"), "Running": _Verdict("RUNNING")}.get(phase)
 
 
-def _failure(pod: Pod) -> _Verdict:
+def _preemption(pod: Pod) -> str | None:
+    """What there is to say about it, if the scheduler, the kubelet or Armada preempted the pod."""
+    status = _status(pod)
+    for condition in status.get("conditions") or ():
+        facts = tuple(condition.get(key) for key in ("type", "status", "reason"))
+        if facts == ("DisruptionTarget", "True", "PreemptionByScheduler"):
+            return condition.get("message") or "the scheduler preempted the pod"
+    if status.get("reason") == "Preempting":
+        return status.get("message") or "the kubelet preempted the pod"
+    return "Armada preempted the pod" if "reported_preempted" in _metadata(pod, "annotations") else None
+
+
+def _failure(pod: Pod, preemption: str | None) -> _Verdict:
     status, ended = _status(pod), _ended(pod)
     if status.get("reason") in ("Evicted", "DeadlineExceeded"):
         cause = status["reason"]
+    elif preemption:
+        return _Verdict("FAILED", "Preempted", preemption)
     elif any(end.get("reason") == "OOMKilled" for _, end in ended):
         cause = "OOMKilled"
     else:

@@ -6,6 +6,8 @@ from tests.reporting.armada import exited, pod
 REQUESTED = {"deletion_requested": "2024-01-01 00:00:00 +0000 UTC"}
 SEEN, INFERRED = {"deleted": True}, {"deleted": True, "inferred": True}
 OOM = [exited("main", 137, "OOMKilled")]
+VICTIM = {"type": "DisruptionTarget", "status": "True", "reason": "PreemptionByScheduler"}
+BY_ARMADA = REQUESTED | {"reported_preempted": "x", "Failed": "x"}
 
 
 @pytest.mark.parametrize(
@@ -24,6 +26,16 @@ OOM = [exited("main", 137, "OOMKilled")]
         (pod("Failed", annotations=REQUESTED), SEEN, "STOPPED", "DeletionRequested"),
         (pod("Failed", annotations=REQUESTED | {"Failed": "x"}), SEEN, "FAILED", "AppError"),
         (pod("Succeeded", annotations=REQUESTED), SEEN, "SUCCEEDED", ""),
+        (pod("Failed", conditions=[VICTIM], containerStatuses=OOM), {}, "FAILED", "Preempted"),
+        (pod("Failed", conditions=[VICTIM | {"status": "False"}]), {}, "FAILED", "AppError"),
+        (pod("Failed", conditions=[VICTIM | {"reason": "DeletionByPodGC"}]), {}, "FAILED", "AppError"),
+        (pod("Failed", reason="Preempting"), {}, "FAILED", "Preempted"),
+        (pod("Failed", annotations=BY_ARMADA), SEEN, "FAILED", "Preempted"),
+        (pod("Running", annotations=BY_ARMADA), {}, "STOPPED", "Preempted"),
+        (pod("Running", conditions=[VICTIM]), {}, "RUNNING", ""),
+        (pod("Running", conditions=[VICTIM]), SEEN, "FAILED", "Preempted"),
+        (pod("Running", conditions=[VICTIM]), INFERRED, "UNKNOWN", "Vanished"),
+        (pod("Succeeded", conditions=[VICTIM]), SEEN, "SUCCEEDED", ""),
         (pod("Running"), SEEN, "FAILED", "Deleted"),
         (pod("Unknown"), SEEN, "FAILED", "Deleted"),
         (pod("Running"), INFERRED, "UNKNOWN", "Vanished"),

@@ -6,7 +6,7 @@ from bus.handler.loader import load
 from reactors.reporting import reports
 from reactors.reporting.reactor import reactor
 from reactors.reporting.reports import KEY_PREFIX, REPORT_TYPE
-from tests.reporting.armada import CASES, pod, report
+from tests.reporting.armada import CASES, PREEMPTED, pod, report
 
 
 def kept(world):
@@ -45,6 +45,12 @@ def test_cases_of_other_pods(harness, case):
     assert not watch.selects(case["object"])
     result = harness(reactor).deliver(case["object"], left=True)
     assert (result.outcome, result.writes) == ("done", [])
+
+
+def test_the_bus_carries_what_shows_a_preemption(harness):
+    [write] = harness(reactor).deliver(PREEMPTED).writes
+    assert (write.body["state"], write.body["cause"]) == ("FAILED", "Preempted")
+    assert write.body["exit_codes"] == [{"container": "main", "code": 137}]
 
 
 def test_a_pod_is_warned_about_once_whatever_changes(harness):
