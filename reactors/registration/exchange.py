@@ -24,8 +24,9 @@ async def register(proxy: Proxy, ctx: Ctx) -> Endpoint | None:
     query = urlencode({"format": "full", "audience": url})
     identity = (await _ask_metadata(f"identity?{query}", ctx)).decode(errors="replace").strip()
     registrant = _registrant(identity)
+    access_token = await _access_token(ctx)
     headers = {
-        "Authorization": f"Bearer {await _access_token(ctx)}",
+        "Authorization": f"Bearer {access_token}",
         "X-Inverting-Proxy-VM-ID": identity,
         "Content-Type": "application/x-www-form-urlencoded",
     }
@@ -56,6 +57,8 @@ async def register(proxy: Proxy, ctx: Ctx) -> Endpoint | None:
     hostname, backend_id = fields.get("hostname"), fields.get("backendID")
     if not (is_hostname(hostname) and is_backend_id(backend_id)):
         raise Outage("BadReply", f"{answered}, but not with JSON that has a usable hostname and backendID.")
+    if any(token in f"{hostname} {backend_id}" for token in (identity, access_token)):
+        raise Outage("BadReply", f"{answered}, but with one of our tokens in its hostname or backendID.")
     message = f"{hostname} is served by the proxy in {proxy.location}, for {registrant}."
     return Endpoint("Registered", message, proxy.url, hostname, backend_id)
 

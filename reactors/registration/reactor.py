@@ -4,7 +4,7 @@ import contextlib
 import itertools
 
 from bus import Again, Conflict, Event, Reactor, Refused
-from reactors.registration import pacing
+from reactors.registration import pacing, unpublished
 from reactors.registration.discovery import Ctx, choose_proxy
 from reactors.registration.exchange import register
 from reactors.registration.problems import Problem
@@ -51,6 +51,7 @@ async def keep_registered(event: Event, ctx: Ctx) -> Again | None:
 
 async def _keep(config_map: Object, ctx: Ctx) -> None:
     ctx.explain("the record is valid, and is kept")
+    await unpublished.forget(ctx)
     if Record.of(config_map).shows_a_problem:
         await ctx.update(config_map, status_patch(None))
 
@@ -59,13 +60,18 @@ async def _obtain(config_map: Object, ctx: Ctx) -> Endpoint | None:
     _check_settings(ctx.settings)
     if config_map.get("immutable"):
         raise Problem("Immutable", "The ConfigMap is immutable. Create it again without that field.")
+    if endpoint := await unpublished.find(config_map, ctx):
+        ctx.explain("using the registration that could not be written before")
+        return endpoint
     proxy = await choose_proxy(ctx)
     if ctx.settings.mode == "select":
         return Endpoint(
             "Selected", f"The agent is to register with the proxy in {proxy.location}.", proxy.url
         )
     ctx.explain(f"registering with the proxy in {proxy.location}")
-    return await register(proxy, ctx)
+    if endpoint := await register(proxy, ctx):
+        await unpublished.keep(endpoint, config_map, ctx)
+    return endpoint
 
 
 def _check_settings(settings: RegistrationSettings) -> None:
@@ -79,7 +85,7 @@ def _check_settings(settings: RegistrationSettings) -> None:
 
 
 async def _publish(endpoint: Endpoint, config_map: Object, ctx: Ctx) -> None:
-    """Meets a conflict here, because a rerun of the handler would register once more."""
+    """Meets a conflict here, because the store may have had no room to keep the registration."""
     for tries in itertools.count(1):
         record = Record.of(config_map)
         if record.is_settled(ctx.settings.mode):
@@ -94,4 +100,5 @@ async def _publish(endpoint: Endpoint, config_map: Object, ctx: Ctx) -> None:
             config_map = fresh
     ctx.explain(f"{endpoint.reason}: {endpoint.message}")
     await ctx.report(config_map, endpoint.reason, endpoint.message)
+    await unpublished.forget(ctx)
     return None

@@ -106,6 +106,20 @@ def test_unset_it_runs_and_says_what_is_missing(site):
     assert reactor.running and site.reasons() == ["NotConfigured"]
 
 
+def test_a_refused_write_is_retried_with_the_same_registration_even_by_another_process(site):
+    stack = site.stack
+    path = stack.api.path("v1", "ConfigMap", "inverse-proxy-config", stack.namespace) + "?dryRun=All"
+    with refusing(stack, "", "configmaps", lambda: stack.api.request("PATCH", path, {"data": {"a": "b"}})):
+        first = site.run(env={"KUBEREACTOR_RETRY": "0.1"})
+        site.settle("dead")
+        first.stop()
+        [made] = site.google.registrations
+
+    site.run()
+    wait_until(lambda: stack.cli("dead", "replay", "--all") and "data" in site.read(), "the record", 60)
+    assert (site.google.registrations, site.read()["data"]) == ([made], site.record_of(made))
+
+
 def test_refused_events_do_not_end_the_tries(site):
     stack = site.stack
     event = {"metadata": {"name": "rehearsal"}, "involvedObject": {"namespace": stack.namespace}}

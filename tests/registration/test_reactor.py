@@ -2,9 +2,12 @@
 
 import base64
 import json
+from types import SimpleNamespace
 
 import pytest
 
+from bus import Conflict, Forbidden, Held, Refused, Unavailable
+from bus.backends.memory import MemoryBackend
 from reactors.registration.reactor import reactor
 from reactors.registration.record import PREVIOUS_HOSTNAME, RENEW, RENEWED, STATUS
 from reactors.registration.settings import RegistrationSettings
@@ -280,3 +283,54 @@ def test_new_settings_are_tried_at_once_even_on_the_event_of_our_own_status(clou
 def test_a_deleted_config_map_is_not_brought_back(cloud):
     result = cloud().deliver(config_map(), deleted=True)
     assert (result.outcome, result.writes, result.requests) == ("done", [], [])
+
+
+@pytest.fixture
+def refusal(monkeypatch):
+    """Its `error`, while it has one, answers every patch."""
+    refusal, patch = SimpleNamespace(error=None), MemoryBackend.patch
+
+    async def refuse(*args, **options):
+        if refusal.error:
+            raise refusal.error
+        return await patch(*args, **options)
+
+    monkeypatch.setattr(MemoryBackend, "patch", refuse)
+    return refusal
+
+
+@pytest.mark.parametrize("error", [Refused, Forbidden, Unavailable, Held, Conflict])
+def test_a_write_that_fails_is_retried_with_one_registration_and_no_token_is_stored(cloud, refusal, error):
+    world, refusal.error = cloud(), error("no")
+    results = [world.deliver(config_map()), *world.advance(120)]
+    assert len(results) > 2
+    assert [verb for result in results for verb in verbs(result)] == ["http"]
+    kept = json.dumps(world.state)
+    assert NEW["Hostname"] in kept and "an-access-token" not in kept and "c2lnbmVk" not in kept
+
+    refusal.error = None
+    assert verbs(world.deliver(stored(world), woken=True)) == ["update", "report"]
+    assert (stored(world)["data"], world.state) == (NEW, {})
+
+
+@pytest.mark.parametrize("change", [{"annotations": {RENEW: "again"}}, {"uid": "another"}])
+def test_an_unwritten_registration_does_not_serve_another_renewal_or_config_map(cloud, refusal, change):
+    world, refusal.error = cloud(), Refused("no")
+    world.deliver(config_map(OLD, {RENEW: "now"}))
+    refusal.error, changed = None, stored(world)
+    changed["metadata"] |= change
+    assert verbs(world.deliver(changed)) == ["http", "update", "report"]
+
+
+def test_an_unwritten_registration_is_dropped_when_somebody_else_writes_one(cloud, refusal):
+    world, refusal.error = cloud(), Refused("no")
+    world.deliver(config_map())
+    assert (verbs(world.deliver(stored(world) | {"data": OLD})), world.state) == ([], {})
+
+
+def test_a_token_that_the_proxy_echoes_is_neither_kept_nor_published(cloud):
+    world = cloud()
+    world.reply("POST", REGISTER, json={"hostname": NEW["Hostname"], "backendID": "id-an-access-token"})
+    world.deliver(config_map())
+    assert annotations(world)[STATUS].startswith("BadReply")
+    assert "an-access-token" not in json.dumps([world.state, stored(world)])
