@@ -6,6 +6,7 @@ from typing import Any
 
 from reactors._shared.conventions import timestamp
 from reactors._shared.findings import Finding
+from reactors.validation import trainjob
 from reactors.validation.frameworks import MULTIKUEUE
 from reactors.validation.place import Place
 
@@ -13,12 +14,12 @@ from reactors.validation.place import Place
 CONDITION = "InvalidSpec"
 EVENT_BYTES = 1000
 CONDITION_BYTES = 16000
+_TRAINJOB_CONDITIONS = 8  # its CRD refuses more
 
 
 def is_over(job: dict[str, Any]) -> bool:
-    return (
-        _holds(job, "Succeeded") or _holds(job, "Failed") or bool(Place(job)["metadata"]["deletionTimestamp"])
-    )
+    has_ended = any(_holds(job, type_) for type_ in ("Succeeded", "Complete", "Failed"))
+    return has_ended or bool(Place(job)["metadata"]["deletionTimestamp"])
 
 
 def is_flagged(job: dict[str, Any]) -> bool:
@@ -43,16 +44,23 @@ def status_patch(job: dict[str, Any], errors: Sequence[Finding], now: datetime) 
     """The fields of status to write, or None if it already says the right thing."""
     conditions = [condition.value for condition in _conditions(job)]
     ours = [index for index, condition in enumerate(_conditions(job)) if condition["type"].text == CONDITION]
-    wanted = [condition for index, condition in enumerate(conditions) if index not in ours]
+    wanted = [condition.value for condition in _conditions(job) if condition["type"].text != CONDITION]
+    is_trainjob = job["apiVersion"] == trainjob.API_VERSION
+    spec = Place(job)["spec"]
     # MultiKueue copies the status from another cluster, and would undo each write.
-    mirrored = Place(job)["spec"]["runPolicy"]["managedBy"].text == MULTIKUEUE
-    if errors and not _holds(job, "Running") and not mirrored:
+    mirrored = (spec if is_trainjob else spec["runPolicy"])["managedBy"].text == MULTIKUEUE
+    is_full = is_trainjob and len(wanted) >= _TRAINJOB_CONDITIONS
+    if errors and not (_is_running(job) or mirrored or is_full):
         previous = conditions[ours[0]] if ours else {}
-        wanted.insert(ours[0] if ours else len(wanted), _condition(previous, errors, now))
+        condition = _condition(previous, errors, now)
+        if is_trainjob:
+            condition.pop("lastUpdateTime", None)  # its conditions are the standard ones, which lack it
+        wanted.insert(ours[0] if ours else len(wanted), condition)
     if wanted == conditions:
         return None
     patch: dict[str, Any] = {"conditions": wanted}
-    if job["apiVersion"] != "kubeflow.org/v1alpha2" and not Place(job)["status"]["replicaStatuses"]:
+    has_counts = not is_trainjob and job["apiVersion"] != "kubeflow.org/v1alpha2"
+    if has_counts and not Place(job)["status"]["replicaStatuses"]:
         patch["replicaStatuses"] = {}  # the CRDs of training-operator 1.6 require it
     return patch
 
@@ -69,6 +77,12 @@ def _condition(previous: dict[str, Any], errors: Sequence[Finding], now: datetim
     stamp = timestamp(now)
     since = previous.get("lastTransitionTime") if previous.get("status") == "True" else None
     return verdict | {"lastUpdateTime": stamp, "lastTransitionTime": since or stamp}
+
+
+def _is_running(job: dict[str, Any]) -> bool:
+    """A TrainJob has no such condition. Its `active` counts jobs whose pods cannot start, unlike `ready`."""
+    counts = Place(job).at("status.jobsStatus.*.ready")
+    return _holds(job, "Running") or any(count.integer for count in counts)
 
 
 def _conditions(job: dict[str, Any]) -> Place:

@@ -1,5 +1,6 @@
 """The spellings that Kubernetes allows for names, labels and quantities."""
 
+import ipaddress
 import re
 from decimal import Decimal
 
@@ -13,7 +14,7 @@ _DNS_LABEL = re.compile(r"[a-z0-9]([-a-z0-9]*[a-z0-9])?")
 _LABEL_VALUE = re.compile(r"[A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?")
 _PLACEHOLDER = re.compile(r"\{\{|\$[{A-Za-z_]")
 _QUANTITY = re.compile(
-    r"([-+]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][-+]?[0-9]{1,3})?)([KMGTPE]i|[numkMGTPE])?"
+    r"([-+]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+))(?:([eE][-+]?[0-9]{1,3})|([KMGTPE]i|[numkMGTPE]))?"
 )
 _FACTORS = {
     **{prefix: Decimal(1000) ** power for power, prefix in enumerate("num kMGTPE", -3)},
@@ -38,6 +39,15 @@ def is_label_key(text: str) -> bool:
     return bool(name) and is_label_value(name) and (not slash or is_subdomain(prefix))
 
 
+def is_address(text: str) -> bool:
+    # The API server still reads a number with leading zeros, which Python refuses.
+    try:
+        ipaddress.ip_address(re.sub(r"\b0+(?=[0-9])", "", text))
+    except ValueError:
+        return False
+    return "%" not in text
+
+
 def is_port_name(text: str) -> bool:
     return len(text) <= 15 and is_dns_label(text) and "--" not in text and any(map(str.isalpha, text))
 
@@ -47,6 +57,6 @@ def is_template(text: str) -> bool:
 
 
 def quantity(value: object) -> Decimal | None:
-    text = str(value).strip() if type(value) in (str, int, float) else ""
+    text = str(value) if type(value) in (str, int, float) else ""
     match = _QUANTITY.fullmatch(text) if len(text) <= LONGEST_LABEL else None
-    return Decimal(match[1]) * _FACTORS[match[2] or " "] if match else None
+    return Decimal(match[1] + (match[2] or "")) * _FACTORS[match[3] or " "] if match else None

@@ -21,11 +21,16 @@ class Framework:
     required_role: str | None = None
     restart_policies: tuple[str, ...] = ("Always", "OnFailure", "Never", "ExitCode")
     operator: str = "kubeflow.org/training-operator"
-    added_volumes: tuple[str, ...] = ()
+    port: tuple[str, int] | None = None
+    """The port that the operator adds to that container, unless it has one of this name."""
 
     @property
     def api_version(self) -> str:
         return f"kubeflow.org/{self.version}"
+
+    def default_restart(self, role: str) -> str:
+        is_launcher_job = (self.version, role) == ("v2beta1", "Launcher")
+        return "OnFailure" if is_launcher_job or self.kind in ("PyTorchJob", "PaddleJob") else "Never"
 
 
 _TF_ROLES = ("Chief", "Master", "PS", "Worker", "Evaluator")
@@ -40,6 +45,7 @@ FRAMEWORKS = (
         _TF_ROLES,
         "tensorflow",
         {**_RUN_POLICY, "successPolicy": "string", "enableDynamicWorker": "boolean"},
+        port=("tfjob-port", 2222),
     ),
     Framework(
         "TFJob",
@@ -48,6 +54,7 @@ FRAMEWORKS = (
         _TF_ROLES,
         "tensorflow",
         {"cleanPodPolicy": "string", "ttlSecondsAfterFinished": "int32"},
+        port=("tfjob-port", 2222),
     ),
     Framework(
         "PyTorchJob",
@@ -56,6 +63,7 @@ FRAMEWORKS = (
         ("Master", "Worker"),
         "pytorch",
         {**_RUN_POLICY, "elasticPolicy": "PyTorchElasticPolicy", "nprocPerNode": "string"},
+        port=("pytorchjob-port", 23456),
     ),
     Framework(
         "XGBoostJob",
@@ -65,6 +73,7 @@ FRAMEWORKS = (
         "xgboost",
         _RUN_POLICY,
         required_role="Master",
+        port=("xgboostjob-port", 9999),
     ),
     Framework(
         "PaddleJob",
@@ -73,8 +82,9 @@ FRAMEWORKS = (
         ("Master", "Worker"),
         "paddle",
         {**_RUN_POLICY, "elasticPolicy": "ElasticPolicy"},
+        port=("master", 36543),
     ),
-    Framework("JAXJob", "v1", "jaxReplicaSpecs", ("Worker",), "jax", _RUN_POLICY),
+    Framework("JAXJob", "v1", "jaxReplicaSpecs", ("Worker",), "jax", _RUN_POLICY, port=("jaxjob-port", 6666)),
     Framework(
         "MPIJob",
         "v2beta1",
@@ -92,7 +102,6 @@ FRAMEWORKS = (
         required_role="Launcher",
         restart_policies=("Never", "OnFailure"),
         operator="kubeflow.org/mpi-operator",
-        added_volumes=("mpi-job-config", "ssh-auth"),
     ),
     Framework(
         "MPIJob",
@@ -102,7 +111,6 @@ FRAMEWORKS = (
         None,
         {**_RUN_POLICY, "slotsPerWorker": "int32", "cleanPodPolicy": "string", "mainContainer": "string"},
         required_role="Launcher",
-        added_volumes=("mpi-job-config", "mpi-job-kubectl"),
     ),
 )
 

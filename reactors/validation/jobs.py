@@ -1,78 +1,61 @@
 """Judges a training job: its name, roles, policies and the type of every field."""
 
-import re
 from collections.abc import Iterator
-from typing import Any
 
 from reactors._shared.findings import Finding
-from reactors.validation import formats, pods
+from reactors.validation import additions, elastic, formats, pod
 from reactors.validation.frameworks import JOB_TABLES, MULTIKUEUE, Framework
+from reactors.validation.names import JobName
 from reactors.validation.place import Place, quote
 from reactors.validation.roles import check_roles
-from reactors.validation.typecheck import TypeCheck, pod_tables
+from reactors.validation.typecheck import check_fields, pod_tables
 
 _CLEAN_POLICIES = ("All", "Running", "None")
-_STEP = re.compile(r"[.\[]|$")
 
 
-def check_job(framework: Framework, manifest: dict[str, Any]) -> list[Finding]:
-    job = Place(manifest)
-    spec_table = {**framework.fields, framework.replica_map: "{}Role"}
-    types = TypeCheck({**pod_tables(), **JOB_TABLES, "Spec": spec_table}, pods.RULES)
-    types.walk(job, "Job")
-    findings = [
-        *_name(framework, job),
-        *check_roles(framework, job["spec"]),
-        *_policies(framework, job["spec"]),
+def check_job(framework: Framework, job: Place, name: JobName | None = None) -> list[Finding]:
+    spec, name = job["spec"], name or JobName.of(job)
+    roles = spec[framework.replica_map]
+    own = [
+        *name.check(_longest_suffix(framework, roles)),
+        *_dotted_hosts(framework, name.place, roles),
+        *check_roles(framework, spec),
+        *_policies(framework, spec),
     ]
-    # The walk knows less than the rules above, so it speaks only of the fields that they pass over.
-    explained = {finding.path for finding in findings}
-    findings += (finding for finding in types.others if finding.path not in explained)
-    explained |= {finding.path for finding in findings}
-    findings += (finding for finding in types.missing if finding.path not in explained)
-    # A rule sees a mistyped value as absent, and would only add noise.
-    mistyped = {finding.path for finding in types.mistyped}
-    return types.mistyped + [finding for finding in findings if not _within(finding.path, mistyped)]
-
-
-def _within(path: str, parents: set[str]) -> bool:
-    return bool(parents) and any(path[: step.start()] in parents for step in _STEP.finditer(path))
-
-
-def _name(framework: Framework, job: Place) -> Iterator[Finding]:
-    place = job["metadata"]["name"]
-    name = place.text
-    if not name and job["metadata"]["generateName"].text:
-        place = job["metadata"]["generateName"]
-        name = place.text[:58] + "xxxxx"  # as the API server cuts and completes it
-    suffix = _longest_suffix(framework, job["spec"][framework.replica_map])
-    if not name:
-        yield place.error("the job has no name; set name or generateName")
-    elif formats.is_template(place.text):
-        yield place.error(formats.TEMPLATE)
-    elif not suffix and framework.kind == "MPIJob":
-        if not formats.is_subdomain(name):
-            yield place.error(f"{quote(place.text)} is not allowed; {formats.SUBDOMAIN_RULE}")
-    elif not re.fullmatch(r"[a-z]([-a-z0-9]*[a-z0-9])?", name):
-        yield place.error(
-            f"{quote(place.text)} cannot start a Service's name; use lower-case letters, digits and `-`, "
-            "starting with a letter and not ending with `-`"
-        )
-    if (excess := len(name + suffix) - formats.LONGEST_LABEL) > 0:
-        derived = f"the host name <name>{suffix}" if suffix else "the label that holds it"
-        room = max(len(name) - excess - (0 if place.text == name else 5), 0)
-        yield place.error(f"{derived} passes 63 characters; shorten the name to {room} or fewer")
+    tables = {**pod_tables(), **JOB_TABLES, "Spec": {**framework.fields, framework.replica_map: "{}Role"}}
+    findings = check_fields(job, "Job", tables, pod.RULES, own, has_schema=framework.version != "v1alpha2")
+    overwritten = additions.overwritten(framework, spec)
+    return [finding for finding in findings if finding.path not in overwritten]
 
 
 def _longest_suffix(framework: Framework, replica_map: Place) -> str:
     """What the operator appends to the job's name for a Service or host. MPIJob v1 makes neither."""
     last = {
-        key.lower(): max(role["replicas"].integer or 1, 1) - 1 for key, role in replica_map.entries().items()
+        key.lower(): max(role["replicas"].integer or 1, 1) - 1
+        for key, role in replica_map.entries().items()
+        if role["replicas"].integer != 0
     }
     if framework.kind == "MPIJob":
         return f"-worker-{last.get('worker', 0)}" if framework.version == "v2beta1" else ""
     known = [role.lower() for role in framework.roles]
-    return max((f"-{role}-{last[role]}" for role in known if role in last), key=len, default="")
+    # A TFJob runs any role. One that cannot be part of a name has an error of its own.
+    run = [
+        role for role in last if role in known or (framework.kind == "TFJob" and formats.is_dns_label(role))
+    ]
+    return max(sorted(f"-{role}-{last[role]}" for role in run), key=len, default="-0")
+
+
+def _dotted_hosts(framework: Framework, name: Place, roles: Place) -> Iterator[Finding]:
+    """In MPIJob v1 a worker's host name is its pod's, which Open MPI cuts at the first dot by default."""
+    has_workers = (roles["Worker"]["replicas"].integer or 0) > 0
+    if (framework.kind, framework.version) == ("MPIJob", "v1") and has_workers and "." in name.text:
+        routes = (
+            f"Launcher.template.spec.containers.*.{field}" for field in ("command.*", "args.*", "env.*.name")
+        )
+        if not any("keep_fqdn_hostnames" in word.text for route in routes for word in roles.at(route)):
+            yield name.error(
+                "Open MPI cuts the workers' host names at the dot, and cannot reach them; use `-`"
+            )
 
 
 def _policies(framework: Framework, spec: Place) -> Iterator[Finding]:
@@ -88,9 +71,9 @@ def _policies(framework: Framework, spec: Place) -> Iterator[Finding]:
     yield from own["slotsPerWorker"].at_least(0)
     yield from own["mpiImplementation"].one_of(("OpenMPI", "Intel", "MPICH"))
     yield from own["launcherCreationPolicy"].one_of(("AtStartup", "WaitForWorkersReady"))
-    yield from _elastic_range(own["elasticPolicy"])
+    yield from elastic.check_range(own["elasticPolicy"])
     if framework.kind == "PyTorchJob":
-        yield from _torchrun(spec)
+        yield from elastic.check_torchrun(spec)
 
 
 def _cleanup(policy: Place) -> Iterator[Finding]:
@@ -111,23 +94,3 @@ def _run_policy(framework: Framework, policy: Place) -> Iterator[Finding]:
         yield finding(
             f"{quote(manager.text)} is not a known manager; use {framework.operator} or {MULTIKUEUE}"
         )
-
-
-def _elastic_range(policy: Place) -> Iterator[Finding]:
-    lowest, highest = policy["minReplicas"], policy["maxReplicas"]
-    if lowest.integer is not None and highest.integer is not None and lowest.integer > highest.integer:
-        yield lowest.error(
-            f"{lowest.integer} is above maxReplicas ({highest.integer}); lower it or raise that"
-        )
-    yield from lowest.at_least(1)
-    yield from highest.at_least(1)
-    yield from policy["maxRestarts"].at_least(0)
-
-
-def _torchrun(spec: Place) -> Iterator[Finding]:
-    backend, processes = spec["elasticPolicy"]["rdzvBackend"], spec["elasticPolicy"]["nProcPerNode"]
-    yield from backend.one_of(("c10d", "etcd", "etcd-v2", "static"))
-    if processes and spec["nprocPerNode"]:
-        yield processes.error("spec.nprocPerNode is set as well; remove this deprecated field")
-    elif processes:
-        yield processes.warning("is deprecated; use spec.nprocPerNode")

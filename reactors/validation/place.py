@@ -8,6 +8,8 @@ from typing import Any
 from reactors._shared.findings import Finding
 
 _LONGEST_QUOTE = 80
+# Above any key that Kubernetes allows. Uncut, one huge key would be copied into the path of all below it.
+_LONGEST_KEY = 320
 
 
 @dataclass(frozen=True)
@@ -19,11 +21,12 @@ class Place:
 
     def __getitem__(self, field: str) -> "Place":
         value = self.value.get(field) if isinstance(self.value, dict) else None
+        field = field[:_LONGEST_KEY]
         return Place(value, f"{self.path}.{field}" if self.path else field)
 
     def entry(self, key: str) -> "Place":
         """A value of a map, whose keys are the user's: `roles[Chief]` rather than `roles.Chief`."""
-        return Place(self[key].value, f"{self.path}[{key}]")
+        return Place(self[key].value, f"{self.path}[{key[:_LONGEST_KEY]}]")
 
     def entries(self) -> dict[str, "Place"]:
         return {key: self.entry(key) for key in self.value} if isinstance(self.value, dict) else {}
@@ -49,6 +52,12 @@ class Place:
 
     def warning(self, message: str) -> Finding:
         return Finding(self.path, message, "warning")
+
+    def at(self, route: str) -> "Iterator[Place]":
+        """The places that are set at a dotted route, where `*` stands for each item of a list."""
+        step, _, rest = route.partition(".")
+        for child in filter(None, self if step == "*" else (self[step],)):
+            yield from child.at(rest) if rest else (child,)
 
     def one_of(self, allowed: Sequence[str]) -> Iterator[Finding]:
         if self.text and self.text not in allowed:

@@ -5,7 +5,7 @@ from typing import Any
 from bus import Again, Context, Event, Reactor
 from reactors._shared.conventions import MASKED_NUMBER
 from reactors._shared.findings import Finding
-from reactors.validation import flag, shinyproxy
+from reactors.validation import flag, shinyproxy, trainjob
 from reactors.validation.frameworks import FRAMEWORKS
 from reactors.validation.place import Place
 from reactors.validation.rules import validate
@@ -74,6 +74,8 @@ async def _deciding_version(job: dict[str, Any], event: Event, ctx: Context) -> 
         if entry["fieldsV1"]["f:spec"]
     }
     versions = [framework.api_version for framework in FRAMEWORKS if framework.kind == event.kind]
+    if len(versions) < 2:
+        return None
     versions.sort(key=lambda version: version not in written_in)
     for version in versions[: versions.index(event.api_version)]:
         twin = await ctx.get(version, event.kind, event.name, event.namespace)
@@ -87,3 +89,11 @@ for _framework in FRAMEWORKS:
         flag_job
     )
     reactor.writes(_framework.api_version, _framework.kind, "status", "update")
+
+reactor.on(
+    trainjob.API_VERSION,
+    trainjob.KIND,
+    only=["spec", "status.conditions", "status.jobsStatus"],
+    namespaced=True,
+)(flag_job)
+reactor.writes(trainjob.API_VERSION, trainjob.KIND, "status")

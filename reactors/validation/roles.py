@@ -3,9 +3,11 @@
 from collections.abc import Iterator
 
 from reactors._shared.findings import Finding
-from reactors.validation import pods
+from reactors.validation import additions, formats
 from reactors.validation.frameworks import Framework
 from reactors.validation.place import Place, closest, did_you_mean, either, quote
+
+_TF_LEADERS = {"Chief", "Master", "Worker"}
 
 
 def check_roles(framework: Framework, spec: Place) -> Iterator[Finding]:
@@ -13,21 +15,19 @@ def check_roles(framework: Framework, spec: Place) -> Iterator[Finding]:
     if not replica_map:
         yield replica_map.error(f"is required; add it with the job's roles ({either(framework.roles)})")
         return
+    named = [(_canonical(framework, key), role) for key, role in replica_map.entries().items()]
+    present = {name for name, _ in named}
     roles: dict[str, Place] = {}
-    for key, role in replica_map.entries().items():
-        name = _canonical(framework, key)
+    for name, role in named:
         if name not in framework.roles:
-            hint = did_you_mean(key, framework.roles)
-            yield role.error(
-                f"{framework.kind} has no role {quote(key)}; use {either(framework.roles)}{hint}"
-            )
+            yield _unknown(framework, name, role, present)
         elif name in roles:
             yield role.error(f"{name} is given twice in different case, and one replaces the other; keep one")
         roles[name] = role
         yield from _containers(framework, name, role)
-        yield from _replicas(framework, name, role["replicas"])
+        yield from _replicas(framework, name, role["replicas"], present)
         yield from role["restartPolicy"].one_of(framework.restart_policies)
-        yield from pods.check_mounts(role["template"]["spec"], framework.added_volumes)
+        yield from additions.check_pod(framework, spec, name, role)
     yield from _cast(framework, spec, set(roles))
 
 
@@ -36,6 +36,21 @@ def _canonical(framework: Framework, key: str) -> str:
     if framework.kind != "TFJob":
         return key
     return next((role for role in framework.roles if role.lower() == key.lower()), key)
+
+
+def _unknown(framework: Framework, name: str, role: Place, present: set[str]) -> Finding:
+    hint = did_you_mean(name, [known for known in framework.roles if known not in present])
+    # A TFJob runs any role that can be part of a host name, and succeeds with its leader.
+    if (
+        framework.kind == "TFJob"
+        and not hint
+        and present & _TF_LEADERS
+        and formats.is_dns_label(name.lower())
+    ):
+        return role.warning(
+            f"{quote(name)} is none of {either(framework.roles)}; its pods run, but decide nothing"
+        )
+    return role.error(f"{framework.kind} has no role {quote(name)}; use {either(framework.roles)}{hint}")
 
 
 def _containers(framework: Framework, name: str, role: Place) -> Iterator[Finding]:
@@ -58,7 +73,7 @@ def _containers(framework: Framework, name: str, role: Place) -> Iterator[Findin
         yield containers.error(f"no container named {wanted} in {name}; {fix}")
 
 
-def _replicas(framework: Framework, name: str, replicas: Place) -> Iterator[Finding]:
+def _replicas(framework: Framework, name: str, replicas: Place, present: set[str]) -> Iterator[Finding]:
     count = replicas.integer
     if name == "Master" and framework.kind in ("PyTorchJob", "XGBoostJob"):
         if count != 1:
@@ -66,11 +81,22 @@ def _replicas(framework: Framework, name: str, replicas: Place) -> Iterator[Find
     elif name == "Launcher" or (name in ("Chief", "Evaluator") and framework.version == "v1alpha2"):
         if count not in (None, 1):
             yield replicas.error(f"{name} must have exactly one replica; set replicas: 1")
+    elif count == 0 and _runs_without(framework, name, present):
+        yield replicas.warning(
+            f"{name} has 0 replicas, so the job runs without it; set 1 or more, or remove the role"
+        )
     elif count is not None and count < 1:
         yield replicas.error(f"{name} has {count} replicas; set 1 or more, or remove the role")
     elif count is None and name == "Worker" and framework.kind == "MPIJob":
         finding = replicas.error if framework.version == "v2beta1" else replicas.warning
         yield finding("an MPI Worker has 0 replicas by default; set 1 or more, or remove the role")
+
+
+def _runs_without(framework: Framework, name: str, present: set[str]) -> bool:
+    """Whether upstream admits this role with no replicas, and another role decides the job's result."""
+    if framework.version != "v1" or framework.kind == "PyTorchJob":
+        return False
+    return name not in (present & {"Chief", "Master", "Launcher"} or {"Worker"})
 
 
 def _cast(framework: Framework, spec: Place, roles: set[str]) -> Iterator[Finding]:
@@ -84,7 +110,7 @@ def _cast(framework: Framework, spec: Place, roles: set[str]) -> Iterator[Findin
     elif framework.kind == "TFJob":
         if {"Chief", "Master"} <= roles:
             yield replica_map.error("has both Chief and Master, but a job has one leader; keep one")
-        if not roles & {"Chief", "Master", "Worker"}:
+        if not roles & _TF_LEADERS:
             yield replica_map.error("has no Chief, Master or Worker, so the job never succeeds; add one")
     if "elasticPolicy" in framework.fields and spec["elasticPolicy"] and "Worker" not in roles:
         yield replica_map.entry("Worker").error("elasticPolicy needs a Worker; add it or remove the policy")

@@ -1,4 +1,4 @@
-"""Finds what in a ShinyProxy would keep its old instances from being removed safely.
+"""Finds what in a ShinyProxy would lose its configuration, or keep its old instances from being removed.
 
 The spec holds passwords, so a finding names a place and never quotes what stands there.
 """
@@ -11,9 +11,10 @@ from reactors._shared.findings import Finding
 from reactors._shared.shinyproxy import actuator, shutdown
 from reactors._shared.shinyproxy.jackson import UnreadableError
 from reactors._shared.shinyproxy.patches import EXPRESSION, Operation, blank_expressions, read_patch
-from reactors._shared.shinyproxy.spring import SpringConfig, UndecidableError
+from reactors._shared.shinyproxy.spring import CONFIG_FILE, SpringConfig, UndecidableError, server_container
 from reactors.validation import formats
-from reactors.validation.shinyproxy_template import patched_container
+from reactors.validation.place import Place
+from reactors.validation.shinyproxy_template import CONFIG_VOLUME, patched_pod
 
 KIND = "ShinyProxy"
 API_VERSIONS = ("openanalytics.eu/v1", "openanalytics.eu/v1alpha1")
@@ -37,9 +38,11 @@ def check_shinyproxy(resource: Mapping[str, Any]) -> list[Finding]:
         except UnreadableError as error:
             findings.append(Finding(f"spec.{key}", str(error)))
     pod_patch = patches.get(_POD_PATCHES, [])
-    whole = SpringConfig.of(spec, patched_container(pod_patch), root="spec")
+    pod = patched_pod(pod_patch)
+    whole = SpringConfig.of(spec, server_container(pod), root="spec")
     config = whole.visible()
     findings += [
+        *_dropped(pod),
         *_endpoint(config, spec),
         *_app_patches(config),
         *_probes(config, pod_patch),
@@ -62,6 +65,28 @@ def _operator_patch(value: Any) -> list[Operation]:
     if not isinstance(value, str):
         raise UnreadableError("must be a string (write `|` after the key), or the operator ignores it")
     return read_patch(value)
+
+
+def _dropped(pod: Any) -> Iterator[Finding]:
+    """An `add` whose path is a whole list replaces that list, with what the operator had put in it."""
+    patches, server = Place(None, f"spec.{_POD_PATCHES}"), Place(dict(server_container(pod)))
+    mounts = {mount["mountPath"].text: mount["name"].text for mount in server["volumeMounts"]}
+    volumes = {name.text for name in Place(pod).at("volumes.*.name")}
+    fix = "to add, end the path with `/-`, as in /spec/volumes/- and /spec/containers/0/volumeMounts/-"
+    if CONFIG_VOLUME in mounts.values():
+        if CONFIG_VOLUME not in volumes:
+            yield patches.error(
+                f"drops the operator's volume with application.yml, so the pod is refused; {fix}"
+            )
+    elif CONFIG_FILE in mounts:
+        yield patches.warning(
+            "mounts another application.yml, so the server ignores this spec, its login included"
+        )
+    else:
+        yield patches.error(
+            "drops the operator's mount of application.yml, so the server starts with none of this spec, "
+            f"and with no login; {fix}"
+        )
 
 
 def _endpoint(config: SpringConfig, spec: Mapping[str, Any]) -> Iterator[Finding]:

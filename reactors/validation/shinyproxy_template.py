@@ -1,47 +1,54 @@
-"""Predicts the server container that the operator builds from `kubernetesPodTemplateSpecPatches`."""
+"""Predicts the pod that the operator builds from `kubernetesPodTemplateSpecPatches`."""
 
 import contextlib
 import copy
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from reactors._shared.shinyproxy.patches import Operation
-from reactors._shared.shinyproxy.spring import CONFIG_FILE, server_container
+from reactors._shared.shinyproxy.spring import CONFIG_FILE
 
+CONFIG_VOLUME = "config-volume"
 _OPERATOR_VARIABLES = ("SP_KUBE_POD_NAME", "SP_KUBE_POD_UID", "PROXY_REALM_ID", "PROXY_VERSION")
+# Repeated copies of a parent into itself double it each time, so all copies share this many characters.
+_COPIED = 100_000
 
 
-def patched_container(operations: Sequence[Operation]) -> Mapping[str, Any]:
+def patched_pod(operations: Sequence[Operation]) -> Any:
+    """The pod's spec, with only the parts that configure Spring. A patch can make it any value."""
     container = {
         "name": "shinyproxy",
         "env": [{"name": name, "value": ""} for name in _OPERATOR_VARIABLES],
-        "volumeMounts": [{"mountPath": CONFIG_FILE}],
+        "volumeMounts": [{"name": CONFIG_VOLUME, "mountPath": CONFIG_FILE}],
     }
-    holder: dict[str, Any] = {"template": {"spec": {"containers": [container]}}}
+    pod = {"containers": [container], "volumes": [{"name": CONFIG_VOLUME}]}
+    holder: dict[str, Any] = {"template": {"spec": pod}}
+    room = _COPIED
     for operation in operations:
-        # This template has only the parts that configure Spring, so a sound operation may not fit it.
+        # A sound operation may not fit this template, which lacks most fields.
         with contextlib.suppress(LookupError, TypeError, ValueError, RecursionError):
-            _apply(holder, operation)
+            if operation.source is None:
+                _apply(holder, operation, copy.deepcopy(operation.value))
+                continue
+            parent, key = _locate(holder, operation.source)
+            value = parent[key]
+            if operation.op == "move":
+                del parent[key]
+                _apply(holder, operation, value)
+            elif room > 0 and (room := room - len(str(value))) > 0:
+                _apply(holder, operation, copy.deepcopy(value))
     template = holder.get("template")
-    return server_container(template.get("spec") if isinstance(template, dict) else None)
+    return template.get("spec") if isinstance(template, dict) else None
 
 
-def _apply(holder: dict[str, Any], operation: Operation) -> None:
-    value = operation.value
-    if operation.source is not None:
-        parent, key = _locate(holder, operation.source)
-        value = parent[key]
-        if operation.op == "move":
-            del parent[key]
-        elif len(str(value)) > 100_000:  # repeated copies of a parent into itself double it each time
-            return
+def _apply(holder: dict[str, Any], operation: Operation, value: Any) -> None:
     parent, key = _locate(holder, operation.path)
     if operation.op == "remove":
         del parent[key]
     elif isinstance(parent, list) and operation.op not in ("replace", "test"):
-        parent.insert(key, copy.deepcopy(value))
+        parent.insert(key, value)
     elif operation.op != "test":
-        parent[key] = copy.deepcopy(value)
+        parent[key] = value
 
 
 def _locate(holder: dict[str, Any], path: Sequence[str]) -> tuple[Any, Any]:

@@ -5,7 +5,11 @@ from pathlib import Path
 
 from reactors.validation.frameworks import FRAMEWORKS
 
-CASES = json.loads((Path(__file__).parents[1] / "cases/validation.json").read_text())
+CASES = [
+    case
+    for name in ("validation.json", "validation-more.json")
+    for case in json.loads((Path(__file__).parents[1] / "cases" / name).read_text())
+]
 
 
 def role(name="tensorflow", *, pod=None, container=None, **fields):

@@ -11,7 +11,7 @@ from kubernetes.client import models
 
 TARGET = Path(__file__).parents[2] / "reactors/validation/pod_types.json"
 ROOTS = ["V1PodTemplateSpec", "V2MetricSpec"]
-SCALARS = {"str": "string", "datetime": "string", "int": "int64", "bool": "boolean", "object": "any"}
+SCALARS = {"str": "string", "datetime": "string", "int": "int32", "bool": "boolean", "object": "any"}
 # The models do not tell these from plain strings and free-form objects.
 QUANTITIES = {
     "limits",
@@ -21,6 +21,22 @@ QUANTITIES = {
     "divisor",
     "averageValue",
     "V2MetricTarget.value",
+}
+# Nor do they give the width of a number.
+WIDE = {
+    "activeDeadlineSeconds",
+    "defaultUser",
+    "deletionGracePeriodSeconds",
+    "expirationSeconds",
+    "fsGroup",
+    "generation",
+    "runAsGroup",
+    "runAsUser",
+    "seconds",
+    "supplementalGroups",
+    "terminationGracePeriodSeconds",
+    "tolerationSeconds",
+    "user",
 }
 
 
@@ -40,6 +56,8 @@ def describe():
                 name = "quantity"
             elif (key, inner) == ("port", "object"):
                 name = "port"
+            elif inner == "int" and key in WIDE:
+                name = "int64"
             elif not (name := SCALARS.get(inner)):
                 name = short(inner)
                 queue += [] if name in types else [inner]

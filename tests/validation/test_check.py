@@ -38,11 +38,12 @@ def test_prints_the_file_and_line_of_each_finding(check):
 
 def test_warnings_and_other_kinds_do_not_fail(check):
     result = check(
-        a=f"{GOOD}  cleanPodPolicy: All\n", b="apiVersion: trainer.kubeflow.org/v1alpha1\nkind: TrainJob"
+        a=f"{GOOD}  cleanPodPolicy: All\n",
+        b="apiVersion: trainer.kubeflow.org/v1alpha1\nkind: TrainingRuntime",
     )
     assert result.exit_code == 0
     assert "warning" in result.stdout
-    assert "1 valid, 0 invalid, 1 skipped (1 TrainJob)" in result.stdout
+    assert "1 valid, 0 invalid, 1 skipped (1 TrainingRuntime)" in result.stdout
 
 
 def test_input_without_objects_draws_a_warning(check):

@@ -24,7 +24,7 @@ def affinity(**requirement):
 ACCEPTED = [
     ({}, {}),
     ({"env": [{"name": "1 a.b"}, {"name": "A", "value": "", "valueFrom": FIELD}, {"name": "A"}]}, {}),
-    ({"resources": {"limits": {"cpu": 1, "memory": "1Gi"}, "requests": {"cpu": 0.5, "memory": "1e9"}}}, {}),
+    ({"resources": {"limits": {"cpu": 1, "memory": "1Gi"}, "requests": {"cpu": "0.5", "memory": "1e9"}}}, {}),
     ({"resources": {"limits": {GPU: 1}, "requests": {GPU: "1000m"}}}, {}),
     ({"volumeMounts": [MOUNT | {"subPath": "a..b"}]}, {"volumes": [{"name": "data"}]}),
     ({"ports": [{"containerPort": 80, "hostPort": 0, "name": ""}], "imagePullPolicy": ""}, {}),
@@ -50,7 +50,7 @@ REFUSED_CONTAINERS = [
     {"resources": {"limits": {"memory": "4GB"}}},
     {"resources": {"limits": {"cpu": -1}}},
     {"resources": {"limits": {"gpu": 1}}},
-    {"resources": {"limits": {GPU: 0.5}}},
+    {"resources": {"limits": {GPU: "0.5"}}},
     {"resources": {"requests": {GPU: 1}}},
     {"resources": {"limits": {"memory": "1G"}, "requests": {"memory": "1Gi"}}},
     {"volumeMounts": [MOUNT | {"name": "date"}]},

@@ -25,8 +25,10 @@ def stored(world, manifest=BAD):
 def test_each_case_is_flagged_or_left_alone(harness, case):
     world = harness(reactor)
     result = world.deliver(case["object"])
-    assert result.outcome == "done"
-    assert [write.verb for write in result.writes] == ([] if case["valid"] else ["report", "status"])
+    is_job = case["object"]["kind"] != "ShinyProxy"
+    assert result.outcome == ("done" if is_job else "again")
+    flagged = ["report", "status"] if is_job else ["report"]
+    assert [write.verb for write in result.writes] == ([] if case["valid"] else flagged)
     world.advance(60)
     assert world.deliver(stored(world, case["object"])).writes == []
 

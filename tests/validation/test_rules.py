@@ -1,4 +1,4 @@
-"""The expectations in cases/validation.json are model-labelled."""
+"""The expectations in cases/validation.json and validation-more.json are model-labelled."""
 
 import copy
 import json
@@ -13,6 +13,8 @@ from reactors.validation.typecheck import pod_tables
 from tests.validation.jobs import CASES, job, role
 
 WORKER = "spec.tfReplicaSpecs[Worker]"
+# These restate what upstream's webhook admits, and have the fault of the case bug-2277-elastic-with-master.
+ELASTIC_WITH_MASTER = ("pytorch-valid", "pytorch-deprecated-nproc")
 
 
 def paths(manifest, severity="error"):
@@ -26,12 +28,14 @@ def test_case(case):
     assert errors[:1] == ([case["field"]] if case["field"] else [])
     assert set(case.get("also", [])) <= set(errors)
     if case["valid"]:
-        assert paths(case["object"], "warning") == ([case["warn"]] if "warn" in case else [])
+        warnings = [case["warn"]] if "warn" in case else []
+        warnings += ["spec.elasticPolicy"] if case["name"] in ELASTIC_WITH_MASTER else []
+        assert paths(case["object"], "warning") == warnings
 
 
 def test_upstream_examples_are_clean_but_for_the_one_known_to_be_invalid(upstream):
     verdicts = [(each.source, validate(each.value)) for each in read_paths([f"{upstream}/kubeflow/examples"])]
-    assert sum(findings is not None for _, findings in verdicts) == 29
+    assert sum(findings is not None for _, findings in verdicts) == 31
     assert [source.rpartition("/")[2] for source, findings in verdicts if findings] == [
         "dist-mnist-first-e2e.yaml"
     ]
@@ -46,8 +50,9 @@ def test_the_pod_tables_agree_with_the_real_crd(upstream):
         if type_[:2] in ("[]", "{}"):
             return compare(schema["items" if type_[0] == "[" else "additionalProperties"], type_[2:])
         if type_ not in pod_tables():
-            ours = {"int64": "integer", "port": None, "quantity": None}.get(type_, type_)
+            ours = {"int32": "integer", "int64": "integer", "port": None, "quantity": None}.get(type_, type_)
             assert schema.get("type") == ours
+            assert ours != "integer" or schema["format"] == type_
             return 1
         table = pod_tables()[type_]
         required = {key for key, field in table.items() if field.endswith("!")}
@@ -166,7 +171,14 @@ RICH = job(
         },
     ),
 )
-VALID = [RICH, *(case["object"] for case in CASES if case["valid"] and "warn" not in case)]
+VALID = [
+    RICH,
+    *(
+        case["object"]
+        for case in CASES
+        if case["valid"] and "warn" not in case and case["name"] not in ELASTIC_WITH_MASTER
+    ),
+]
 
 
 def routes(value, route=()):

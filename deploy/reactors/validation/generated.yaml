@@ -20,6 +20,12 @@ rules:
 - apiGroups: [openanalytics.eu]
   resources: [shinyproxies]
   verbs: [get]
+- apiGroups: [trainer.kubeflow.org]
+  resources: [trainjobs]
+  verbs: [get]
+- apiGroups: [trainer.kubeflow.org]
+  resources: [trainjobs/status]
+  verbs: [patch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -53,6 +59,9 @@ rules:
   verbs: [list, watch]
 - apiGroups: [openanalytics.eu]
   resources: [shinyproxies]
+  verbs: [list, watch]
+- apiGroups: [trainer.kubeflow.org]
+  resources: [trainjobs]
   verbs: [list, watch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
