@@ -3,7 +3,7 @@
 import json
 import os
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from bus.files import syntax
@@ -15,11 +15,16 @@ STDIN = "<stdin>"
 _SUFFIXES = (".yaml", ".yml", ".json")
 
 
-def read_paths(paths: Sequence[str]) -> Iterator[Document | Problem]:
-    """Reads files, folders and `-` for stdin. Bad input is yielded as a Problem, never raised."""
+def read_paths(
+    paths: Sequence[str], *, wanted: Callable[[str], bool] = lambda _: True
+) -> Iterator[Document | Problem]:
+    """Reads files, folders and `-` for stdin. Bad input is yielded as a Problem, never raised.
+
+    `wanted` is asked about each file found in a folder, and each folder in it that cannot be listed.
+    """
     for path in paths:
         if os.path.isdir(path) and path != "-":  # noqa: PTH112 (Path.is_dir raises on an over-long name)
-            yield from _read_folder(path)
+            yield from _read_folder(path, wanted)
         else:
             yield from _read_file(path)
 
@@ -40,18 +45,21 @@ def read_bytes(data: bytes, source: str) -> Iterator[Document | Problem]:
             yield from _unpack(item, source, {})
 
 
-def _read_folder(folder: str) -> Iterator[Document | Problem]:
+def _read_folder(folder: str, wanted: Callable[[str], bool]) -> Iterator[Document | Problem]:
     errors: list[OSError] = []
     files: list[str] = []
     for parent, folders, names in os.walk(folder, onerror=errors.append):
         folders[:] = sorted(name for name in folders if not name.startswith("."))
-        wanted = (name for name in names if name.lower().endswith(_SUFFIXES) and not name.startswith("."))
-        files += (str(Path(parent, name)) for name in sorted(wanted))
+        fitting = (name for name in names if name.lower().endswith(_SUFFIXES) and not name.startswith("."))
+        found = (str(Path(parent, name)) for name in sorted(fitting))
+        # A pipe or device would never end. A broken link stays, to be reported.
+        files += (file for file in found if os.path.isfile(file) or not os.path.exists(file))  # noqa: PTH110, PTH113
     for error in errors:
-        yield Problem(error.filename, 1, f"cannot read the folder: {error.strerror}")
+        if wanted(error.filename):
+            yield Problem(error.filename, 1, f"cannot read the folder: {error.strerror}")
     if not files and not errors:
         yield Problem(folder, 1, "the folder holds no .yaml, .yml or .json file")
-    for file in files:
+    for file in filter(wanted, files):
         yield from _read_file(file)
 
 

@@ -13,8 +13,10 @@ from bus.files.tree import TEMPLATE, TOO_DEEP, Builder
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _DOCUMENT_START = re.compile(r"^(?=---(?:\s|$))", re.MULTILINE)
 _CONTENT = re.compile(r"^(?!%)[ \t]*[^#\s]", re.MULTILINE)
-_TEMPLATE = re.compile(r"\{\{|\{%|<%|^\s*\$\{")
-_LOOKS_LIKE_JSON = re.compile(r'\s*(\[\s*)?\{\s*("|//)')
+_TEMPLATE = re.compile(r"\{\{|\{%|<%|^\s*\$(\{|[A-Za-z_]\w*\s*$)")
+_GAP = r"(?:\s++|//[^\n]*+|/\*(?s:.*?)\*/)*+"
+_LOOKS_LIKE_JSON = re.compile(rf'{_GAP}(\[{_GAP})?\{{\s*("|/[/*])')
+_COMMENT = "JSON has no comments: remove this one, or use YAML"
 _JSON_TOKEN = re.compile(r'"[^"\\]*(?:\\.[^"\\]*)*"|[{}\[\]\n]|[^\s,:{}\[\]"]+')
 _SPACE = re.compile(r"[ \t\n]*")
 _LONE_SURROGATE = re.compile("[\ud800-\udfff]")
@@ -26,6 +28,9 @@ def parse(text: str) -> Iterator[Node | Unreadable]:
     not_json = _json_error(text)
     if not_json is None:
         return _parse_json(text)
+    if not_json.cause == _COMMENT:
+        # YAML would take some comments for a part of the key or value beside them.
+        return iter([not_json])
     # It may still be YAML: flow style, or JSON documents with --- between them.
     as_yaml = list(_parse_yaml(text))
     readable = _DOCUMENT_START.search(text) or all(isinstance(item, Node) for item in as_yaml)
@@ -40,6 +45,8 @@ def _json_error(text: str) -> Unreadable | None:
         while (space := _SPACE.match(text, position)) and space.end() < len(text):
             _, position = decoder.raw_decode(text, space.end())
     except json.JSONDecodeError as error:
+        if text.startswith(("//", "/*"), error.pos):
+            return Unreadable(error.lineno, _COMMENT)
         return Unreadable(
             error.lineno, f"invalid JSON: {error.msg.removesuffix(' at')} at column {error.colno}"
         )

@@ -102,11 +102,20 @@ CHAIN = "a0: &a0 []\n" + "".join(f"a{n}: &a{n} [*a{n - 1}]\n" for n in range(1, 
         ('a: "{{ fine }}"\n b: 1\n', 2, "invalid YAML"),
         ("a:\n\tb: 1\n", 2, "cannot start any token: '\\t'"),
         ("```yaml\na: 1\n```\n", 1, "cannot start any token: '`'"),
+        ("a: 1\n$MORE\nb: 1\n", 2, "unrendered template"),
+        ("a: 1\n$ref: b: c\n", 2, "invalid YAML"),
         (
-            '{\n  // note\n  "a": 1}',
+            '{"a": 1,\n  b: [}',
             2,
             "invalid JSON: Expecting property name enclosed in double quotes at column 3",
         ),
+        ('{\n  // note\n  "a": 1}', 2, "JSON has no comments"),
+        ('// note\n\n// more\n[{"a": 1}]', 1, "JSON has no comments"),
+        ('\n/* a\n note */ {"a": 1}', 2, "JSON has no comments"),
+        ('[ // note\n{"a": 1}]', 1, "JSON has no comments"),
+        ('{"a": 1,\n/* note */ "b": 2}', 2, "JSON has no comments"),
+        ('{"a":\n1 // note\n}', 2, "JSON has no comments"),
+        ('{"a": "//"}\n// note', 2, "JSON has no comments"),
         ("a: [1,\n", 1, "invalid YAML"),
         ("a: ééééé\nb: \x1b[0m\n", 2, "#x001b"),
         ("a: 1\nb:\xa01\nc: 1\n", 3, "no-break spaces"),
@@ -129,6 +138,11 @@ def test_bad_input_names_line_and_cause(text, line, cause):
     [problem] = read(text)
     assert str(problem).startswith(f"f:{line}: ")
     assert cause in problem.cause
+
+
+@pytest.mark.parametrize("key", ["//app", "/*", "/* a */ b"])
+def test_a_yaml_key_may_look_like_a_comment(key):
+    assert [each.value for each in read(f"{key}: 1\n")] == [{key: 1}]
 
 
 def test_a_broken_document_does_not_hide_the_next():
