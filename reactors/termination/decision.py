@@ -40,7 +40,8 @@ def decide(run: TaskRun, pods: Sequence[Pod], now: datetime, settings: Terminati
     if plan := hands_off(run, now, settings):
         return plan
     owned = {pod.metadata.name: pod for pod in pods if pod.belongs_to(run)}
-    current = owned.pop(run.status.pod_name, None)
+    # A retry clears podName, but the steps and sidecars go on describing the attempt before it.
+    current = owned.pop(run.status.pod_name or next(reversed(run.attempts), ""), None)
     others = [pod for pod in owned.values() if pod.live]
 
     if run.ended_at and (wait := settings.grace - (now - run.ended_at).total_seconds()) > 0:
@@ -64,7 +65,9 @@ def _tekton_will_close_a_sidecar(run: TaskRun) -> bool:
 
 def _repair(run: TaskRun, pod: Pod | None, settings: TerminationSettings) -> Plan:
     """Judges the last attempt's pod, which is the one that the steps and sidecars describe."""
-    plan = _judge(run, pod, settings) if pod else Plan("the pod is gone")
+    plan = (
+        _judge(run, pod, settings) if pod else Plan("its pod is gone" if run.attempts else "it names no pod")
+    )
     if pod and pod.live and _reason_to_wait(run):
         return plan
     steps = close_steps(run, pod, may_infer=not plan.notices)

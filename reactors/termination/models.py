@@ -185,14 +185,17 @@ class Pod(Model):
         return self.status.phase not in ("Succeeded", "Failed")
 
     @property
-    def owners(self) -> list[Owner]:
+    def owner(self) -> Owner | None:
+        """The TaskRun that controls it, or else the first that owns it."""
         owners = self.metadata.owner_references
-        return [o for o in owners if o.kind == "TaskRun" and o.api_version.startswith("tekton.dev/")]
+        runs = (o for o in owners if o.kind == "TaskRun" and o.api_version.startswith("tekton.dev/"))
+        return max(runs, key=lambda owner: owner.controller, default=None)
 
     def belongs_to(self, run: TaskRun) -> bool:
         """A step may give a pod of its own the run as owner, to have it collected. That is not Tekton's."""
-        is_named = self.metadata.name in run.attempts
-        return any(o.uid == run.metadata.uid and (o.controller or is_named) for o in self.owners)
+        if self.owner is None or self.owner.uid != run.metadata.uid:
+            return False
+        return self.owner.controller or self.metadata.name in run.attempts
 
     @property
     def told_to_stop(self) -> bool:

@@ -54,10 +54,9 @@ async def finish_run(event: Event[TaskRun], ctx: Ctx) -> Again | None:
     "v1", "Pod", labels="tekton.dev/taskRun", fields="status.phase!=Succeeded,status.phase!=Failed", only=[]
 )
 async def wake_run(event: Event[Pod], ctx: Ctx) -> Again | None:
-    owners, is_alive = event.object.owners, not (event.deleted or event.left)
-    if not owners:
+    owner, is_alive = event.object.owner, not (event.deleted or event.left)
+    if owner is None:
         return None
-    owner = next((each for each in owners if each.controller), owners[0])
     try:
         await pod_names.note(event.object, owner, ctx, is_alive=is_alive)
     finally:

@@ -178,9 +178,18 @@ def test_a_refused_deletion_falls_back_to_a_stop_and_the_sidecar_stays_open_unti
     assert done_to(stack, pod) == "delete"
 
 
+def test_the_cap_counts_each_pod_of_a_run(stack):
+    run, pods = submit_recorded(stack, "oom-retries")
+    stack.spawn("bridge")
+    stack.spawn("run", "termination", env={"KUBEREACTOR_DESTRUCTIVE_PER_MINUTE": "1"})
+    wait_until(lambda: stack.api.refresh(run) != run, "the step to be closed", 60)
+    handled(stack, "termination", stack.api.refresh(run), outcome="held")
+    assert [done_to(stack, pod) for pod in pods] == [None, "stop"]
+
+
 def test_many_duplicates_are_all_found_and_no_other_pod_is_listed_or_read(cluster, relay):
     run, pod = prepared(cluster, "duplicate-pod", "crowd")
-    stored, _ = load(cluster.api, run, None)
+    stored = cluster.api.create(run)
     neighbour, _ = submit(cluster, "noop-step-timeout-still-unknown", "neighbour")
     handled(cluster, "termination", stored, neighbour)
     relay.calls.clear()
@@ -194,7 +203,10 @@ def test_many_duplicates_are_all_found_and_no_other_pod_is_listed_or_read(cluste
     lookalikes = [add(f"lookalike-{number}", neighbour) for number in range(10)]
     with ThreadPoolExecutor(4) as pool:
         duplicates = list(pool.map(lambda number: add(f"crowd-{number}", stored), range(8)))
-    wait_until(lambda: all(done_to(cluster, each) for each in duplicates), "every duplicate to end", 60)
+    cluster.api.patch(stored, {"status": run["status"]}, status=True)
+    wait_until(
+        lambda: {done_to(cluster, each) for each in duplicates} == {"stop"}, "every duplicate to stop", 60
+    )
     handled(cluster, "termination", *lookalikes)
     assert [done_to(cluster, each) for each in lookalikes] == [None] * 10
     assert [

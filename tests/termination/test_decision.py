@@ -236,6 +236,14 @@ def test_an_earlier_attempts_pod_has_its_grace_is_named_and_tells_nothing_of_the
     assert plan.status["steps"][-1]["terminationReason"] == "Skipped"
 
 
+def test_a_run_cancelled_between_attempts_does_not_close_the_sidecar_of_a_pod_that_lives_on():
+    run, [pod, _] = recorded("oom-retries")
+    run["spec"]["status"] = run["status"]["conditions"][0]["reason"] = "TaskRunCancelled"
+    run["status"] |= {"podName": "", "sidecars": [{"name": "db", "running": {}}]}
+    plan = plan_for(run, pod)
+    assert (list(plan.status), actions_of(plan)) == (["steps"], {"oom-retries-a-pod": "stop"})
+
+
 def test_one_protected_pod_does_not_protect_another():
     run, pods = recorded("oom-retries")
     pods[0]["metadata"]["annotations"]["kubereactor/ignore"] = ""
@@ -251,6 +259,13 @@ def test_one_protected_pod_does_not_protect_another():
 def test_labels_alone_do_not_make_a_pod_the_runs(owner):
     run, pod = objects_of("duplicate-pod")
     pod["metadata"]["ownerReferences"][0] |= owner
+    assert writes_of(plan_for(run, pod)) == []
+
+
+def test_a_pod_that_another_run_controls_is_not_touched_even_if_this_one_names_and_owns_it():
+    run, pod = objects_of("timeout-delete-failed")
+    [owner] = pod["metadata"]["ownerReferences"]
+    pod["metadata"]["ownerReferences"] = [owner | {"controller": False}, owner | {"uid": "another"}]
     assert writes_of(plan_for(run, pod)) == []
 
 
