@@ -37,9 +37,12 @@ class Api:
         A PATCH is a merge patch, or a JSON patch if `body` is a list.
         """
         patch_type = "json-patch+json" if isinstance(body, list) else "merge-patch+json"
+        return self._send(method, path, body, patch_type if method == "PATCH" else "json", token)
+
+    def _send(self, method: str, path: str, body: object, body_type: str, token: str | None = None) -> Any:
         headers = {
             "Authorization": f"Bearer {token or self._token}",
-            "Content-Type": f"application/{patch_type if method == 'PATCH' else 'json'}",
+            "Content-Type": f"application/{body_type}",
         }
         payload = None if body is None else json.dumps(body).encode()
         for _ in range(100):
@@ -124,8 +127,14 @@ class Api:
         """With `status`, the patch goes to that subresource, and still starts with the key `status`."""
         return self._object("PATCH", self._path_of(obj) + ("/status" if status else ""), merge_patch)
 
+    def apply(self, obj: Object, manager: str) -> Object:
+        """A server-side apply, which takes over any field that another manager holds."""
+        query = urlencode({"fieldManager": manager, "force": "true"})
+        reply: Object = self._send("PATCH", f"{self._path_of(obj)}?{query}", obj, "apply-patch+yaml")
+        return reply
+
     def delete(self, obj: Object) -> None:
-        """Deletes at once: no kubelet or garbage collector is there to finish a graceful deletion."""
+        """Deletes at once: no kubelet is there to finish a graceful deletion."""
         self.request(
             "DELETE", self._path_of(obj), {"gracePeriodSeconds": 0, "propagationPolicy": "Background"}
         )
