@@ -123,12 +123,17 @@ class Program:
 _ETCD = Program(
     "etcd 3.4 or newer (`brew install etcd`, or a release of etcd-io/etcd)", (CondaForge("etcd"),)
 )
+_KUBERNETES_SERVER = CondaForge("kubernetes-server 1.34.*")
 PROGRAMS = {
     "etcd": _ETCD,
     "etcdctl": _ETCD,
     "kube-apiserver": Program(
         "kube-apiserver 1.34 (it is among the server binaries of a Kubernetes release)",
-        (CondaForge("kubernetes-server 1.34.*"),),
+        (_KUBERNETES_SERVER,),
+    ),
+    "kube-controller-manager": Program(
+        "kube-controller-manager 1.34 (it is among the server binaries of a Kubernetes release)",
+        (_KUBERNETES_SERVER,),
     ),
     "kubectl": Program("kubectl (`brew install kubectl`)", (CondaForge("kubernetes-client 1.34.*"),)),
     "kustomize": Program(

@@ -12,17 +12,19 @@ from typing import Self
 
 from bus.sandbox.crds import CRDS
 from bus.sandbox.process import KUBEREACTOR, LastWill, Process
-from bus.sandbox.servers import ApiServer, Etcd, NatsServer
+from bus.sandbox.servers import ApiServer, ControllerManager, Etcd, NatsServer
 
 
 class Sandbox:
     """A context manager. Leaving it kills every process that it started and removes `directory`.
 
-    There is no kubelet, scheduler or controller manager: pods never run, owned objects are not collected,
-    and a deleted namespace stays Terminating.
+    There is no kubelet or scheduler, so pods never run. Without `controllers` or `start_controllers`, owned
+    objects are not collected, and a deleted namespace stays Terminating.
     """
 
-    def __init__(self, apiserver_flags: Sequence[str] = ()) -> None:
+    def __init__(self, apiserver_flags: Sequence[str] = (), *, controllers: bool = False) -> None:
+        self.controllers: Process | None = None
+        self._starts_controllers = controllers
         self._apiserver_flags = apiserver_flags
         self._numbers = itertools.count(1)
         self._cleanup = contextlib.ExitStack()
@@ -62,6 +64,20 @@ class Sandbox:
             "kubeconfig", self.apiserver.token, "default", self.apiserver.url
         )
         self.env = {"KUBECONFIG": str(self.kubeconfig), "NATS_URL": self.nats_url}
+        if self._starts_controllers:
+            self.start_controllers()
+
+    def start_controllers(self) -> Process:
+        """Starts kube-controller-manager afresh. As a context manager, the result stops it again.
+
+        It looks for new kinds only every 30 seconds, so call this after installing CRDs. It acts on the whole
+        sandbox, including what earlier tests left there.
+        """
+        if self.controllers is None:
+            self.controllers = ControllerManager(self.directory, self.kubeconfig, self.api)
+            self._cleanup.callback(self.controllers.kill)
+        self.controllers.kill()
+        return self.controllers.start()
 
     def token_for(self, namespace: str, service_account: str) -> str:
         """A token of this service account, which is created if need be. It has only the roles bound to it."""

@@ -1,4 +1,4 @@
-"""The three servers. Each keeps its port and data across restarts, and `start` returns once it is ready."""
+"""The servers. Each keeps its port and data across restarts, and `start` returns once it is ready."""
 
 import contextlib
 import http.client
@@ -8,12 +8,13 @@ from pathlib import Path
 from typing import Self
 
 from bus.model.errors import UserError
-from bus.sandbox.api import Api, RequestFailed
+from bus.sandbox.api import Api, Object, RequestFailed
 from bus.sandbox.binaries import binary
 from bus.sandbox.process import Process, free_port, wait_until
 
 HOST = "127.0.0.1"
 START_TIMEOUT = 120
+_CONTROLLERS = ("garbagecollector", "namespace", "deployment", "replicaset", "disruption")
 
 
 class Server(Process):
@@ -101,7 +102,7 @@ class ApiServer(Server):
             f"--service-account-signing-key-file={signing_key}",
             "--service-cluster-ip-range=10.96.0.0/16",
             "--endpoint-reconciler-type=none",
-            # No controller manager creates the default service account that this plugin demands of pods.
+            # No controller here creates the default service account that this plugin demands of pods.
             "--disable-admission-plugins=ServiceAccount",
             "--allow-privileged=true",
             # Open watches would otherwise hold up a SIGTERM for a minute.
@@ -114,6 +115,37 @@ class ApiServer(Server):
         self.api.request("GET", "/readyz")
         self.api.request("GET", "/api/v1/namespaces/default")
         return True
+
+
+class ControllerManager(Server):
+    """Listens nowhere and stores nothing. It is ready once it has collected an object."""
+
+    def __init__(self, directory: Path, kubeconfig: Path, api: Api) -> None:
+        self._api = api
+        self._orphan: Object | None = None
+        command: list[str | Path] = [
+            binary("kube-controller-manager"),
+            f"--kubeconfig={kubeconfig}",
+            f"--controllers={','.join(_CONTROLLERS)}",
+            "--leader-elect=false",
+            "--secure-port=0",
+            # At the default of 20 calls a second, listing every kind takes seconds.
+            "--kube-api-qps=500",
+            "--kube-api-burst=500",
+        ]
+        super().__init__(command, directory / "kube-controller-manager.log")
+
+    def ready(self) -> bool:
+        if self._orphan is None:
+            owner = {"apiVersion": "v1", "kind": "ConfigMap", "name": "absent", "uid": secrets.token_hex(16)}
+            metadata = {
+                "generateName": "sandbox-probe-",
+                "namespace": "kube-system",
+                "ownerReferences": [owner],
+            }
+            self._orphan = self._api.create({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata})
+        self._orphan = self._api.refresh(self._orphan)
+        return self._orphan is None
 
 
 def _new_private_key() -> bytes:

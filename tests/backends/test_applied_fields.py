@@ -251,6 +251,7 @@ def test_applies_and_edits_end_as_on_the_real_server(stack, things, shape):
                 assert applied(ours, wanted, manager) == ours
             assert visible(ours) == visible(real), (seed, step)
             assert owners(ours) == owners(real), (seed, step)
+        stack.api.delete(stack.api.patch(real, {"metadata": {"finalizers": None}}))
 
 
 CHECKED = {

@@ -49,6 +49,20 @@ def test_a_broken_off_fetch_is_repeated_and_a_whole_one_is_kept(bare_machine, mo
     assert [binary("etcd").read_text() for _ in range(2)] == ["fetch 2", "fetch 2"]
 
 
+def test_the_controller_manager_needs_no_fetch_of_its_own(bare_machine, monkeypatch):
+    fetches = []
+
+    def install(source, prefix):
+        fetches.append(source.package)
+        (prefix / "bin").mkdir(parents=True)
+        for name in ("kube-apiserver", "kube-controller-manager"):
+            (prefix / "bin" / name).touch()
+
+    monkeypatch.setattr(binaries.CondaForge, "install", install)
+    assert binary("kube-apiserver").parent == binary("kube-controller-manager").parent
+    assert len(fetches) == 1
+
+
 @pytest.fixture
 def debian(bare_machine, monkeypatch):
     """`scripts` is what each suite's nats-server does; a suite without one cannot be reached."""

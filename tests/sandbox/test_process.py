@@ -52,9 +52,11 @@ def test_the_users_settings_are_not_inherited(monkeypatch):
 
 
 @pytest.mark.slow
-def test_the_sandbox_command_prints_settings_that_work_and_leaves_nothing(tmp_path):
-    with Job([*KUBEREACTOR, "sandbox"], tmp_path) as job:
+@pytest.mark.parametrize("flags", [[], ["--controllers"]])
+def test_the_sandbox_command_prints_settings_that_work_and_leaves_nothing(tmp_path, flags):
+    with Job([*KUBEREACTOR, "sandbox", *flags], tmp_path) as job:
         job.wait_for("# Ready")
+        assert any("kube-controller-manager" in line for line in job.command_lines()) == bool(flags)
         lines = [line.removeprefix("export ") for line in job.output().splitlines() if "=" in line]
         settings = dict(line.split("=", 1) for line in lines)
         assert set(settings) == {"KUBECONFIG", "NATS_URL"}

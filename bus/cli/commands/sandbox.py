@@ -2,6 +2,7 @@
 
 import shlex
 import time
+from typing import Annotated
 
 import typer
 
@@ -13,19 +14,24 @@ def register(app: typer.Typer) -> None:
     app.command()(sandbox)
 
 
-def sandbox() -> None:
+def sandbox(
+    controllers: Annotated[
+        bool,
+        typer.Option("--controllers", help="Also run kube-controller-manager, which collects owned objects."),
+    ] = False,
+) -> None:
     """Run etcd, kube-apiserver and nats-server on loopback until Ctrl-C."""
     from bus.sandbox import Sandbox, interrupt_on_termination
 
     interrupt_on_termination()
     try:
-        with Sandbox() as box:
+        with Sandbox(controllers=controllers) as box:
             for name, value in box.env.items():
                 say(f"export {name}={shlex.quote(value)}")
             say("# Ready. Paste the lines above into another terminal. Ctrl-C discards everything.", err=True)
             while True:
-                for server in (box.etcd, box.apiserver, box.nats):
-                    if not server.running:
+                for server in (box.etcd, box.apiserver, box.nats, box.controllers):
+                    if server and not server.running:
                         raise UserError(f"{server.name} exited. Its log ends: {server.tail(3)}")
                 time.sleep(0.5)
     except KeyboardInterrupt:
