@@ -111,7 +111,8 @@ def _fields_of(value: Any, way: Way) -> _Fields:
             where = ".".join(way[1:]).replace(".[]", "[]")
             raise Refused(f"the object cannot be applied: {where} {problem}", status=422, reason="Invalid")
         inner = _fields_of(part, further)
-        if part != [] or keys_of(further) is None:
+        # An empty keyed list is nobody's, and neither is a map for holding one.
+        if inner or isinstance(value, list) or part == {} or _parts(part, further) is None:
             fields[name] = {".": {}} | inner if inner and isinstance(value, list) else inner
     return fields
 

@@ -11,7 +11,7 @@ from pydantic.json_schema import GenerateJsonSchema
 from pydantic_core import SchemaError, SchemaValidator, core_schema, to_jsonable_python
 
 from bus.handler.go_patterns import with_ascii_classes
-from bus.handler.structural import PROBLEM, Conversion
+from bus.handler.structural import DEFAULT, PROBLEM, Conversion
 from bus.model.errors import UserError
 from bus.model.objects import Object, copied
 
@@ -154,6 +154,9 @@ class _Generator(GenerateJsonSchema):
     def handle_invalid_for_json_schema(self, schema: Any, error_info: str) -> Object:
         return {PROBLEM: "its type has no form in JSON; use text, a number, a list, a dict or a model"}
 
+    def is_subclass_schema(self, schema: core_schema.IsSubclassSchema) -> Object:
+        return self.handle_invalid_for_json_schema(schema, "a class")
+
     def default_schema(self, schema: core_schema.WithDefaultSchema) -> Object:
         inner = self.generate_inner(schema["schema"])
         if schema.get("default_factory_takes_data") or not schema.keys() & {"default", "default_factory"}:
@@ -161,13 +164,13 @@ class _Generator(GenerateJsonSchema):
         factory: Any = schema.get("default_factory", lambda: schema["default"])
         try:
             default, again = _as_input(factory()), _as_input(factory())
-            json.dumps(default, allow_nan=False)
+            text = json.dumps(default, allow_nan=False)
         except Exception as error:
             return inner | {PROBLEM: f"its default cannot be put into a CRD ({error}); use a plain value"}
         if default != again:
             problem = "its default differs each time, and a CRD holds one; default to None and set it in code"
             return inner | {PROBLEM: problem}
-        return inner | {"default": default}
+        return inner | {DEFAULT: text}
 
     def dict_schema(self, schema: core_schema.DictSchema) -> Object:
         keys = self.generate_inner(schema.get("keys_schema", core_schema.any_schema()))

@@ -29,7 +29,10 @@ _FORMATS: dict[str, Callable[[str], object]] = {
     "date": date.fromisoformat,
     "ipv4": ipaddress.IPv4Address,
     "ipv6": ipaddress.IPv6Address,
-    **dict.fromkeys(("uuid", "uuid3", "uuid4", "uuid5"), UUID),
+    "uuid": UUID,
+    "uuid3": lambda text: UUID(text).version == 3,
+    "uuid4": lambda text: UUID(text).version == 4,
+    "uuid5": lambda text: UUID(text).version == 5,
 }
 
 

@@ -1,5 +1,6 @@
 """Turns a JSON schema into the structural schema that a CRD needs, or says which field stands in the way."""
 
+import json
 import re
 from dataclasses import dataclass, replace
 from typing import Any
@@ -11,14 +12,17 @@ from bus.model.objects import Object
 
 PROBLEM = "x-kubereactor-problem"
 """Marks a part of the JSON schema that cannot be expressed. Its value says why, and what to do."""
-KEEPS_UNKNOWN = "x-kubernetes-preserve-unknown-fields"
+DEFAULT = "x-kubereactor-default"
+"""Holds a default as JSON text, in which pydantic cannot mistake a key `$ref` for a reference."""
 
+_KEEPS_UNKNOWN = "x-kubernetes-preserve-unknown-fields"
 _INT_OR_STRING = "x-kubernetes-int-or-string"
 _TYPES = {str: "string", int: "integer", float: "number", bool: "boolean"}
 _COPIED = (
     *("type", "description", "enum", "pattern", "minimum", "maximum", "multipleOf"),
     *("minLength", "maxLength", "minItems", "maxItems", "minProperties", "maxProperties"),
 )
+_BOUNDS = {"ge": "minimum", "gt": "exclusiveMinimum", "le": "maximum", "lt": "exclusiveMaximum"}
 # Kubernetes ignores the other formats, or means something else by them.
 _FORMATS = ("date-time", "date", "uuid", "uuid3", "uuid4", "uuid5", "ipv4", "ipv6")
 _UNION = (
@@ -69,11 +73,12 @@ class Conversion:
                 "Kubernetes has no tuples; use a list, or a model with a field for each position"
             )
         schema = self._union(node, place) if "anyOf" in node else self._single(node, place)
-        if "default" in node:
-            if fault := fault_of(node["default"], schema, self.matches):
+        if DEFAULT in node:
+            default = json.loads(node[DEFAULT])
+            if fault := fault_of(default, schema, self.matches):
                 raise place.refusal(f"its default{fault}; change the default or the type")
-            if node["default"] is not None:
-                schema["default"] = node["default"]
+            if default is not None:
+                schema["default"] = default
         return schema
 
     def _flattened(self, node: Object, place: _Place) -> tuple[Object, _Place]:
@@ -110,13 +115,13 @@ class Conversion:
             is_set = node.get("uniqueItems") and items.get("type") in _TYPES.values()
             unique = {"x-kubernetes-list-type": "set"} if is_set and not items.get("nullable") else {}
             return unique | schema | {"items": items}
-        return schema if "type" in node else schema | {KEEPS_UNKNOWN: True, "nullable": True}
+        return schema if "type" in node else schema | {_KEEPS_UNKNOWN: True, "nullable": True}
 
     def _object(self, node: Object, place: _Place) -> Object:
         others = node.get("additionalProperties", "properties" not in node)
         if "properties" not in node and isinstance(others, dict) and others:
             return {"additionalProperties": self._converted(others, place.then(".*"))}
-        schema: Object = {} if others is False else {KEEPS_UNKNOWN: True}
+        schema: Object = {} if others is False else {_KEEPS_UNKNOWN: True}
         if fields := node.get("properties"):
             schema["properties"] = {
                 name: self._converted(field, place.then(f".{name}")) for name, field in fields.items()
@@ -130,8 +135,8 @@ class Conversion:
         shared = _keywords(node, place)
         if any(choice.get("nullable") for choice in choices):
             shared["nullable"] = True
-        if any(KEEPS_UNKNOWN in choice and "type" not in choice for choice in choices):
-            return shared | {KEEPS_UNKNOWN: True}
+        if any(_KEEPS_UNKNOWN in choice and "type" not in choice for choice in choices):
+            return shared | {_KEEPS_UNKNOWN: True}
         if all("enum" in choice for choice in choices):
             return shared | _choice_of([value for choice in choices for value in choice["enum"]], place)
         choices.sort(key=lambda choice: choice.get("type", ""))
@@ -152,6 +157,13 @@ def _without(node: Object, *names: str) -> Object:
 
 def _keywords(node: Object, place: _Place) -> Object:
     """What holds for the value itself, in the older dialect that Kubernetes speaks."""
+    # Pydantic leaves a bound that follows a validator under its Python name.
+    node = node | {
+        name: node[short] for short, name in _BOUNDS.items() if type(node.get(short)) in (int, float)
+    }
+    if node.get("type") != "number":
+        # The server keeps bounds as floats. One that rounds past 64 bits overflows and refuses every value.
+        node = _without(node, *(name for name in _BOUNDS.values() if abs(float(node.get(name, 0))) >= 2**63))
     schema = {name: node[name] for name in (*_COPIED, "nullable") if name in node}
     schema |= {name: value for name, value in node.items() if name.startswith("x-kubernetes-")}
     if node.get("format") in _FORMATS:

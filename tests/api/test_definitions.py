@@ -10,6 +10,8 @@ from typing import Annotated, Any, Literal
 
 import pytest
 from pydantic import (
+    UUID4,
+    AfterValidator,
     AliasChoices,
     AliasPath,
     BaseModel,
@@ -133,6 +135,22 @@ def test_a_spec_with_no_required_field_may_be_left_out(stack):
     assert stored(stack, obj) == with_defaults(obj, definition) == obj | {"spec": {"cpuCores": 0.5}}
 
 
+@pytest.mark.parametrize(
+    ("annotation", "taken", "refused"),
+    [
+        (Annotated[int, Field(ge=0, le=2**63 - 1)], 2**62, -1),
+        (Annotated[int, AfterValidator(int), Field(gt=1)], 2, 1),
+        (Tier | None, None, "gold"),
+    ],
+)
+def test_constraints_that_need_translating_hold_on_the_server(stack, annotation, taken, refused):
+    definition = define(model(annotation), group=f"{stack.prefix}.example")
+    install(stack, definition)
+    assert stored(stack, instance(stack, definition, spec={"target": taken}))["spec"] == {"target": taken}
+    with pytest.raises(RequestFailed, match=r"422 .*spec\.target"):
+        stored(stack, instance(stack, definition, spec={"target": refused}))
+
+
 def test_a_models_own_conditions_get_the_fields_that_they_lack(sandbox):
     condition = create_model("Condition", type=(str, ...), severity=(int, 0))
     status = create_model("Own", conditions=(list[condition] | None, None), observedGeneration=(int, 0))
@@ -168,6 +186,8 @@ class Dog(BaseModel):
         (dict[int, str], ..., ": the keys of a map must be text"),
         (Callable[[], int], ..., ": its type has no form in JSON"),
         (Callable[[], int] | int, ..., ": its type has no form in JSON"),
+        (type[int], ..., ": its type has no form in JSON"),
+        (UUID4, uuid.UUID(int=7), ": its default breaks format uuid4"),
         (None, ..., ": it can only be None"),
         (Literal[True, "auto"], ..., ": its choices must be"),
         (str, Field(pattern=re.compile("^(?!kube-)")), ": Kubernetes reads patterns as Go's RE2 does"),
@@ -335,6 +355,7 @@ def test_the_server_treats_objects_as_a_random_model_does(stack, seed):
     ("annotation", "default", "written"),
     [
         (datetime, datetime(2026, 1, 2, tzinfo=UTC), "2026-01-02T00:00:00Z"),
+        (dict, {"$ref": "x"}, {"$ref": "x"}),
         (timedelta, timedelta(minutes=5), "PT5M"),
         (RootModel[list[Tier]], RootModel[list[Tier]](["paid"]), ["paid"]),
         (int, Field(default_factory=lambda others: len(others)), None),

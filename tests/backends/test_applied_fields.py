@@ -73,6 +73,13 @@ def test_a_keyed_list_needs_distinct_keys(env, problem):
         applied(None, pod({"name": "c", "env": env}), "us")
 
 
+def test_empty_lists_and_maps_are_owned_as_on_the_real_server(stack):
+    wanted = pod({"name": "c", "image": "none", "env": [], "args": [], "resources": {"claims": []}})
+    wanted["metadata"] |= {"namespace": stack.namespace, "finalizers": []}
+    wanted["spec"] |= {"securityContext": {}, "nodeSelector": {}}
+    assert owners(applied(None, wanted, "us")) == owners(stack.api.apply(wanted, "us"))
+
+
 class Author:
     """Makes random objects. The server adds no default that `visible` does not take away again."""
 
