@@ -5,17 +5,16 @@ import base64
 import contextlib
 import dataclasses
 import datetime
-import itertools
 import secrets
-import time
 from collections.abc import AsyncIterator
 from typing import Any, Protocol, TypeVar
 
 import msgspec
 
 from bus.jetstream.client import headers_in
-from bus.jetstream.connection import REQUEST_TIMEOUT, Connection, Msg, NoResponders
+from bus.jetstream.connection import Connection, Msg, NoResponders
 from bus.jetstream.limits import MAX_CONTROL_LINE
+from bus.jetstream.scan import scanned
 from bus.model import envelope, stored
 from bus.model.errors import Conflict, Held, Unavailable
 from bus.telemetry.log import log
@@ -38,10 +37,8 @@ _SETTINGS_BEHIND = _OUT_OF_ROOM | {
     10113: "the account's max_bytes_required",
 }
 _NEVER = "0001-"
-_SCAN_BATCH = 1000
 _SCANS_AT_ONCE = 16
 """For each stream and process. By default NATS allows a stream 1,000 consumers."""
-_PLACEMENTS = 60
 _PULL_LIMITS = {"batch": "max_batch", "expires": "max_expires", "max_bytes": "max_bytes"}
 _DELIVERY_OVERHEAD = 2 * MAX_CONTROL_LINE
 PULL_BYTES = 8 * 2**20
@@ -204,11 +201,11 @@ class Stream:
 
     async def walk(self, key: str, *, start: int = 1) -> AsyncIterator[Message]:
         """Like `scan`, with a request for each message and no consumer: for a few messages."""
-        while message := await self._first(key, start):
+        while message := await self.first(key, start):
             start = message.sequence + 1
             yield message
 
-    async def _first(self, key: str, start: int) -> Message | None:
+    async def first(self, key: str, start: int) -> Message | None:
         return await self._get({"seq": start, "next_by_subj": self.base + key})
 
     async def _get(self, query: dict[str, Any]) -> Message | None:
@@ -275,6 +272,13 @@ class Stream:
         self._pull_limits.pop(name, None)
         await self._api_unless((NO_SUCH_CONSUMER,), "CONSUMER.DELETE", None, name)
 
+    async def drop_consumer(self, name: str) -> None:
+        """Deletes it without waiting for the answer. One that is left over expires by itself."""
+        self._pull_limits.pop(name, None)
+        with contextlib.suppress(Unavailable):
+            subject = self._api_subject("CONSUMER.DELETE", name)
+            await self.connection.publish(subject, b"", reply=self.connection.new_inbox())
+
     async def consumer_names(self) -> list[str]:
         names: list[str] = []
         while page := (await self.api("CONSUMER.NAMES", {"offset": len(names)}))["consumers"]:
@@ -325,94 +329,7 @@ class Stream:
         Only a few scans of a stream run at once, so one inside the loop over another must be `nested`.
         """
         async with contextlib.nullcontext() if nested else self._scans:
-            if not await self._first(key, start):
-                return
-            arrivals: asyncio.Queue[Msg] = asyncio.Queue()
-            inbox, pulls = self.connection.new_inbox(), itertools.count()
-            async with (
-                self._scan_consumer(key, start, headers_only) as (name, must_reach),
-                self.connection.listening(f"{inbox}.*", arrivals.put_nowait),
-            ):
-                count, reached, progress_at = 0, start - 1, time.monotonic()
-                while True:
-                    this_pull, count_before = f"{inbox}.{next(pulls)}", count
-                    may_have_successor = False
-                    for _ in range(await self.pull(name, this_pull, batch=_SCAN_BATCH, no_wait=True)):
-                        if not (arrival := await self._next(arrivals, this_pull)).reply:
-                            break
-                        message, count = self.delivered(arrival), count + 1
-                        if message.consumer_sequence != count:
-                            raise Unavailable(f"a read of stream {self.name} skipped messages")
-                        reached = message.sequence
-                        may_have_successor |= message.is_revived
+            if await self.first(key, start):
+                async with contextlib.aclosing(scanned(self, key, start, headers_only)) as messages:
+                    async for message in messages:
                         yield message
-                    # The consumer's node may have restarted since, so the leader confirms the end.
-                    is_whole = reached >= must_reach and not may_have_successor
-                    if _is_drained(arrival) and (is_whole or not await self._first(key, reached + 1)):
-                        return
-                    if count > count_before:
-                        progress_at = time.monotonic()
-                    elif time.monotonic() - progress_at > REQUEST_TIMEOUT:
-                        raise Unavailable(f"a read of stream {self.name} ended early: {arrival.headers}")
-                    else:
-                        await asyncio.sleep(0.05)
-
-    @contextlib.asynccontextmanager
-    async def _scan_consumer(
-        self, key: str, start: int, headers_only: bool
-    ) -> AsyncIterator[tuple[str, int]]:
-        """Its name, and the last sequence that a cluster had stored when it began, or 0 on a lone server.
-
-        A cluster puts it on a random node, and one that is catching up lacks new messages and shows deleted
-        ones, even while it is reported as current. So it is made again until it lands on the stream's leader.
-        """
-        info = None
-        for _ in range(_PLACEMENTS):
-            name = f"scan_{secrets.token_hex(6)}"
-            try:
-                created = await self.create_consumer(
-                    name,
-                    key,
-                    deliver_policy="by_start_sequence",
-                    opt_start_seq=start,
-                    ack_policy="none",
-                    headers_only=headers_only,
-                    num_replicas=1,
-                    inactive_threshold=60 * SECOND,
-                )
-                if not (placement := created.get("cluster", {})).get("name"):
-                    yield name, 0
-                    return
-                info = info or await self.api("STREAM.INFO")
-                if not (leader := info.get("cluster", {}).get("leader")):
-                    break
-                if placement.get("leader") == leader:
-                    yield name, info["state"]["last_seq"]
-                    return
-            finally:
-                self._pull_limits.pop(name, None)
-                with contextlib.suppress(Unavailable):
-                    subject = self._api_subject("CONSUMER.DELETE", name)
-                    await self.connection.publish(subject, b"", reply=self.connection.new_inbox())
-        raise Unavailable(f"a read of stream {self.name} did not reach its leader")
-
-    async def _next(self, arrivals: asyncio.Queue[Msg], this_pull: str) -> Msg:
-        """Skips the status with which newer servers follow a full batch: it is not about this pull."""
-        try:
-            while True:
-                if arrivals.qsize():
-                    arrival = arrivals.get_nowait()
-                else:
-                    async with asyncio.timeout(REQUEST_TIMEOUT):
-                        arrival = await arrivals.get()
-                if arrival.reply or arrival.subject == this_pull:
-                    return arrival
-        except TimeoutError as error:
-            raise Unavailable(f"a read of stream {self.name} stalled") from error
-
-
-def _is_drained(arrival: Msg) -> bool:
-    """Whether it is the status with which a consumer says that it has no more."""
-    headers = {} if arrival.reply else arrival.headers or {}
-    # That text marks a pull that was turned away, and has no code of its own.
-    return headers.get("Status") in ("404", "408") and headers.get("Description") != "Requests Pending"

@@ -7,6 +7,7 @@ import pytest
 from bus import Reactor
 from bus.model import envelope
 from bus.model.objects import merged
+from tests.simulation import nats
 from tests.simulation.cluster import API, KIND
 from tests.simulation.world import World
 
@@ -115,3 +116,22 @@ def test_objects_that_leave_return_and_are_replaced_end_in_their_true_state(seed
         world.run(15)
         assert seen.keys() == truth.keys()
         assert not {uid: state for uid, (_, state) in seen.items() if state not in truth[uid]}
+
+
+def test_a_scan_whose_consumer_stalls_does_not_end_early(monkeypatch):
+    """It did, and a new bridge then never noticed that an object on the bus had been deleted."""
+    create = nats.Consumer.__init__
+
+    def create_stalled(consumer, *arguments):
+        create(consumer, *arguments)
+        consumer.stall(1)
+
+    async def fill_and_scan(store):
+        await store.ready()
+        for key in ("w.a", "w.b"):
+            await store.streams["event"].put(key, b"1")
+        return [each.key async for each in store.streams["event"].scan("w.>")]
+
+    monkeypatch.setattr(nats.Consumer, "__init__", create_stalled)
+    with World() as world:
+        assert world.with_store(fill_and_scan) == ["w.a", "w.b"]
