@@ -18,6 +18,7 @@ from bus.model.errors import (
     Reject,
     Unavailable,
 )
+from bus.model.objects import Cached
 from bus.model.outcomes import Again
 
 if TYPE_CHECKING:
@@ -37,6 +38,7 @@ __all__ = [
     "Again",
     "AlreadyExists",
     "ApiError",
+    "Cached",
     "Conflict",
     "Context",
     "Duration",

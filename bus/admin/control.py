@@ -2,11 +2,14 @@
 
 import collections
 
+from bus.admin import finalizers
 from bus.admin.lookup import declarations, kind_named, split_path, title
 from bus.model import envelope
 from bus.model.declarations import Watch
 from bus.model.errors import UserError
 from bus.model.keys import EventKey, RecordKey
+from bus.model.messages import ProcessState
+from bus.model.objects import Ref
 from bus.model.stored import Wake
 from bus.store import presence
 from bus.store.streams import Store
@@ -22,7 +25,8 @@ async def trigger(
         (declaration, route, route.watch)
         for declaration in found
         for route in declaration.routes
-        if route.watch and kind in (None, route.watch.kind)
+        # Without a kind every handled object is woken anyway, and need not be once more for each child.
+        if route.watch and (kind == route.watch.kind or not (kind or route.is_relay))
     ]
     if kind and not routes:
         raise UserError(f"{to} does not watch {kind}" if to else f"no reactor watches {kind}")
@@ -55,13 +59,21 @@ async def set_paused(store: Store, reactor: str, paused: bool) -> None:
     await store.reserve.with_room(check_and_set, for_a_command=True)
 
 
-async def forget(store: Store, reactor: str, only_dry_run: bool) -> None:
-    instances = [
-        each.instance for each in await declarations(store, reactor) if each.dry_run or not only_dry_run
-    ]
-    if not instances:
+async def forget(store: Store, reactor: str, only_dry_run: bool, release: bool = False) -> list[Ref]:
+    """Returns the objects that it released from the reactor's finalizers."""
+    found = [each for each in await declarations(store, reactor) if each.dry_run or not only_dry_run]
+    if not found:
         raise UserError(f"{reactor} has no dry run on this bus")
-    if running := [each.process for each in await presence.ping(store) if each.instance in instances]:
+    alive, instances = await presence.ping(store), [each.instance for each in found]
+    if running := [each.process for each in alive if each.instance in instances]:
         raise UserError(f"{reactor} is still running as {', '.join(running)}; stop it first")
+    released = []
+    for declaration in found:
+        if release:
+            released += await finalizers.release(store, declaration)
+        else:
+            has_bridge = any(each.state == ProcessState.LEADING for each in alive)
+            await finalizers.require_none_left(store, declaration, has_bridge=has_bridge)
     for instance in instances:
         await store.forget(instance)
+    return released

@@ -60,6 +60,7 @@ class ReactorStatus(msgspec.Struct, kw_only=True):
     timers: int
     blocked: int
     dead_letters: int
+    finalizing: int
 
 
 class Status(msgspec.Struct, kw_only=True):
@@ -162,6 +163,11 @@ class StatusReader:
                 self._problems.append(
                     f"{name} has {tally.dead_letters} dead letters: `kubereactor dead list`"
                 )
+        if tally.oldest_finalizing > self._store.settings.abandoned_after:
+            self._problems.append(
+                f"{name} has kept {tally.finalizing} deleted objects for up to "
+                f"{span_of_time(tally.oldest_finalizing)}: their clean-up has not finished"
+            )
         return ReactorStatus(
             name=declaration.name,
             dry_run=declaration.dry_run,
@@ -173,6 +179,7 @@ class StatusReader:
             timers=tally.timers,
             blocked=blocked.total(),
             dead_letters=tally.dead_letters,
+            finalizing=tally.finalizing,
         )
 
 
@@ -203,7 +210,7 @@ async def plan(store: Store) -> list[Planned]:
         for feed in feeds_of(store, declaration) if declaration.dry_run else ():
             latest = {
                 key: known.record.plan
-                async for key, known, _ in feed.records.scan(declaration.instance, feed.route)
+                async for key, known, _ in feed.records.scan(declaration.instance, feed.route.id)
                 if known.record
             }
             totals.update((declaration.name, *write) for writes in latest.values() for write in writes)

@@ -2,8 +2,10 @@
 
 import contextlib
 
+from bus.backends.applied_fields import applied
 from bus.backends.live import LiveBackend
-from bus.handler.backend import SAFE_METHODS, HttpRequest, HttpResponse, Waiter
+from bus.handler.backend import SAFE_METHODS, Function, HttpRequest, HttpResponse, Waiter
+from bus.model.applied import manager_of
 from bus.model.envelope import Envelope
 from bus.model.errors import AlreadyExists, Forbidden
 from bus.model.objects import Object, Ref, merged
@@ -21,7 +23,20 @@ class DryRunBackend(LiveBackend):
         with contextlib.suppress(Forbidden):
             if obj["kind"] != "Event" and await self.get(Ref.of(obj)):
                 raise AlreadyExists(f"{Ref.of(obj)} already exists", status=409, reason="AlreadyExists")
-        return dict(merged(obj, {"metadata": {"uid": f"dry-run {Ref.of(obj)}", "resourceVersion": "0"}}))
+        return _as_if_stored(obj)
+
+    async def apply(self, wanted: Object, live: Object | None, warnings: list[str]) -> Object:
+        result = applied(live, wanted, manager_of(self.reactor))
+        return result if live else _as_if_stored(result)
+
+    async def scale(self, live: Object, replicas: int, warnings: list[str]) -> None:
+        """Only recorded."""
+
+    async def evict(self, live: Object, warnings: list[str]) -> None:
+        """Only recorded."""
+
+    def function_for(self, name: str, function: Function, *, read_only: bool) -> Function | None:
+        return function if read_only else None
 
     async def patch(self, live: Object, patch: Object, warnings: list[str], *, status: bool) -> Object:
         return dict(merged(live, patch))
@@ -39,3 +54,7 @@ class DryRunBackend(LiveBackend):
 
     async def emit(self, event: Envelope) -> bool:
         return True
+
+
+def _as_if_stored(obj: Object) -> Object:
+    return dict(merged(obj, {"metadata": {"uid": f"dry-run {Ref.of(obj)}", "resourceVersion": "0"}}))

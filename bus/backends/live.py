@@ -6,16 +6,27 @@ import msgspec
 
 from bus.backends.brakes import Brakes
 from bus.backends.http import HttpClient
-from bus.handler.backend import HttpRequest, HttpResponse, Waiter
+from bus.handler.backend import (
+    Function,
+    HttpRequest,
+    HttpResponse,
+    LogRequest,
+    Waiter,
+    over_budget,
+)
 from bus.kube.client import Kube
-from bus.model import stored
+from bus.kube.errors import OverBudget
+from bus.model import envelope, stored
 from bus.model.declarations import Declaration, Route, Watch
 from bus.model.envelope import Envelope
-from bus.model.errors import Conflict
+from bus.model.errors import went_away
 from bus.model.keys import RecordKey, StateKey, object_key
-from bus.model.objects import Object, Ref
-from bus.model.stored import JournalEntry, StateValue
+from bus.model.kinds import is_namespaced
+from bus.model.objects import Object, Ref, at_path, decode_json
+from bus.model.references import Lookup
+from bus.model.stored import JournalEntry, Record, StateValue
 from bus.process.clock import Clock
+from bus.store.index import WatchIndex
 from bus.store.streams import Store
 from bus.telemetry import tracing
 
@@ -32,8 +43,10 @@ class LiveBackend:
         installed_at: Callable[[], float],
     ) -> None:
         self._store, self._kube, self._instance = store, kube, declaration.instance
-        self._clock, self._installed_at = clock, installed_at
+        self._clock, self._installed_at, self.reactor = clock, installed_at, declaration.name
         self._http = HttpClient()
+        self._followed_by = sorted({route.wakes_by for route in declaration.routes if route.wakes_by})
+        self._indexes: dict[Watch, WatchIndex] = {}
         self.brakes = Brakes(store, declaration, clock)
 
     async def close(self) -> None:
@@ -46,11 +59,42 @@ class LiveBackend:
     def now(self) -> float:
         return self._clock.now()
 
+    def monotonic(self) -> float:
+        return self._clock.monotonic()
+
     async def get(self, ref: Ref) -> Object | None:
         return await self._kube.get(ref)
 
     async def select(self, watch: Watch, limit: int | None) -> list[Object]:
         return await self._kube.list(watch, limit)
+
+    async def cached(
+        self, watch: Watch, lookup: Lookup, since: float, *, listed: bool = False
+    ) -> list[Object]:
+        if not (index := self._indexes.get(watch)):
+            index = self._indexes[watch] = WatchIndex(self._store, watch, self._followed_by, self._clock)
+        if listed:
+            since = await index.wait_until_listed(since)
+        found = []
+        for obj, is_reference in await index.find(lookup, since):
+            # An object that is too large for the bus is the one case that costs an API call.
+            if not is_reference:
+                found.append(obj)
+            elif (live := await self.get(Ref.of(obj))) and watch.selects(live) and lookup.matches(live):
+                found.append(decode_json(envelope.public_json(watch, live)))
+        return found
+
+    async def logs(self, pod: Ref, request: LogRequest) -> bytes:
+        query = {"tailLines": str(request.lines), "limitBytes": str(request.max_bytes)}
+        query |= {"container": request.container} if request.container else {}
+        return await self._kube.logs(pod, query | ({"previous": "true"} if request.previous else {}))
+
+    async def replicas(self, live: Object) -> int:
+        ref, count = Ref.of(live), at_path(live, "spec.replicas")
+        # Only its CRD knows where a custom kind keeps the count.
+        if isinstance(count, int) and is_namespaced(ref.api_version, ref.kind):
+            return count
+        return await self._kube.replicas(ref)
 
     async def create(self, obj: Object, warnings: list[str]) -> Object:
         return await self._kube.create(obj, warnings=warnings)
@@ -58,9 +102,28 @@ class LiveBackend:
     async def patch(self, live: Object, patch: Object, warnings: list[str], *, status: bool) -> Object:
         return await self._kube.patch(live, patch, status=status, warnings=warnings)
 
+    async def apply(self, wanted: Object, live: Object | None, warnings: list[str]) -> Object:
+        return await self._kube.apply(wanted, live, warnings=warnings)
+
+    async def scale(self, live: Object, replicas: int, warnings: list[str]) -> None:
+        await self._kube.scale(live, replicas, warnings=warnings)
+
     async def delete(self, live: Object, warnings: list[str]) -> None:
         if not await self._kube.delete(live, warnings=warnings):
-            raise Conflict(f"{Ref.of(live)} went away after it was read", status=404, reason="NotFound")
+            raise went_away(Ref.of(live))
+
+    async def evict(self, live: Object, warnings: list[str]) -> None:
+        try:
+            if not await self._kube.evict(live, warnings=warnings):
+                raise went_away(Ref.of(live))
+        except OverBudget as error:
+            raise over_budget(Ref.of(live), error.retry_after) from error
+
+    def function_for(self, name: str, function: Function, *, read_only: bool) -> Function | None:
+        return function
+
+    async def record_of(self, route: Route, tail: str) -> Record | None:
+        return (await self._store.records.read(RecordKey(self._instance, route.id, tail))).record
 
     async def permit(self, intent: JournalEntry, waiter: Waiter) -> Callable[[], Awaitable[None]] | None:
         return await self.brakes.permit(intent, waiter)

@@ -6,22 +6,37 @@ from collections.abc import Callable
 
 import msgspec
 
-from bus.backends import server_rules
-from bus.handler.backend import HttpRequest, HttpResponse, Waiter
+from bus.backends import applied_fields, server_rules
+from bus.backends.schema_defaults import with_defaults
+from bus.handler.backend import (
+    Function,
+    HttpRequest,
+    HttpResponse,
+    LogRequest,
+    Waiter,
+    over_budget,
+)
 from bus.handler.bound import BoundReactor
-from bus.model import kinds, selectors
-from bus.model.declarations import Route, Watch
-from bus.model.envelope import Envelope
-from bus.model.errors import AlreadyExists, Conflict, HttpError, Refused, Reject
-from bus.model.keys import StateKey
+from bus.model import kinds
+from bus.model.applied import APPLIER_LABEL, manager_of, with_plain_data
+from bus.model.declarations import FORMAT, Route, Watch
+from bus.model.envelope import Envelope, public_json
+from bus.model.errors import AlreadyExists, Conflict, HttpError, Reject, went_away
+from bus.model.fields import nested
+from bus.model.keys import ObjectKey, StateKey
 from bus.model.messages import HttpReply
-from bus.model.objects import Object, Ref, at_path, copied, identity_problem, merged
-from bus.model.stored import JournalEntry, StateValue
+from bus.model.objects import Object, Ref, at_path, copied, decode_json, identity_problem, is_deleting, merged
+from bus.model.outcomes import Outcome
+from bus.model.references import Lookup, controller_of
+from bus.model.stored import JournalEntry, Record, StateValue
 from bus.model.text import timestamp
+
+LOG_ANNOTATION = "kubereactor/test-log"
+"""On a pod of a test, what `ctx.logs` reads."""
 
 
 class MemoryBackend:
-    """It knows no schemas, so it neither validates, defaults nor drops fields, and it has no admission."""
+    """It has no admission and validates nothing. It defaults and drops fields only of defined kinds."""
 
     def __init__(
         self,
@@ -31,9 +46,13 @@ class MemoryBackend:
         *,
         dry_run: bool = False,
         realistic: bool = True,
+        stubs: dict[str, Function] | None = None,
     ) -> None:
-        """Unless `realistic`, an empty map or list stays in metadata, where existing tests expect it."""
-        self._bound, self._clock = bound, clock
+        """Unless `realistic`, an empty map or list stays in metadata, where existing tests expect it.
+
+        With `stubs`, only they answer `ctx.call`. Without, a read-only call is really made.
+        """
+        self._bound, self._clock, self._stubs = bound, clock, stubs
         self._tidied: Callable[[Object], Object] = server_rules.without_empty_metadata if realistic else dict
         self.installed_at, self.dry_run = installed_at, dry_run
         self.objects: dict[Ref, Object] = {}
@@ -46,8 +65,13 @@ class MemoryBackend:
         """The CRDs among the objects, by group and kind."""
         self._emitted: set[tuple[str, str]] = set()
         self._revisions = itertools.count(1)
+        for definition in bound.definitions:
+            self.put(definition)
 
     def now(self) -> float:
+        return self._clock()
+
+    def monotonic(self) -> float:
         return self._clock()
 
     def _definition(self, ref: Ref) -> Object | None:
@@ -78,7 +102,7 @@ class MemoryBackend:
         """A copy with the fields that an API server would add. Raises ValueError if it has no identity."""
         if problem := identity_problem(obj):
             raise ValueError(f"not a Kubernetes object: {problem}")
-        obj = dict(copied(obj))
+        obj = self._as_accepted(copied(obj))
         metadata, ref = obj["metadata"], self._placed(Ref.of(obj))
         if ref.namespace:
             metadata["namespace"] = ref.namespace
@@ -97,8 +121,23 @@ class MemoryBackend:
         metadata |= {key: value for key, value in defaults.items() if value and not metadata.get(key)}
         return obj
 
+    def _as_accepted(self, obj: Object) -> Object:
+        """Other CRDs are not applied: tests have long given them only for their scope and subresources."""
+        definition = self._definition(ref := Ref.of(obj))
+        return (
+            with_defaults(obj, definition)
+            if definition and self._bound.defines(ref)
+            else with_plain_data(obj)
+        )
+
     def put(self, obj: Object) -> Object:
+        """As somebody's update, which takes the fields that it changes from whoever applied them."""
         obj = self.completed(obj)
+        before = self.objects.get(Ref.of(obj))
+        is_same = before and before["metadata"]["uid"] == obj["metadata"]["uid"]
+        return self._keep(applied_fields.after_edit(before, obj) if before and is_same else obj)
+
+    def _keep(self, obj: Object) -> Object:
         self.objects[ref := Ref.of(obj)] = obj
         if ref.kind == "CustomResourceDefinition":
             self._definitions[str(at_path(obj, "spec.group")), str(at_path(obj, "spec.names.kind"))] = ref
@@ -119,13 +158,26 @@ class MemoryBackend:
         kinds.require_names(watch.namespace)
         if self._is_namespaced(Ref(watch.api_version, watch.kind, None, "")) is False:
             watch = msgspec.structs.replace(watch, namespace=None)
-        try:
-            # Also where no object would be tested with it.
-            selectors.matches({"metadata": {}}, watch.labels, watch.fields)
-            found = [obj for obj in self.objects.values() if watch.selects(obj)]
-        except ValueError as error:
-            raise Refused(f"the selector is not valid: {error}", status=400, reason="BadRequest") from error
+        Lookup(labels=watch.labels, fields=watch.fields).require_valid()
+        found = [obj for obj in self.objects.values() if watch.selects(obj)]
         return list(copied(sorted(found, key=lambda obj: Ref.of(obj).path)[:limit]))
+
+    async def cached(
+        self, watch: Watch, lookup: Lookup, since: float, *, listed: bool = False
+    ) -> list[Object]:
+        shown = (decode_json(public_json(watch, obj)) for obj in self.objects.values() if watch.selects(obj))
+        return list(filter(lookup.matches, shown))
+
+    async def logs(self, pod: Ref, request: LogRequest) -> bytes:
+        text = at_path(self.find(pod), "metadata.annotations") or {}
+        lines = str(text.get(LOG_ANNOTATION, "")).splitlines(keepends=True)
+        return "".join(lines[-request.lines :]).encode()[: request.max_bytes]
+
+    async def replicas(self, live: Object) -> int:
+        return int(at_path(live, self._replicas_path(live)) or 0)
+
+    def _replicas_path(self, live: Object) -> str:
+        return server_rules.replicas_path(live, self._definition(Ref.of(live)))
 
     async def create(self, obj: Object, warnings: list[str]) -> Object:
         kinds.require_names((ref := Ref.of(obj)).namespace)
@@ -136,36 +188,84 @@ class MemoryBackend:
 
     def _require_current(self, live: Object) -> None:
         if (current := self.objects.get(ref := Ref.of(live))) is None:
-            raise Conflict(f"{ref} went away after it was read", status=404, reason="NotFound")
+            raise went_away(ref)
         if current != live:
             raise Conflict(f"{ref} changed after it was read", status=409, reason="Conflict")
 
-    def _store(self, before: Object | None, obj: Object) -> Object:
-        stored = self.put(merged(obj, {"metadata": {"resourceVersion": None, "generation": None}}))
+    def _store(self, before: Object | None, obj: Object, *, is_applied: bool = False) -> Object:
+        obj = merged(obj, {"metadata": {"resourceVersion": None, "generation": None}})
+        stored = self._keep(self.completed(obj)) if is_applied else self.put(obj)
         self.changes.append((before, copied(stored), True))
         return stored
 
     def _remove(self, live: Object) -> None:
         last = self.completed(merged(live, {"metadata": {"resourceVersion": None}}))
         self.changes.append((self.objects.pop(Ref.of(live)), last, False))
+        self.collect_garbage(live)
+
+    def collect_garbage(self, gone: Object) -> None:
+        """Deletes the children that reactors applied for it."""
+        for obj in list(self.objects.values()):
+            is_child = (controller_of(obj) or {}).get("uid") == gone["metadata"]["uid"]
+            if is_child and APPLIER_LABEL in (obj["metadata"].get("labels") or ()) and not is_deleting(obj):
+                self._delete(obj)
 
     async def patch(self, live: Object, patch: Object, warnings: list[str], *, status: bool) -> Object:
         self._require_current(live)
         result = server_rules.patched(live, patch, not status and bool(self._has_status(Ref.of(live))))
-        if (result := self._tidied(result)) == self._tidied(live):
+        if (result := self._tidied(self._as_accepted(result))) == self._tidied(live):
             return dict(copied(live))
         if server_rules.is_released(live, result):
             self._remove(live)
             return dict(copied(result))
         return self._store(live, result)
 
+    async def apply(self, wanted: Object, live: Object | None, warnings: list[str]) -> Object:
+        ref, manager = Ref.of(wanted), manager_of(self._bound.name)
+        kinds.require_names(ref.namespace, ref.name)
+        if live:
+            self._require_current(live)
+        elif self.find(ref):
+            raise Conflict(f"{ref} was created meanwhile", status=409, reason="Conflict")
+        else:
+            wanted = server_rules.created(wanted, bool(self._is_namespaced(ref)), drops_status=True)
+        result = self._tidied(self._as_accepted(applied_fields.applied(live, wanted, manager)))
+        return dict(copied(live)) if result == live else self._store(live, result, is_applied=True)
+
+    async def scale(self, live: Object, replicas: int, warnings: list[str]) -> None:
+        await self.patch(live, nested(self._replicas_path(live), replicas), warnings, status=False)
+
+    async def evict(self, live: Object, warnings: list[str]) -> None:
+        self._require_current(live)
+        if any(server_rules.forbids_eviction(each, live) for each in self.objects.values()):
+            raise over_budget(Ref.of(live))
+        self._delete(live)
+
     async def delete(self, live: Object, warnings: list[str]) -> None:
         self._require_current(live)
+        self._delete(live)
+
+    def _delete(self, live: Object) -> None:
         if live["metadata"].get("finalizers"):
-            going = {"deletionTimestamp": timestamp(self.now()), "deletionGracePeriodSeconds": 0}
-            self._store(live, merged(live, {"metadata": going}))
+            self._store(live, server_rules.deleting(live, self.now()))
         else:
             self._remove(live)
+
+    def function_for(self, name: str, function: Function, *, read_only: bool) -> Function | None:
+        if self._stubs is not None:
+            return self._stubs.get(name)
+        return function if read_only else None
+
+    async def record_of(self, route: Route, tail: str) -> Record | None:
+        """Handlers run one after the other here, so each counts as having had its turn."""
+        assert route.watch
+        namespace, name, _ = ObjectKey.parse(tail)
+        obj = self.find(Ref(route.watch.api_version, route.watch.kind, namespace, name))
+        return (
+            Record(format=FORMAT, done=True, outcome=Outcome.DONE)
+            if obj and route.watch.selects(obj)
+            else None
+        )
 
     async def permit(self, intent: JournalEntry, waiter: Waiter) -> None:
         """Nothing here can be destroyed, so there are no brakes."""

@@ -5,12 +5,13 @@ import asyncio
 import msgspec
 
 from bus.backends.memory import MemoryBackend
+from bus.backends.server_rules import deleting
 from bus.handler.attempt import Attempt
 from bus.handler.bound import BoundReactor
 from bus.model import envelope
 from bus.model.declarations import Route
 from bus.model.envelope import Envelope
-from bus.model.objects import Ref
+from bus.model.objects import Ref, finalizers_of, is_deleting, merged
 from bus.model.outcomes import Result
 
 
@@ -21,9 +22,38 @@ def stage(bound: BoundReactor, backend: MemoryBackend, event: Envelope) -> list[
     obj = backend.put(event.payload())
     if event.type == envelope.DELETED:
         del backend.objects[Ref.of(obj)]
+        backend.collect_garbage(obj)
     stored = msgspec.structs.replace(event, data=msgspec.Raw(msgspec.json.encode(obj)))
     routes = bound.routes_of_object(obj, left=event.type == envelope.LEFT)
-    return [(route, as_watched(route, stored)) for route in routes]
+    # On a live object a clean-up's route only adds the finalizer, which a handler does too.
+    is_handled = bool(set(routes) & set(bound.handlers_of_kind(Ref.of(obj))))
+    idle = event.type == envelope.DELETED or (is_handled and not is_deleting(obj))
+    return [(route, as_watched(route, stored)) for route in routes if not (route.finalizer and idle)]
+
+
+def stage_clean_up(
+    bound: BoundReactor, backend: MemoryBackend, event: Envelope
+) -> list[tuple[Route, Envelope]]:
+    """For each clean-up that would hold up this deletion, the object as its finalizer keeps it.
+
+    The deletion itself is to be staged only if the object is gone after those.
+    """
+    if event.type != envelope.DELETED or event.finalstateunknown:
+        return []
+    obj = backend.completed(event.payload())
+    if not (routes := bound.finalizers_of_kind(Ref.of(obj))):
+        return []
+    obj = merged(backend.find(Ref.of(obj)) or {}, obj)
+    names = list(dict.fromkeys([*finalizers_of(obj), *(route.finalizer for route in routes)]))
+    kept = backend.put(deleting(merged(obj, {"metadata": {"finalizers": names}}), backend.now()))
+    changed = msgspec.structs.replace(
+        event, type=envelope.CHANGED, data=msgspec.Raw(msgspec.json.encode(kept))
+    )
+    return [(route, as_watched(route, changed)) for route in routes]
+
+
+def is_kept(backend: MemoryBackend, event: Envelope) -> bool:
+    return backend.find(Ref.of(event.payload())) is not None
 
 
 def as_watched(route: Route, event: Envelope) -> Envelope:
@@ -38,7 +68,7 @@ async def simulate(
     bound: BoundReactor, backend: MemoryBackend, route: Route, event: Envelope, *, woken: bool
 ) -> tuple[Result, Attempt]:
     attempt = Attempt(bound, backend, route, msgspec.json.encode(event))
-    timer = asyncio.get_running_loop().call_later(bound.core.deadline, attempt.interrupt_as_overdue)
+    timer = asyncio.get_running_loop().call_later(attempt.deadline, attempt.interrupt_as_overdue)
     try:
         return await attempt.run(woken=woken, parent=event.traceparent), attempt
     finally:

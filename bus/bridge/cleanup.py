@@ -132,6 +132,7 @@ class Cleanup:
         await self._store.ready()
         await self._sweep_state()
         await self._sweep_records()
+        await self._sweep_previous()
         await self._sweep_receipts()
         self._swept_thoroughly_at = self._clock.monotonic()
         return True
@@ -142,7 +143,7 @@ class Cleanup:
         last_record = await store.records.last_sequence()
         on_bus = {hash(key) async for key, _ in store.events.headers()}
         watch_of = {
-            (instance, feed.route): feed.source
+            (instance, feed.route.id): feed.source
             for instance, registration in (await store.control.registrations()).items()
             for feed in feeds_of(store, registration.declaration)
         }
@@ -157,6 +158,16 @@ class Cleanup:
                 revisions.append(revision)
         for revision in revisions:
             await store.records.delete(revision)
+
+    async def _sweep_previous(self) -> None:
+        """A handler clears its `event.previous` with the deletion, unless it has failed or been removed."""
+        store = self._store
+        # Listed first, since a record exists before its attempt stores one.
+        if kept := [(hash(key), sequence) async for key, sequence in store.state.previous_objects()]:
+            recorded = {hash(key) async for key, _, _ in store.records.scan()}
+            for key, sequence in kept:
+                if key not in recorded:
+                    await store.state.delete(sequence)
 
     async def _sweep_receipts(self) -> None:
         """Once the log makes room by itself, their age alone no longer bounds them."""

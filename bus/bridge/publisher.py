@@ -16,7 +16,8 @@ from bus.model import envelope
 from bus.model.declarations import Watch
 from bus.model.errors import Unavailable
 from bus.model.keys import EventKey, digest, object_key
-from bus.model.objects import Object
+from bus.model.objects import Object, finalizers_of, is_deleting
+from bus.model.references import controller_of
 from bus.model.text import clip
 from bus.store.events import LISTED_HEADER
 from bus.store.streams import Store
@@ -43,6 +44,7 @@ class Content(NamedTuple):
     uid: str
     data: bytes
     is_reference: bool
+    is_deleting: bool
 
     @classmethod
     def of(cls, watch: Watch, event_type: str, obj: Object, largest: int) -> Self:
@@ -58,9 +60,13 @@ class Content(NamedTuple):
         if is_reference := not 0 < len(data) <= room:
             kept = ("name", "namespace", "uid", "resourceVersion")
             identity = {"metadata": {field: metadata[field] for field in kept if field in metadata}}
+            if watch.manager and (owner := controller_of(obj)):
+                # Once a child is gone, nothing else says whom to wake.
+                identity["metadata"]["ownerReferences"] = [owner]
             data = _encode({"apiVersion": watch.api_version, "kind": watch.kind} | identity)
         key = object_key(namespace, name, uid)
-        return cls(event_type, _id(event_type, data), key, namespace, name, uid, data, is_reference)
+        is_kept = is_deleting(obj) and bool(finalizers_of(obj))
+        return cls(event_type, _id(event_type, data), key, namespace, name, uid, data, is_reference, is_kept)
 
     def as_type(self, event_type: str) -> Self:
         return (
@@ -177,6 +183,8 @@ class Publisher:
             }
             if not fresh:
                 headers[LISTED_HEADER] = "1"
+            if content.is_deleting and content.type == envelope.CHANGED:
+                headers[envelope.DELETING_HEADER] = "1"
             if len(data := _encode(event)) > self._largest:
                 raise Unsendable(f"its event has {len(data)} bytes, and NATS takes {self._largest}")
             reply = await self._connection.send(

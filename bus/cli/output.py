@@ -41,6 +41,7 @@ def say_writes(writes: Iterable[Write], lead: str = "") -> None:
     for write in writes:
         target = f"{write.namespace}/{write.name}" if write.namespace else write.name
         reason = f" (destructive: {write.reason})" if write.reason else ""
+        target = f"to {target}" if write.verb == "call" else target
         say(one_line(f"  {lead}{_ACTIONS.get(write.verb, write.verb)} {write.kind} {target}{reason}"))
         for line in write.diff.splitlines():
             say(f"    {line}")

@@ -8,19 +8,21 @@ from typing import Any
 from bus.handler import event as events
 from bus.handler.backend import Backend
 from bus.handler.bound import BoundReactor
-from bus.handler.context import Context
 from bus.handler.guard import WriteGuard
-from bus.model import envelope
+from bus.handler.handling import Handling
+from bus.handler.writer import Writer
+from bus.model import envelope, relevance
 from bus.model.declarations import Route
 from bus.model.envelope import Envelope, NewerFormat
 from bus.model.errors import ApiError, HttpError, Reject, Unavailable, can_pass, pause_asked_by
 from bus.model.keys import digest
 from bus.model.masking import Scrubber
-from bus.model.objects import IGNORE_ANNOTATION, Ref, decode_json, is_ignored
-from bus.model.outcomes import Again, Outcome, Result, outcome_of
+from bus.model.objects import Ref, decode_json
+from bus.model.outcomes import Result, outcome_of
 from bus.model.text import clip
-from bus.process import queueing
+from bus.process import queueing, threads
 from bus.telemetry import tracing
+from bus.telemetry.log import log
 
 _LONGEST_ERROR = 4096
 _LONGEST_TRACEBACK = 16384
@@ -42,6 +44,7 @@ class Attempt:
     ) -> None:
         self._bound, self._backend, self._route = bound, backend, route
         self._lease_holds = lease_holds
+        self.deadline = route.deadline or bound.core.deadline
         self.scrub = Scrubber(bound.secrets)
         self.sent: Envelope | None = None
         self.event: events.Event[Any] | None = None
@@ -76,7 +79,7 @@ class Attempt:
         self.interrupt(Unavailable("the lease could not be renewed"))
 
     def interrupt_as_overdue(self) -> None:
-        self.interrupt(TimeoutError(f"the handler passed its deadline of {self._bound.core.deadline:g}s"))
+        self.interrupt(TimeoutError(f"the handler passed its deadline of {self.deadline:g}s"))
 
     def time_in_queues(self) -> float:
         return self._queue_time.total(asyncio.get_running_loop().time())
@@ -87,16 +90,11 @@ class Attempt:
         attributes = tracing.messaging("process", source, event_id)
         with tracing.span(f"process {source}", "consumer", attributes, parent=parent, link=link) as span:
             self._read_event(woken)
-            guard = WriteGuard(
-                self._bound,
-                self._backend,
-                route,
-                self.scrub,
+            guard = self._guard(
                 # A task that the handler leaves running must not write after the attempt.
                 lambda: self._task is not None and self._lease_holds(),
-                subject=self.subject,
                 # Without tracing, log lines of one event still share an id.
-                trace_id=span.trace_id or (parent or "")[3:35] or digest(event_id.encode(), 32),
+                span.trace_id or (parent or "")[3:35] or digest(event_id.encode(), 32),
             )
             result = await self._guarded(guard)
             if span.traceparent:
@@ -114,9 +112,31 @@ class Attempt:
         result.writes, result.requests = guard.writes, guard.requests
         if guard.writes and self.event:
             result.own_versions = guard.versions_made_from(self.event.uid, self._version)
+        result.saw_other_fields = self._saw_other_fields(guard)
         if guard.explanations:
             result.explanation = self._shown("; ".join(guard.explanations), _LONGEST_ERROR)
         return result
+
+    def _guard(self, lease_holds: Callable[[], bool], trace_id: str) -> WriteGuard:
+        return WriteGuard(
+            self._bound,
+            self._backend,
+            self._route,
+            self.scrub,
+            lease_holds,
+            subject=self.subject,
+            trace_id=trace_id,
+        )
+
+    def _saw_other_fields(self, guard: WriteGuard) -> bool:
+        route, watch = self._route, self._route.watch
+        if not (route.changes and watch and self.event and self.sent):
+            return False
+        others = [
+            relevance.fingerprint(route, decode_json(envelope.public_json(watch, each)))
+            for each in guard.versions_seen(self.event.uid, other_than=self._version)
+        ]
+        return bool(others) and set(others) != {relevance.fingerprint(route, self.sent.payload())}
 
     def _read_event(self, woken: bool) -> None:
         if not self.sent:
@@ -136,43 +156,46 @@ class Attempt:
     async def _guarded(self, guard: WriteGuard) -> Result:
         self._task = task = asyncio.current_task()
         assert task
-        account = queueing.current.set(self._queue_time)
+        account, started = queueing.current.set(self._queue_time), threads.current.set(guard.threads)
         try:
-            return await self._call(guard)
+            if self._unreadable or not self.event or not self.sent:
+                raise self._unreadable or Reject("unreadable")
+            result = await Handling(Writer(guard, self.event), self.sent).run()
         except asyncio.CancelledError as error:
             if task.cancelling() and not self._interruption:
                 raise
-            return self._failure(self._interruption or error, error)
+            result = self._failure(self._interruption or error, error)
         except (Exception, SystemExit) as error:
-            return self._failure(error, error)
+            result = self._failure(error, error)
         finally:
             self._task = None
             queueing.current.reset(account)
+            threads.current.reset(started)
             while self._interruption and task.uncancel():
                 pass
+        # A thread that the handler itself left to the executor may be meant to go on.
+        if running := guard.threads.running(also_in_executor=bool(self._interruption)):
+            log.warning(
+                "an attempt keeps its lease until its thread ends", object=self.subject, cause=result.error
+            )
+            await threads.wait_for(running)
+        return result
 
-    async def _call(self, guard: WriteGuard) -> Result:
-        event, watch = self.event, self._route.watch
-        if self._unreadable or not event or not self.sent:
-            raise self._unreadable or Reject("unreadable")
-        if watch:
-            if self.sent.reference and self.sent.type == envelope.CHANGED:
-                live = await self._backend.get(Ref.of(event.object))
-                if not live or live["metadata"].get("uid") != event.uid:
-                    return Result(Outcome.DONE, explanation="it is gone, and its deletion follows")
-                event.object = decode_json(envelope.public_json(watch, live))
-            if is_ignored(event.object):
-                return Result(Outcome.IGNORED, explanation=f"it is annotated {IGNORE_ANNOTATION}")
-        handler = self._bound.handlers[self._route]
-        if model := self._bound.models[handler]:
-            events.fit(event, model)
-        guard.require_lease()
-        returned = await handler(event, Context(guard, event))
-        if returned is None:
-            return Result(Outcome.DONE)
-        if isinstance(returned, Again):
-            return Result(Outcome.AGAIN, after=max(returned.after, 0))
-        raise Reject(f"a handler returns nothing or Again(after=...), not {type(returned).__name__}")
+    async def report_failure(self, result: Result) -> None:
+        """For a result that has become a dead letter: tells the object's author, if the reactor is to."""
+        if not self.event:
+            self._read_event(woken=False)
+        event = self.event
+        if not self._bound.reports_failures or not event or not event.kind or event.deleted:
+            return
+        writer = Writer(self._guard(self._lease_holds, result.trace_id), event)
+        message = f"{self._bound.name} could not handle this: {result.error}"
+        try:
+            await writer.report(writer.own_identity(), "HandlingFailed", message, warning=True, key=None)
+        except ApiError as error:
+            # The dead letter is the record, and must not wait for this.
+            writer.log.warning("cannot report the failure on its object", cause=str(error))
+        result.writes += writer.guard.writes
 
     def _failure(self, cause: BaseException, raised: BaseException) -> Result:
         # Under a TaskGroup, an outage is still an outage.
@@ -187,11 +210,17 @@ class Attempt:
         return Result(
             outcome_of(cause),
             after=pause_asked_by(cause) or None,
-            # A handler that hangs holds a slot for its whole deadline, so it is not tried for ever.
-            can_pass=can_pass(cause) and cause is not self._interruption,
+            can_pass=self._is_tried_for_ever(cause),
             error=self._shown(text, _LONGEST_ERROR),
             traceback=self._shown("".join(traceback.format_exception(raised)), _LONGEST_TRACEBACK),
         )
+
+    def _is_tried_for_ever(self, cause: BaseException) -> bool:
+        if self._route.finalizer:
+            # Nothing else would ever let the deletion end.
+            return not isinstance(cause, Reject)
+        # A handler that hangs holds a slot for its whole deadline.
+        return can_pass(cause) and cause is not self._interruption
 
     def _shown(self, text: str, limit: int) -> str:
         return clip(self.scrub(clip(text, _LONGEST_MASKED)), limit)

@@ -8,11 +8,13 @@ from typing import Any, NamedTuple, Protocol
 
 from bus.model.declarations import Route, Watch
 from bus.model.envelope import Envelope
-from bus.model.errors import HttpError
+from bus.model.errors import Held, HttpError
 from bus.model.keys import StateKey
 from bus.model.objects import Object, Ref, decode_json
-from bus.model.stored import JournalEntry, StateValue
+from bus.model.references import Lookup
+from bus.model.stored import JournalEntry, Record, StateValue
 
+Function = Callable[..., Any]
 SAFE_METHODS = ("GET", "HEAD")
 _LONGEST_RETRY_AFTER = 86400.0
 
@@ -22,6 +24,13 @@ class Waiter(NamedTuple):
 
     route: str
     tail: str
+
+
+class LogRequest(NamedTuple):
+    container: str | None
+    lines: int
+    previous: bool
+    max_bytes: int
 
 
 @dataclasses.dataclass(frozen=True)
@@ -78,6 +87,11 @@ def _moment(http_date: str) -> float:
         return 0
 
 
+def over_budget(pod: Ref, retry_after: float = 0) -> Held:
+    cause = f"a disruption budget in {pod.namespace} allows no eviction now"
+    return Held(cause, status=429, reason="DisruptionBudget", retry_after=retry_after)
+
+
 class Backend(Protocol):
     dry_run: bool
 
@@ -86,16 +100,45 @@ class Backend(Protocol):
 
     def now(self) -> float: ...
 
+    def monotonic(self) -> float: ...
+
     async def get(self, ref: Ref) -> Object | None: ...
 
     async def select(self, watch: Watch, limit: int | None) -> list[Object]: ...
 
+    async def cached(
+        self, watch: Watch, lookup: Lookup, since: float, *, listed: bool = False
+    ) -> list[Object]:
+        """As the bus had them at `since`, a `monotonic` time, or later: projected and masked.
+
+        With `listed` it waits until the bridge has listed the watch, so that absence means something.
+        """
+
+    async def logs(self, pod: Ref, request: LogRequest) -> bytes: ...
+
+    async def replicas(self, live: Object) -> int:
+        """What the kind's scale subresource says."""
+
     async def create(self, obj: Object, warnings: list[str]) -> Object:
-        """Like `patch` and `delete`, it appends the server's warnings, also when it raises."""
+        """Like the other writes, it appends the server's warnings, also when it raises."""
 
     async def patch(self, live: Object, patch: Object, warnings: list[str], *, status: bool) -> Object: ...
 
+    async def apply(self, wanted: Object, live: Object | None, warnings: list[str]) -> Object:
+        """Raises Conflict unless the object is still `live`, or still absent if that is None."""
+
+    async def scale(self, live: Object, replicas: int, warnings: list[str]) -> None: ...
+
     async def delete(self, live: Object, warnings: list[str]) -> None: ...
+
+    async def evict(self, live: Object, warnings: list[str]) -> None:
+        """Raises Held while a disruption budget forbids it."""
+
+    def function_for(self, name: str, function: Function, *, read_only: bool) -> Function | None:
+        """What to run for a `ctx.call`, if anything."""
+
+    async def record_of(self, route: Route, tail: str) -> Record | None:
+        """How far another handler of this reactor is with an object."""
 
     async def permit(self, intent: JournalEntry, waiter: Waiter) -> Callable[[], Awaitable[None]] | None:
         """Called before a destructive write. Raises Held if a brake is on.

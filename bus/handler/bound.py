@@ -3,17 +3,22 @@
 import copy
 import functools
 import inspect
+import types
 import typing
 from collections.abc import Mapping
 from typing import Any, Self
 
-import msgspec
+from msgspec.structs import replace
 
+from bus.handler import arguments
+from bus.handler.lifespan import Lifespan
 from bus.handler.reactor import Handler, Reactor
 from bus.model import kinds
-from bus.model.declarations import READ_VERBS, Access, Declaration, Route
+from bus.model.declarations import BLOCK_DELETION, READ_VERBS, Access, Declaration, Route, Watch
 from bus.model.errors import Reject, UserError
+from bus.model.fields import nested
 from bus.model.kinds import group_of
+from bus.model.masking import masked
 from bus.model.objects import Object, Ref
 from bus.model.settings import CoreSettings
 
@@ -23,17 +28,27 @@ Scopes = Mapping[tuple[str, str], bool | None]
 
 class BoundReactor:
     def __init__(
-        self, reactor: Reactor[Any], core: CoreSettings, overrides: dict[str, Any] | None = None
+        self,
+        reactor: Reactor[Any],
+        core: CoreSettings,
+        overrides: dict[str, Any] | None = None,
+        resources: Any = None,
     ) -> None:
+        """`resources` stand in for what the lifespan yields, where that is not run."""
         if not reactor._handlers:
             raise UserError(f"reactor {reactor.name} has no handler: decorate one with @reactor.on(...)")
         self._reactor, self._overrides = reactor, overrides or {}
         self.core = core
         self.name = reactor.name
         self.attempts = reactor.attempts
+        self.reports_failures = reactor._reports_failures
+        self.definitions = reactor._definitions
         self.settings_model = reactor._settings_model
+        self.lifespan = Lifespan(reactor._lifespan, resources)
         self.models = {handler: _model_of(handler) for handler in reactor._handlers.values()}
+        self._readers_of_previous = set(filter(_names_previous, reactor._handlers.values()))
         self._bind({})
+        self._check_relays()
 
     def _bind(self, scopes: Scopes) -> None:
         self.unserved_kinds = [kind for kind, namespaced in scopes.items() if namespaced is None]
@@ -47,13 +62,29 @@ class BoundReactor:
             for route, handler in self._reactor._handlers.items()
             for narrowed in self._narrowed(route)
         }
+        relays = dict.fromkeys(each for route in self._reactor._relays for each in self._narrowed(route))
+        self.routes = (*self.handlers, *relays)
+        self._by_place: dict[tuple[str, str, str | None], list[Route]] = {}
+        for route in self.routes:
+            if watch := route.watch:
+                self._by_place.setdefault((watch.api_version, watch.kind, watch.namespace), []).append(route)
+
+    def _check_relays(self) -> None:
+        watches = [route.watch for route in self.handlers_of_objects() if route.watch]
+        for relay in self._reactor._relays:
+            if not watches:
+                raise UserError(f"reactor {self.name}: owns and follows wake a handler; add @reactor.on(...)")
+            if relay.wakes_by and not any(arguments.is_on_the_bus(each, relay.wakes_by) for each in watches):
+                raise UserError(
+                    f"reactor {self.name}: no handler's only= has {relay.wakes_by}, which it follows"
+                )
 
     def kinds_to_discover(self) -> list[tuple[str, str]]:
         """The apiVersion and kind of each custom kind whose scope changes what this process does."""
         return sorted(
             {
                 (access.api_version, access.kind)
-                for access in self._reactor._access
+                for access in self._reactor._access.own
                 if (self.core.namespaces or access.namespace)
                 and kinds.is_namespaced(access.api_version, access.kind) is None
             }
@@ -70,7 +101,7 @@ class BoundReactor:
 
     def is_namespaced(self, api_version: str, kind: str) -> bool | None:
         """None for a custom kind that was neither discovered nor declared. It is treated as namespaced."""
-        declared = self._reactor._is_namespaced(api_version, kind)
+        declared = self._reactor._access.is_namespaced(api_version, kind)
         return self._discovered.get((group_of(api_version), kind), declared)
 
     def _narrowed(self, route: Route) -> list[Route]:
@@ -78,10 +109,18 @@ class BoundReactor:
             return [route]
         if watch.namespace and self.is_namespaced(watch.api_version, watch.kind) is False:
             raise UserError(f"reactor {self.name}: {watch.kind} is cluster-wide; leave out the namespace")
+        if not route.is_relay and not route.finalizer:
+            watch = replace(watch, references=self._masked_references(watch))
         return [
-            Route(route.handler, msgspec.structs.replace(watch, namespace=namespace))
+            replace(route, watch=replace(watch, namespace=namespace))
             for namespace in self.scopes(watch.kind, watch.namespace, watch.api_version)
         ]
+
+    def _masked_references(self, watch: Watch) -> tuple[str, ...]:
+        """A followed field such as `spec.secret` holds only a name, without which nobody could be woken."""
+        paths = {relay.wakes_by for relay in self._reactor._relays if relay.wakes_by}
+        looks_secret = (path for path in paths if masked(sample := nested(path, "a-name")) != sample)
+        return tuple(sorted(path for path in looks_secret if arguments.is_on_the_bus(watch, path)))
 
     def scopes(self, kind: str, namespace: str | None, api_version: str = "") -> tuple[str | None, ...]:
         """What "every namespace" means under KUBEREACTOR_NAMESPACES.
@@ -91,7 +130,9 @@ class BoundReactor:
         if namespace or not self.core.namespaces:
             return (namespace or None,)
         versions = (
-            [api_version] if api_version else [a.api_version for a in self._reactor._access if a.kind == kind]
+            [api_version]
+            if api_version
+            else [a.api_version for a in self._reactor._access.own if a.kind == kind]
         )
         is_wide = {self.is_namespaced(version, kind) for version in versions} == {False}
         return (None,) if is_wide else self.core.namespaces
@@ -117,43 +158,99 @@ class BoundReactor:
             name=self.name,
             version=self._reactor.version,
             dry_run=dry_run,
-            routes=tuple(self.handlers),
-            access=self._scoped(self._reactor._access),
-            bridge_access=self._scoped(self._reactor._bridge_access),
+            routes=self.routes,
+            access=self._scoped([*self._reactor._access.own, *self._access_as_owner()]),
+            bridge_access=self._scoped(self._reactor._access.bridge),
             namespaces=self.core.namespaces,
         )
 
+    def _access_as_owner(self) -> list[Access]:
+        """Some clusters, such as OpenShift, let a child hold up its owner's deletion only with this."""
+        declared = self._reactor._access
+        if not any("apply" in each.verbs for each in declared.own):
+            return []
+        watches = (route.watch for route in self._reactor._handlers if route.watch and not route.finalizer)
+        return [
+            Access(each.api_version, each.kind, "", (BLOCK_DELETION,), each.namespace) for each in watches
+        ]
+
     def _scoped(self, accesses: list[Access]) -> tuple[Access, ...]:
         """Only cluster-wide custom kinds are marked, so other declarations are stored as they always were."""
+        plural_of = self._reactor._access.plural_of
+        named = (
+            replace(each, plural=each.plural or plural_of(each.api_version, each.kind)) for each in accesses
+        )
         return tuple(
-            msgspec.structs.replace(access, namespaced=False)
+            replace(access, namespaced=False)
             if not access.cluster_wide and self.is_namespaced(access.api_version, access.kind) is False
             else access
-            for access in dict.fromkeys(accesses)
+            for access in dict.fromkeys(named)
         )
 
     def require(self, verb: str, ref: Ref) -> None:
-        if not any(access.allows(verb, ref) for access in self._reactor._access):
+        if not any(access.allows(verb, ref) for access in self._reactor._access.own):
             method = "reads" if verb in READ_VERBS else "writes"
-            raise Reject(
-                f"{verb} of {str(ref).strip()} is not declared: "
-                f'add reactor.{method}("{ref.api_version}", "{ref.kind}", "{verb}")'
-            )
+            line = f'reactor.{method}("{ref.api_version}", "{ref.kind}", "{verb}")'
+            if verb == "apply":
+                line = f'reactor.owns("{ref.api_version}", "{ref.kind}") for a child, or else {line}'
+            raise Reject(f"{verb} of {str(ref).strip()} is not declared: add {line}")
 
-    def watches_kind(self, ref: Ref) -> bool:
+    def keeps_previous(self, route: Route) -> bool:
+        wants_changes = bool(route.changes) and not route.finalizer
+        return bool(route.watch) and (wants_changes or self.handlers[route] in self._readers_of_previous)
+
+    def defines(self, ref: Ref) -> bool:
         return any(
-            (access.api_version, access.kind) == (ref.api_version, ref.kind)
-            for access in self._reactor._bridge_access
+            (each["spec"]["group"], each["spec"]["names"]["kind"]) == (group_of(ref.api_version), ref.kind)
+            for each in self.definitions
+        )
+
+    def handlers_of_objects(self) -> list[Route]:
+        """The routes of `reactor.on`."""
+        return [route for route in self.handlers if route.watch and not route.finalizer]
+
+    def handles_kind(self, ref: Ref) -> bool:
+        """In any namespace, through `reactor.on`."""
+        return any(
+            route.watch and not route.finalizer and (route.watch.api_version, route.watch.kind) == ref[:2]
+            for route in self._reactor._handlers
         )
 
     def routes_of_kind(self, ref: Ref) -> list[Route]:
-        return [
-            route
-            for route in self.handlers
-            if (watch := route.watch)
-            and (watch.api_version, watch.kind) == (ref.api_version, ref.kind)
-            and watch.namespace in (None, ref.namespace)
-        ]
+        """Of every sort, whose watch covers this namespace. They are in the order of their declaration."""
+        anywhere = self._by_place.get((*ref[:2], None), [])
+        here = self._by_place.get((*ref[:2], ref.namespace), []) if ref.namespace else []
+        return sorted(anywhere + here, key=self.routes.index) if anywhere and here else anywhere or here
+
+    def handlers_of_kind(self, ref: Ref) -> list[Route]:
+        return [route for route in self.routes_of_kind(ref) if not route.finalizer and not route.is_relay]
+
+    def finalizers_of_kind(self, ref: Ref) -> list[Route]:
+        return [route for route in self.routes_of_kind(ref) if route.finalizer]
+
+    def owned_watch(self, child: Ref) -> Watch | None:
+        return next((route.watch for route in self.routes_of_kind(child) if route.wakes_owner), None)
+
+    def owned_watches(self, namespace: str | None) -> list[Watch]:
+        """Those that can hold children of an owner in this namespace, or of a cluster-wide one."""
+        watches = (route.watch for route in self.routes if route.wakes_owner and route.watch)
+        return [each for each in watches if not namespace or each.namespace in (None, namespace)]
+
+    def watches_for_reading(self, api_version: str, kind: str, namespace: str | None) -> list[Watch]:
+        """Raises Reject if there is none. Those that show the most of an object come last."""
+        found = {
+            route.watch: None
+            for (*its_kind, place), routes in self._by_place.items()
+            if its_kind == [api_version, kind] and (not namespace or place in (None, namespace))
+            for route in routes
+            if route.watch
+        }
+        if not found:
+            raise Reject(
+                f"the bus has no {kind} {f'of {namespace} ' if namespace else ''}for this reactor: "
+                "watch the kind with on, owns or follows, or leave out cached=True"
+            )
+        return sorted(found, key=lambda watch: (watch.only is None, len(watch.only or ())))
 
     def routes_of_object(self, obj: Object, *, left: bool) -> list[Route]:
         return [
@@ -164,6 +261,17 @@ class BoundReactor:
 
     def routes_of_type(self, emitted_type: str) -> list[Route]:
         return [route for route in self.handlers if not route.watch and route.emitted_type == emitted_type]
+
+
+def _names_previous(handler: Handler) -> bool:
+    """Keeping it costs a read and a write for each event, so it is kept only where it can be asked for."""
+
+    def names_it(code: types.CodeType) -> bool:
+        inner = (each for each in code.co_consts if isinstance(each, types.CodeType))
+        return "previous" in code.co_names or any(map(names_it, inner))
+
+    code = getattr(inspect.unwrap(handler), "__code__", None)
+    return code is not None and names_it(code)
 
 
 def _model_of(handler: Handler) -> Any:

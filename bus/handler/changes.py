@@ -1,8 +1,9 @@
 """What a write changed, going by the object that the server answered with and not by what was sent."""
 
 from bus.model import diff
+from bus.model.applied import CONTENT_ANNOTATION
 from bus.model.masking import Scrubber
-from bus.model.objects import Object
+from bus.model.objects import Object, merged
 
 _NO_CHANGE = "(the server stored no change)"
 _BOOKKEEPING = ("uid", "resourceVersion", "generation", "creationTimestamp", "managedFields")
@@ -20,6 +21,8 @@ def of_patch(before: Object, stored: Object, scrub: Scrubber) -> str:
 
 
 def _without_bookkeeping(obj: Object) -> Object:
-    return obj | {
-        "metadata": {key: value for key, value in obj["metadata"].items() if key not in _BOOKKEEPING}
-    }
+    metadata = {key: value for key, value in obj["metadata"].items() if key not in _BOOKKEEPING}
+    if CONTENT_ANNOTATION in (metadata.get("annotations") or ()):
+        others = merged(metadata["annotations"], {CONTENT_ANNOTATION: None})
+        metadata["annotations"] = others or None
+    return obj | {"metadata": metadata}

@@ -1,41 +1,41 @@
 """Everything that leaves a handler goes through here, which is what keeps P7, P8 and P10 for any reactor."""
 
 import builtins
-import contextlib
 import datetime
 import functools
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
-from typing import Any, Generic, cast
+from collections.abc import Awaitable, Callable, Iterable, Mapping
+from typing import Any, Generic, cast, overload
 from urllib.parse import urlsplit
 
 import msgspec
 from typing_extensions import TypeVar
 
-from bus.handler import changes, state
-from bus.handler.backend import SAFE_METHODS, HttpRequest, HttpResponse
-from bus.handler.event import Event
-from bus.handler.guard import WriteGuard
-from bus.handler.kube_events import notice
-from bus.model import diff, envelope
+from bus.handler import calls, changes, children, conditions, state
+from bus.handler.backend import SAFE_METHODS, HttpRequest, HttpResponse, LogRequest
+from bus.handler.event import Event, fitted
+from bus.handler.writer import Writer
+from bus.model import diff, envelope, kinds
 from bus.model.declarations import Watch
-from bus.model.errors import AlreadyExists, Conflict, HttpError, Refused, Reject
-from bus.model.keys import emitted_key, object_key
-from bus.model.objects import Object, Ref, copied, identity_problem, is_ignored, merged
+from bus.model.errors import HttpError, Refused, Reject
+from bus.model.objects import Cached, Object, Ref, copied, identity_problem
+from bus.model.references import Lookup
 from bus.model.stored import Write
-from bus.model.text import clip
 from bus.telemetry.log import Logger
 
 S = TypeVar("S", default=Any)
+M = TypeVar("M")
+Live = Any
+"""An object that was read in this attempt: a dict, or the model that `ctx.live(Model)` gave."""
 _LARGEST_EMITTED = 256 * 1024
-_WARNINGS_KEPT, _LONGEST_WARNING = 10, 512
+_LARGEST_LOG = 2**20
 
 
 class Context(Generic[S]):
     """Valid for one attempt. Reads are live and unmasked; writes are guarded by what was read."""
 
-    def __init__(self, guard: WriteGuard, event: Event[Any]) -> None:
-        self._guard, self._event = guard, event
-        self._backend, self._bound = guard.backend, guard.bound
+    def __init__(self, writer: Writer, event: Event[Any]) -> None:
+        self._writer, self._guard, self._event = writer, writer.guard, event
+        self._backend, self._bound = writer.backend, writer.bound
 
     @property
     def settings(self) -> S:
@@ -53,12 +53,14 @@ class Context(Generic[S]):
     def now(self) -> datetime.datetime:
         return datetime.datetime.fromtimestamp(self._backend.now(), datetime.UTC)
 
-    @functools.cached_property
+    @property
+    def resources(self) -> Any:
+        """What the reactor's lifespan yielded."""
+        return self._bound.lifespan.resources
+
+    @property
     def log(self) -> Logger:
-        guard = self._guard
-        return Logger(
-            guard.scrub.data, reactor=self._bound.name, object=guard.subject, trace_id=guard.trace_id
-        )
+        return self._writer.log
 
     @functools.cached_property
     def state(self) -> state.State:
@@ -68,28 +70,44 @@ class Context(Generic[S]):
         """Says what was decided, for `kubereactor why` and `publish`."""
         self._guard.explanations.append(str(text))
 
-    async def live(self) -> Object | None:
-        """The event's own object, or None if it is gone or its name has a new uid."""
-        event = self._event
-        if not event.kind:
+    @overload
+    async def live(self) -> Object | None: ...
+
+    @overload
+    async def live(self, model: type[M]) -> M | None: ...
+
+    async def live(self, model: type[Any] | None = None) -> Any:
+        """The event's own object, or None if it is gone or its name has a new uid.
+
+        With a pydantic `model` it is one of those, and raises Reject if the object does not fit.
+        """
+        if not self._event.kind:
             raise Reject("an emitted event has no object of its own: use ctx.get")
+        self._bound.require("get", self._writer.own_ref)
         try:
-            found = await self.get(event.api_version, event.kind, event.name, event.namespace)
+            found = self._guard.first_read() or await self._writer.read_own()
         except Refused as error:
             # Removing a CRD deletes its objects first. Without that word from the cluster, an object may
             # well exist: under another version, or in an aggregated API that is not registered just now.
-            if error.reason == "NotServed" and event.deleted:
+            if error.reason == "NotServed" and self._event.deleted:
                 return None
             raise
-        return found if found and found["metadata"].get("uid") == event.uid else None
+        if not found or not model:
+            return found
+        self._guard.remember_model(instance := fitted(copied(found), model), found)
+        return instance
 
     async def get(
-        self, api_version: str, kind: str, name: str, namespace: str | None = None
+        self, api_version: str, kind: str, name: str, namespace: str | None = None, *, cached: bool = False
     ) -> Object | None:
-        ref = Ref(api_version, kind, namespace, name)
-        self._bound.require("get", ref)
-        found = await self._backend.get(ref)
-        return found and self._guard.remember(found)
+        """With `cached` it comes from the bus, at no API call, and is a `Cached`."""
+        if cached:
+            kinds.require_names(namespace, name)
+            if not namespace and self._bound.is_namespaced(api_version, kind):
+                raise Reject(f"{kinds.plural_of(kind)} are namespaced: say which namespace {name!r} is in")
+            return next(iter(await self._cached(api_version, kind, Lookup(namespace or None, name))), None)
+        self._bound.require("get", ref := Ref(api_version, kind, namespace, name))
+        return await self._writer.read(ref)
 
     async def list(
         self,
@@ -100,36 +118,78 @@ class Context(Generic[S]):
         labels: str = "",
         fields: str = "",
         limit: int | None = None,
+        cached: bool = False,
     ) -> builtins.list[Object]:
-        """A complete list, or the first `limit` objects."""
+        """A complete list, or the first `limit` objects. `cached` is as for `get`."""
+        if cached:
+            return (await self._cached(api_version, kind, Lookup(namespace or None, "", labels, fields)))[
+                :limit
+            ]
         found = []
         for scope in self._bound.scopes(kind, namespace, api_version):
             self._bound.require("list", Ref(api_version, kind, scope, ""))
             found += await self._backend.select(Watch(api_version, kind, scope, labels, fields), limit)
         return [self._guard.remember(obj) for obj in found[:limit]]
 
-    async def update(self, live: Object, patch: Object, *, destructive: str | None = None) -> Object:
+    async def _cached(self, api_version: str, kind: str, lookup: Lookup) -> builtins.list[Object]:
+        lookup.require_valid()
+        found = {
+            Ref.of(obj).path: obj
+            for watch in self._bound.watches_for_reading(api_version, kind, lookup.namespace)
+            for obj in await self._backend.cached(watch, lookup, self._guard.began, listed=True)
+        }
+        return [Cached(found[path]) for path in sorted(found)]
+
+    async def logs(
+        self,
+        pod: Live,
+        *,
+        container: str | None = None,
+        lines: int = 100,
+        previous: bool = False,
+        max_bytes: int = 64 * 1024,
+    ) -> str:
+        """The end of a container's log, or with `previous` of its last run. Empty if the pod is gone."""
+        pod = self._writer.own_identity() if pod is self._event.object else self._guard.plain(pod)
+        if identity_problem(pod) or (ref := Ref.of(pod))[:2] != ("v1", "Pod"):
+            raise Reject("ctx.logs takes a pod, such as event.object or what ctx.get returned")
+        if not (type(lines) is type(max_bytes) is int and lines > 0 and 0 < max_bytes <= _LARGEST_LOG):
+            raise Reject(f"ctx.logs takes at least one line, and from 1 to {_LARGEST_LOG} as max_bytes")
+        self._bound.require("logs", ref)
+        self._guard.requests.append(Write("logs", ref.kind, ref.namespace, ref.name))
+        data = await self._backend.logs(ref, LogRequest(container, lines, previous, _LARGEST_LOG))
+        return data[-max_bytes:].decode(errors="replace")
+
+    async def _writable(self, verb: str, live: Live) -> Object:
+        original = await self._writer.original(live)
+        self._bound.require(verb, Ref.of(original))
+        return original
+
+    async def update(self, live: Live, patch: Object, *, destructive: str | None = None) -> Object:
         """A JSON merge patch. Raises Conflict if the object changed since it was read."""
-        return await self._patch("update", live, copied(patch), destructive)
+        return await self._writer.patch(
+            "update", await self._writable("update", live), copied(patch), destructive
+        )
 
-    async def update_status(self, live: Object, status: Object, *, destructive: str | None = None) -> Object:
-        return await self._patch("status", live, {"status": copied(status)}, destructive)
+    async def update_status(self, live: Live, status: Object, *, destructive: str | None = None) -> Object:
+        original = await self._writable("status", live)
+        return await self._writer.patch("status", original, {"status": copied(status)}, destructive)
 
-    async def _patch(self, verb: str, live: Object, patch: Object, reason: str | None) -> Object:
-        original = self._guard.original(live)
-        self._bound.require(verb, ref := Ref.of(original))
-        if (patched := merged(original, patch)) == original:
-            return original
-        scrub = self._guard.scrub
-        # Only the audit of a destructive write shows what was asked for.
-        intended = "" if reason is None else diff.describe(original, patched, scrub)
-        write = self._write(verb, ref, patch, intended, reason)
-        async with self._sending(write) as warnings:
-            result = await self._backend.patch(original, patch, warnings, status=verb == "status")
-        self._guard.note_rewrite(original, result)
-        self._guard.remember(result)
-        self._note(write, changes.of_patch(original, result, scrub), warnings)
-        return result
+    async def condition(
+        self, live: Live, type: str, status: bool | None, *, reason: str, message: str = ""
+    ) -> Object:
+        """Sets one of status.conditions. It builds on this attempt's own earlier writes to the object."""
+        original = self._guard.latest(await self._writable("status", live))
+        fields = conditions.status_with(
+            original,
+            type,
+            status,
+            reason,
+            self._guard.scrub(str(message)),
+            now=self._backend.now(),
+            is_ours=self._bound.defines(Ref.of(original)),
+        )
+        return await self._writer.patch("status", original, {"status": fields}, None)
 
     async def create(self, object: Object, *, destructive: str | None = None) -> Object:
         """Raises AlreadyExists, which is how a repeated event finds its earlier work."""
@@ -138,99 +198,74 @@ class Context(Generic[S]):
         if object["metadata"].get("resourceVersion"):
             # The server's answer to this looks like an outage, which would be waited out for ever.
             raise Reject(f"cannot create {Ref.of(object)} with a metadata.resourceVersion: leave it out")
-        object = copied(object)
+        object, writer = copied(object), self._writer
         self._bound.require("create", ref := Ref.of(object))
         self._guard.scrub.saw(object)
         intended = "" if destructive is None else diff.describe(None, object, self._guard.scrub)
-        write = self._write("create", ref, object, intended, destructive)
-        async with self._sending(write) as warnings:
+        write = writer.describe("create", ref, object, intended, destructive)
+        async with writer.sending(write) as warnings:
             result = self._guard.remember(await self._backend.create(object, warnings))
-        self._note(write, changes.of_create(result, self._guard.scrub), warnings)
+        writer.note(write, changes.of_create(result, self._guard.scrub), warnings)
         return result
 
-    async def delete(self, live: Object, *, reason: str) -> None:
+    async def apply(
+        self, object: Object, *, owner: Live = None, adopt: bool = False, destructive: str | None = None
+    ) -> Object:
+        """Server-side apply, unless nothing would change. Returns the object.
+
+        Raises Refused if another owner controls it, or if it would become a child and is not ours.
+        """
+        return await children.apply(self._writer, object, owner, adopt, destructive)
+
+    async def prune(self, owner: Live, *, keep: Iterable[Object | None], reason: str) -> None:
+        """Deletes the children that this reactor applied for this very owner, except those in `keep`."""
+        await children.prune(self._writer, owner, keep, reason)
+
+    async def delete(self, live: Live, *, reason: str) -> None:
         """Raises Conflict if the object changed since it was read; one that is gone is no error."""
-        original = self._guard.original(live)
-        self._bound.require("delete", ref := Ref.of(original))
-        if original["metadata"].get("deletionTimestamp"):
-            return
-        write = self._write("delete", ref, None, "", reason or "")
-        try:
-            async with self._sending(write) as warnings:
-                await self._backend.delete(original, warnings)
-        except Conflict as error:
-            if error.status == 404:
-                return
-            raise
-        self._note(write, "", warnings)
+        await self._writer.remove("delete", await self._writable("delete", live), reason)
 
-    @contextlib.asynccontextmanager
-    async def _sending(self, write: Write) -> AsyncIterator[builtins.list[str]]:
-        """Gives the list for the server's warnings. Afterwards they are masked and logged."""
-        warnings: builtins.list[str] = []
-        try:
-            async with self._guard.authorized(write, self._record_tail):
-                yield warnings
-        finally:
-            self._log_warnings(write, warnings)
+    async def evict(self, pod: Live, *, reason: str) -> None:
+        """As `delete`, but it raises Held while a disruption budget forbids it."""
+        await self._writer.remove("evict", await self._writable("evict", pod), reason)
 
-    def _log_warnings(self, write: Write, warnings: builtins.list[str]) -> None:
-        if warnings:
-            # A warning may quote a value that was sent and never stored.
-            self._guard.scrub.saw({"kind": write.kind, **(write.body or {})})
-        warnings[:] = (clip(self._guard.scrub(text), _LONGEST_WARNING) for text in warnings[:_WARNINGS_KEPT])
-        for text in warnings:
-            self.log.warning(
-                "the API server warns", write=f"{write.verb} {write.kind} {write.name}", warning=text
-            )
-
-    def _record_tail(self) -> str:
-        event = self._event
-        if self._guard.route.watch:
-            return object_key(event.namespace, event.name, event.uid)
-        return emitted_key(event.source, event.id)
-
-    def _note(self, write: Write, change: str, warnings: builtins.list[str]) -> None:
-        made = msgspec.structs.replace(write, diff=change, warnings=tuple(warnings) or msgspec.UNSET)
-        self._guard.writes.append(made)
-
-    def _write(self, verb: str, ref: Ref, body: Any, change: str, reason: str | None) -> Write:
-        reason = reason and clip(self._guard.scrub(reason), 2048)
-        return Write(verb, ref.kind, ref.namespace, ref.name, body, change, reason)
+    async def scale(self, live: Live, replicas: int, *, destructive: str | None = None) -> None:
+        """Through the scale subresource. Raises Conflict if the object changed since it was read."""
+        if type(replicas) is not int or replicas < 0:
+            raise Reject(f"replicas is a whole number of at least 0, not {replicas!r}")
+        original, writer = await self._writable("scale", live), self._writer
+        if (before := await self._backend.replicas(original)) != replicas:
+            change = f"- replicas: {before}\n+ replicas: {replicas}"
+            write = writer.describe("scale", Ref.of(original), {"replicas": replicas}, change, destructive)
+            async with writer.sending(write) as warnings:
+                await self._backend.scale(original, replicas, warnings)
+            writer.note(write, change, warnings)
 
     async def report(
-        self, object: Object, reason: str, message: str, *, warning: bool = False, key: str | None = None
+        self, object: Live, reason: str, message: str, *, warning: bool = False, key: str | None = None
     ) -> None:
         """A Kubernetes Event on the object, unless one with the same reason and key exists."""
-        if problem := identity_problem(object):
+        if problem := identity_problem(object := self._guard.plain(object)):
             raise Reject(f"cannot report on this: {problem}")
-        message = self._guard.scrub(message)
-        event = notice(
-            object,
-            reactor=self._bound.name,
-            reason=reason,
-            message=message,
-            key=message if key is None else key,
-            warning=warning,
-            now=self._backend.now(),
+        await self._writer.report(object, reason, message, warning=warning, key=key)
+
+    async def call(
+        self,
+        name: str,
+        function: Callable[..., Any],
+        /,
+        *args: Any,
+        destructive: str | None = None,
+        read_only: bool = False,
+        **kwargs: Any,
+    ) -> Any:
+        """Runs `function(*args, **kwargs)`, in a thread unless it is async, and returns its result.
+
+        In a dry run or a test event it is only recorded and gives None, unless it is `read_only`.
+        """
+        return await calls.call(
+            self._writer, name, function, args, kwargs, reason=destructive, read_only=read_only
         )
-        self._bound.require("create", Ref.of(event))
-        if is_ignored(object) or await self._backend.get(Ref.of(event)):
-            return
-        self._guard.require_lease()
-        warnings: builtins.list[str] = []
-        try:
-            await self._backend.create(event, warnings)
-        except Refused as error:
-            namespace_is_going = error.status == 404 or "being terminated" in str(error)
-            if isinstance(error, AlreadyExists) or namespace_is_going:
-                return
-            raise
-        body = {field: event[field] for field in ("reason", "message", "type")}
-        summary = f"+ {event['type']} {reason}: {event['message']}"
-        write = self._write("report", Ref.of(object), body, "", None)
-        self._log_warnings(write, warnings)
-        self._note(write, summary, warnings)
 
     async def http(
         self,
@@ -279,10 +314,10 @@ class Context(Generic[S]):
     ) -> None:
         """Has this reactor look at another object that it watches, under that object's own lease."""
         ref = Ref(api_version, kind, namespace, name)
-        if not self._bound.watches_kind(ref):
+        if not self._bound.handles_kind(ref):
             raise Reject(f'cannot wake {ref}: add a handler with @reactor.on("{api_version}", "{kind}")')
         self._guard.require_lease()
-        for route in self._bound.routes_of_kind(ref):
+        for route in self._bound.handlers_of_kind(ref):
             await self._backend.wake(route, ref, uid)
         self._guard.writes.append(Write("wake", kind, namespace, name))
 
@@ -290,15 +325,15 @@ class Context(Generic[S]):
         self, key: str, effect: Callable[[], Awaitable[object]], *, ttl: float | None = None
     ) -> bool:
         """Awaits `effect()` unless it already succeeded under this key; returns whether it ran."""
-        core = self._bound.core
-        claimant = f"{self._guard.route.id} {self._event.uid or self._event.id}"
+        core, route = self._bound.core, self._guard.route
+        claimant = f"{route.id} {self._event.uid or self._event.id}"
         return await state.once(
             self._backend,
             key,
             effect,
             ttl=ttl,
             claimant=claimant,
-            claim_lasts=core.deadline + core.lease,
+            claim_lasts=(route.deadline or core.deadline) + core.lease,
             require_lease=self._guard.require_lease,
         )
 

@@ -13,6 +13,9 @@ from bus.model.objects import Object, Ref, identity_problem
 T = TypeVar("T", default=Object)
 
 
+NOT_KEPT: Any = object()
+
+
 @dataclasses.dataclass(kw_only=True, slots=True)
 class Event(Generic[T]):
     """The latest known state of an object, or an emitted event. It is a hint: read live before acting."""
@@ -30,6 +33,17 @@ class Event(Generic[T]):
     final_state_unknown: bool = False
     left: bool = False
     woken: bool = False
+    _previous: T | None = dataclasses.field(default=None, repr=False, compare=False)
+
+    @property
+    def previous(self) -> T | None:
+        """The object as this handler last finished with it, or None at first."""
+        if self._previous is NOT_KEPT:
+            raise Reject(
+                "event.previous is kept only for a handler that has changes=[...], "
+                "or that reads it in its own body and not only in a function that it calls"
+            )
+        return self._previous
 
 
 def of_object(sent: Envelope, woken: bool) -> Event:
@@ -53,6 +67,7 @@ def of_object(sent: Envelope, woken: bool) -> Event:
         final_state_unknown=sent.finalstateunknown,
         left=sent.type == envelope.LEFT,
         woken=woken,
+        _previous=NOT_KEPT,
     )
 
 
@@ -62,11 +77,11 @@ def of_emitted(sent: Envelope, expected_type: str, woken: bool) -> Event[Any]:
     return Event(object=sent.payload(), id=sent.id, type=sent.type, source=sent.source, woken=woken)
 
 
-def fit(event: Event[Any], model: Any) -> None:
+def fitted(value: Any, model: Any) -> Any:
     import pydantic
 
     try:
-        event.object = model.model_validate(event.object)
+        return model.model_validate(value)
     except pydantic.ValidationError as error:
         problems = (
             f"{'.'.join(map(str, problem['loc'])) or 'the data'}: {problem['msg']}"
@@ -74,3 +89,13 @@ def fit(event: Event[Any], model: Any) -> None:
         )
         # The cause quotes the values, which may be secret.
         raise Reject(f"does not fit {model.__name__}: {'; '.join(problems)}") from None
+
+
+def with_previous(event: Event[Any], previous: Object | None, model: Any) -> Event[Any]:
+    """One that no longer fits the model, which may have changed since, counts as none."""
+    try:
+        return dataclasses.replace(
+            event, _previous=fitted(previous, model) if previous and model else previous
+        )
+    except Reject:
+        return dataclasses.replace(event, _previous=None)

@@ -1,7 +1,7 @@
 """What one attempt has read and done, and the guards that depend on it."""
 
 import contextlib
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Iterator
 from typing import Any
 
 import msgspec
@@ -20,8 +20,20 @@ from bus.model.errors import (
     WebhookUnreachable,
 )
 from bus.model.masking import MASK, Scrubber
-from bus.model.objects import IGNORE_ANNOTATION, Object, Ref, decode_json, identity_problem, is_ignored
+from bus.model.objects import (
+    IGNORE_ANNOTATION,
+    Cached,
+    Object,
+    Ref,
+    copied,
+    decode_json,
+    identity_problem,
+    is_ignored,
+)
 from bus.model.stored import JournalEntry, Write
+from bus.process.threads import Threads
+
+_STILL_LIVE = 0.5
 
 
 class WriteGuard:
@@ -44,6 +56,12 @@ class WriteGuard:
         self._read: dict[tuple[Any, Any], bytes] = {}
         self._rewritten: dict[tuple[Any, Any], str] = {}
         """The resourceVersion that our write made of each uid and version."""
+        self._vouched: dict[tuple[Any, Any], Ref] = {}
+        self._models: dict[int, tuple[object, Object]] = {}
+        """By id, each model that was made of a live object. It is kept so that its id is not used again."""
+        self._for_first_read: tuple[Object, float, int] | None = None
+        self.began = backend.monotonic()
+        self.threads = Threads()
 
     def note_rewrite(self, before: Object, after: Object) -> None:
         self._rewritten[_version_of(before)] = after["metadata"].get("resourceVersion", "")
@@ -61,7 +79,48 @@ class WriteGuard:
         self.scrub.saw(encoded)
         return obj
 
-    def original(self, obj: Object) -> Object:
+    def remember_model(self, model: object, live: Object) -> None:
+        self._models[id(model)] = (model, live)
+
+    def plain(self, given: Any) -> Any:
+        """The object that a model from `ctx.live` was made of. Anything else is returned as it is."""
+        return self._models.get(id(given), (None, given))[1]
+
+    def vouch_for(self, seen: Object) -> Object:
+        """For an object from the bus that `apply` found intact. It is read live if it is to be written."""
+        self._vouched[_version_of(seen)] = Ref.of(seen)
+        return seen
+
+    def unconfirmed(self, obj: Any) -> Ref | None:
+        if identity_problem(obj) or _version_of(obj) in self._read:
+            return None
+        return self._vouched.get(_version_of(obj))
+
+    def keep_for_first_read(self, live: Object) -> None:
+        """Saves a request: what was read to look at its finalizers can be the handler's `ctx.live()`."""
+        self._for_first_read = (live, self.backend.monotonic(), len(self.writes))
+
+    def first_read(self) -> Object | None:
+        kept, self._for_first_read = self._for_first_read, None
+        is_fresh = kept and self.backend.monotonic() - kept[1] < _STILL_LIVE and len(self.writes) == kept[2]
+        return copied(kept[0]) if kept and is_fresh else None
+
+    def versions_seen(self, uid: str, *, other_than: str) -> Iterator[Object]:
+        return (
+            decode_json(encoded)
+            for (its_uid, version), encoded in self._read.items()
+            if its_uid == uid and version != other_than
+        )
+
+    def latest(self, live: Object) -> Object:
+        """What this attempt's own writes have made of an object that it read."""
+        uid, version = _version_of(live)
+        newest: Object = decode_json(self._read[uid, (version, *self.versions_made_from(uid, version))[-1]])
+        return newest
+
+    def original(self, given: Any) -> Object:
+        if isinstance(obj := self.plain(given), Cached):
+            raise Reject(f"{Ref.of(obj)} came from the bus and may be stale: read it live to change it")
         if identity_problem(obj) or _version_of(obj) not in self._read:
             raise Reject("only what was read live in this attempt can be changed: use `await ctx.live()`")
         original: Object = decode_json(self._read[_version_of(obj)])
@@ -112,7 +171,7 @@ class WriteGuard:
 def _is_definite(error: ApiError) -> bool:
     """A server error can come after the write was stored, unless it is admission that failed."""
     is_refusal = isinstance(error, Conflict | Forbidden | Refused)
-    return isinstance(error, WebhookUnreachable) or (is_refusal and error.status < 500)
+    return isinstance(error, WebhookUnreachable | Held) or (is_refusal and error.status < 500)
 
 
 def _version_of(obj: Object) -> tuple[Any, Any]:

@@ -1,31 +1,46 @@
 """How a reactor is declared. Mistakes are refused here, at import, with what to change."""
 
+import contextlib
+import functools
 import inspect
 import re
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator
 from typing import Any, Generic, cast
 
+from msgspec.structs import replace
 from typing_extensions import TypeVar
 
-from bus.model import kinds, selectors
-from bus.model.declarations import READ_VERBS, WRITE_VERBS, Access, Route, Watch
-from bus.model.errors import Reject, UserError
+from bus.handler import arguments
+from bus.handler.access import AccessList
+from bus.model import applied, selectors
+from bus.model.declarations import FINALIZE, READ_VERBS, WRITE_VERBS, Route, Watch
+from bus.model.errors import UserError
+from bus.model.objects import Object
 from bus.model.outcomes import Again
 
 Handler = Callable[[Any, Any], Awaitable[Again | None]]
+Hook = Callable[[], AsyncIterator[Any]]
 H = TypeVar("H", bound=Handler)
+K = TypeVar("K", bound=Hook)
 S = TypeVar("S", default=None)
 
 _NAME = re.compile(r"[a-z0-9]([-a-z0-9]{0,38}[a-z0-9])?")
-_API_VERSION = re.compile(r"([a-z0-9.-]+/)?v[a-z0-9]+")
+_SECRET = ("v1", "Secret")
 
 
 class Reactor(Generic[S]):
     """A set of handlers, with everything that they watch, read and write."""
 
     def __init__(
-        self, name: str, *, version: str = "1", attempts: int = 5, settings: type[S] | None = None
+        self,
+        name: str,
+        *,
+        version: str = "1",
+        attempts: int = 5,
+        settings: type[S] | None = None,
+        report_failures: bool = False,
     ) -> None:
+        """With `report_failures`, a dead letter is also a Warning Event on its object."""
         if not isinstance(name, str) or not _NAME.fullmatch(name):
             raise UserError(
                 f"{name!r} cannot name a reactor: use up to 40 lower-case letters, digits and dashes"
@@ -41,11 +56,14 @@ class Reactor(Generic[S]):
         self.version = str(version)
         self.attempts = attempts
         self._settings_model: Any = settings
+        self._reports_failures = report_failures
         self._handlers: dict[Route, Handler] = {}
-        self._access: list[Access] = []
-        self._bridge_access: list[Access] = []
-        self._namespaced: dict[tuple[str, str], bool] = {}
-        """What `namespaced=` said of custom kinds, by group and kind."""
+        self._relays: list[Route] = []
+        self._access = AccessList()
+        self._definitions: list[Object] = []
+        self._lifespan: Hook | None = None
+        if report_failures:
+            self.writes("v1", "Event", "create")
 
     @property
     def settings(self) -> S:
@@ -61,6 +79,13 @@ class Reactor(Generic[S]):
 
         return cast(S, settings.read(self._settings_model, self.name, overrides))
 
+    @contextlib.contextmanager
+    def _declaring(self) -> Iterator[None]:
+        try:
+            yield
+        except UserError as error:
+            raise UserError(f"reactor {self.name}: {error}") from error
+
     def on(
         self,
         api_version: str,
@@ -70,52 +95,151 @@ class Reactor(Generic[S]):
         labels: str = "",
         fields: str = "",
         only: Iterable[str] | None = None,
+        changes: Iterable[str] | None = None,
+        unmasked: Iterable[str] = (),
+        deadline: float | None = None,
         plural: str | None = None,
         namespaced: bool | None = None,
     ) -> Callable[[H], H]:
         """Handles the latest state of these objects, and their deletion."""
-        for argument, selector, parse in (
-            ("labels", labels, selectors.parse_labels),
-            ("fields", fields, selectors.parse_fields),
-        ):
-            if not isinstance(selector, str):
-                raise UserError(f'reactor {self.name}: {argument} is a selector in text, such as "a=b,c"')
-            try:
-                parse(selector)
-            except ValueError as error:
-                raise UserError(f"reactor {self.name}: in {argument}, {error}") from None
-        if isinstance(only, str):
-            raise UserError(f"reactor {self.name}: only is a list of fields; write only=[{only!r}]")
-        name = selectors.only_name(fields)
-        listing = self._checked(api_version, kind, ("list", "watch"), namespace, name, plural, namespaced)
-        is_secret = (api_version, kind) == ("v1", "Secret")
-        named = () if is_secret else None if only is None else tuple(sorted(set(only)))
-        watch = Watch(api_version, kind, namespace, labels, fields, named)
-        self._bridge_access.append(listing)
-        if not is_secret:
-            self.reads(api_version, kind, "get", namespace=namespace, name=name, plural=plural)
-        return lambda handler: self._add(handler, watch, "")
+        with self._declaring():
+            watch = _watch(api_version, kind, namespace, labels, fields, only, unmasked)
+            self._allow(watch, () if (api_version, kind) == _SECRET else ("get",), plural, namespaced)
+            wanted = arguments.paths("changes", changes or ())
+            if changes is not None and not wanted:
+                raise UserError('changes names no field: leave it out, or write changes=["spec"]')
+            arguments.require_on_the_bus("changes", watch, wanted)
+            route = Route("", watch, changes=wanted, deadline=arguments.deadline(deadline))
+        return functools.partial(self._add, route)
 
-    def on_emitted(self, type: str) -> Callable[[H], H]:
+    def on_emitted(self, type: str, *, deadline: float | None = None) -> Callable[[H], H]:
         """Handles each event of this type that `ctx.emit`, or any NATS client, sends."""
-        if not isinstance(type, str) or not 0 < len(type) <= 200:
-            raise UserError(f'reactor {self.name}: name the type, as in on_emitted("com.example.done")')
-        return lambda handler: self._add(handler, None, type)
+        with self._declaring():
+            if not isinstance(type, str) or not 0 < len(type) <= 200:
+                raise UserError('name the type, as in on_emitted("com.example.done")')
+            route = Route("", emitted_type=type, deadline=arguments.deadline(deadline))
+        return functools.partial(self._add, route)
 
-    def _add(self, handler: H, watch: Watch | None, emitted_type: str) -> H:
-        name = getattr(handler, "__name__", "handler")
-        if not inspect.iscoroutinefunction(handler):
-            raise UserError(f"reactor {self.name}: handler {name} must be declared with `async def`")
-        try:
-            inspect.signature(handler).bind(None, None)
-        except TypeError:
-            raise UserError(f"reactor {self.name}: handler {name} must take (event, ctx)") from None
-        if (route := Route(name, watch, emitted_type)) in self._handlers:
-            raise UserError(
-                f"reactor {self.name}: two handlers named {name} take {watch or emitted_type}; rename one"
-            )
+    def finalizer(
+        self,
+        api_version: str,
+        kind: str,
+        *,
+        name: str,
+        namespace: str | None = None,
+        only: Iterable[str] | None = None,
+        unmasked: Iterable[str] = (),
+        deadline: float | None = None,
+        plural: str | None = None,
+        namespaced: bool | None = None,
+    ) -> Callable[[H], H]:
+        """Keeps a deleted object until this clean-up has returned. It is retried unless it rejects."""
+        with self._declaring():
+            arguments.require_finalizer_name(name)
+            # With a selector, an object could leave the watch and keep the finalizer for ever.
+            watch = _watch(api_version, kind, namespace, "", "", only, unmasked)
+            self._allow(watch, ("get", FINALIZE), plural, namespaced)
+            seconds = arguments.deadline(deadline)
+            route = Route("", watch, changes=("metadata.finalizers",), deadline=seconds, finalizer=name)
+        return functools.partial(self._add, route)
+
+    def _add(self, route: Route, handler: H) -> H:
+        with self._declaring():
+            route = replace(route, handler=arguments.name_of_handler(handler))
+            for other in self._handlers:
+                if other.id == route.id:
+                    source = route.watch or route.emitted_type
+                    raise UserError(f"two handlers named {route.handler} take {source}; rename one")
+                if route.finalizer and other.finalizer == route.finalizer and _overlap(route, other):
+                    raise UserError(
+                        f"{other.handler} and {route.handler} both clean up for {route.finalizer}"
+                    )
         self._handlers[route] = handler
-        return cast(H, handler)
+        return handler
+
+    def owns(
+        self,
+        api_version: str,
+        kind: str,
+        *,
+        namespace: str | None = None,
+        plural: str | None = None,
+        namespaced: bool | None = None,
+    ) -> None:
+        """Allows `ctx.apply` and `ctx.prune` of this kind. A child that changes or goes wakes its owner."""
+        with self._declaring():
+            watch = _watch(api_version, kind, namespace, f"{applied.APPLIER_LABEL}={self.name}", "", None, ())
+            self._allow(watch, ("get", "apply", "delete"), plural, namespaced)
+        watch = replace(watch, manager=applied.manager_of(self.name))
+        self._relays.append(Route("owns", watch, wakes_owner=True))
+
+    def follows(
+        self,
+        api_version: str,
+        kind: str,
+        *,
+        by: str,
+        namespace: str | None = None,
+        labels: str = "",
+        only: Iterable[str] | None = None,
+        plural: str | None = None,
+        namespaced: bool | None = None,
+    ) -> None:
+        """When one of these comes, changes or goes, wakes the objects that name it in the field `by`."""
+        with self._declaring():
+            arguments.paths("by", [by])
+            kept = None if only is None else arguments.listed("only", only)
+            watch = _watch(api_version, kind, namespace, labels, "", kept, ())
+            self._allow(watch, () if kept == () else ("get",), plural, namespaced)
+        self._relays.append(Route(f"follows-{by}", watch, wakes_by=by))
+
+    def _allow(
+        self, watch: Watch, verbs: tuple[str, ...], plural: str | None, namespaced: bool | None
+    ) -> None:
+        """Lets the bridge watch these objects, and the reactor do this to them."""
+        name = selectors.only_name(watch.fields)
+        listing = self._access.checked(
+            watch.api_version, watch.kind, ("list", "watch"), watch.namespace, name, plural, namespaced
+        )
+        self._access.bridge.append(listing)
+        if verbs:
+            self._access.own.append(replace(listing, verbs=verbs))
+
+    def defines(
+        self,
+        api_version: str,
+        kind: str,
+        *,
+        spec: type[Any],
+        status: type[Any] | None = None,
+        plural: str | None = None,
+        namespaced: bool = True,
+    ) -> None:
+        """Makes a CRD from pydantic models, which `manifests` prints, and allows status writes."""
+        from bus.handler.definitions import definition_of
+
+        with self._declaring():
+            access = self._access.checked(
+                api_version, kind, ("get", "status"), None, None, plural, namespaced
+            )
+            plural = self._access.plural_of(api_version, kind)
+            definition = definition_of(
+                api_version, kind, spec=spec, status=status, plural=plural, namespaced=namespaced
+            )
+            if any(each["metadata"]["name"] == definition["metadata"]["name"] for each in self._definitions):
+                raise UserError(f"{kind} is defined twice, and only one version of a kind can be")
+        self._access.own.append(access)
+        self._definitions.append(definition)
+
+    def lifespan(self, hook: K) -> K:
+        """Runs up to its `yield` when a replica starts, and on when it stops. It yields `ctx.resources`."""
+        with self._declaring():
+            if not inspect.isasyncgenfunction(hook) or inspect.signature(hook).parameters:
+                raise UserError("the lifespan is an `async def` without arguments that yields once")
+            if self._lifespan:
+                raise UserError("it has a lifespan already")
+        self._lifespan = hook
+        return cast(K, hook)
 
     def reads(
         self,
@@ -127,10 +251,13 @@ class Reactor(Generic[S]):
         plural: str | None = None,
         namespaced: bool | None = None,
     ) -> None:
-        """Allows `get`, `list`, or both if no verb is given."""
-        verbs = verbs or (("get",) if name else READ_VERBS)
-        self._require_verbs("reads", verbs, READ_VERBS)
-        self._access.append(self._checked(api_version, kind, verbs, namespace, name, plural, namespaced))
+        """Allows `get`, `list` or a pod's `logs`. With no verb it allows the first two."""
+        with self._declaring():
+            verbs = verbs or (("get",) if name else ("get", "list"))
+            arguments.require_verbs("reads", verbs, READ_VERBS)
+            self._access.own.append(
+                self._access.checked(api_version, kind, verbs, namespace, name, plural, namespaced)
+            )
 
     def writes(
         self,
@@ -142,63 +269,42 @@ class Reactor(Generic[S]):
         plural: str | None = None,
         namespaced: bool | None = None,
     ) -> None:
-        """Allows `create`, `update`, `status` or `delete`, and the `get` that guards them."""
-        self._require_verbs("writes", verbs, WRITE_VERBS)
-        # `ctx.report` looks before it creates.
-        if set(verbs) != {"create"} or kind == "Event":
-            verbs = ("get", *verbs)
-        self._access.append(self._checked(api_version, kind, verbs, namespace, name, plural, namespaced))
-
-    def _require_verbs(self, method: str, verbs: tuple[str, ...], known: tuple[str, ...]) -> None:
-        if not verbs or not all(verb in known for verb in verbs):
-            raise UserError(
-                f"reactor {self.name}: {method}() takes one or more of {', '.join(known)}, not {list(verbs)}"
+        """Allows `create`, `update`, `status`, `delete`, `apply`, `scale` or `evict`, with `get`."""
+        with self._declaring():
+            arguments.require_verbs("writes", verbs, WRITE_VERBS)
+            # `ctx.report` looks before it creates.
+            if set(verbs) != {"create"} or kind == "Event":
+                verbs = ("get", *verbs)
+            self._access.own.append(
+                self._access.checked(api_version, kind, verbs, namespace, name, plural, namespaced)
             )
 
-    def _checked(
-        self,
-        api_version: str,
-        kind: str,
-        verbs: tuple[str, ...],
-        namespace: str | None,
-        name: str | None,
-        plural: str | None,
-        namespaced: bool | None,
-    ) -> Access:
-        if not _API_VERSION.fullmatch(str(api_version)) or not kinds.is_kind(api_version, str(kind)):
-            raise UserError(
-                f"reactor {self.name}: ({api_version!r}, {kind!r}) is not an apiVersion and a kind "
-                'as a manifest has them, such as ("apps/v1", "Deployment")'
-            )
-        try:
-            kinds.require_names(namespace, name or None)
-        except Reject as error:
-            raise UserError(f"reactor {self.name}: {error}") from error
-        if namespaced is not None:
-            self._declare_scope(api_version, kind, namespaced)
-        if namespace and self._is_namespaced(api_version, kind) is False:
-            raise UserError(f"reactor {self.name}: {kind} is cluster-wide; leave out the namespace")
-        return Access(api_version, kind, plural or kinds.plural_of(kind), verbs, namespace, name)
 
-    def _is_namespaced(self, api_version: str, kind: str) -> bool | None:
-        return self._namespaced.get(
-            (kinds.group_of(api_version), kind), kinds.is_namespaced(api_version, kind)
-        )
+def _watch(
+    api_version: str,
+    kind: str,
+    namespace: str | None,
+    labels: str,
+    fields: str,
+    only: Iterable[str] | None,
+    unmasked: Iterable[str],
+) -> Watch:
+    arguments.require_selectors(labels, fields)
+    kept, plain = (
+        None if only is None else arguments.listed("only", only),
+        arguments.paths("unmasked", unmasked),
+    )
+    if (api_version, kind) == _SECRET:
+        if plain:
+            raise UserError("nothing of a Secret can be unmasked on the bus: read it with ctx.get")
+        kept = ()
+    watch = Watch(api_version, kind, namespace, labels, fields, kept, plain)
+    arguments.require_on_the_bus("unmasked", watch, plain)
+    return watch
 
-    def _declare_scope(self, api_version: str, kind: str, namespaced: bool) -> None:
-        """It holds for every declaration of the kind, earlier ones too."""
-        if not isinstance(namespaced, bool):
-            raise UserError(f"reactor {self.name}: namespaced is True or False, not {namespaced!r}")
-        key, known = (kinds.group_of(api_version), kind), self._is_namespaced(api_version, kind)
-        if known not in (None, namespaced):
-            scope = "namespaced" if known else "cluster-wide"
-            source = "was declared" if key in self._namespaced else "is"
-            raise UserError(
-                f"reactor {self.name}: {kind} {source} {scope}; leave out namespaced={namespaced}"
-            )
-        if not namespaced and any(
-            each.namespace and (kinds.group_of(each.api_version), each.kind) == key for each in self._access
-        ):
-            raise UserError(f"reactor {self.name}: {kind} is cluster-wide; leave out the namespace")
-        if known is None:
-            self._namespaced[key] = namespaced
+
+def _overlap(one: Route, other: Route) -> bool:
+    assert one.watch and other.watch
+    return (
+        one.watch.kind == other.watch.kind and len({one.watch.namespace, other.watch.namespace} - {None}) < 2
+    )

@@ -10,13 +10,11 @@ import msgspec
 from bus.handler.backend import Backend
 from bus.model.errors import ApiError, Conflict, Held, Reject
 from bus.model.keys import StateKey, digest, text_of, token
-from bus.model.stored import StateValue
+from bus.model.stored import REMOVED, StateValue
 
 VALUES = "value"
 _LONGEST_KEY = 200
 _LARGEST_VALUE = 64 * 1024
-# Reactors may not delete messages, so they expire them and the bridge sweeps up.
-_REMOVED = StateValue(value=None, expires=0)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -63,7 +61,7 @@ class State:
 
     async def delete(self, entry: Entry) -> None:
         self._require_lease()
-        await self._backend.save(_stored_key(entry.key), _REMOVED, entry.revision)
+        await self._backend.save(_stored_key(entry.key), REMOVED, entry.revision)
 
     async def list(self, prefix: str = "") -> list[Entry]:
         return entries(await self._backend.load_all(VALUES), prefix, self._backend.now())
@@ -102,7 +100,7 @@ async def once(
         await effect()
     except Exception:
         with contextlib.suppress(ApiError):
-            await backend.save(stored_key, _REMOVED, revision)
+            await backend.save(stored_key, REMOVED, revision)
         raise
     done = StateValue(value=True, expires=None if ttl is None else backend.now() + ttl)
     await backend.save(stored_key, done, revision)

@@ -14,9 +14,9 @@ from bus.kube.sharing import Shared
 from bus.kube.transport import JSON, Transport
 from bus.model.cluster import ClusterIdentity
 from bus.model.declarations import Watch
-from bus.model.errors import Conflict, Reject
+from bus.model.errors import Refused, Reject, went_away
 from bus.model.kinds import is_name, require_names
-from bus.model.objects import Object, Ref
+from bus.model.objects import Object, Ref, at_path
 from bus.model.settings import CoreSettings
 from bus.process.queueing import waiting_for_turn
 
@@ -25,6 +25,7 @@ Warnings = list[str] | None
 PAGE_SIZE = 500
 _USUAL_PAGE_BYTES = 2 * 2**20
 _MOST_PAGE_BYTES = 8 * 2**20
+_MERGE_PATCH, _APPLY = "application/merge-patch+json", "application/apply-patch+yaml"
 _METADATA = "application/json;as=PartialObjectMetadata{};g=meta.k8s.io;v=v1,application/json"
 
 
@@ -34,6 +35,7 @@ class Resource:
     plural: str
     namespaced: bool
     has_status: bool
+    has_scale: bool = False
 
     def path(self, namespace: str | None, name: str | None = None) -> str:
         require_names(namespace, name)
@@ -56,7 +58,7 @@ class _PageTooLarge(Exception):
 class Kube:
     """Stays with the cluster that was chosen when it was built. Raises UserError if there is none.
 
-    `create`, `patch` and `delete` append the server's warnings to `warnings`, also when they raise.
+    Writes append the server's warnings to `warnings`, also when they raise.
     """
 
     def __init__(self, settings: CoreSettings, manager: str) -> None:
@@ -108,7 +110,8 @@ class Kube:
         served: dict[str, Resource] = {}
         for plural, entry in entries.items():
             if "/" not in plural:
-                found = Resource(api_path, plural, entry["namespaced"], f"{plural}/status" in entries)
+                subresources = (f"{plural}/{name}" in entries for name in ("status", "scale"))
+                found = Resource(api_path, plural, entry["namespaced"], *subresources)
                 served.setdefault(entry["kind"], found)
         self._served[api_version] = served
         return served
@@ -190,43 +193,97 @@ class Kube:
         return dict(await self.transport.call("POST", path, query, obj, warnings=warnings))
 
     async def patch(self, live: Object, patch: Object, *, status: bool, warnings: Warnings = None) -> Object:
-        ref, metadata = Ref.of(live), live["metadata"]
+        ref = Ref.of(live)
         resource = await self.resource(ref.api_version, ref.kind)
         if status and not resource.has_status:
             # Had the CRD gained the subresource meanwhile, the server would silently drop this write.
             resource = await self.resource(ref.api_version, ref.kind, fresh=True)
         path = resource.path(ref.namespace, ref.name) + ("/status" if status and resource.has_status else "")
-        guarded = patch | {
-            "metadata": (patch.get("metadata") or {}) | {"resourceVersion": metadata["resourceVersion"]}
-        }
+        return await self._patch(path, live, patch, warnings)
+
+    async def _patch(self, path: str, live: Object, patch: Object, warnings: Warnings) -> Object:
+        version = {"resourceVersion": live["metadata"]["resourceVersion"]}
+        guarded = patch | {"metadata": (patch.get("metadata") or {}) | version}
         query = {"fieldManager": self._manager}
         try:
             return dict(
                 await self.transport.call(
-                    "PATCH",
-                    path,
-                    query,
-                    guarded,
-                    content_type="application/merge-patch+json",
-                    warnings=warnings,
+                    "PATCH", path, query, guarded, content_type=_MERGE_PATCH, warnings=warnings
                 )
             )
         except NotFound as error:
-            self._served.pop(ref.api_version, None)
-            raise Conflict(f"{ref} went away after it was read", status=404, reason=error.reason) from error
+            self._served.pop((ref := Ref.of(live)).api_version, None)
+            raise went_away(ref, error.reason) from error
 
-    async def delete(self, live: Object, *, warnings: Warnings = None) -> bool:
-        """Returns False if it was gone already."""
-        ref, metadata = Ref.of(live), live["metadata"]
-        path = (await self.resource(ref.api_version, ref.kind)).path(ref.namespace, ref.name)
-        preconditions = {"uid": metadata["uid"], "resourceVersion": metadata["resourceVersion"]}
-        options = {"apiVersion": "v1", "kind": "DeleteOptions", "propagationPolicy": "Background"}
+    async def apply(self, wanted: Object, live: Object | None, *, warnings: Warnings = None) -> Object:
+        """Raises Conflict unless the object is still `live`, or still absent if that is None."""
+        # The server ignores the version when it creates, and no stored object has the first one.
+        expected = _preconditions(live) if live else {"resourceVersion": "1"}
+        body = wanted | {"metadata": wanted["metadata"] | expected}
+        query = {"fieldManager": self._manager, "force": "true"}
+        path = await self._path(Ref.of(wanted))
+        return dict(
+            await self.transport.call("PATCH", path, query, body, content_type=_APPLY, warnings=warnings)
+        )
+
+    async def _path(self, ref: Ref, subresource: str = "") -> str:
+        return (await self.resource(ref.api_version, ref.kind)).path(ref.namespace, ref.name) + subresource
+
+    async def replicas(self, ref: Ref) -> int:
+        """Raises Conflict if the object is gone, and Refused if its kind cannot be scaled."""
+        resource = await self.resource(ref.api_version, ref.kind)
+        if (
+            not resource.has_scale
+            and not (await self.resource(ref.api_version, ref.kind, fresh=True)).has_scale
+        ):
+            raise Refused(f"{ref.kind} has no scale subresource", status=404, reason="NotFound")
+        try:
+            scale = await self.transport.call("GET", await self._path(ref, "/scale"))
+        except NotFound as error:
+            raise went_away(ref) from error
+        return int(at_path(scale, "spec.replicas") or 0)
+
+    async def scale(self, live: Object, replicas: int, *, warnings: Warnings = None) -> None:
+        await self._patch(
+            await self._path(Ref.of(live), "/scale"), live, {"spec": {"replicas": replicas}}, warnings
+        )
+
+    async def evict(self, live: Object, *, warnings: Warnings = None) -> bool:
+        """Returns False if it was gone already. Raises OverBudget."""
+        ref = Ref.of(live)
+        eviction = {
+            "apiVersion": "policy/v1",
+            "kind": "Eviction",
+            "metadata": {"name": ref.name, "namespace": ref.namespace},
+            "deleteOptions": {"preconditions": _preconditions(live)},
+        }
         with contextlib.suppress(NotFound):
             await self.transport.call(
-                "DELETE", path, None, options | {"preconditions": preconditions}, warnings=warnings
+                "POST", await self._path(ref, "/eviction"), None, eviction, warnings=warnings
             )
             return True
         return False
+
+    async def logs(self, ref: Ref, query: dict[str, str]) -> bytes:
+        """Empty if the pod is gone."""
+        with contextlib.suppress(NotFound):
+            return bytes(await self.transport.call("GET", await self._path(ref, "/log"), query, raw=True))
+        return b""
+
+    async def delete(self, live: Object, *, warnings: Warnings = None) -> bool:
+        """Returns False if it was gone already."""
+        path = await self._path(Ref.of(live))
+        options = {"apiVersion": "v1", "kind": "DeleteOptions", "propagationPolicy": "Background"}
+        with contextlib.suppress(NotFound):
+            await self.transport.call(
+                "DELETE", path, None, options | {"preconditions": _preconditions(live)}, warnings=warnings
+            )
+            return True
+        return False
+
+
+def _preconditions(live: Object) -> Object:
+    return {field: live["metadata"][field] for field in ("uid", "resourceVersion")}
 
 
 def _selection(watch: Watch) -> dict[str, str]:

@@ -36,6 +36,8 @@ _TOO_LARGE = re.compile(
     rf"{_INTERNAL}(?:etcdserver: request is too large"
     r"|rpc error: code = ResourceExhausted desc = (?:grpc: )?(?:trying to send|received) message larger)"
 )
+# An apply with an unknown field, a wrong type or a repeated key is answered as if the server had failed.
+_NOT_APPLICABLE = re.compile(rf"{_INTERNAL}failed to create typed (?:patch|live) object")
 # Other internal errors come from one object, and would otherwise be retried for ever.
 _STORAGE_TROUBLE = re.compile(
     rf"{_INTERNAL}(?:etcdserver: |rpc error: code = (?:Unavailable|DeadlineExceeded|Canceled)"
@@ -59,6 +61,10 @@ class Frozen(Unavailable):
 
 class Overloaded(Unavailable):
     """A 429 that asks the whole process to slow down, and is not about one kind or one object."""
+
+
+class OverBudget(Unavailable):
+    """A disruption budget allows no eviction now."""
 
 
 class _Cause(msgspec.Struct):
@@ -107,12 +113,13 @@ def _class_of(code: int, reason: str, message: str, causes: set[str]) -> type[Ap
             return NotFound
         case 409:
             return AlreadyExists if reason == "AlreadyExists" else Conflict
+        case 429 if "DisruptionBudget" in causes:
+            return OverBudget
         case 429:
-            is_local = "DisruptionBudget" in causes or message.startswith(_COLD_CACHE)
-            return Unavailable if is_local else Overloaded
+            return Unavailable if message.startswith(_COLD_CACHE) else Overloaded
         case 500 if _NO_VERDICT.match(message):
             return WebhookUnreachable
-        case 500 if _TOO_LARGE.match(message):
+        case 500 if _TOO_LARGE.match(message) or _NOT_APPLICABLE.match(message):
             return Refused
         case 500 if reason in ("", "ServerTimeout") or _STORAGE_TROUBLE.match(message):
             return Unavailable

@@ -170,8 +170,9 @@ class Transport:
         content_type: str = JSON,
         warnings: list[str] | None = None,
         on_progress: Callable[[int], None] | None = None,
+        raw: bool = False,
     ) -> Any:
-        """The decoded reply. The server's warnings are appended to `warnings`, also when it refuses.
+        """The reply, decoded unless `raw`. The server's warnings go into `warnings`, also when it refuses.
 
         `on_progress` is told how many bytes have arrived so far, and can end the call by raising.
         """
@@ -192,7 +193,7 @@ class Transport:
                     span.set({"http.response.status_code": error.status})
                 raise
             span.set({"http.response.status_code": response.status})
-            return _decoded(content)
+            return content if raw else _decoded(content)
 
     async def headers_of(self, path: str) -> Mapping[str, str]:
         return (await self._exchange("GET", path, None, []))[0].headers

@@ -44,6 +44,7 @@ def for_reactor(spec: str, image: str, dry_run: bool) -> tuple[list[Object], lis
     notes += _notes_on_scope(bound)
     args = ["run", spec, *(["--dry-run"] if dry_run else [])]
     return [
+        *bound.definitions,
         *roles_of(bound.declaration(dry_run)),
         *workload_of(owner, image, args, core_settings() | shown, files),
     ], notes

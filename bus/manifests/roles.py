@@ -4,13 +4,24 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
 from bus.manifests.owner import BRIDGE, NAMESPACE, Owner
-from bus.model.declarations import Access, Declaration
+from bus.model.declarations import BLOCK_DELETION, FINALIZE, Access, Declaration
 from bus.model.kinds import group_of
 from bus.model.objects import Object
 
 RBAC = "rbac.authorization.k8s.io"
 SCOPE_LABEL = "kubereactor/scope"
 """Marks the bindings that an install for chosen namespaces replaces with one in each."""
+_RBAC_OF: dict[str, tuple[str, tuple[str, ...]]] = {
+    "update": ("", ("patch",)),
+    "status": ("/status", ("patch",)),
+    "apply": ("", ("create", "patch")),
+    "scale": ("/scale", ("get", "patch")),
+    "evict": ("/eviction", ("create",)),
+    "logs": ("/log", ("get",)),
+    FINALIZE: ("", ("patch",)),
+    BLOCK_DELETION: ("/finalizers", ("update",)),
+}
+"""The subresource and verbs behind each of our verbs that is not the same word in RBAC."""
 
 
 def roles_of(declaration: Declaration) -> Iterator[Object]:
@@ -64,15 +75,13 @@ def rules_for(access: Iterable[Access]) -> list[Object]:
     verbs: dict[tuple[str, str, str], set[str]] = defaultdict(set)
     for each in access:
         for verb in each.verbs:
-            resource = f"{each.plural}/status" if verb == "status" else each.plural
+            subresource, allowed = _RBAC_OF.get(verb, ("", (verb,)))
             # RBAC sees no name in a create, so a named rule would refuse it. `ctx` still checks the name.
             name = "" if verb == "create" else each.name or ""
-            verbs[group_of(each.api_version), resource, name].add(
-                "patch" if verb in ("update", "status") else verb
-            )
+            verbs[group_of(each.api_version), each.plural + subresource, name].update(allowed)
     resources: dict[tuple[str, str, tuple[str, ...]], list[str]] = defaultdict(list)
-    for (group, resource, name), allowed in sorted(verbs.items()):
-        resources[group, name, tuple(sorted(allowed))].append(resource)
+    for (group, resource, name), granted in sorted(verbs.items()):
+        resources[group, name, tuple(sorted(granted))].append(resource)
     return [
         {
             "apiGroups": [group],

@@ -4,7 +4,7 @@ import functools
 
 import msgspec
 
-from bus.model import selectors
+from bus.model import applied, selectors
 from bus.model.keys import digest, instance_name, token
 from bus.model.kinds import group_of as group_of
 from bus.model.kinds import is_namespaced
@@ -14,8 +14,10 @@ from bus.model.objects import Object, Ref, at_path
 FORMAT = 1
 """Of envelopes and of everything stored."""
 
-READ_VERBS = ("get", "list")
-WRITE_VERBS = ("create", "update", "status", "delete")
+READ_VERBS = ("get", "list", "logs")
+WRITE_VERBS = ("create", "update", "status", "delete", "apply", "scale", "evict")
+FINALIZE, BLOCK_DELETION = "finalize", "block-deletion"
+"""Verbs that follow from other declarations, and allow no call of `ctx`."""
 
 # Annotations in which deployment tools keep a copy of the whole object.
 _COPIES = frozenset(
@@ -36,6 +38,11 @@ class Watch(msgspec.Struct, frozen=True, omit_defaults=True, dict=True):
     labels: str = ""
     fields: str = ""
     only: tuple[str, ...] | None = None
+    unmasked: tuple[str, ...] = ()
+    references: tuple[str, ...] = ()
+    """Fields that name other objects, and would be masked for their own names. Text in them is not."""
+    manager: str = ""
+    """The field manager whose entry in metadata.managedFields goes on the bus."""
 
     @functools.cached_property
     def id(self) -> str:
@@ -69,6 +76,8 @@ class Watch(msgspec.Struct, frozen=True, omit_defaults=True, dict=True):
     def project(self, obj: Object) -> Object:
         """The part of an object that this watch puts on the bus, before masking."""
         metadata = {key: value for key, value in obj["metadata"].items() if key != "managedFields"}
+        if self.manager:
+            metadata["managedFields"] = applied.entries_of(obj, self.manager)
         if annotations := metadata.get("annotations"):
             metadata["annotations"] = {
                 key: value
@@ -100,6 +109,19 @@ class Route(msgspec.Struct, frozen=True, omit_defaults=True, dict=True):
     handler: str
     watch: Watch | None = None
     emitted_type: str = ""
+    changes: tuple[str, ...] = ()
+    """If any, edits of other fields do not run the handler."""
+    deadline: float | None = None
+    finalizer: str = ""
+    """The handler is the clean-up behind the finalizer of this name."""
+    wakes_owner: bool = False
+    wakes_by: str = ""
+    """The field in which the objects to wake name the changed one."""
+
+    @property
+    def is_relay(self) -> bool:
+        """A relay has no code of the user's. It wakes others, with the same guarantees as any handler."""
+        return self.wakes_owner or bool(self.wakes_by)
 
     @functools.cached_property
     def id(self) -> str:

@@ -10,7 +10,7 @@ from urllib.parse import unquote_to_bytes
 
 import msgspec
 
-from bus.model import masking
+from bus.model import fields, masking
 from bus.model.declarations import FORMAT, Watch
 from bus.model.keys import digest, emitted_key
 from bus.model.objects import Object, decode_json, merged
@@ -23,6 +23,8 @@ TOMBSTONES = (DELETED, LEFT)
 OBJECT_TYPES = (CHANGED, *TOMBSTONES)
 HEADER = "Kubereactor-Event"
 """`<type> <id>`, so that the bus can be compared with the cluster without reading any body."""
+DELETING_HEADER = "Kubereactor-Deleting"
+"""On the event of an object that only finalizers keep, so that these can be counted."""
 CONTENT_TYPE_HEADER = "Content-Type"
 CONTENT_TYPE = "application/cloudevents+json"
 """Each event that we publish carries this header: without it, the NATS binding reads it as binary mode."""
@@ -216,6 +218,10 @@ def public_json(watch: Watch, obj: Object) -> bytes:
         return data
     found: set[str] = set()
     public = masking.masked(projected, found)
+    # Checked here too, since a declaration on the bus need not come from our own code.
+    if (watch.api_version, watch.kind) != ("v1", "Secret"):
+        for path in (*watch.references, *watch.unmasked):
+            public = fields.with_part_of(public, projected, path, only_text=path not in watch.unmasked)
     if masking.A_NUMBER in found:
         public = merged(public, {"metadata": {"annotations": {_MASKED_NUMBER: "true"}}})
     return msgspec.json.encode(public)

@@ -64,6 +64,10 @@ class HttpError(Exception):
         self._retry_after = retry_after
 
 
+def went_away(what: object, reason: str = "NotFound") -> Conflict:
+    return Conflict(f"{what} went away after it was read", status=404, reason=reason)
+
+
 def can_pass(error: BaseException) -> bool:
     """Whether a failure may end by itself, so that its event is tried again after its dead letter."""
     if isinstance(error, HttpError):

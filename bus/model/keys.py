@@ -11,6 +11,7 @@ from urllib.parse import unquote
 
 NO_VALUE = "_"
 EVERY = ">"
+PREVIOUS = "previous"
 _UNSAFE = re.compile(r"[^A-Za-z0-9-]")
 _DRY_RUN = "_dry-run"
 # NATS hangs up on a protocol line of over 4,096 bytes, and the rest of a line needs up to 600.
@@ -122,15 +123,25 @@ class RecordKey(NamedTuple):
 
 class StateKey(NamedTuple):
     space: str
-    """`value` for `ctx.state`, `once` for `ctx.once`."""
+    """`value` for `ctx.state`, `once` for `ctx.once`, `previous` for `event.previous`."""
     name: str
-    """A token."""
+    """A token, or for `previous` the route and tail of a record."""
 
     @classmethod
     def parse(cls, stored_key: str) -> Self:
         """Takes the key in the stream, which starts with the reactor's instance."""
         _, space, name = RecordKey.parse(stored_key)
         return cls(space, name)
+
+
+def previous_key(route: str, tail: str) -> StateKey:
+    return StateKey(PREVIOUS, f"{route}.{tail}")
+
+
+def record_of_previous(stored_key: str) -> RecordKey:
+    """Takes the key in the stream."""
+    instance, _, name = RecordKey.parse(stored_key)
+    return RecordKey.parse(f"{instance}.{name}")
 
 
 def emitted_key(source: str, event_id: str) -> str:

@@ -15,6 +15,13 @@ _NESTING = {b"[": 1, b"{": 1, b"]": -1, b"}": -1}
 _TOKEN = re.compile(rb'[\[\]{}]|(?:[^"\[\]{}]++|"(?:[^"\\]++|\\.)*+"?)++', re.DOTALL)
 
 
+class Cached(dict[str, Any]):
+    """An object as the bus has it: possibly stale, masked, and not fit to be written back."""
+
+    def __repr__(self) -> str:
+        return f"Cached({super().__repr__()})"
+
+
 class Ref(NamedTuple):
     api_version: str
     kind: str
@@ -58,6 +65,15 @@ def identity_problem(obj: object) -> str | None:
 def is_ignored(obj: Object) -> bool:
     """Any value counts, so that a misspelt one errs towards leaving the object alone."""
     return IGNORE_ANNOTATION in (obj["metadata"].get("annotations") or ())
+
+
+def is_deleting(obj: Object) -> bool:
+    return bool(obj["metadata"].get("deletionTimestamp"))
+
+
+def finalizers_of(obj: Object) -> list[str]:
+    names = obj["metadata"].get("finalizers")
+    return names if isinstance(names, list) else []
 
 
 def copied(value: Any) -> Any:

@@ -21,6 +21,8 @@ class Outcome(enum.StrEnum):
     FAILED = "failed"
     REJECTED = "rejected"
     """Only of a result: its record says `dead`."""
+    SKIPPED = "skipped"
+    """Only in the harness: no field changed that the handler wants."""
     DEAD = "dead"
     """Only of a record: there is a dead letter."""
 
@@ -71,6 +73,8 @@ class Result:
     """The failure may end by itself (P13)."""
     own_versions: tuple[str, ...] = ()
     """Versions of the event's object that differ from the event only by the handler's own writes."""
+    saw_other_fields: bool = False
+    """It read or wrote a version whose wanted fields are not the event's, so a return to these is news."""
 
 
 def outcome_of(error: BaseException) -> Outcome:

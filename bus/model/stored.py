@@ -40,6 +40,8 @@ class Record(msgspec.Struct, kw_only=True, omit_defaults=True, gc=False):
     checksum: int = 0
     """With `sequence`, identifies the event even if the stream was recreated."""
     version: str = ""
+    fingerprint: str = ""
+    """Of the fields whose changes the handler wants, in that event. Empty if any edit is to run it."""
     holder: str = ""
     """The process that is running the handler."""
     done: bool = False
@@ -127,6 +129,10 @@ class StateValue(msgspec.Struct, kw_only=True):
 
     def expired(self, now: float) -> bool:
         return self.expires is not None and self.expires <= now
+
+
+REMOVED = StateValue(value=None, expires=0)
+"""Reactors may not delete messages, so they expire them and the bridge sweeps up."""
 
 
 class Budget(msgspec.Struct, kw_only=True):

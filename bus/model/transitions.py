@@ -34,6 +34,7 @@ class Arrival(NamedTuple):
     """Of the reactor."""
     object_version: str = ""
     """Its resourceVersion, where that was looked up."""
+    fingerprint: str = ""
 
     def is_recorded_in(self, record: Record) -> bool:
         return record.sequence == self.sequence and record.checksum == self.checksum
@@ -42,30 +43,33 @@ class Arrival(NamedTuple):
         """Only the stream can say for sure, since one that was recreated counts from 1 again."""
         return record.sequence >= self.sequence and not self.is_recorded_in(record)
 
-    def echoes(self, record: Record) -> bool:
-        """Whether the event only shows what the handler itself wrote before it failed."""
-        return self.object_version in record.own_versions and self.version == record.version
+    def is_no_news(self, record: Record) -> bool:
+        """Whether it only shows what the handler wrote before it failed, or edits that it does not want."""
+        is_unchanged = bool(self.fingerprint) and self.fingerprint == record.fingerprint
+        return (is_unchanged or self.object_version in record.own_versions) and self.version == record.version
 
 
 def on_arrival(record: Record | None, arrival: Arrival) -> Record:
     """The record itself if the event is no news. Otherwise the attempts start again."""
     if record is None:
-        return Record(
-            format=FORMAT, sequence=arrival.sequence, checksum=arrival.checksum, version=arrival.version
-        )
+        return _reopened(Record(format=FORMAT), arrival)
     if arrival.is_recorded_in(record) and (record.version == arrival.version or record.gone):
         return record
-    if arrival.echoes(record):
-        return replace(record, sequence=arrival.sequence, checksum=arrival.checksum)
-    return _reopened(record, arrival.sequence, arrival.checksum, arrival.version)
+    if arrival.is_no_news(record):
+        # Its timer, retry or dead letter stays as it is.
+        return replace(
+            record, sequence=arrival.sequence, checksum=arrival.checksum, fingerprint=arrival.fingerprint
+        )
+    return _reopened(record, arrival)
 
 
-def _reopened(record: Record, sequence: int, checksum: int, version: str) -> Record:
+def _reopened(record: Record, arrival: Arrival) -> Record:
     return Record(
         format=FORMAT,
-        sequence=sequence,
-        checksum=checksum,
-        version=version,
+        sequence=arrival.sequence,
+        checksum=arrival.checksum,
+        version=arrival.version,
+        fingerprint=arrival.fingerprint,
         due=record.not_before,
         not_before=record.not_before,
         failures=record.failures,
@@ -87,7 +91,8 @@ def on_wake(record: Record | None, wake: int, *, version: str, replay_of: int | 
         record = Record(format=FORMAT, sequence=replay_of or 0, version=version)
     elif record.wake == wake or (record.gone and record.done and not is_replay):
         return record
-    woken = _reopened(record, record.sequence or replay_of or 0, record.checksum, record.version)
+    sequence = record.sequence or replay_of or 0
+    woken = _reopened(record, Arrival(sequence, record.checksum, record.version, "", record.fingerprint))
     woken.wake, woken.woken, woken.gone = wake, True, record.gone
     if is_replay:
         woken.lettered, woken.due, woken.not_before, woken.failures = True, 0, 0, 0
@@ -119,6 +124,7 @@ def on_result(record: Record, result: Result, *, now: float, attempts: int, sett
         outcome=outcome,
         explanation=result.error or result.explanation,
         trace_id=result.trace_id,
+        fingerprint="" if result.saw_other_fields else record.fingerprint,
         wrote=result.own_versions[-1] if result.own_versions and outcome in SUCCESSES else "",
     )
     if outcome in SUCCESSES:
@@ -235,7 +241,7 @@ def next_step(
     if record is not None and arrival.seems_older_than(record) and not checked:
         return Refresh()
     wanted = on_arrival(record, arrival)
-    if record is not None and wanted is not record and arrival.echoes(record):
+    if record is not None and wanted is not record and arrival.is_no_news(record):
         return Write(wanted)
     if wanted.done:
         return Finish()
@@ -254,4 +260,4 @@ def _without_event(record: Record | None, checked: bool, now: float) -> Step:
     if record.woken and now < (patience := record.wake / 1e6 + WAKE_WAITS):
         return Write(replace(record, holder="", due=patience))
     # The event has expired or never came. Without a sequence, it is news if it does come.
-    return Write(replace(record, holder="", done=True, woken=False, due=0, sequence=0))
+    return Write(replace(record, holder="", done=True, woken=False, due=0, sequence=0, fingerprint=""))

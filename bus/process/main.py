@@ -12,6 +12,7 @@ from collections.abc import Awaitable, Callable
 import uvloop
 
 from bus.model.settings import CoreSettings
+from bus.process.threads import NotingExecutor
 from bus.telemetry import log
 
 NAME = f"{socket.gethostname()}-{os.getpid()}-{secrets.token_hex(2)}"
@@ -36,6 +37,7 @@ def run(
 
     async def supervised() -> None:
         stopping = asyncio.Event()
+        asyncio.get_running_loop().set_default_executor(NotingExecutor())
         for number in (signal.SIGTERM, signal.SIGINT):
             asyncio.get_running_loop().add_signal_handler(number, stopping.set)
         async with contextlib.AsyncExitStack() as stack:

@@ -42,7 +42,9 @@ class Pacer:
         self._quiet_until: dict[str, float] = {}
 
     @types.coroutine
-    def run(self, call: Awaitable[T], handler: Handler, stop: Callable[[], bool]) -> Generator[Any, None, T]:
+    def run(
+        self, call: Awaitable[T], handler: Handler | None, stop: Callable[[], bool]
+    ) -> Generator[Any, None, T]:
         """Awaits an attempt of this handler. A step is what it does between two waits.
 
         Before each step, `stop` may cancel the task, and then returns True. A process that stood still thus
@@ -85,7 +87,7 @@ class Pacer:
         finally:
             self._waiting -= 1
 
-    def _account(self, began: float, handler: Handler) -> None:
+    def _account(self, began: float, handler: Handler | None) -> None:
         now = self._clock.monotonic()
         if now > began and not self._stretch:
             asyncio.get_running_loop().call_soon(self._end_stretch)
@@ -98,7 +100,7 @@ class Pacer:
             if now >= self._quiet_until.get(line := _line_of(handler, stack), now):
                 self._quiet_until[line] = now + _BETWEEN_WARNINGS
                 log.warning(
-                    "a handler blocked the event loop: await instead, or use asyncio.to_thread",
+                    "a handler blocked the event loop: await instead, or use ctx.call",
                     handler=getattr(handler, "__name__", "handler"),
                     seconds=round(now - began, 2),
                     line=line,
@@ -131,8 +133,8 @@ class Pacer:
             self._in_use.set()
 
 
-def _line_of(handler: Handler, stack: list[tuple[str, int]]) -> str:
+def _line_of(handler: Handler | None, stack: list[tuple[str, int]]) -> str:
     """The innermost one in the handler's own file, or else just that file."""
-    code = getattr(inspect.unwrap(handler), "__code__", None)
+    code = getattr(handler and inspect.unwrap(handler), "__code__", None)
     file = code.co_filename if code else ""
     return next((f"{path}:{line}" for path, line in stack if path == file), file)

@@ -80,7 +80,7 @@ class Claims:
         try:
             result = await self.pacer.run(
                 self._attempted(attempt, record),
-                self._bound.handlers[source.route],
+                self._bound.handlers.get(source.route),
                 attempt.stop_without_lease,
             )
             if result.outcome == Outcome.OUTAGE and self.leases.lapsed_in_a_freeze(lease):

@@ -103,7 +103,7 @@ class Leases:
             if not lease.holds():
                 attempt.interrupt_as_unleased()
                 continue
-            if now - lease.taken_at - attempt.time_in_queues() > settings.deadline:
+            if now - lease.taken_at - attempt.time_in_queues() > attempt.deadline:
                 attempt.interrupt_as_overdue()
             if now - lease.renewed_at > settings.heartbeat / 2:
                 lease.renew_soon()

@@ -99,6 +99,7 @@ class Registrar:
                 return False
             if not found or is_anothers:
                 await self._wait_for_cluster_check()
+                self._warn_of_dropped_finalizers(found)
             self.installed_at = found.installed_at if found else self.installed_at or now
             # With hundreds of namespaces it is large, so a renewal by another replica counts as ours.
             if found and not is_anothers and self._has_registered and revision != self._revision:
@@ -107,6 +108,15 @@ class Registrar:
             with contextlib.suppress(Conflict):
                 await self._write(now, revision)
                 return True
+
+    def _warn_of_dropped_finalizers(self, found: Registration | None) -> None:
+        before = {route.finalizer for route in found.declaration.routes} if found else set()
+        dropped = before - {"", *(route.finalizer for route in self._declaration.routes)}
+        if dropped and not self._declaration.dry_run:
+            log.warning(
+                "this version has no clean-up for a finalizer: objects that carry it cannot be deleted",
+                finalizers=sorted(dropped),
+            )
 
     async def _wait_for_cluster_check(self) -> None:
         try:

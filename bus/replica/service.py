@@ -12,6 +12,7 @@ from bus.jetstream.connection import Connection
 from bus.kube.client import Kube
 from bus.model.errors import Unavailable
 from bus.model.keys import instance_name
+from bus.model.masking import Scrubber
 from bus.model.messages import ProcessState
 from bus.process import health, main
 from bus.process.clock import Clock
@@ -43,7 +44,7 @@ async def _serve(bound: BoundReactor, dry_run: bool, stopping: asyncio.Event) ->
         bound = await with_discovered_scopes(store, kube, bound, dry_run)
 
     try:
-        async with store.connection.kept(patient=True):
+        async with bound.lifespan.running(Scrubber(bound.secrets)), store.connection.kept(patient=True):
             if bound.kinds_to_discover():
                 answering = _answer(store, bound, dry_run, lambda: ProcessState.STARTING)
                 await first_to_end(stopping.wait(), discover(), answering)

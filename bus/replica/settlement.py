@@ -31,7 +31,7 @@ from bus.telemetry.log import log
 T = TypeVar("T")
 _LARGEST_EVENT_KEPT = 256 * 1024
 _WRITES_PER_ENTRY = 20
-_CLUSTER_VERBS = ("create", "update", "status", "delete", "report")
+_CLUSTER_VERBS = ("create", "update", "status", "delete", "report", "apply", "scale", "evict")
 
 
 class Ended(NamedTuple):
@@ -58,6 +58,7 @@ class Settlement:
         before, event, dead = ended.record, ended.attempt.event, self._store.dead
         after = self._record_after(before, result)
         if after.outcome == Outcome.DEAD:
+            await ended.attempt.report_failure(result)
             letter = self._dead_letter(ended, after, result)
             try:
                 await insisting(lambda: dead.put(ended.key, letter, lease.confirm))

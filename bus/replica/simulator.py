@@ -11,6 +11,7 @@ from bus.backends.memory import MemoryBackend
 from bus.handler.bound import BoundReactor
 from bus.jetstream.connection import Msg
 from bus.model import envelope
+from bus.model.declarations import Route
 from bus.model.envelope import Envelope, NewerFormat
 from bus.model.errors import Unavailable
 from bus.model.messages import HttpReply, TestOutcome
@@ -54,12 +55,24 @@ async def _outcomes(bound: BoundReactor, request: bytes) -> list[TestOutcome]:
                 backend.replies.append(msgspec.convert(fixture.payload(), HttpReply))
             elif fixture.type in envelope.OBJECT_TYPES:
                 backend.put(fixture.payload())
-        deliveries = simulation.stage(bound, backend, event)
+        clean_ups = simulation.stage_clean_up(bound, backend, event)
+        deliveries = clean_ups or simulation.stage(bound, backend, event)
     except (ValueError, NewerFormat, msgspec.DecodeError, RecursionError) as error:
         return [TestOutcome(reactor=bound.name, object="", outcome=Outcome.REJECTED, error=str(error))]
+    outcomes = await _run(bound, backend, deliveries)
+    if clean_ups and not simulation.is_kept(backend, event):
+        outcomes += await _run(bound, backend, simulation.stage(bound, backend, event))
+    return outcomes
+
+
+async def _run(
+    bound: BoundReactor, backend: MemoryBackend, deliveries: list[tuple[Route, Envelope]]
+) -> list[TestOutcome]:
     outcomes = []
     for route, delivered in deliveries:
         result, attempt = await simulation.simulate(bound, backend, route, delivered, woken=False)
+        if result.outcome == Outcome.REJECTED:
+            await attempt.report_failure(result)
         outcomes.append(
             TestOutcome(
                 reactor=bound.name,

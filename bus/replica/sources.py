@@ -1,19 +1,20 @@
 """All that differs between a handler of watched objects and one of emitted events."""
 
 import abc
+import functools
 import zlib
 
 import msgspec
 
 from bus.handler.event import Event
 from bus.jetstream.stream import Message
-from bus.model import envelope, keys, stored
-from bus.model.declarations import Declaration, Route, Watch
+from bus.model import envelope, keys, relevance, stored
+from bus.model.declarations import Declaration, Watch
 from bus.model.keys import EventKey, ObjectKey, RecordKey
 from bus.model.stored import Record
 from bus.model.text import clip
 from bus.model.transitions import Arrival
-from bus.store.records import Records
+from bus.store.feeds import Feed, feeds_of
 from bus.store.streams import Store
 
 Identity = tuple[str, str | None, str, str]
@@ -21,13 +22,11 @@ Identity = tuple[str, str | None, str, str]
 
 
 class Source(abc.ABC):
-    records: Records
-    version = ""
-    """What a record's `version` must be for its event to count as handled."""
     watch_id = ""
 
-    def __init__(self, store: Store, route: Route) -> None:
-        self._store, self.route = store, route
+    def __init__(self, store: Store, feed: Feed) -> None:
+        self._store, self.route = store, feed.route
+        self.records, self.version = feed.records, feed.version
 
     async def latest(self, key: RecordKey, record: Record | None) -> Message | None:
         """The event that the handler should get now, as the stream's leader has it."""
@@ -56,17 +55,23 @@ class Source(abc.ABC):
 
 
 class WatchSource(Source):
-    def __init__(self, store: Store, route: Route, watch: Watch, version: str) -> None:
-        super().__init__(store, route)
-        self.records, self.version, self.watch_id, self._kind = store.records, version, watch.id, watch.kind
+    def __init__(self, store: Store, feed: Feed, watch: Watch) -> None:
+        super().__init__(store, feed)
+        self.watch_id, self._kind = watch.id, watch.kind
 
     async def _stored(self, key: RecordKey, record: Record | None) -> Message | None:
         return await self._store.events.latest(EventKey(self.watch_id, key.tail))
 
     def arrival(self, sequence: int, checksum: int, body: bytes | None, record: Record | None) -> Arrival:
-        could_echo = body and record and record.own_versions and record.sequence != sequence
+        if not body:
+            return Arrival(sequence, checksum, self.version)
+        could_echo = record and record.own_versions and record.sequence != sequence
         return Arrival(
-            sequence, checksum, self.version, resource_version_in(body) if body and could_echo else ""
+            sequence,
+            checksum,
+            self.version,
+            resource_version_in(body) if could_echo else "",
+            _fingerprint_of(self.route, body) if self.route.changes else "",
         )
 
     def lane(self, key: RecordKey) -> tuple[str, str]:
@@ -79,10 +84,6 @@ class WatchSource(Source):
 
 
 class EmittedSource(Source):
-    def __init__(self, store: Store, route: Route) -> None:
-        super().__init__(store, route)
-        self.records = store.receipts
-
     async def _stored(self, key: RecordKey, record: Record | None) -> Message | None:
         found = await self._store.emitted.at(record.sequence) if record and record.sequence else None
         return found if found and envelope.receipt_key(found.data) == key.tail else None
@@ -101,11 +102,15 @@ class EmittedSource(Source):
 def sources_of(store: Store, declaration: Declaration) -> dict[str, Source]:
     """By the id of the route."""
     return {
-        route.id: WatchSource(store, route, route.watch, declaration.version)
-        if route.watch
-        else EmittedSource(store, route)
-        for route in declaration.routes
+        feed.route.id: WatchSource(store, feed, watch)
+        if (watch := feed.route.watch)
+        else EmittedSource(store, feed)
+        for feed in feeds_of(store, declaration)
     }
+
+
+# The next step of one event is worked out several times in a row.
+_fingerprint_of = functools.lru_cache(maxsize=64)(relevance.fingerprint_of_event)
 
 
 def checksum_of(message: Message) -> int:

@@ -17,6 +17,7 @@ from bus.model.stored import Record
 from bus.store.base import Extent, Table
 from bus.store.events import source_of_emitted, types_of_emitted
 from bus.store.feeds import feeds_of
+from bus.store.finalizing import Finalizing
 from bus.store.inbox import SentWake
 from bus.store.records import Records
 from bus.store.streams import Store
@@ -38,6 +39,9 @@ class Tally:
     blocked: dict[tuple[str, str], int] = dataclasses.field(default_factory=dict)
     """By outcome and cause."""
     dead_letters: int = 0
+    finalizing: int = 0
+    """Deleted objects that the reactor's finalizers keep."""
+    oldest_finalizing: float = 0
 
     def add_due(self, waiting_for: float) -> None:
         self.backlog += 1
@@ -65,9 +69,10 @@ class Backlog:
         """For a watch or an emitted type, the instance and id of its routes."""
         self._versions: dict[tuple[str, str], str] = {}
         self._subscribers: set[tuple[str, str]] = set()
+        self._finalizing = Finalizing(store, self.declarations.values())
         for declaration in self.declarations.values():
             for feed in feeds_of(store, declaration):
-                taker = (declaration.instance, feed.route)
+                taker = (declaration.instance, feed.route.id)
                 self._takers[feed.source].append(taker)
                 self._versions[taker] = feed.version
                 if feed.records is store.receipts:
@@ -92,6 +97,7 @@ class Backlog:
     async def catch_up(self) -> None:
         store = self._store
         await self._read_news(store.events, self._read_events)
+        await self._finalizing.catch_up()
         await self._read_news(store.emitted, self._read_emitted)
         await self._forget_expired()
         await self._read_if_changed(store.inbox, self._read_wakes)
@@ -122,6 +128,7 @@ class Backlog:
             if message.event_header.startswith(envelope.TOMBSTONES):
                 self.tombstones[key] = (message.sequence, message.stored_at)
             self._expect(key, message)
+            self._finalizing.note(key, message)
             yield message.sequence
 
     async def _read_emitted(self, start: int) -> AsyncIterator[int]:
@@ -230,6 +237,9 @@ class Backlog:
             instance: Tally(timers=len(asleep), dead_letters=self._letters[instance])
             for instance, asleep in self._asleep.items()
         }
+        for instance, since in self._finalizing.waiting():
+            tallies[instance].finalizing += 1
+            tallies[instance].oldest_finalizing = max(tallies[instance].oldest_finalizing, now - since)
         due_since = {key: since for key, (_, since) in self._untouched.items()}
         for key, sent in self._wakes.items():
             if not (work := self._work_on(key)) or work.wake != sent.id:

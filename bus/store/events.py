@@ -24,6 +24,8 @@ from bus.store.shares import Shares
 LISTED_HEADER = "Kubereactor-Listed"
 """On an event that comes from a list. Such events are many, and a fresh change should not wait for them."""
 _MOST_FOLLOWERS = 16
+_WALKED = 30
+"""Up to this many messages, a request for each costs less than a consumer."""
 _REACTOR_SOURCE = re.compile(r"/kubereactor/[a-z0-9-]{1,63}")
 
 
@@ -43,6 +45,18 @@ class Events(SweptTable):
         """The events of one watch, or of all, without their bodies."""
         pattern = keys.joined(watch.id, EVERY) if watch else EVERY
         async for message in self._stream.scan(pattern, start=start, headers_only=True):
+            if not message.is_revived:
+                yield EventKey.parse(message.key), message
+
+    async def position(self) -> tuple[str, int]:
+        """When the stream was created, and its last sequence."""
+        info = await self._stream.info()
+        return info["created"], info["state"]["last_seq"]
+
+    async def since(self, watch: Watch, start: int, last: int) -> AsyncIterator[tuple[EventKey, Message]]:
+        """The events of one watch from `start` on. `last` is about where the stream ends."""
+        read = self._stream.walk if last - start < _WALKED else self._stream.scan
+        async for message in read(keys.joined(watch.id, EVERY), start=start):
             if not message.is_revived:
                 yield EventKey.parse(message.key), message
 

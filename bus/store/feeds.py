@@ -2,14 +2,14 @@
 
 from typing import NamedTuple
 
-from bus.model.declarations import Declaration
+from bus.model.declarations import Declaration, Route
 from bus.model.keys import token
 from bus.store.records import Records
 from bus.store.streams import Store
 
 
 class Feed(NamedTuple):
-    route: str
+    route: Route
     source: str
     """That of its events' keys."""
     version: str
@@ -19,8 +19,8 @@ class Feed(NamedTuple):
 
 def feeds_of(store: Store, declaration: Declaration) -> list[Feed]:
     return [
-        Feed(route.id, route.watch.id, declaration.version, store.records)
+        Feed(route, route.watch.id, declaration.version, store.records)
         if route.watch
-        else Feed(route.id, token(route.emitted_type), "", store.receipts)
+        else Feed(route, token(route.emitted_type), "", store.receipts)
         for route in declaration.routes
     ]

@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator
 import msgspec
 
 from bus.model import keys, stored
-from bus.model.keys import StateKey
+from bus.model.keys import RecordKey, StateKey
 from bus.model.stored import StateValue
 from bus.store.base import SweptTable
 from bus.store.shares import Shares
@@ -38,6 +38,13 @@ class StateValues(SweptTable):
             if (held := stored.decode(message.data, StateValue))
         }
         return list(found.values())
+
+    async def previous_objects(self) -> AsyncIterator[tuple[RecordKey, int]]:
+        """The record that each `event.previous` belongs to, and its sequence."""
+        async for message in self._stream.scan(
+            keys.joined("*", keys.PREVIOUS, keys.EVERY), headers_only=True
+        ):
+            yield keys.record_of_previous(message.key), message.sequence
 
     async def expired(self, now: float) -> AsyncIterator[int]:
         """Their sequences."""

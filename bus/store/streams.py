@@ -132,6 +132,7 @@ class Store:
                     await stream.delete_consumer(name)
         for table in (self.records, self.receipts, self.streams["inbox"]):
             await table.purge(keys.joined(instance, keys.EVERY))
+        await self.state.purge(keys.joined(instance, keys.PREVIOUS, keys.EVERY))
 
     async def remove_unused_consumers(self, declarations: Collection[Declaration]) -> None:
         """Those of handlers that are gone, and those that only replicas of the first release pull from."""

@@ -13,14 +13,17 @@ import msgspec
 from bus.backends import simulation
 from bus.backends.memory import MemoryBackend
 from bus.handler import state
+from bus.handler.backend import Function
 from bus.handler.bound import BoundReactor
 from bus.handler.reactor import Reactor
 from bus.model import envelope
 from bus.model.declarations import Route
 from bus.model.envelope import Envelope
+from bus.model.keys import PREVIOUS
 from bus.model.messages import HttpReply
 from bus.model.objects import Object, Ref
 from bus.model.outcomes import Outcome, Result
+from bus.model.relevance import fingerprint_of_event
 from bus.model.settings import CoreSettings
 from bus.model.stored import Record
 from bus.model.transitions import Arrival, on_arrival, on_result, on_wake
@@ -48,19 +51,24 @@ class Harness:
         now: datetime.datetime | None = None,
         installed_at: datetime.datetime | None = None,
         dry_run: bool = False,
-        realistic: bool = False,
+        realistic: bool | None = None,
+        resources: Any = None,
     ) -> None:
         """`dry_run` only sets `ctx.dry_run`.
 
         With `realistic`, `advance` also delivers the handlers' own writes, and a write leaves no empty map
         or list in metadata. It is an option because it changes what existing tests count and compare.
+        It is the default for a reactor that has children, references, finalizers or `changes`.
         """
-        self._bound = BoundReactor(reactor, CoreSettings(), settings)
+        self._bound = BoundReactor(reactor, CoreSettings(), settings, resources)
+        if realistic is None:
+            realistic = any(route.is_relay or route.changes for route in self._bound.routes)
+        self._stubs: dict[str, Function] = {}
         self._version, self._echoes = reactor.version, realistic
         self._now = now.timestamp() if now else float(int(time.time()))
         installed = installed_at.timestamp() if installed_at else 0
         self._backend = MemoryBackend(
-            self._bound, lambda: self._now, installed, dry_run=dry_run, realistic=realistic
+            self._bound, lambda: self._now, installed, dry_run=dry_run, realistic=realistic, stubs=self._stubs
         )
         self._work: dict[tuple[Route, str], _Work] = {}
         self._sequences = itertools.count(1)
@@ -97,6 +105,16 @@ class Harness:
         reply = HttpReply(method=method, url=url, status=status, json=json, body=body, headers=headers)
         self._backend.replies.append(reply)
 
+    def stub(self, name: str, answer: Any) -> None:
+        """Answers `ctx.call(name, ...)`: a function is called, an exception raised, all else returned."""
+
+        async def fixed(*_: Any, **__: Any) -> Any:
+            if isinstance(answer, BaseException):
+                raise answer
+            return answer
+
+        self._stubs[name] = answer if callable(answer) else fixed
+
     def deliver(
         self,
         object: Object,
@@ -109,7 +127,20 @@ class Harness:
         """Stores the object, or removes it, and runs the handlers that watch it."""
         gone = deleted or final_state_unknown
         event_type = envelope.DELETED if gone else envelope.LEFT if left else envelope.CHANGED
-        return self._run_all(self._staged(event_type, object, final_state_unknown), woken)
+        event = _event(event_type, self._backend.completed(object), final_state_unknown)
+        if not (clean_ups := simulation.stage_clean_up(self._bound, self._backend, event)):
+            return self._run_all(simulation.stage(self._bound, self._backend, event), woken)
+        results = [self._run_all(clean_ups, woken)]
+        # The deletion that the last clean-up set off is part of what was asked for.
+        uid = event.payload()["metadata"]["uid"]
+        for (_, its_uid), work in list(self._work.items()):
+            if its_uid == uid and work.event.type == envelope.DELETED:
+                results.append(self._run(work))
+        if not self._echoes and not simulation.is_kept(self._backend, event):
+            deliveries = simulation.stage(self._bound, self._backend, event)
+            results += [self._run_all(deliveries, woken)] if deliveries else []
+        self._take_echoes()
+        return _combined(results)
 
     def deliver_emitted(self, type: str, payload: Any, *, id: str = "1") -> Result:
         if hasattr(payload, "model_dump"):
@@ -119,13 +150,25 @@ class Harness:
 
     def assert_idempotent(self, object: Object) -> None:
         """Delivers one event twice, as the bus may, and fails if the second delivery writes."""
-        deliveries = self._staged(envelope.CHANGED, object)
-        first, second = (self._run_all(deliveries, woken=False) for _ in range(2))
+        backend = self._backend
+        deliveries = simulation.stage(
+            self._bound, backend, _event(envelope.CHANGED, backend.completed(object))
+        )
+        earlier = {key: held for key, held in backend.state.items() if key.space == PREVIOUS}
+        first, values = self._run_all(deliveries, woken=False, always=True), self.state
+        # An event is repeated because its attempt did not finish, so `event.previous` is as it was.
+        backend.state = {key: held for key, held in backend.state.items() if key.space != PREVIOUS} | earlier
+        second = self._run_all(deliveries, woken=False, always=True)
         if error := first.error or second.error:
             raise AssertionError(f"the handler failed: {error}")
         if repeated := [write for write in second.writes if write.verb != "wake"]:
             described = (f"{write.verb} {write.kind} {write.name}\n{write.diff}" for write in repeated)
             raise AssertionError("the second delivery wrote again: " + "\n".join(described))
+        after = self.state
+        if changed := sorted(
+            key for key in values.keys() | after.keys() if values.get(key, ...) != after.get(key, ...)
+        ):
+            raise AssertionError(f"the second delivery changed ctx.state: {', '.join(changed)}")
 
     def advance(self, seconds: float) -> list[Result]:
         """Moves the clock, and returns the results of the timers, retries and wakes that came due."""
@@ -142,7 +185,10 @@ class Harness:
             if runs_at_this_instant > _MOST_RUNS_AT_ONE_INSTANT:
                 raise AssertionError("the reactor keeps waking itself with no time passing")
             self._now = max(self._now, work.record.due)
-            results.append(self._run(work))
+            result = self._run(work)
+            # A test is about the user's code. A relay, or a clean-up with nothing to do, ran none.
+            if not (work.route.is_relay or (work.route.finalizer and not _says_something(result))):
+                results.append(result)
             self._take_echoes()
 
     def _take_wakes(self) -> None:
@@ -163,48 +209,72 @@ class Harness:
                     event_type = envelope.LEFT if exists else envelope.DELETED
                 else:
                     continue
-                self._arrive(route, simulation.as_watched(route, _event(event_type, after)), woken=False)
+                # A child that lost its marks names its owner only in the last state that was selected.
+                shown = before if before and event_type == envelope.LEFT and route.is_relay else after
+                self._arrive(route, simulation.as_watched(route, _event(event_type, shown)), woken=False)
 
-    def _arrive(self, route: Route, event: Envelope, *, woken: bool) -> _Work:
+    def _arrive(self, route: Route, event: Envelope, *, woken: bool, always: bool = False) -> _Work:
         """Notes an event, and a wake with it, as a replica does."""
         metadata = event.payload()["metadata"] if route.watch else {}
         earlier = self._work.pop(key := (route, metadata.get("uid", event.id)), None)
         record, sequence = earlier.record if earlier else None, next(self._sequences)
         if not (woken and earlier and (earlier.event.type, earlier.event.data) == (event.type, event.data)):
-            record = on_arrival(
-                record, Arrival(sequence, 0, self._version, metadata.get("resourceVersion", ""))
-            )
+            fingerprint = fingerprint_of_event(route, msgspec.json.encode(event)) if route.changes else ""
+            if record and always:
+                record = msgspec.structs.replace(record, fingerprint="")
+            version = metadata.get("resourceVersion", "")
+            record = on_arrival(record, Arrival(sequence, 0, self._version, version, fingerprint))
         if woken:
             record = on_wake(record, sequence, version=self._version)
         assert record
         self._work[key] = work = _Work(route, event, record)
         return work
 
-    def _staged(self, event_type: str, obj: Object, inferred: bool = False) -> list[tuple[Route, Envelope]]:
-        event = _event(event_type, self._backend.completed(obj), inferred)
-        return simulation.stage(self._bound, self._backend, event)
-
-    def _run_all(self, deliveries: list[tuple[Route, Envelope]], woken: bool) -> Result:
+    def _run_all(self, deliveries: list[tuple[Route, Envelope]], woken: bool, always: bool = False) -> Result:
         if not deliveries:
-            taken = "; ".join(str(route.watch or route.emitted_type) for route in self._bound.handlers)
+            taken = "; ".join(str(route.watch or route.emitted_type) for route in self._bound.routes)
             raise AssertionError(f"no handler of {self._bound.name} gets this event. They take: {taken}")
-        results = [self._run(self._arrive(route, event, woken=woken)) for route, event in deliveries]
+        results = []
+        for route, event in deliveries:
+            record = (work := self._arrive(route, event, woken=woken, always=always)).record
+            # The record of an event that is news has no outcome yet.
+            if route.changes and record.outcome and not always:
+                results.append(
+                    Result(Outcome.SKIPPED, explanation=f"{', '.join(route.changes)} did not change")
+                )
+            else:
+                results.append(self._run(work))
         self._take_echoes()
-        return dataclasses.replace(
-            max(results, key=lambda result: (bool(result.error), result.outcome != Outcome.DONE)),
-            writes=[write for result in results for write in result.writes],
-            requests=[request for result in results for request in result.requests],
-        )
+        return _combined(results)
 
     def _run(self, work: _Work) -> Result:
+        return asyncio.run(self._attempt(work))
+
+    async def _attempt(self, work: _Work) -> Result:
         bound = self._bound
-        result, _ = asyncio.run(
-            simulation.simulate(bound, self._backend, work.route, work.event, woken=work.record.woken)
+        result, attempt = await simulation.simulate(
+            bound, self._backend, work.route, work.event, woken=work.record.woken
         )
         work.record = on_result(
             work.record, result, now=self._now, attempts=bound.attempts, settings=bound.core
         )
+        if work.record.outcome == Outcome.DEAD:
+            await attempt.report_failure(result)
         return result
+
+
+def _says_something(result: Result) -> bool:
+    return result.outcome != Outcome.DONE or bool(result.writes or result.requests or result.explanation)
+
+
+def _combined(results: list[Result]) -> Result:
+    """The worst of them, with the writes of all."""
+    ran = [result for result in results if result.outcome != Outcome.SKIPPED] or results
+    return dataclasses.replace(
+        max(ran, key=lambda result: (bool(result.error), result.outcome != Outcome.DONE)),
+        writes=[write for result in results for write in result.writes],
+        requests=[request for result in results for request in result.requests],
+    )
 
 
 def _event(event_type: str, obj: Object, inferred: bool = False) -> Envelope:

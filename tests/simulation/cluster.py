@@ -45,9 +45,12 @@ class Cluster:
         return self._change(before, merged(before, {"spec": spec}))
 
     def delete(self, name, namespace="default"):
-        self._change(self.objects[namespace, name], None)
+        before = self.objects[namespace, name]
+        self._change(before, merged(before, {"metadata": {"deletionTimestamp": "2027-01-01T00:00:00Z"}}))
 
     def _change(self, before, after):
+        if after and after["metadata"].get("deletionTimestamp") and not after["metadata"].get("finalizers"):
+            after = None
         obj = after or before
         obj = obj | {"metadata": obj["metadata"] | {"resourceVersion": str(len(self.history) + 1)}}
         key = (obj["metadata"]["namespace"], obj["metadata"]["name"])

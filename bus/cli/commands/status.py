@@ -100,6 +100,9 @@ def _say_status(found: "Status") -> None:
             for each in found.reactors
         ),
     )
+    for each in found.reactors:
+        if each.finalizing:
+            say(f"{each.name}: {each.finalizing} deleted objects wait for its finalizer")
     say("\nhealthy" if found.healthy else "\nunhealthy:")
     for problem in found.problems:
         say(one_line(f"  {problem}"))

@@ -6,6 +6,7 @@ import typer
 
 from bus.cli.output import say
 from bus.model.errors import UserError
+from bus.model.text import one_line
 
 Name = Annotated[str, typer.Argument(metavar="REACTOR", help="The reactor's name.")]
 
@@ -55,10 +56,14 @@ def resume(reactor: Name) -> None:
 def forget(
     reactor: Name,
     only_dry_run: Annotated[bool, typer.Option("--only-dry-run", help="Keep the armed reactor.")] = False,
+    release: Annotated[
+        bool, typer.Option("--release", help="First take its finalizers off, without any clean-up.")
+    ] = False,
 ) -> None:
-    """Remove a retired reactor's watches, consumers and records."""
+    """Remove a retired reactor's watches, consumers and records. Refuses to strand objects."""
     from bus.admin import control
     from bus.admin.lookup import on_the_bus
 
-    on_the_bus(lambda store: control.forget(store, reactor, only_dry_run))
+    for ref in on_the_bus(lambda store: control.forget(store, reactor, only_dry_run, release)):
+        say(one_line(f"released {ref}"))
     say(f"forgot {'the dry run of ' * only_dry_run}{reactor}; its state, dead letters and journal are kept")

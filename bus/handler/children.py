@@ -1,0 +1,175 @@
+"""`ctx.apply` and `ctx.prune`."""
+
+import contextlib
+from collections.abc import Iterable
+from typing import Any
+
+import msgspec
+
+from bus.handler import changes
+from bus.handler.writer import Writer
+from bus.model import applied, diff
+from bus.model.declarations import Watch
+from bus.model.errors import Conflict, Refused, Reject
+from bus.model.kinds import group_of
+from bus.model.masking import MASK
+from bus.model.objects import (
+    IGNORE_ANNOTATION,
+    Object,
+    Ref,
+    copied,
+    identity_problem,
+    is_deleting,
+    is_ignored,
+    merged,
+)
+from bus.model.references import Lookup, controller_of, owners_of
+
+_SET_BY_THE_SERVER = ("resourceVersion", "uid", "managedFields")
+
+
+async def apply(writer: Writer, given: Object, owner: Any, adopt: bool, reason: str | None) -> Object:
+    parent = None if owner is None else await writer.original(owner)
+    wanted = _wanted(writer, given, parent)
+    writer.bound.require("apply", ref := Ref.of(wanted))
+    writer.guard.scrub.saw(wanted)
+    if parent and is_deleting(parent):
+        # The garbage collector is removing or releasing its children, and would be fought.
+        writer.guard.explanations.append(f"{ref} is not applied, since its owner is being deleted")
+        return wanted
+    manager = applied.manager_of(writer.bound.name)
+    # The bus may be behind. But whatever it has yet to show will wake this very owner again.
+    if parent and parent["metadata"]["uid"] == writer.event.uid and (watch := writer.bound.owned_watch(ref)):
+        seen = await writer.backend.cached(watch, Lookup(ref.namespace, ref.name), writer.guard.began)
+        if not seen and not writer.backend.dry_run:
+            with contextlib.suppress(Conflict):
+                return await _send(writer, wanted, None, reason)
+        elif seen and _is_whole(watch, seen[-1]) and applied.is_intact(seen[-1], wanted, manager):
+            return writer.guard.vouch_for(seen[-1])
+    if live := await writer.read(ref):
+        _require_ours(live, parent, manager, adopt)
+        if applied.is_intact(live, wanted, manager):
+            return live
+        live = await writer.original(live)
+    return await _send(writer, wanted, live, reason)
+
+
+def _wanted(writer: Writer, given: Object, parent: Object | None) -> Object:
+    if problem := identity_problem(given):
+        raise Reject(f"cannot apply this: {problem}")
+    if field := next((each for each in _SET_BY_THE_SERVER if given["metadata"].get(each)), None):
+        raise Reject(
+            f"cannot apply {Ref.of(given)} with a metadata.{field}: give only the fields that you want"
+        )
+    wanted = applied.with_plain_data(_without_nulls(copied(given) | {"status": None}))
+    ref, metadata = Ref.of(wanted), wanted["metadata"]
+    if writer.bound.is_namespaced(ref.api_version, ref.kind) is False:
+        metadata.pop("namespace", None)
+    elif parent and not ref.namespace and (namespace := Ref.of(parent).namespace):
+        metadata["namespace"] = namespace
+    return applied.stamped(_as_child(wanted, parent, writer.bound.name) if parent else wanted)
+
+
+def _without_nulls(value: Any) -> Any:
+    """In an apply, null would claim the field. Python code means by None that it has no opinion."""
+    if isinstance(value, dict):
+        return {key: _without_nulls(item) for key, item in value.items() if item is not None}
+    return [_without_nulls(item) for item in value] if isinstance(value, list) else value
+
+
+def _as_child(wanted: Object, parent: Object, reactor: str) -> Object:
+    ref, owner = Ref.of(wanted), Ref.of(parent)
+    if owner.namespace and ref.namespace != owner.namespace:
+        # The garbage collector would find no such owner, and delete the child at once.
+        raise Reject(f"{owner} cannot own {ref}: a child must be in its owner's namespace")
+    reference = {
+        "apiVersion": owner.api_version,
+        "kind": owner.kind,
+        "name": owner.name,
+        "uid": parent["metadata"]["uid"],
+        "controller": True,
+        "blockOwnerDeletion": True,
+    }
+    others = [each for each in owners_of(wanted) if each.get("uid") != reference["uid"]]
+    marks = {
+        "labels": {applied.APPLIER_LABEL: reactor},
+        "annotations": {applied.OWNER_ANNOTATION: f"{owner.kind}/{owner.name}"},
+        "ownerReferences": [*others, reference],
+    }
+    return dict(merged(wanted, {"metadata": marks}))
+
+
+def _is_whole(watch: Watch, seen: Object) -> bool:
+    return not watch.metadata_only and MASK.encode() not in msgspec.json.encode(seen)
+
+
+def _require_ours(live: Object, parent: Object | None, manager: str, adopt: bool) -> None:
+    ref, uid = Ref.of(live), parent and parent["metadata"]["uid"]
+    if (controller := controller_of(live)) and controller.get("uid") != uid:
+        other = f"{controller.get('kind')} {controller.get('name')} (uid {controller.get('uid')})"
+        raise Refused(f"{ref} is controlled by another owner, {other}", status=409, reason="OtherOwner")
+    if parent and not controller and not adopt and not applied.entries_of(live, manager):
+        raise Refused(
+            f"{ref} exists and was made by someone else. As a child it would be deleted with its owner: "
+            "remove it, or apply it with adopt=True",
+            status=409,
+            reason="NotOurs",
+        )
+
+
+async def _send(writer: Writer, wanted: Object, live: Object | None, reason: str | None) -> Object:
+    guard = writer.guard
+    intended = "" if reason is None else diff.describe(live, merged(live, wanted), guard.scrub)
+    write = writer.describe("apply", Ref.of(wanted), wanted, intended, reason)
+    async with writer.sending(write) as warnings:
+        result = guard.remember(await writer.backend.apply(wanted, live, warnings))
+    if live:
+        guard.note_rewrite(live, result)
+    change = changes.of_patch(live, result, guard.scrub) if live else changes.of_create(result, guard.scrub)
+    writer.note(write, change, warnings)
+    return result
+
+
+async def prune(writer: Writer, owner: Any, keep: Iterable[Object | None], reason: str) -> None:
+    parent, bound = await writer.original(owner), writer.bound
+    if not (watches := bound.owned_watches(Ref.of(parent).namespace)):
+        raise Reject(
+            f"cannot prune the children of {Ref.of(parent)}: name their kinds with reactor.owns(...)"
+        )
+    kept = {_identity(writer, each, parent) for each in keep if each is not None}
+    if is_deleting(parent):
+        # Whoever deleted it has chosen whether its children go too.
+        return
+    uid, manager = parent["metadata"]["uid"], applied.manager_of(bound.name)
+    for watch in watches:
+        # A child that has yet to reach the bus will wake its owner when it does.
+        for seen in await writer.backend.cached(watch, Lookup(owner=uid), writer.guard.began):
+            if _identity(writer, seen, parent) in kept or is_deleting(seen):
+                continue
+            live = await writer.read(Ref.of(seen))
+            if (
+                not live
+                or (controller_of(live) or {}).get("uid") != uid
+                or not applied.entries_of(live, manager)
+            ):
+                continue
+            if is_ignored(live):
+                writer.guard.explanations.append(
+                    f"{Ref.of(live)} is not pruned: it is annotated {IGNORE_ANNOTATION}"
+                )
+            else:
+                await writer.remove("delete", live, reason)
+
+
+def _identity(writer: Writer, obj: Object, parent: Object) -> tuple[str, str, str | None, str]:
+    """By name, so that the objects which were given to `apply` can be kept as well as those it returned."""
+    if problem := identity_problem(obj):
+        raise Reject(f"keep is a list of objects, and of this one {problem}")
+    ref = Ref.of(obj)
+    is_wide = writer.bound.is_namespaced(ref.api_version, ref.kind) is False
+    return (
+        group_of(ref.api_version),
+        ref.kind,
+        None if is_wide else ref.namespace or Ref.of(parent).namespace,
+        ref.name,
+    )

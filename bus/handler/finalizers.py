@@ -1,0 +1,91 @@
+"""Finalizers: on before any handler runs, and off only when the clean-up has returned.
+
+A clean-up is a handler of its own, with its own lease. It must still never overlap another handler of the
+object, which could make again what it has just removed. So each other handler reads the object after it has
+taken its lease, and does not run once the deletion has begun; and the clean-up, having seen the deletion,
+waits until none of them holds a lease.
+"""
+
+from collections.abc import Awaitable, Callable
+
+from bus.handler.writer import Writer
+from bus.model.errors import Conflict, Held
+from bus.model.objects import Object, finalizers_of, is_deleting
+from bus.model.outcomes import Outcome, Result
+
+GONE = "it is gone, and its deletion follows"
+_TRIES_TO_RELEASE = 5
+
+
+async def protect(writer: Writer, names: list[str]) -> str:
+    """Adds those that are missing. Returns why no handler may run, or nothing."""
+    if not (live := await writer.read_own()):
+        return GONE
+    if is_deleting(live):
+        return "it is being deleted, so only its clean-up runs"
+    if missing := [name for name in names if name not in finalizers_of(live)]:
+        live = await _set(writer, live, [*finalizers_of(live), *missing])
+    writer.guard.keep_for_first_read(live)
+    return ""
+
+
+async def finalize(
+    writer: Writer, seen: Object, fit: Callable[[], object], clean_up: Callable[[], Awaitable[Result]]
+) -> Result:
+    """One attempt of a clean-up's route. `fit` raises Reject if the clean-up could not read this object."""
+    name = writer.guard.route.finalizer
+    if writer.event.deleted:
+        return Result(Outcome.DONE)
+    if not is_deleting(seen):
+        if name not in finalizers_of(seen) and await _is_left_to_us(writer):
+            fit()
+            return Result(Outcome.DONE, explanation=await protect(writer, [name]))
+        return Result(Outcome.DONE)
+    live = await writer.read_own() if name in finalizers_of(seen) else None
+    if not live or not is_deleting(live) or name not in finalizers_of(live):
+        return Result(Outcome.DONE)
+    await writer.original(live)
+    await _require_no_other_handler(writer)
+    fit()
+    writer.guard.keep_for_first_read(live)
+    if (result := await clean_up()).outcome == Outcome.DONE:
+        await _release(writer, writer.guard.latest(live), name)
+    return result
+
+
+async def _is_left_to_us(writer: Writer) -> bool:
+    """Whether the object should have the finalizer, and no handler is about to add it."""
+    if not writer.bound.handles_kind(writer.own_ref):
+        return True
+    # A handler that has yet to run adds it, and one that has no record does not select the object.
+    for route in writer.bound.handlers_of_kind(writer.own_ref):
+        record = await writer.backend.record_of(route, writer.record_tail())
+        if record and record.outcome and not record.gone:
+            return True
+    return False
+
+
+async def _require_no_other_handler(writer: Writer) -> None:
+    for route in writer.bound.handlers_of_kind(writer.own_ref):
+        if (record := await writer.backend.record_of(route, writer.record_tail())) and record.holder:
+            pause = writer.bound.core.heartbeat
+            raise Held(f"the clean-up waits for the handler {route.handler} to end", retry_after=pause)
+
+
+async def _release(writer: Writer, live: Object | None, name: str) -> None:
+    """A conflict is settled here if it can be, so that the clean-up need not run again."""
+    for tries_left in reversed(range(_TRIES_TO_RELEASE)):
+        if not live:
+            return
+        try:
+            await _set(writer, live, [each for each in finalizers_of(live) if each != name])
+            return
+        except Conflict:
+            if not tries_left:
+                raise
+            live = await writer.read_own()
+
+
+async def _set(writer: Writer, live: Object, names: list[str]) -> Object:
+    patch = {"metadata": {"finalizers": names or None}}
+    return await writer.patch("update", await writer.original(live), patch, None)

@@ -1,0 +1,57 @@
+"""Which deleted objects each reactor's finalizers keep, going by the bus alone."""
+
+import collections
+import contextlib
+import datetime
+from collections.abc import Iterable, Iterator
+
+from bus.jetstream.stream import Message
+from bus.model import envelope
+from bus.model.declarations import Declaration
+from bus.model.keys import EventKey
+from bus.model.objects import finalizers_of
+from bus.store.index import found_in
+from bus.store.streams import Store
+
+
+class Finalizing:
+    def __init__(self, store: Store, declarations: Iterable[Declaration]) -> None:
+        self._store = store
+        self._holders: dict[str, list[tuple[str, str]]] = collections.defaultdict(list)
+        """By the id of a watch, the instance and name of each finalizer on it."""
+        for declaration in declarations:
+            for route in () if declaration.dry_run else declaration.routes:
+                if route.finalizer and route.watch:
+                    self._holders[route.watch.id].append((declaration.instance, route.finalizer))
+        self._unread: dict[EventKey, None] = {}
+        self._kept: dict[EventKey, tuple[set[str], float]] = {}
+
+    def note(self, key: EventKey, header: Message) -> None:
+        if key.source in self._holders:
+            self._kept.pop(key, None)
+            if envelope.DELETING_HEADER in (header.headers or ()):
+                self._unread[key] = None
+
+    async def catch_up(self) -> None:
+        """Reads the bodies of the few events whose header says that finalizers keep the object."""
+        for key in list(self._unread):
+            message = await self._store.events.latest(key)
+            self._unread.pop(key, None)
+            if message and (found := found_in(message)):
+                names, since = finalizers_of(found.object), message.stored_at
+                with contextlib.suppress(KeyError, TypeError, ValueError):
+                    since = datetime.datetime.fromisoformat(
+                        found.object["metadata"]["deletionTimestamp"]
+                    ).timestamp()
+                holders = self._holders[key.source]
+                self._kept[key] = (
+                    {each for each, name in holders if name in names or found.is_reference},
+                    since,
+                )
+
+    def waiting(self) -> Iterator[tuple[str, float]]:
+        """For each such object, the instance and the time of the deletion."""
+        by_object = {
+            (each, key.tail): since for key, (holders, since) in self._kept.items() for each in holders
+        }
+        return ((instance, since) for (instance, _), since in by_object.items())

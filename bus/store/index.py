@@ -1,0 +1,139 @@
+"""Finds the objects of a watch on the bus by name, label, owner or reference, without reading all of them."""
+
+import asyncio
+import contextlib
+import itertools
+import math
+from collections.abc import Collection
+from typing import NamedTuple
+
+from bus.jetstream.stream import Message
+from bus.model import envelope
+from bus.model.declarations import Watch
+from bus.model.errors import Unavailable
+from bus.model.keys import EventKey
+from bus.model.objects import Object, Ref, identity_problem
+from bus.model.references import Lookup, terms_of
+from bus.process.clock import Clock
+from bus.process.queueing import waiting_for_turn
+from bus.store.streams import Store
+
+_READ_AT_ONCE = 32
+_TOO_LARGE = hash("too large")
+
+
+class Found(NamedTuple):
+    object: Object
+    is_reference: bool
+    """It was too large for the bus, so this only identifies it, and it may not match."""
+
+
+def found_in(message: Message | None) -> Found | None:
+    """None for a deletion, and for garbage."""
+    with contextlib.suppress(ValueError, envelope.NewerFormat):
+        if message and (sent := envelope.decode(message.data)).type == envelope.CHANGED:
+            return None if identity_problem(obj := sent.payload()) else Found(obj, sent.reference)
+    return None
+
+
+class WatchIndex:
+    """It holds keys and no bodies. It is built on first use, and each lookup reads only what is new."""
+
+    def __init__(self, store: Store, watch: Watch, paths: Collection[str], clock: Clock) -> None:
+        """`paths` are the fields in which these objects name others."""
+        self._store, self._watch, self._paths, self._clock = store, watch, paths, clock
+        self._catching_up = asyncio.Lock()
+        self._clear()
+
+    def _clear(self) -> None:
+        self._terms: dict[str, tuple[int, ...]] = {}
+        self._tails: dict[int, str | set[str]] = {}
+        """Most terms have one object, and a set for each would double the memory."""
+        self._origin: tuple[int, str] = (0, "")
+        self._read_up_to, self._built_at = 0, self._clock.monotonic()
+        self._current_at, self._listed_after, self._is_listed = -math.inf, math.inf, False
+
+    async def find(self, lookup: Lookup, since: float) -> list[Found]:
+        """It reflects all that was on the bus at `since`, a time of the monotonic clock."""
+        await self._catch_up(since)
+        groups = sorted(lookup.terms(), key=lambda terms: sum(len(self._tails_of(term)) for term in terms))
+        if groups:
+            tails = sorted({tail for term in (*groups[0], _TOO_LARGE) for tail in self._tails_of(term)})
+        else:
+            tails = sorted(self._terms)
+        found: list[Found] = []
+        for start in range(0, len(tails), _READ_AT_ONCE):
+            keys = (EventKey(self._watch.id, tail) for tail in tails[start : start + _READ_AT_ONCE])
+            found += filter(None, map(found_in, await asyncio.gather(*map(self._store.events.latest, keys))))
+        return [
+            each
+            for each in found
+            if (lookup.could_match(Ref.of(each.object)) if each.is_reference else lookup.matches(each.object))
+        ]
+
+    def _tails_of(self, term: int) -> Collection[str]:
+        tails = self._tails.get(term, ())
+        return (tails,) if isinstance(tails, str) else tails
+
+    async def _catch_up(self, since: float) -> None:
+        with waiting_for_turn():
+            await self._catching_up.acquire()
+        try:
+            if self._current_at <= since:
+                await self._read_news()
+        finally:
+            self._catching_up.release()
+
+    async def _read_news(self) -> None:
+        store, began = self._store, self._clock.monotonic()
+        created, last = await store.events.position()
+        origin = (store.connection.generation, created)
+        # A deletion can be swept between two lookups, so keys would pile up unless the index were made anew.
+        if origin != self._origin or began - self._built_at > store.settings.resync:
+            self._clear()
+            self._origin = origin
+        if last > self._read_up_to:
+            async for key, message in store.events.since(self._watch, self._read_up_to + 1, last):
+                self._note(key.tail, found_in(message))
+                self._read_up_to = message.sequence
+                self._listed_after = min(self._listed_after, message.stored_at)
+            self._read_up_to = max(self._read_up_to, last)
+        self._current_at = began
+
+    def _note(self, tail: str, found: Found | None) -> None:
+        before = set(self._terms.pop(tail, ()))
+        after = set[int]()
+        if found:
+            after = {_TOO_LARGE} if found.is_reference else terms_of(found.object, self._paths)
+            self._terms[tail] = tuple(after)
+        for term in before - after:
+            if isinstance(tails := self._tails[term], str) or len(tails) == 1:
+                del self._tails[term]
+            else:
+                tails.discard(tail)
+        for term in after - before:
+            if (tails := self._tails.setdefault(term, tail)) is not tail:
+                self._tails[term] = tails = {tails} if isinstance(tails, str) else tails
+                tails.add(tail)
+
+    async def wait_until_listed(self, since: float) -> float:
+        """Until the bridge has listed the watch once, an object that is missing here may well exist.
+
+        Returns the time to look up from. Raises Unavailable if that takes longer than a lease.
+        """
+        await self._catch_up(since)
+        settings, began = self._store.settings, self._clock.monotonic()
+        for round_ in itertools.count():
+            if self._is_listed:
+                return self._clock.monotonic() if round_ else since
+            if self._clock.monotonic() - began > settings.lease:
+                break
+            with waiting_for_turn():
+                await asyncio.sleep(settings.heartbeat / 4 if round_ else 0)
+            leader, _, stored_at = await self._store.control.leader.read()
+            if leader and leader.value:
+                # Its heartbeat says nothing of a watch that it has not heard of yet.
+                self._listed_after = min(self._listed_after, stored_at + settings.heartbeat / 2)
+                is_compared = leader.uncompared is not None and self._watch.id not in leader.uncompared
+                self._is_listed = stored_at > self._listed_after and (is_compared or leader.fence is None)
+        raise Unavailable(f"the bridge has not listed {self._watch} yet")
