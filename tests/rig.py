@@ -83,9 +83,9 @@ class Rig(Stack):
         """Sends one more object through, and waits until the probe has no work left."""
         self.create(name := f"marker-{time.time_ns()}", {"probe": "yes"})
         self.handled(name, **facts)
-        wait_until(self._is_quiet, "the backlog to end", 60)
+        wait_until(self.is_quiet, "the backlog to end", 60)
 
-    def _is_quiet(self):
+    def is_quiet(self):
         async def check(store):
             report, found = (await store.control.report.read()).value, await store.control.registrations()
             progress = Backlog(store, [each.declaration for each in found.values()])
