@@ -9,7 +9,7 @@ from http.server import BaseHTTPRequestHandler
 
 import pytest
 
-from bus.kube.errors import Expired, NotFound, Overloaded, error_for, warnings_in
+from bus.kube.errors import Expired, NotFound, OverBudget, Overloaded, error_for, warnings_in
 from bus.model import selectors
 from bus.model.declarations import Watch
 from bus.model.errors import ApiError, Forbidden, Refused, Reject, Unavailable, WebhookUnreachable
@@ -281,7 +281,7 @@ def test_a_429_holds_back_the_other_calls_of_the_process(proxy):
     [
         ({"message": "Too many requests, please try again later.", "details": "junk"}, Overloaded),
         ({"message": "storage is (re)initializing"}, Unavailable),
-        ({"details": {"causes": [{"reason": "DisruptionBudget"}]}}, Unavailable),
+        ({"details": {"causes": [{"reason": "DisruptionBudget"}]}}, OverBudget),
     ],
 )
 def test_a_429_about_one_kind_or_object_does_not_slow_the_rest(reply, expected):
