@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from reactors._shared.findings import Finding
 from reactors.validation.frameworks import Framework
 from reactors.validation.place import Place, quote
-from reactors.validation.pod.scheduling import selected_once
 from reactors.validation.pod.spec import check_volume_names
 
 
@@ -28,7 +27,6 @@ def check_pod(framework: Framework, spec: Place, name: str, role: Place) -> Iter
     pod = role["template"]["spec"]
     volumes = _volumes(framework, spec, name)
     yield from check_volume_names(pod, {volume.name: volume.source for volume in volumes})
-    yield from selected_once(role["template"])
     for volume in volumes:
         yield from _taken(pod.at("volumes.*.name"), volume.name, "adds a volume named")
         for first in list(pod["containers"])[:1]:
@@ -69,11 +67,9 @@ def _volumes(framework: Framework, spec: Place, role: str) -> tuple[_Volume, ...
 def _init_container(framework: Framework, spec: Place, role: str) -> str | None:
     if (framework.kind, role) == ("PyTorchJob", "Worker") and spec[framework.replica_map]["Master"]:
         return "init-pytorch"
-    return (
-        "kubectl-delivery"
-        if (framework.kind, framework.version, role) == ("MPIJob", "v1", "Launcher")
-        else None
-    )
+    if (framework.kind, framework.version, role) == ("MPIJob", "v1", "Launcher"):
+        return "kubectl-delivery"
+    return None
 
 
 def _default_port(framework: Framework, pod: Place) -> Iterator[Finding]:

@@ -1,7 +1,8 @@
-"""The small checks from which the tables of rules are built. Each passes over a field that is not set."""
+"""The small checks from which the tables of rules are built."""
 
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator
+from dataclasses import dataclass
 
 from reactors._shared.findings import Finding
 from reactors.validation import formats
@@ -10,14 +11,23 @@ from reactors.validation.place import Place, either, quote
 Check = Callable[[Place], Iterable[Finding]]
 
 
+@dataclass(frozen=True)
+class _Required:
+    rest: Check
+
+    def __call__(self, place: Place) -> Iterable[Finding]:
+        return self.rest(place) if is_given(place) else [place.error("is required; add it")]
+
+
 def rule(*whole: Check, **fields: Check) -> Check:
-    """Runs `whole` on the value, and each of `fields` on the field that it is named for."""
+    """Runs `whole` on the value, and each of `fields` on its field, if that is set or `required`."""
 
     def check(place: Place) -> Iterator[Finding]:
         for one in whole:
             yield from one(place)
         for field, one in fields.items():
-            yield from one(place[field])
+            if place.has(field) or isinstance(one, _Required):
+                yield from one(place[field])
 
     return check
 
@@ -27,10 +37,7 @@ def each(check: Check) -> Check:
 
 
 def required(*checks: Check) -> Check:
-    rest = rule(*checks)
-    return lambda place: (
-        [place.error("is required; add it")] if place.value in (None, "", []) else rest(place)
-    )
+    return _Required(rule(*checks))
 
 
 def filled(*checks: Check) -> Check:

@@ -12,7 +12,7 @@ _LONGEST_QUOTE = 80
 _LONGEST_KEY = 320
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Place:
     """Stepping into something absent or of the wrong type gives an empty place, never an exception."""
 
@@ -53,10 +53,13 @@ class Place:
     def warning(self, message: str) -> Finding:
         return Finding(self.path, message, "warning")
 
+    def has(self, field: str) -> bool:
+        return isinstance(self.value, dict) and self.value.get(field) is not None
+
     def at(self, route: str) -> "Iterator[Place]":
         """The places that are set at a dotted route, where `*` stands for each item of a list."""
         step, _, rest = route.partition(".")
-        for child in filter(None, self if step == "*" else (self[step],)):
+        for child in filter(None, self) if step == "*" else (self[step],) if self.has(step) else ():
             yield from child.at(rest) if rest else (child,)
 
     def one_of(self, allowed: Sequence[str]) -> Iterator[Finding]:

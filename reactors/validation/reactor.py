@@ -10,7 +10,8 @@ from reactors.validation.frameworks import FRAMEWORKS
 from reactors.validation.place import Place
 from reactors.validation.rules import validate
 
-reactor = Reactor("validation")
+# A new version has every job judged again, so raise it when verdicts change.
+reactor = Reactor("validation", version="2")
 reactor.writes("v1", "Event", "create")
 
 _RENEW_EVENT = 1800  # seconds; by default the API server drops an Event after an hour

@@ -42,7 +42,7 @@ def check_shinyproxy(resource: Mapping[str, Any]) -> list[Finding]:
     whole = SpringConfig.of(spec, server_container(pod), root="spec")
     config = whole.visible()
     findings += [
-        *_dropped(pod),
+        *_dropped(pod, may_have_other=bool(whole.unseen)),
         *_endpoint(config, spec),
         *_app_patches(config),
         *_probes(config, pod_patch),
@@ -67,26 +67,22 @@ def _operator_patch(value: Any) -> list[Operation]:
     return read_patch(value)
 
 
-def _dropped(pod: Any) -> Iterator[Finding]:
+def _dropped(pod: Any, *, may_have_other: bool) -> Iterator[Finding]:
     """An `add` whose path is a whole list replaces that list, with what the operator had put in it."""
     patches, server = Place(None, f"spec.{_POD_PATCHES}"), Place(dict(server_container(pod)))
     mounts = {mount["mountPath"].text: mount["name"].text for mount in server["volumeMounts"]}
     volumes = {name.text for name in Place(pod).at("volumes.*.name")}
     fix = "to add, end the path with `/-`, as in /spec/volumes/- and /spec/containers/0/volumeMounts/-"
-    if CONFIG_VOLUME in mounts.values():
-        if CONFIG_VOLUME not in volumes:
-            yield patches.error(
-                f"drops the operator's volume with application.yml, so the pod is refused; {fix}"
-            )
-    elif CONFIG_FILE in mounts:
-        yield patches.warning(
-            "mounts another application.yml, so the server ignores this spec, its login included"
-        )
-    else:
-        yield patches.error(
-            "drops the operator's mount of application.yml, so the server starts with none of this spec, "
-            f"and with no login; {fix}"
-        )
+    if CONFIG_VOLUME in mounts.values() and CONFIG_VOLUME not in volumes:
+        yield patches.error(f"drops the operator's volume with application.yml, so the pod is refused; {fix}")
+    elif CONFIG_FILE not in mounts:
+        lost = "drops the operator's mount of application.yml, so the server starts with none of this spec"
+        if may_have_other:
+            yield patches.warning(f"{lost}, unless it reads the file elsewhere; {fix}")
+        else:
+            yield patches.error(f"{lost}, and with no login; {fix}")
+    elif mounts[CONFIG_FILE] != CONFIG_VOLUME:
+        yield patches.warning("mounts another application.yml, so the server ignores this spec and its login")
 
 
 def _endpoint(config: SpringConfig, spec: Mapping[str, Any]) -> Iterator[Finding]:

@@ -167,7 +167,7 @@ _RULES: dict[str, Check] = {
         image=filled(image_reference),
         env=each(_reserved),
         numNodes=lambda nodes: nodes.at_least(1, ", so nothing trains"),
-        numProcPerNode=rule(at_least(1), filled(one_of("auto", "cpu", "gpu"))),
+        numProcPerNode=rule(at_least(1), filled(spelt("auto|cpu|gpu", "use a number without quotes"))),
         resourcesPerNode=lambda resources: container_resources(resources, is_whole=False),
     ),
     "Initializer": rule(

@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 
 from reactors.validation.frameworks import FRAMEWORKS
+from reactors.validation.rules import validate
 
 CASES = [
     case
@@ -25,6 +26,24 @@ def job(kind="TFJob", version="v1", *, name="train", namespace="default", spec=N
         "metadata": {"name": name, "namespace": namespace},
         "spec": {framework.replica_map: roles, **(spec or {})},
     }
+
+
+def mpi(version, **fields):
+    return job("MPIJob", version, **{"Launcher": role("mpi"), **fields})
+
+
+def trainjob(name="train", namespace="default", **spec):
+    return {
+        "apiVersion": "trainer.kubeflow.org/v1alpha1",
+        "kind": "TrainJob",
+        "metadata": {"name": name, "namespace": namespace},
+        "spec": {"runtimeRef": {"name": "torch-distributed"}, **spec},
+    }
+
+
+def found(manifest):
+    """Each finding's path, after a `?` if it is only a warning."""
+    return [("" if each.severity == "error" else "?") + each.path for each in validate(manifest)]
 
 
 def conditions(manifest):

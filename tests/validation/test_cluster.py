@@ -135,6 +135,11 @@ def test_a_shinyproxy_gets_an_event_and_no_write(cluster, real_crd):
     assert cluster.api.refresh(resource) == resource
 
 
+def test_the_real_crd_refuses_a_decimal_quantity_as_we_do(cluster, upstream):
+    with pytest.raises(RequestFailed, match=r"limits\.cpu"):
+        submit(cluster, name="decimal", Worker=role(container={"resources": {"limits": {"cpu": 1.5}}}))
+
+
 def test_a_running_job_gets_only_the_event_and_valid_or_finished_ones_nothing(cluster):
     api, jobs = cluster.api, {}
     for state in ("Created", "Running", "Succeeded"):
@@ -171,6 +176,7 @@ def test_every_case_that_a_server_admits_gets_its_verdict():
     with Sandbox() as box:
         # As in the days of v1alpha2, there is no status subresource.
         box.api.install_crd(minimal_crd("kubeflow.org", "TFJob", "v1", "v1alpha2", status=False))
+        box.api.install_crd(minimal_crd("trainer.kubeflow.org", "TrainJob", "v1alpha1"))
         admitted = []
         for number, case in enumerate(CASES):
             box.api.namespace(f"case-{number}")
@@ -181,10 +187,13 @@ def test_every_case_that_a_server_admits_gets_its_verdict():
         box.spawn("bridge")
         box.spawn("run", "validation")
         for case, created in admitted:
-            if not case["valid"]:
+            if created["kind"] == "ShinyProxy":
+                wait_until(lambda resource=created: box.api.events(resource), case["name"], 60)
+            elif not case["valid"]:
                 wait_until(
                     lambda job=created: "InvalidSpec" in conditions(box.api.refresh(job)), case["name"], 60
                 )
         for case, created in admitted:
             assert len(box.api.events(created)) == (0 if case["valid"] else 1), case["name"]
-            assert (box.api.refresh(created) == created) == case["valid"], case["name"]
+            is_untouched = case["valid"] or created["kind"] == "ShinyProxy"
+            assert (box.api.refresh(created) == created) == is_untouched, case["name"]

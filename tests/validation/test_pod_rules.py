@@ -58,6 +58,10 @@ REFUSED_CONTAINERS = [
     {"volumeMounts": [MOUNT | {"mountPath": ""}]},
     {"volumeMounts": [MOUNT | {"subPath": "../a"}]},
     {"livenessProbe": {"periodSeconds": 1}},
+    {"livenessProbe": {"tcpSocket": {"port": 1}, "periodSeconds": 2**31}},
+    {"resources": {"limits": {"hugepages-2Mi": "2Mi"}}},
+    {"resources": {"limits": {"cpu": 1, "hugepages-2Mi": "3Mi"}}},
+    {"env": [{"name": "A", "valueFrom": {"fieldRef": {"fieldPath": "metadata.labels['a b']"}}}]},
 ]
 REFUSED_PODS = [
     {"initContainers": [{"name": "tensorflow", "image": "a"}]},
@@ -79,6 +83,9 @@ REFUSED_PODS = [
     {"tolerations": [{"key": "a", "operator": "Exists", "value": "b"}]},
     {"tolerations": [{"effect": "NoSchedule"}]},
     {"tolerations": [{"key": "a", "tolerationSeconds": 1}]},
+    {"volumes": [{"name": "a", "emptyDir": {"sizeLimit": "-1"}}]},
+    {"dnsConfig": {"searches": ["a" * 100] * 21}},
+    {"hostNetwork": True, "securityContext": {"sysctls": [{"name": "net.a", "value": "1"}]}},
     affinity(operator="in", values=["a"]),
     affinity(operator="In"),
     affinity(operator="Exists", values=["a"]),

@@ -7,7 +7,7 @@ from bus.model.masking import masked
 from reactors.validation import flag
 from reactors.validation.reactor import reactor
 from reactors.validation.rules import validate
-from tests.validation.jobs import CASES, conditions, job, role
+from tests.validation.jobs import CASES, conditions, job, role, trainjob
 
 GOOD = job(Worker=role())
 BAD = job(Worker=role("tensorlow"))
@@ -57,6 +57,38 @@ def test_what_is_written(harness, manifest, verbs, types):
     world = harness(reactor)
     assert [write.verb for write in world.deliver(manifest).writes] == verbs
     assert [each["type"] for each in stored(world).get("status", {}).get("conditions", [])] == types
+
+
+NO_NODES = trainjob(trainer={"numNodes": 0})
+
+
+@pytest.mark.parametrize(
+    ("manifest", "verbs", "types"),
+    [
+        (having(NO_NODES, "Suspended"), ["report", "status"], ["Suspended", "InvalidSpec"]),
+        (having(NO_NODES, "Complete"), [], ["Complete"]),
+        (having(NO_NODES, *"abcdefgh"), ["report"], list("abcdefgh")),
+        (NO_NODES | {"status": {"jobsStatus": [{"active": 1, "ready": 1}]}}, ["report"], []),
+        (
+            NO_NODES | {"status": {"jobsStatus": [{"active": 1, "ready": 0}]}},
+            ["report", "status"],
+            ["InvalidSpec"],
+        ),
+        (trainjob(trainer={"numNodes": 0}, managedBy="kueue.x-k8s.io/multikueue"), ["report"], []),
+        (having(trainjob(), "InvalidSpec"), ["status"], []),
+    ],
+)
+def test_what_is_written_on_a_trainjob(harness, manifest, verbs, types):
+    world = harness(reactor)
+    assert [write.verb for write in world.deliver(manifest).writes] == verbs
+    assert list(conditions(stored(world, manifest))) == types
+    assert world.deliver(stored(world, manifest)).writes == []
+
+
+def test_a_trainjob_gets_only_fields_that_its_crd_has():
+    patch = flag.status_patch(NO_NODES, validate(NO_NODES), datetime(2030, 1, 1, tzinfo=UTC))
+    assert list(patch) == ["conditions"]
+    assert set(patch["conditions"][0]) == {"type", "status", "reason", "message", "lastTransitionTime"}
 
 
 def test_a_deleted_job_gets_no_write(harness):

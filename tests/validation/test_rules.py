@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from bus.files import read_paths
 from reactors.validation.rules import validate
 from reactors.validation.typecheck import pod_tables
-from tests.validation.jobs import CASES, job, role
+from tests.validation.jobs import CASES, job, mpi, role
 
 WORKER = "spec.tfReplicaSpecs[Worker]"
 # These restate what upstream's webhook admits, and have the fault of the case bug-2277-elastic-with-master.
@@ -69,10 +69,6 @@ def test_a_finding_has_path_cause_and_fix():
         "spec.tfReplicaSpecs[Chief].template.spec.containers: "
         "no container named tensorflow in Chief; did you mean to rename `tensorlow`?"
     ]
-
-
-def mpi(version, **fields):
-    return job("MPIJob", version, Launcher=role("mpi"), **fields)
 
 
 @pytest.mark.parametrize(
@@ -203,7 +199,7 @@ def test_a_wrong_type_anywhere_is_an_error_at_that_field(manifest):
     assert validate(manifest) == []
     for route, right in routes(manifest):
         for wrong in ("text", 7, 1.5, True, [1], {"a": 1}):
-            is_quantity = route[-1] == "nvidia.com/gpu" and type(wrong) in (int, float)
+            is_quantity = route[-1] == "nvidia.com/gpu" and type(wrong) is int
             if type(wrong) is not type(right) and not is_quantity:
                 first = paths(replaced(manifest, route, wrong))[0]
                 assert first.replace("[", ".").replace("]", "") == ".".join(map(str, route))

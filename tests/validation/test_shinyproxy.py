@@ -234,3 +234,40 @@ def test_the_reactor_reports_by_event_alone_and_renews_it(harness):
     assert [(again.outcome, again.writes) for again in world.advance(result.after)] == [("again", [])]
     fixed = world.deliver(shinyproxy({}))
     assert (fixed.outcome, fixed.writes) == ("done", [])
+
+
+MOUNTS = f"{CONTAINER}/volumeMounts"
+SHARE, SHARE_MOUNT = {"name": "share", "emptyDir": {}}, {"name": "share", "mountPath": "/share"}
+CONFIG_MOUNT = {"name": "config-volume", "mountPath": "/opt/shinyproxy/application.yml"}
+
+
+@pytest.mark.parametrize(
+    ("operations", "severity", "cause"),
+    [
+        ([("add", "/spec/volumes/-", SHARE), ("add", f"{MOUNTS}/-", SHARE_MOUNT)], None, ""),
+        ([("add", "/spec/volumes/0", SHARE), ("add", f"{MOUNTS}/0", SHARE_MOUNT)], None, ""),
+        ([("add", "/spec/containers/0", {"name": "sidecar"})], None, ""),
+        ([("add", MOUNTS, [SHARE_MOUNT, CONFIG_MOUNT])], None, ""),
+        (
+            [("add", "/spec/volumes", [SHARE]), ("add", MOUNTS, [SHARE_MOUNT])],
+            "error",
+            "no login; to add, end",
+        ),
+        ([("replace", MOUNTS, [SHARE_MOUNT])], "error", "no login"),
+        ([("replace", f"{MOUNTS}/0", SHARE_MOUNT)], "error", "no login"),
+        ([("remove", MOUNTS, None)], "error", "no login"),
+        ([("replace", CONTAINER, {"name": "shinyproxy"})], "error", "no login"),
+        ([("add", "/spec/volumes", [SHARE])], "error", "the pod is refused; to add, end the path with `/-`"),
+        ([("remove", "/spec/volumes/0", None)], "error", "the pod is refused"),
+        ([("replace", f"{MOUNTS}/0/name", "share")], "warning", "another application.yml"),
+        ([("replace", f"{MOUNTS}/0/mountPath", "/elsewhere")], "error", "no login"),
+        ([("add", MOUNTS, [{"name": "share", "mountPath": "/opt/shinyproxy/config"}])], "warning", "unseen"),
+    ],
+)
+def test_a_patch_that_loses_the_configuration(operations, severity, cause):
+    patch = yaml.safe_dump([{"op": op, "path": path, "value": value} for op, path, value in operations])
+    findings = validate(shinyproxy({PATCHES: patch}))
+    assert {(each.severity, each.path) for each in findings} == (
+        {(severity, f"spec.{PATCHES}")} if severity else set()
+    )
+    assert cause in str(findings)

@@ -1,7 +1,7 @@
 """A container by itself: its environment, ports, probes, hooks and mounts."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from reactors._shared.findings import Finding
 from reactors.validation import formats
@@ -11,6 +11,7 @@ from reactors.validation.checks import (
     at_most,
     between,
     dns_label,
+    each,
     filled,
     inside,
     no_parent,
@@ -52,6 +53,10 @@ _whole_source = rule(
         )
     )
 )
+_exit_codes = rule(operator=one_of("In", "NotIn"), values=at_most(255))
+_restart_rule_list = rule(
+    at_most(20), each(rule(action=one_of("Restart", "RestartAllContainers"), exitCodes=required(_exit_codes)))
+)
 
 
 def _has_image(container: Place) -> Iterator[Finding]:
@@ -82,9 +87,9 @@ def _recursive_read_only(mount: Place) -> Iterator[Finding]:
         yield mode.error("needs readOnly: true and no mountPropagation; set those or remove it")
 
 
-def _restart_rules(container: Place) -> Iterator[Finding]:
-    if container["restartPolicyRules"].value and not container["restartPolicy"]:
-        yield container["restartPolicy"].error("is required with restartPolicyRules; add it")
+def _restart_rules(container: Place) -> Iterable[Finding]:
+    """The API server reads them only beside a restartPolicy."""
+    return _restart_rule_list(container["restartPolicyRules"]) if container["restartPolicy"] else ()
 
 
 RULES: dict[str, Check] = {
@@ -101,7 +106,6 @@ RULES: dict[str, Check] = {
         imagePullPolicy=pull_policy,
         terminationMessagePolicy=one_of("File", "FallbackToLogsOnError"),
         restartPolicy=filled(one_of("Always", "OnFailure", "Never")),
-        restartPolicyRules=at_most(20),
         resources=container_resources,
         livenessProbe=_succeeds_once,
         startupProbe=_succeeds_once,
@@ -118,8 +122,6 @@ RULES: dict[str, Check] = {
     "ContainerResizePolicy": rule(
         resourceName=one_of("cpu", "memory"), restartPolicy=one_of("NotRequired", "RestartContainer")
     ),
-    "ContainerRestartRule": rule(action=one_of("Restart", "RestartAllContainers"), exitCodes=required()),
-    "ContainerRestartRuleOnExitCodes": rule(operator=one_of("In", "NotIn"), values=at_most(255)),
     "EnvVar": rule(_value_or_source, name=_variable_name),
     "EnvVarSource": rule(one_field(pod_tables()["EnvVarSource"]), fieldRef=downward.variable_field),
     "EnvFromSource": rule(one_field(("configMapRef", "secretRef")), prefix=_variable_name),

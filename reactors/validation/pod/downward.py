@@ -40,11 +40,11 @@ def _divisor(selector: Place) -> Iterator[Finding]:
     divisor = selector["divisor"]
     units = ("1", "1m") if selector["resource"].text.endswith(".cpu") else _BYTE_UNITS
     number = formats.quantity(divisor.value)
-    # The API server compares spellings after it has tidied them, which keeps their kind of suffix.
+    # The API server compares spellings. It tidies one first, but keeps the kind of suffix and some oddities.
     text = str(divisor.value)
-    has_exponent = re.search(r"[eE][-+]?[0-9]", text)
-    alike = ["1", *(unit for unit in units if not has_exponent and unit.endswith("i") == text.endswith("i"))]
-    if number and number not in map(formats.quantity, alike):
+    is_odd = re.search(r"[eE][-+]?[0-9]|^\+0*1\D*$|^0*1\.\D*$|^0+1\D*$", text)
+    alike = [unit for unit in units if unit == "1" or unit.endswith("i") == text.endswith("i")]
+    if number and (is_odd or number not in map(formats.quantity, alike)):
         yield divisor.error(f"is not a unit of this resource; use {either(units)}")
 
 

@@ -45,7 +45,7 @@ def annotations(place: Place) -> Iterator[Finding]:
         yield place.error("hold more than 256 KiB; shorten them")
 
 
-def _pod_annotations(template: Place) -> Iterator[Finding]:
+def pod_annotations(template: Place) -> Iterator[Finding]:
     """Those that the API server reads."""
     pod = template["spec"]
     containers = {each["name"].text: each for each in (*pod["containers"], *pod["initContainers"])}
@@ -62,7 +62,9 @@ def _pod_annotations(template: Place) -> Iterator[Finding]:
         elif key.startswith(_APPARMOR) and value:
             yield from _apparmor(value)
             if container := containers.get(name := key.removeprefix(_APPARMOR)):
-                yield from _agrees(value, container["securityContext"]["appArmorProfile"])
+                # An annotation that names a profile beats the pod's, but an empty one contradicts it.
+                own, shared = (each["securityContext"]["appArmorProfile"] for each in (container, pod))
+                yield from _agrees(value, own if own or value.text else shared)
             else:
                 yield value.error(f"no container is named {quote(name)}; correct the key")
 
@@ -77,7 +79,7 @@ def _agrees(annotation: Place, profile: Place) -> Iterator[Finding]:
         yield annotation.error("names another profile than the securityContext does; remove the annotation")
 
 
-def _finalizers(finalizers: Place) -> Iterator[Finding]:
+def pod_finalizers(finalizers: Place) -> Iterator[Finding]:
     yield from each(filled(label_key, _finalizer))(finalizers)
     if {"orphan", "foregroundDeletion"} <= {name.text for name in finalizers}:
         yield finalizers.error("has orphan and foregroundDeletion; keep one")
@@ -85,5 +87,4 @@ def _finalizers(finalizers: Place) -> Iterator[Finding]:
 
 RULES: dict[str, Check] = {
     "ObjectMeta": rule(labels=labels, annotations=annotations),
-    "PodTemplateSpec": rule(_pod_annotations, metadata=rule(finalizers=_finalizers)),
 }

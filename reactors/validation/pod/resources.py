@@ -7,7 +7,7 @@ from math import ceil
 
 from reactors._shared.findings import Finding
 from reactors.validation import formats
-from reactors.validation.checks import Check, dns_label, filled, one_field, refuse, rule, subdomain
+from reactors.validation.checks import Check, dns_label, filled, one_field, rule, subdomain
 from reactors.validation.place import Place, quote
 
 _HUGE_PAGES = "hugepages-"
@@ -42,12 +42,13 @@ def pod_resources(pod: Place) -> Iterator[Finding]:
     resources = pod["resources"]
     if not resources:
         return
-    yield from refuse(resources, ["claims"], "only a container has claims")
+    if resources["claims"]:
+        yield resources["claims"].error("only a container has claims; remove them")
     limits, requests = _amounts(resources["limits"]), _amounts(resources["requests"])
     for name, amount in (*limits.items(), *requests.items()):
         if name not in ("cpu", "memory") and not name.startswith(_HUGE_PAGES):
             yield amount.error("cannot be set for the whole pod; move it to a container")
-    needed = _peak(pod, "requests")
+    needed = _peak_requests(pod)
     # With limits, the API server fills in the pod's requests from those of its containers.
     filled_in = {name: "0" for name in ("cpu", "memory") if limits and name in needed}
     stated = {name: request.value for name, request in requests.items()}
@@ -56,9 +57,6 @@ def pod_resources(pod: Place) -> Iterator[Finding]:
     for name, amount in (limits | requests).items():
         if needed.get(name, 0) > (_number(amount) or 0):
             yield amount.error("is below what the containers request together; raise it")
-    for name, total in _peak(pod, "limits").items():
-        if name.startswith(_HUGE_PAGES) and name in limits and total > (_number(limits[name]) or 0):
-            yield limits[name].error("is below the limits of the containers together; raise it")
     for own in pod.at("containers.*.resources.limits"):
         for name, amount in _amounts(own).items():
             if name in limits and (_number(amount) or 0) > (_number(limits[name]) or 0):
@@ -79,14 +77,14 @@ def claims(pod: Place) -> Iterator[Finding]:
             earlier.add(request)
 
 
-def _peak(pod: Place, field: str) -> dict[str, Decimal]:
+def _peak_requests(pod: Place) -> dict[str, Decimal]:
     """The most that the containers need at one time. Init containers run one by one, but sidecars stay."""
     running: defaultdict[str, Decimal] = defaultdict(Decimal)
     peak: defaultdict[str, Decimal] = defaultdict(Decimal)
     starts = [(each, each["restartPolicy"].text == "Always") for each in pod["initContainers"]]
     for container, stays in (*starts, *((each, True) for each in pod["containers"])):
         resources = container["resources"]
-        for name, amount in (_amounts(resources["limits"]) | _amounts(resources[field])).items():
+        for name, amount in (_amounts(resources["limits"]) | _amounts(resources["requests"])).items():
             total = running[name] + (_number(amount) or 0)
             peak[name] = max(peak[name], total)
             if stays:
@@ -107,7 +105,7 @@ def _amount(name: str, amount: Place) -> Iterator[Finding]:
         yield amount.error("devices cannot be split; use a whole number")
     elif name.startswith(_HUGE_PAGES):
         page = formats.quantity(name.removeprefix(_HUGE_PAGES))
-        if not page or page != int(page) or ceil(number) % int(page):
+        if page is None or page <= 0 or page != int(page) or ceil(number) % int(page):
             yield amount.error("must be a whole number of pages, whose size follows `hugepages-`")
 
 

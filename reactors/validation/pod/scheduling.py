@@ -1,5 +1,6 @@
 """Selectors, affinity, tolerations and spread."""
 
+import json
 from collections.abc import Iterator
 
 from reactors._shared.findings import Finding
@@ -13,11 +14,13 @@ from reactors.validation.checks import (
     label_key,
     label_value,
     one_of,
+    required,
     rule,
     subdomain,
 )
 from reactors.validation.place import Place, quote
 from reactors.validation.pod.metadata import labels
+from reactors.validation.typecheck import check_fields, pod_tables
 
 _SET_OPERATORS = ("In", "NotIn", "Exists", "DoesNotExist")
 _inclusion = filled(one_of("Honor", "Ignore"))
@@ -31,6 +34,18 @@ def distinct_spreads(constraints: Place) -> Iterator[Finding]:
         if pair in seen:
             yield constraint.error("repeats an earlier topologyKey and whenUnsatisfiable; keep one")
         seen.add(pair)
+
+
+def annotated_tolerations(template: Place) -> Iterator[Finding]:
+    """Their form before Kubernetes 1.6, which has no effect any more and is still validated."""
+    annotation = template["metadata"]["annotations"].entry("scheduler.alpha.kubernetes.io/tolerations")
+    try:
+        tolerations = Place(json.loads(annotation.text or "[]"))
+    except (ValueError, RecursionError):
+        tolerations = Place("")
+    findings = check_fields(tolerations, "[]Toleration", pod_tables(), RULES) if tolerations else []
+    if any(finding.severity == "error" for finding in findings):
+        yield annotation.error("is not a JSON list of tolerations; use spec.tolerations")
 
 
 def _toleration(toleration: Place) -> Iterator[Finding]:
@@ -123,7 +138,7 @@ RULES: dict[str, Check] = {
             rule(
                 key=one_of("metadata.name"),
                 operator=one_of("In", "NotIn"),
-                values=rule(_one_value, each(filled(subdomain))),
+                values=required(_one_value, each(filled(subdomain))),
             )
         ),
     ),

@@ -25,7 +25,6 @@ _LINUX_POD = (
     "fsGroup",
     "fsGroupChangePolicy",
     "seLinuxChangePolicy",
-    "supplementalGroups",
     "supplementalGroupsPolicy",
     "sysctls",
 )
@@ -102,6 +101,9 @@ def operating_system(pod: Place) -> Iterator[Finding]:
             field for field in ("hostPID", "hostIPC") if system == "windows" and pod[field].value is True
         ]
         yield from refuse(pod, [*_NOT_ON[system], *shared], f"cannot be set when os.name is {system}")
+        # Unlike the others, it counts even when it is empty.
+        if system == "windows" and (groups := pod["securityContext"]["supplementalGroups"]):
+            yield groups.error("cannot be set when os.name is windows; remove it")
     for signal in _in_containers(pod, "lifecycle.stopSignal"):
         if not pod["os"]:
             yield signal.error("needs the pod's os.name; set that")

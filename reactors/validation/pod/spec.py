@@ -21,9 +21,9 @@ from reactors.validation.checks import (
     unique,
 )
 from reactors.validation.place import Place, did_you_mean, quote
-from reactors.validation.pod import resources, scheduling, security
+from reactors.validation.pod import metadata, resources, scheduling, security
 from reactors.validation.pod.containers import PROBES
-from reactors.validation.pod.metadata import labels
+from reactors.validation.typecheck import pod_tables
 
 # A hint compares one name with every volume, so hints for all names would take quadratic time.
 _HINTS = 5
@@ -45,8 +45,7 @@ _search_domain = spelt(
 
 def check_volume_names(pod: Place, added: Mapping[str, str]) -> Iterator[Finding]:
     """Whatever names a volume finds one. `added` holds the operator's own, with the source of each."""
-    volumes = {name: Place({source: {}}) for name, source in added.items()}
-    volumes |= {volume["name"].text: volume for volume in pod["volumes"]}
+    volumes = {**added, **{volume["name"].text: _source(volume) for volume in pod["volumes"]}}
     hints = _HINTS
     for container in _containers(pod):
         mounted = {name.text for name in container.at("volumeMounts.*.name")}
@@ -60,15 +59,15 @@ def check_volume_names(pod: Place, added: Mapping[str, str]) -> Iterator[Finding
                     hint = did_you_mean(name.text, volumes) if (hints := hints - 1) >= 0 else ""
                     fix = hint or "; add it to the pod's volumes"
                     yield name.error(f"no volume is named {quote(name.text)}{fix}")
-                elif sources and not any(_is_of(volumes[name.text], source) for source in sources):
+                elif sources and volumes[name.text] not in sources:
                     yield name.error(f"must name a volume of the kind {' or '.join(sources)}")
                 elif route.startswith("volumeDevices") and name.text in mounted:
                     yield name.error("this volume is in volumeMounts as well; keep one of the two")
 
 
-def _is_of(volume: Place, source: str) -> bool:
-    """A volume with no source is an emptyDir."""
-    return bool(volume[source]) or (source == "emptyDir" and sum(map(bool, volume.entries().values())) == 1)
+def _source(volume: Place) -> str:
+    given = (field for field in pod_tables()["Volume"] if field != "name" and volume[field])
+    return next(given, "emptyDir")
 
 
 def _is_search_part(part: str) -> bool:
@@ -84,9 +83,6 @@ def _init_containers(pod: Place) -> Iterator[Finding]:
         if container["restartPolicy"].text != "Always":
             why = "an init container has this only as a sidecar, with restartPolicy: Always"
             yield from refuse(container, ("lifecycle", *PROBES), why)
-            for policy in container.at("resizePolicy.*.restartPolicy"):
-                if policy.text == "RestartContainer":
-                    yield policy.error(f"{why}; use NotRequired")
 
 
 def _host_ports(pod: Place) -> Iterator[Finding]:
@@ -135,11 +131,20 @@ def _conflicts(pod: Place) -> Iterator[Finding]:
     for field in ("hostNetwork", "setHostnameAsFQDN"):
         if pod[field].value is True:
             yield from refuse(pod, ["hostnameOverride"], f"cannot be combined with {field}")
+    for container in pod["containers"]:
+        if container["restartPolicyRules"].value and not container["restartPolicy"]:
+            yield container["restartPolicy"].error("is required with restartPolicyRules; add it")
     if not pod["serviceAccountName"].text:
         yield from subdomain(pod["serviceAccount"])
 
 
 RULES: dict[str, Check] = {
+    "PodTemplateSpec": rule(
+        metadata.pod_annotations,
+        scheduling.selected_once,
+        scheduling.annotated_tolerations,
+        metadata=rule(finalizers=metadata.pod_finalizers),
+    ),
     "PodSpec": rule(
         unique("container name", "containers.*.name", "initContainers.*.name"),
         unique("volume name", "volumes.*.name"),
@@ -160,7 +165,7 @@ RULES: dict[str, Check] = {
         hostname=dns_label,
         hostnameOverride=filled(at_most(64), subdomain),
         nodeName=subdomain,
-        nodeSelector=labels,
+        nodeSelector=metadata.labels,
         overhead=resources.overhead,
         preemptionPolicy=filled(one_of("PreemptLowerPriority", "Never")),
         priorityClassName=subdomain,

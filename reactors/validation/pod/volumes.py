@@ -39,6 +39,7 @@ _PROJECTED_PATHS = (
     *(f"podCertificate.{field}" for field in _CERTIFICATE_PATHS),
 )
 
+_named = rule(name=required())
 _byte = between(0, 255)
 _file = rule(inside, spelt(r"(?!\.\.).*", "names that start with `..` are reserved"))
 _iscsi_name = spelt(
@@ -61,11 +62,6 @@ _signer = spelt(
 def _mode(mode: Place) -> Iterator[Finding]:
     if mode.integer is not None and not 0 <= mode.integer <= 0o777:
         yield mode.error("is not a file mode; use 0 to 511, or octal with a leading zero, such as 0644")
-
-
-def _named(reference: Place) -> Iterator[Finding]:
-    if reference:
-        yield from required()(reference["name"])
 
 
 def _not_negative(size: Place) -> Iterator[Finding]:
@@ -113,7 +109,7 @@ def _trust_bundle(bundle: Place) -> Iterator[Finding]:
 def _claim_template(template: Place) -> Iterator[Finding]:
     for field in pod_tables()["ObjectMeta"]:
         value = template["metadata"][field]
-        if field not in ("labels", "annotations") and value.value not in (None, "", 0, []):
+        if field not in ("labels", "annotations") and value.value not in (None, "", 0):
             yield value.error("a claim's template has only labels and annotations; remove it")
 
 
@@ -210,7 +206,7 @@ RULES: dict[str, Check] = {
             "use a domain name of at most 63 characters",
             quoted=True,
         ),
-        nodePublishSecretRef=rule(_named, name=subdomain),
+        nodePublishSecretRef=rule(name=required(subdomain)),
     ),
     "NFSVolumeSource": rule(path=spelt(r"/.*", "start it with `/`")),
     "ISCSIVolumeSource": rule(iqn=_iscsi_name, initiatorName=filled(_iscsi_name), lun=_byte),
