@@ -44,7 +44,7 @@ async def trigger(
 async def _present(store: Store, watch: Watch) -> set[EventKey]:
     return {
         key
-        async for key, message in store.events.headers(watch)
+        async for key, message in store.events.headers(watch.id)
         if message.event_header.startswith(envelope.CHANGED)
     }
 

@@ -29,7 +29,7 @@ from bus.telemetry.log import log
 
 Pages = AsyncIterator[tuple[str, list[Object]]]
 _BREAKS_AT_ONE_VERSION = 5
-_NOT_LIVE = 0
+_NOT_LIVE, _INHERITED = 0, 1
 
 
 @dataclasses.dataclass(frozen=True)
@@ -43,6 +43,8 @@ class Term:
     pacer: Pacer
     clock: Clock
     on_compared: Callable[[str], None]
+    predecessor: Callable[[str, bool], str]
+    """Given a watch's id and whether it has nothing on the bus yet, the one whose deletions it inherits."""
 
 
 class Watcher:
@@ -58,7 +60,7 @@ class Watcher:
         self._held_back: set[str] = set()
         """New objects for which the stream has no room."""
         self._some_held_back = asyncio.Event()
-        self._version = ""
+        self._version = self._predecessor = ""
         self._is_broken = False
 
     async def run(self) -> None:
@@ -192,7 +194,7 @@ class Watcher:
 
     async def _read_bus(self) -> None:
         await self._publisher.flush()
-        async for key, message in self._store.events.headers(self._watch):
+        async for key, message in self._store.events.headers(self._watch.id):
             is_live = message.event_header.startswith(envelope.CHANGED)
             if is_live and keys.is_unshortened(key.tail):
                 # The object comes again under its shortened key, and must not look deleted under this one.
@@ -200,6 +202,13 @@ class Watcher:
             else:
                 self._on_bus[key.tail] = hash(message.event_header) if is_live else _NOT_LIVE
             self._beat()
+        # A reactor that asks for other fields gets another watch, and must not miss a deletion for that (P2).
+        self._predecessor = self._term.predecessor(self._watch.id, not self._on_bus)
+        if self._predecessor:
+            async for key, _ in self._store.events.headers(self._predecessor):
+                if not keys.is_unshortened(key.tail):
+                    self._on_bus.setdefault(key.tail, _INHERITED)
+                self._beat()
 
     async def _compare(self, first_page: list[Object], pages: Pages, census: Census) -> None:
         await self._publish_listed(first_page)
@@ -250,11 +259,19 @@ class Watcher:
         size = 0
         for key in missing:
             self._beat_of_list()
-            message = await self._store.events.latest(EventKey(self._watch.id, key))
+            source = self._predecessor if self._on_bus[key] == _INHERITED else self._watch.id
+            message = await self._store.events.latest(EventKey(source, key))
             if message and key not in (self._changed_meanwhile or ()):
-                last_seen = await self._content(envelope.DELETED, envelope.decode(message.data).payload())
-                batch.append(last_seen._replace(key=key))
-                size += len(last_seen.data)
+                sent = envelope.decode(message.data)
+                last_seen = (await self._content(envelope.DELETED, sent.payload()))._replace(key=key)
+                if sent.type == envelope.CHANGED:
+                    batch.append(last_seen)
+                    size += len(last_seen.data)
+                else:
+                    await self._publisher.room()
+                    await self._send(
+                        last_seen.as_type(sent.type), fresh=False, is_seen=not sent.finalstateunknown
+                    )
             if size > BATCH_BYTES or key is missing[-1]:
                 for content in await census.judge(batch):
                     await self._publish(content, fresh=False)
@@ -264,11 +281,11 @@ class Watcher:
         await self._publisher.room()
         await self._send(content, fresh=fresh)
 
-    async def _send(self, content: Content, *, fresh: bool) -> None:
-        """It does not yield."""
+    async def _send(self, content: Content, *, fresh: bool, is_seen: bool = False) -> None:
+        """It does not yield. A deletion that is not fresh counts as inferred, unless another watch saw it."""
         if not fresh and content.key in (self._changed_meanwhile or ()):
             return
-        inferred = not fresh and content.type == envelope.DELETED
+        inferred = not fresh and not is_seen and content.type == envelope.DELETED
         try:
             await self._publisher.publish(self._watch, content, fresh=fresh, inferred=inferred)
         except Unsendable as error:

@@ -26,7 +26,17 @@ class WatchSet:
         self._store, self._kube, self._reports, self._clock = store, kube, reports, clock
         self._compared: set[str] = set()
         self._ownership = Ownership(store, kube, claims=True)
-        self._term = Term(store, kube, publisher, self._ownership, Pacer(clock), clock, self._compared.add)
+        self._replaced: dict[str, str] = {}
+        self._term = Term(
+            store,
+            kube,
+            publisher,
+            self._ownership,
+            Pacer(clock),
+            clock,
+            self._compared.add,
+            self._predecessor,
+        )
         self._kinds: dict[tuple[str, str], WatchedKind] = {}
         self._has_adjusted = False
         self._watchers: dict[str, asyncio.Task[None]] = {}
@@ -60,6 +70,11 @@ class WatchSet:
         """The watches that this term has not compared with the cluster yet; None while they are unknown."""
         return [each for each in self._watchers if each not in self._compared] if self._has_adjusted else None
 
+    def _predecessor(self, watch_id: str, is_new: bool) -> str:
+        """One that others still use has later deletions too, which its successor has seen for itself."""
+        old = "" if watch_id in self._compared else self._replaced.get(watch_id, "")
+        return old if is_new or old not in self._watchers else ""
+
     def found_on_bus(self, watch_ids: set[str]) -> None:
         for watch_id in watch_ids - self._watchers.keys():
             if _WATCH_ID.fullmatch(watch_id):
@@ -68,14 +83,17 @@ class WatchSet:
     async def _adjust(self) -> None:
         found = await self._store.control.registrations()
         declarations = {instance: each.declaration for instance, each in found.items()}
+        self._replaced = {new: old for each in found.values() for new, old in each.replaced.items()}
         if declarations != self._declarations or not self._has_adjusted:
             routes = (route for each in declarations.values() for route in each.routes)
             await self._run_only({route.watch.id: route.watch for route in routes if route.watch})
             self._declarations, self._has_adjusted = declarations, True
         # Here and not in the sweep, so that a purge cannot overlap the start of the same watch.
+        awaited = {old for new, old in self._replaced.items() if new not in self._compared}
         for watch_id, since in list(self._unused_since.items()):
             if (
                 watch_id not in self._watchers
+                and watch_id not in awaited
                 and self._clock.monotonic() - since > self._store.settings.sweep
             ):
                 await self._store.events.purge_watch(watch_id)

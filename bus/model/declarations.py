@@ -50,6 +50,11 @@ class Watch(msgspec.Struct, frozen=True, omit_defaults=True, dict=True):
         return f"{token(self.kind.lower())}-{digest(msgspec.json.encode(self), 10)}"
 
     @property
+    def selection(self) -> tuple[str, str, str | None, str, str]:
+        """Which objects it is about, whatever it shows of them."""
+        return self.api_version, self.kind, self.namespace, self.labels, self.fields
+
+    @property
     def metadata_only(self) -> bool:
         # Checked here too, so that no declaration on the bus can make the bridge publish a Secret's data.
         return self.only == () or (self.api_version, self.kind) == ("v1", "Secret")
@@ -170,6 +175,14 @@ class Declaration(msgspec.Struct, frozen=True, kw_only=True):
     def watches(self) -> set[Watch]:
         return {route.watch for route in self.routes if route.watch}
 
+    def successors_of(self, earlier: "Declaration") -> dict[str, str]:
+        """For each new watch that selects the same objects as one that is given up, the id of that one."""
+        given_up = {
+            each.selection: each.id for each in sorted(earlier.watches - self.watches, key=lambda w: w.id)
+        }
+        new = sorted(self.watches - earlier.watches, key=lambda watch: watch.id)
+        return {each.id: given_up[each.selection] for each in new if each.selection in given_up}
+
 
 class Registration(msgspec.Struct, frozen=True, kw_only=True):
     """A declaration as stored on the bus. It outlives the reactor's processes, and so do its watches."""
@@ -178,3 +191,5 @@ class Registration(msgspec.Struct, frozen=True, kw_only=True):
     declaration: Declaration
     installed_at: float
     seen_at: float
+    replaced: dict[str, str] = {}
+    """By the id of a watch, that of the watch whose place it took. The bridge carries its deletions over."""

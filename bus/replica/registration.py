@@ -106,7 +106,7 @@ class Registrar:
                 self._revision = revision
                 return True
             with contextlib.suppress(Conflict):
-                await self._write(now, revision)
+                await self._write(now, revision, self._replaced(found))
                 return True
 
     def _warn_of_dropped_finalizers(self, found: Registration | None) -> None:
@@ -125,9 +125,18 @@ class Registrar:
             self._problem = f"not registered yet: {error}"
             raise
 
-    async def _write(self, now: float, replaces: int) -> None:
+    def _replaced(self, found: Registration | None) -> dict[str, str]:
+        if not found:
+            return {}
+        ids = {watch.id for watch in self._declaration.watches}
+        still = {new: old for new, old in found.replaced.items() if new in ids}
+        return still | self._declaration.successors_of(found.declaration)
+
+    async def _write(self, now: float, replaces: int, replaced: dict[str, str]) -> None:
         declaration = self._declaration
-        ours = Registration(declaration=declaration, installed_at=self.installed_at, seen_at=now)
+        ours = Registration(
+            declaration=declaration, installed_at=self.installed_at, seen_at=now, replaced=replaced
+        )
         try:
             self._revision = await self._document.write(ours, replaces=replaces)
         except Unsendable as error:

@@ -39,11 +39,9 @@ class Events(SweptTable):
         found = self._stream.walk(keys.joined(watch.id, keys.any_uid(namespace, name)))
         return {EventKey.parse(message.key): message async for message in found if not message.is_revived}
 
-    async def headers(
-        self, watch: Watch | None = None, *, start: int = 1
-    ) -> AsyncIterator[tuple[EventKey, Message]]:
+    async def headers(self, watch_id: str = "", *, start: int = 1) -> AsyncIterator[tuple[EventKey, Message]]:
         """The events of one watch, or of all, without their bodies."""
-        pattern = keys.joined(watch.id, EVERY) if watch else EVERY
+        pattern = keys.joined(watch_id, EVERY) if watch_id else EVERY
         async for message in self._stream.scan(pattern, start=start, headers_only=True):
             if not message.is_revived:
                 yield EventKey.parse(message.key), message

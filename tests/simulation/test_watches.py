@@ -135,3 +135,48 @@ def test_a_scan_whose_consumer_stalls_does_not_end_early(monkeypatch):
     monkeypatch.setattr(nats.Consumer, "__init__", create_stalled)
     with World() as world:
         assert world.with_store(fill_and_scan) == ["w.a", "w.b"]
+
+
+@pytest.mark.parametrize("first", ["bridge", "replica", "running bridge"])
+@pytest.mark.parametrize("is_shared", [False, True])
+def test_a_watch_that_only_shows_other_fields_inherits_the_deletions(first, is_shared):
+    seen = []
+
+    def reactor_with(name, only):
+        reactor = Reactor(name)
+
+        @reactor.on(API, KIND, labels="chosen=yes", only=only)
+        async def handle(event, ctx):
+            if name == "sim" and (event.deleted or event.left):
+                seen.append((event.name, event.left, event.final_state_unknown))
+
+        return reactor
+
+    with World() as world:
+        for name in ("kept", "deleted", "left", "vanished"):
+            world.cluster.create(name, labels=CHOSEN)
+        bridge, replica = world.start(reactor_with("sim", ["spec"]))
+        if is_shared:
+            world.replica(reactor_with("other", ["spec"]))
+        replica.stopping.set()
+        world.run(3)
+        world.cluster.delete("deleted")
+        relabel(world.cluster, "left", "no")
+        world.run(3)
+        if first != "running bridge":
+            bridge.stopping.set()
+            world.run(3)
+        world.cluster.delete("vanished")
+        world.run(3)
+        steps = [lambda: world.replica(reactor_with("sim", ["spec", "status"])), world.bridge]
+        for start in {"bridge": steps[::-1], "replica": steps}.get(first, steps[:1]):
+            start()
+            world.run(100)
+        assert sorted(seen) == [
+            ("deleted", False, False),
+            ("left", True, False),
+            ("vanished", False, first != "running bridge"),
+        ]
+        world.cluster.go_away(1, forget=True)
+        world.run(200)
+        assert (len(seen), len(world.stored("event", envelope.Envelope))) == (3, 1 + is_shared)
