@@ -14,13 +14,13 @@ import msgspec
 from bus.sandbox import Sandbox
 
 
-def api_calls(box: Sandbox) -> float:
-    """Requests so far about jobs and Events, watches aside. The server counts them in any case."""
+def api_calls(box: Sandbox, resources: str = "tfjobs|events") -> float:
+    """Requests so far about these resources, watches aside. The server counts them in any case."""
     series = re.findall(r"^apiserver_request_total\{(.*)\} (\S+)$", box.api.request("GET", "/metrics"), re.M)
     return sum(
         float(count)
         for labels, count in series
-        if re.search(r'\bresource="(tfjobs|events)"', labels) and 'verb="WATCH"' not in labels
+        if re.search(rf'\bresource="({resources})"', labels) and 'verb="WATCH"' not in labels
     )
 
 

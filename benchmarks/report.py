@@ -11,6 +11,7 @@ Samples = dict[str, dict[str, list[float]]]
 """By figure and contender."""
 
 _WRITER, _CALLS = "status writer: objects a second", "status writer: API calls for each object"
+_CREATION, _REPAIR = "website: API calls for a creation", "website: API calls for a repair"
 _CAPACITY = "capacity of 1 (changes a second)"
 _ALL, _CPU = "start until all are handled (s)", "CPU per event (ms)"
 _DELAY, _FIRST = "write to handler, median (ms)", "start until the first event (s)"
@@ -19,6 +20,8 @@ _COMPARISONS = {"<=": operator.le, "<": operator.lt, ">=": operator.ge}
 # What is checked: our figure, what it is divided by, and the bound.
 _TARGETS: list[tuple[str, tuple[str, str] | None, str, float]] = [
     (_WRITER, (_WRITER, DURABLE), ">=", 2),
+    (_CREATION, (_CREATION, DURABLE), "<", 1),
+    (_REPAIR, (_REPAIR, DURABLE), "<", 1),
     (_ALL, (_ALL, DURABLE), "<=", 1 / 10),
     (_ALL, (_ALL, FIRE_AND_FORGET), "<", 1),
     (_CPU, (_CPU, DURABLE), "<=", 0.15),

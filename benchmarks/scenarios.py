@@ -22,6 +22,7 @@ AUDITED_ACCOUNT = ("default", "validation")
 @dataclasses.dataclass(frozen=True)
 class Sizes:
     written: int = 1500
+    websites: int = 40
     changed: int = 640
     """Also the highest rate that capacity tries: above it, changes of one object would merge in a second."""
     first_rate: float = 40
@@ -39,6 +40,7 @@ class Sizes:
 
 TINY = Sizes(
     written=30,
+    websites=2,
     changed=20,
     first_rate=10,
     step_seconds=1,

@@ -25,12 +25,13 @@ def test_a_tiny_run_completes(tmp_path):
     subprocess.run(command, cwd=Path(__file__).parents[1], check=True)
     written = json.loads(result.read_text())
     assert len(written["figures"]["CPU per event (ms)"]) == 3
-    assert len(written["targets"]) == 18
+    assert len(written["targets"]) == 20
     assert len(ElementTree.parse(chart).findall("{*}rect")) == 1 + 21
     assert next(iter(written["figures"])) == "status writer: objects a second"
     calls = written["figures"]["status writer: API calls for each object"]
     assert calls["kubereactor"]["median"] >= 2
     assert calls["kopf durable"]["median"] >= 1
+    assert written["figures"]["website: API calls for a repair"]["kubereactor"]["median"] >= 3
 
 
 def test_the_search_finds_the_highest_rate_that_passes_and_says_what_stopped_it():

@@ -7,7 +7,7 @@ reactor = Reactor("bench")
 reactor.writes("kubeflow.org/v1", "TFJob", "status")
 
 
-@reactor.on("kubeflow.org/v1", "TFJob")
+@reactor.on("kubeflow.org/v1", "TFJob", changes=["spec"])
 async def handle(event: Event, ctx: Context) -> None:
     note(event.name, event.object["spec"]["edit"])
     if live := await ctx.live():
