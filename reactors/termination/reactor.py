@@ -4,7 +4,6 @@ import contextlib
 from typing import Any
 
 from bus import Again, ApiError, Conflict, Context, Event, Forbidden, Held, Reactor, Refused, Reject
-from reactors.termination import pod_names
 from reactors.termination.decision import decide, hands_off, is_history
 from reactors.termination.models import STOP_DEADLINE, Pod, TaskRun
 from reactors.termination.plan import Lists, Plan, PodAction
@@ -15,6 +14,7 @@ Ctx = Context[TerminationSettings]
 
 # Only v1: a write through v1beta1 resets every step's terminationReason.
 TASKRUN = ("tekton.dev/v1", "TaskRun")
+RUN_LABEL = "tekton.dev/taskRun"
 TASKRUN_FIELDS = [
     *(f"spec.{name}" for name in ("managedBy", "timeout", "debug")),
     *(f"status.{name}" for name in ("conditions", "startTime", "completionTime", "steps", "sidecars")),
@@ -41,7 +41,7 @@ async def finish_run(event: Event[TaskRun], ctx: Ctx) -> Again | None:
     if live_run is None:
         return None
     run = TaskRun.model_validate(live_run)
-    names = await pod_names.of_run(run, ctx) if run.finished else []
+    names = await _pod_names(run, event, ctx) if run.finished else []
     pods = {name: pod for name in names if (pod := await ctx.get("v1", "Pod", name, event.namespace))}
     plan = decide(run, [Pod.model_validate(pod) for pod in pods.values()], ctx.now(), ctx.settings)
     again = _conclude(plan, ctx)
@@ -49,19 +49,25 @@ async def finish_run(event: Event[TaskRun], ctx: Ctx) -> Again | None:
     return again
 
 
+async def _pod_names(run: TaskRun, event: Event[TaskRun], ctx: Ctx) -> list[str]:
+    """Only hints: each pod is then read live, and judged by its owner.
+
+    A list by label would make the API server go through every pod of the namespace, and Tekton keeps
+    thousands there for their logs. The bus has just the live ones.
+    """
+    on_bus = await ctx.list("v1", "Pod", event.namespace, labels=f"{RUN_LABEL}={event.name}", cached=True)
+    owned = (pod.metadata.name for pod in map(Pod.model_validate, on_bus) if pod.belongs_to(run))
+    # The last is what Tekton calls a first attempt's pod, which may have exited before its name was saved.
+    return [name for name in dict.fromkeys([*run.attempts, *owned, f"{event.name}-pod"]) if name]
+
+
 # Exited pods stay off the bus, so history costs nothing; a pod that exits arrives once, as `left`.
-@reactor.on(
-    "v1", "Pod", labels="tekton.dev/taskRun", fields="status.phase!=Succeeded,status.phase!=Failed", only=[]
-)
+@reactor.on("v1", "Pod", labels=RUN_LABEL, fields="status.phase!=Succeeded,status.phase!=Failed", only=[])
 async def wake_run(event: Event[Pod], ctx: Ctx) -> Again | None:
     owner, is_alive = event.object.owner, not (event.deleted or event.left)
     if owner is None:
         return None
-    try:
-        await pod_names.note(event.object, owner, ctx, is_alive=is_alive)
-    finally:
-        # Even if the store is full: the run can still deal with the pods that it names.
-        await ctx.wake(*TASKRUN, owner.name, event.namespace, uid=owner.uid)
+    await ctx.wake(*TASKRUN, owner.name, event.namespace, uid=owner.uid)
     # An idle pod causes no further event, yet a hold may be lifted or a dead letter's cause removed.
     return Again(after=ctx.settings.recheck) if is_alive else None
 

@@ -1,4 +1,7 @@
 import contextlib
+import http.server
+import json
+import threading
 from pathlib import Path
 
 import pytest
@@ -6,7 +9,6 @@ import yaml
 
 from bus.sandbox import wait_until
 from tests.proxies import ApiProxy
-from tests.rig import Rig
 
 EXAMPLES = Path(__file__).resolve().parents[2] / "examples"
 
@@ -66,8 +68,24 @@ class Installed:
 
 
 @pytest.fixture
-def install(rig: Rig):
+def install(rig):
     with contextlib.ExitStack() as cleanup:
         yield lambda file, **settings: Installed(
             rig, cleanup.enter_context(ApiProxy(rig.box)), EXAMPLES / file, settings
         )
+
+
+@pytest.fixture
+def webhook():
+    posts = []
+
+    class Hook(http.server.BaseHTTPRequestHandler):
+        def do_POST(self):
+            posts.append(json.loads(self.rfile.read(int(self.headers["Content-Length"])))["text"])
+            self.send_response(204)
+            self.end_headers()
+
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Hook) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        yield f"http://127.0.0.1:{server.server_port}/hook", posts
+        server.shutdown()

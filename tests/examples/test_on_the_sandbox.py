@@ -1,34 +1,13 @@
 """Each example as its reader would run it: `kubereactor run FILE`."""
 
 import datetime
-import http.server
-import json
-import threading
 from pathlib import Path
-
-import pytest
 
 from bus.sandbox import wait_until
 
 ROOT = Path(__file__).resolve().parents[2]
 EXAMPLES = ROOT / "examples"
 EVERY_NAMESPACE = {"KUBEREACTOR_NAMESPACES": ""}
-
-
-@pytest.fixture
-def webhook():
-    posts = []
-
-    class Hook(http.server.BaseHTTPRequestHandler):
-        def do_POST(self):
-            posts.append(json.loads(self.rfile.read(int(self.headers["Content-Length"])))["text"])
-            self.send_response(204)
-            self.end_headers()
-
-    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Hook) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        yield f"http://127.0.0.1:{server.server_port}/hook", posts
-        server.shutdown()
 
 
 def failed_run(stack, name, ended):

@@ -139,3 +139,31 @@ def test_its_role_is_the_least_that_does_this(it):
         "websites/status": ["patch"],
     }
     assert len(it.file.read_text().splitlines()) <= 45
+
+
+@pytest.mark.slow
+def test_with_real_controllers_it_does_not_fight_them(it):
+    it.replica()
+    with it.rig.box.start_controllers():
+        sites = {
+            policy: settled_site(it, policy.lower()) for policy in ("Background", "Foreground", "Orphan")
+        }
+        wait_until(
+            lambda: len(it.api.list("apps/v1", "ReplicaSet", it.rig.namespace)) == 3, "the ReplicaSets"
+        )
+        assert len(writes(it.settle())) == 3 * 4
+        for policy, site in sites.items():
+            it.api.request(
+                "DELETE",
+                it.api.path(API, "Website", policy.lower(), it.rig.namespace),
+                {"propagationPolicy": policy},
+            )
+            wait_until(lambda: not it.api.refresh(site), f"the deletion with {policy}", 60)  # noqa: B023
+        wait_until(lambda: not any(it.get(*kind, "background") for kind in CHILDREN), "the collector", 60)
+        assert writes(it.settle()) == []
+    left = [
+        each["metadata"]
+        for kind in CHILDREN
+        for each in it.api.list(*kind, it.rig.namespace, labels="kubereactor/applied-by")
+    ]
+    assert [(each["name"], each.get("ownerReferences")) for each in left] == [("orphan", None)] * 3

@@ -5,7 +5,6 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from bus.model.masking import MASK
-from reactors.termination import pod_names
 from reactors.termination.reactor import reactor
 from tests.termination.cases import (
     CASES,
@@ -50,40 +49,11 @@ def test_a_sidecar_is_closed_only_after_its_pods_deletion(harness):
     assert verbs(harness(reactor, pods, now=LONG_AFTER).deliver(run)) == ["report", "delete", "status"]
 
 
-def test_a_duplicate_pod_makes_itself_known_to_its_run_and_leaves_no_state_behind(harness):
-    run, pod = objects_of("duplicate-pod")
+@pytest.mark.parametrize(("name", "verb"), [("duplicate-pod", "update"), ("pod-name-never-saved", "delete")])
+def test_a_pod_that_its_run_does_not_name_is_found_on_the_bus(harness, name, verb):
+    run, pod = objects_of(name)
     world = harness(reactor, [run], now=LONG_AFTER)
-    assert verbs(world.deliver(pod), *world.advance(0)) == ["wake", "report", "update"]
-    assert world.state
-    world.deliver(pod, deleted=True)
-    assert world.state == {}
-
-
-def test_a_pod_with_the_usual_name_needs_no_state(harness):
-    run, pod = objects_of("pod-name-never-saved")
-    world = harness(reactor, [run], now=LONG_AFTER)
-    assert verbs(world.deliver(pod), *world.advance(0)) == ["wake", "report", "delete"]
-    assert world.state == {}
-
-
-def test_a_pod_that_outlives_its_note_is_still_found(harness):
-    run, pod = objects_of("duplicate-pod")
-    world = harness(reactor, [run | {"status": {}}], now=LONG_AFTER, settings={"recheck": "12h"})
-    world.deliver(pod)
-    assert "update" not in verbs(*world.advance(timedelta(days=5).total_seconds()))
-    assert "update" in verbs(world.deliver(run), *world.advance(timedelta(hours=12).total_seconds()))
-
-
-def test_more_pods_than_a_note_holds_are_dealt_with_in_rounds(harness, monkeypatch):
-    monkeypatch.setattr(pod_names, "MOST_NOTED", 2)
-    run, pod = objects_of("duplicate-pod")
-    pods = [pod | {"metadata": pod["metadata"] | {"name": name, "uid": name}} for name in "abc"]
-    world = harness(reactor, [run], now=LONG_AFTER)
-    for each in pods:
-        world.deliver(each)
-    assert [w.name for result in world.advance(0) for w in result.writes if w.verb == "update"] == ["a", "b"]
-    world.deliver(pods[0], deleted=True)
-    assert [w.name for result in world.advance(600) for w in result.writes if w.verb == "update"] == ["c"]
+    assert verbs(world.deliver(pod), *world.advance(0)) == ["wake", "report", verb]
 
 
 @pytest.mark.parametrize(
