@@ -38,13 +38,11 @@ async def require_none_left(store: Store, declaration: Declaration, *, has_bridg
             f"no bridge is watching the objects that may carry the finalizer {names}. Start one, or {way_out}"
         )
     left: dict[Ref, None] = {}
-    for watch, ours in watched.items():
-        _, last = await store.events.position()
-        async for _, message in store.events.since(watch, 1, last):
-            if (found := found_in(message)) and (
-                found.is_reference or ours & set(finalizers_of(found.object))
-            ):
-                left[Ref.of(found.object)] = None
+    by_id, (_, last) = {watch.id: ours for watch, ours in watched.items()}, await store.events.position()
+    async for key, message in store.events.since(by_id, 1, last):
+        found = found_in(message)
+        if found and (found.is_reference or by_id[key.source] & set(finalizers_of(found.object))):
+            left[Ref.of(found.object)] = None
     if left:
         some = ", ".join(map(str, list(left)[:_NAMED])) + ", ..." * (len(left) > _NAMED)
         raise UserError(

@@ -26,7 +26,7 @@ from bus.model.objects import Object, Ref, at_path, decode_json
 from bus.model.references import Lookup
 from bus.model.stored import JournalEntry, Record, StateValue
 from bus.process.clock import Clock
-from bus.store.index import WatchIndex
+from bus.store.index import indexes_of
 from bus.store.streams import Store
 from bus.telemetry import tracing
 
@@ -45,8 +45,7 @@ class LiveBackend:
         self._store, self._kube, self._instance = store, kube, declaration.instance
         self._clock, self._installed_at, self.reactor = clock, installed_at, declaration.name
         self._http = HttpClient()
-        self._followed_by = sorted({route.wakes_by for route in declaration.routes if route.wakes_by})
-        self._indexes: dict[Watch, WatchIndex] = {}
+        self._indexes = indexes_of(store, declaration, clock)
         self.brakes = Brakes(store, declaration, clock)
 
     async def close(self) -> None:
@@ -71,12 +70,11 @@ class LiveBackend:
     async def cached(
         self, watch: Watch, lookup: Lookup, since: float, *, listed: bool = False
     ) -> list[Object]:
-        if not (index := self._indexes.get(watch)):
-            index = self._indexes[watch] = WatchIndex(self._store, watch, self._followed_by, self._clock)
+        index = self._indexes[watch]
         if listed:
-            since = await index.wait_until_listed(since)
+            since = await index.wait_until_listed(watch, since)
         found = []
-        for obj, is_reference in await index.find(lookup, since):
+        for obj, is_reference in await index.find(watch, lookup, since):
             # An object that is too large for the bus is the one case that costs an API call.
             if not is_reference:
                 found.append(obj)

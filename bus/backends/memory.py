@@ -52,7 +52,7 @@ class MemoryBackend:
 
         With `stubs`, only they answer `ctx.call`. Without, a read-only call is really made.
         """
-        self._bound, self._clock, self._stubs = bound, clock, stubs
+        self._bound, self._clock, self._stubs, self._realistic = bound, clock, stubs, realistic
         self._tidied: Callable[[Object], Object] = server_rules.without_empty_metadata if realistic else dict
         self.installed_at, self.dry_run = installed_at, dry_run
         self.objects: dict[Ref, Object] = {}
@@ -110,6 +110,11 @@ class MemoryBackend:
             metadata.pop("namespace", None)
         before = self.objects.get(ref)
         earlier, revision = before["metadata"] if before else {}, next(self._revisions)
+        if self._realistic and before and metadata.get("resourceVersion") == earlier["resourceVersion"]:
+            # An edited copy of the stored object is a new version, as after `kubectl edit`.
+            for field in ("resourceVersion", "generation") if obj != before else ():
+                if metadata.get(field) == earlier.get(field):
+                    metadata.pop(field, None)
         if str(revision) == earlier.get("resourceVersion"):
             revision = next(self._revisions)
         defaults = {

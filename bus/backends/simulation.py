@@ -25,9 +25,9 @@ def stage(bound: BoundReactor, backend: MemoryBackend, event: Envelope) -> list[
         backend.collect_garbage(obj)
     stored = msgspec.structs.replace(event, data=msgspec.Raw(msgspec.json.encode(obj)))
     routes = bound.routes_of_object(obj, left=event.type == envelope.LEFT)
-    # On a live object a clean-up's route only adds the finalizer, which a handler does too.
+    # Unless the object is being deleted, a clean-up's route at most adds the finalizer, as a handler does.
     is_handled = bool(set(routes) & set(bound.handlers_of_kind(Ref.of(obj))))
-    idle = event.type == envelope.DELETED or (is_handled and not is_deleting(obj))
+    idle = is_handled and (event.type == envelope.DELETED or not is_deleting(obj))
     return [(route, as_watched(route, stored)) for route in routes if not (route.finalizer and idle)]
 
 

@@ -132,11 +132,14 @@ class Attempt:
         route, watch = self._route, self._route.watch
         if not (route.changes and watch and self.event and self.sent):
             return False
-        others = [
-            relevance.fingerprint(route, decode_json(envelope.public_json(watch, each)))
-            for each in guard.versions_seen(self.event.uid, other_than=self._version)
-        ]
-        return bool(others) and set(others) != {relevance.fingerprint(route, self.sent.payload())}
+        try:
+            others = {
+                relevance.fingerprint(route, decode_json(envelope.public_json(watch, each)))
+                for each in guard.versions_seen(self.event.uid, other_than=self._version)
+            }
+            return bool(others) and others != {relevance.fingerprint(route, self.sent.payload())}
+        except RecursionError:
+            return True
 
     def _read_event(self, woken: bool) -> None:
         if not self.sent:

@@ -2,17 +2,14 @@
 
 import copy
 import functools
-import inspect
-import types
-import typing
 from collections.abc import Mapping
 from typing import Any, Self
 
 from msgspec.structs import replace
 
-from bus.handler import arguments
+from bus.handler import arguments, inspection
 from bus.handler.lifespan import Lifespan
-from bus.handler.reactor import Handler, Reactor
+from bus.handler.reactor import Reactor
 from bus.model import kinds
 from bus.model.declarations import BLOCK_DELETION, READ_VERBS, Access, Declaration, Route, Watch
 from bus.model.errors import Reject, UserError
@@ -45,8 +42,8 @@ class BoundReactor:
         self.definitions = reactor._definitions
         self.settings_model = reactor._settings_model
         self.lifespan = Lifespan(reactor._lifespan, resources)
-        self.models = {handler: _model_of(handler) for handler in reactor._handlers.values()}
-        self._readers_of_previous = set(filter(_names_previous, reactor._handlers.values()))
+        self.models = {handler: inspection.model_of(handler) for handler in reactor._handlers.values()}
+        self._readers_of_previous = set(filter(inspection.names_previous, reactor._handlers.values()))
         self._bind({})
         self._check_relays()
 
@@ -261,32 +258,3 @@ class BoundReactor:
 
     def routes_of_type(self, emitted_type: str) -> list[Route]:
         return [route for route in self.handlers if not route.watch and route.emitted_type == emitted_type]
-
-
-def _names_previous(handler: Handler) -> bool:
-    """Keeping it costs a read and a write for each event, so it is kept only where it can be asked for."""
-
-    def names_it(code: types.CodeType) -> bool:
-        inner = (each for each in code.co_consts if isinstance(each, types.CodeType))
-        return "previous" in code.co_names or any(map(names_it, inner))
-
-    code = getattr(inspect.unwrap(handler), "__code__", None)
-    return code is not None and names_it(code)
-
-
-def _model_of(handler: Handler) -> Any:
-    """The pydantic model in the annotation `Event[Model]`, if there is one."""
-    annotation = next(iter(inspect.signature(handler).parameters.values())).annotation
-    if isinstance(annotation, str):
-        # Only this annotation is resolved: the others may name what is imported under TYPE_CHECKING.
-        def event_only() -> None: ...
-
-        event_only.__annotations__ = {"event": annotation}
-        try:
-            names = inspect.unwrap(handler).__globals__
-            annotation = inspect.get_annotations(event_only, globals=names, eval_str=True)["event"]
-        except NameError as error:
-            raise UserError(
-                f"handler {handler.__name__}: its event's annotation is read at run time, but {error}"
-            ) from error
-    return next((model for model in typing.get_args(annotation) if hasattr(model, "model_validate")), None)

@@ -1,9 +1,9 @@
 """What a write changed, going by the object that the server answered with and not by what was sent."""
 
 from bus.model import diff
-from bus.model.applied import CONTENT_ANNOTATION
+from bus.model.applied import STAMP_PREFIX
 from bus.model.masking import Scrubber
-from bus.model.objects import Object, merged
+from bus.model.objects import Object
 
 _NO_CHANGE = "(the server stored no change)"
 _BOOKKEEPING = ("uid", "resourceVersion", "generation", "creationTimestamp", "managedFields")
@@ -22,7 +22,8 @@ def of_patch(before: Object, stored: Object, scrub: Scrubber) -> str:
 
 def _without_bookkeeping(obj: Object) -> Object:
     metadata = {key: value for key, value in obj["metadata"].items() if key not in _BOOKKEEPING}
-    if CONTENT_ANNOTATION in (metadata.get("annotations") or ()):
-        others = merged(metadata["annotations"], {CONTENT_ANNOTATION: None})
-        metadata["annotations"] = others or None
+    if annotations := metadata.get("annotations"):
+        metadata["annotations"] = {
+            k: v for k, v in annotations.items() if not k.startswith(STAMP_PREFIX)
+        } or None
     return obj | {"metadata": metadata}

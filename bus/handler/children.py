@@ -34,24 +34,36 @@ async def apply(writer: Writer, given: Object, owner: Any, adopt: bool, reason: 
     writer.bound.require("apply", ref := Ref.of(wanted))
     writer.guard.scrub.saw(wanted)
     if parent and is_deleting(parent):
-        # The garbage collector is removing or releasing its children, and would be fought.
-        writer.guard.explanations.append(f"{ref} is not applied, since its owner is being deleted")
-        return wanted
-    manager = applied.manager_of(writer.bound.name)
+        return await _leave_to_the_collector(writer, wanted)
+    reactor = writer.bound.name
     # The bus may be behind. But whatever it has yet to show will wake this very owner again.
     if parent and parent["metadata"]["uid"] == writer.event.uid and (watch := writer.bound.owned_watch(ref)):
         seen = await writer.backend.cached(watch, Lookup(ref.namespace, ref.name), writer.guard.began)
         if not seen and not writer.backend.dry_run:
             with contextlib.suppress(Conflict):
                 return await _send(writer, wanted, None, reason)
-        elif seen and _is_whole(watch, seen[-1]) and applied.is_intact(seen[-1], wanted, manager):
+        elif seen and _is_whole(watch, seen[-1]) and applied.is_intact(seen[-1], wanted, reactor):
             return writer.guard.vouch_for(seen[-1])
     if live := await writer.read(ref):
-        _require_ours(live, parent, manager, adopt)
-        if applied.is_intact(live, wanted, manager):
+        _require_ours(live, parent, applied.manager_of(reactor), adopt)
+        if applied.is_intact(live, wanted, reactor):
             return live
         live = await writer.original(live)
+        if parent and not controller_of(live) and not await _is_still_living(writer, parent):
+            # It may have just been orphaned on purpose, and as a child again would be deleted.
+            return await _leave_to_the_collector(writer, wanted)
     return await _send(writer, wanted, live, reason)
+
+
+async def _leave_to_the_collector(writer: Writer, wanted: Object) -> Object:
+    """The garbage collector is removing or releasing the owner's children, and would be fought."""
+    writer.guard.explanations.append(f"{Ref.of(wanted)} is not applied, since its owner is being deleted")
+    return await writer.read(Ref.of(wanted)) or wanted
+
+
+async def _is_still_living(writer: Writer, parent: Object) -> bool:
+    now = await writer.backend.get(Ref.of(parent))
+    return now is not None and now["metadata"]["uid"] == parent["metadata"]["uid"] and not is_deleting(now)
 
 
 def _wanted(writer: Writer, given: Object, parent: Object | None) -> Object:
@@ -67,7 +79,9 @@ def _wanted(writer: Writer, given: Object, parent: Object | None) -> Object:
         metadata.pop("namespace", None)
     elif parent and not ref.namespace and (namespace := Ref.of(parent).namespace):
         metadata["namespace"] = namespace
-    return applied.stamped(_as_child(wanted, parent, writer.bound.name) if parent else wanted)
+    return applied.stamped(
+        _as_child(wanted, parent, writer.bound.name) if parent else wanted, writer.bound.name
+    )
 
 
 def _without_nulls(value: Any) -> Any:

@@ -150,7 +150,11 @@ class Context(Generic[S]):
         max_bytes: int = 64 * 1024,
     ) -> str:
         """The end of a container's log, or with `previous` of its last run. Empty if the pod is gone."""
-        pod = self._writer.own_identity() if pod is self._event.object else self._guard.plain(pod)
+        pod = (
+            self._writer.own_identity()
+            if self._event.kind and pod is self._event.object
+            else self._guard.plain(pod)
+        )
         if identity_problem(pod) or (ref := Ref.of(pod))[:2] != ("v1", "Pod"):
             raise Reject("ctx.logs takes a pod, such as event.object or what ctx.get returned")
         if not (type(lines) is type(max_bytes) is int and lines > 0 and 0 < max_bytes <= _LARGEST_LOG):

@@ -16,8 +16,15 @@ T = TypeVar("T", default=Object)
 NOT_KEPT: Any = object()
 
 
+class _History:
+    """Not a field of the event, so that `dataclasses.asdict` gives plain data."""
+
+    __slots__ = ("_previous",)
+    _previous: Any
+
+
 @dataclasses.dataclass(kw_only=True, slots=True)
-class Event(Generic[T]):
+class Event(_History, Generic[T]):
     """The latest known state of an object, or an emitted event. It is a hint: read live before acting."""
 
     object: T
@@ -33,17 +40,16 @@ class Event(Generic[T]):
     final_state_unknown: bool = False
     left: bool = False
     woken: bool = False
-    _previous: T | None = dataclasses.field(default=None, repr=False, compare=False)
 
     @property
     def previous(self) -> T | None:
         """The object as this handler last finished with it, or None at first."""
-        if self._previous is NOT_KEPT:
+        if (previous := getattr(self, "_previous", None)) is NOT_KEPT:
             raise Reject(
                 "event.previous is kept only for a handler that has changes=[...], "
                 "or that reads it in its own body and not only in a function that it calls"
             )
-        return self._previous
+        return previous
 
 
 def of_object(sent: Envelope, woken: bool) -> Event:
@@ -67,7 +73,6 @@ def of_object(sent: Envelope, woken: bool) -> Event:
         final_state_unknown=sent.finalstateunknown,
         left=sent.type == envelope.LEFT,
         woken=woken,
-        _previous=NOT_KEPT,
     )
 
 
@@ -91,11 +96,7 @@ def fitted(value: Any, model: Any) -> Any:
         raise Reject(f"does not fit {model.__name__}: {'; '.join(problems)}") from None
 
 
-def with_previous(event: Event[Any], previous: Object | None, model: Any) -> Event[Any]:
-    """One that no longer fits the model, which may have changed since, counts as none."""
-    try:
-        return dataclasses.replace(
-            event, _previous=fitted(previous, model) if previous and model else previous
-        )
-    except Reject:
-        return dataclasses.replace(event, _previous=None)
+def with_object(event: Event[Any], obj: Any, previous: Any) -> Event[Any]:
+    changed = dataclasses.replace(event, object=obj)
+    changed._previous = previous
+    return changed

@@ -1,10 +1,7 @@
 """What happens around the call of a handler: whether it runs at all, with which event, and what is kept."""
 
-import dataclasses
 import functools
 from typing import Any
-
-import msgspec
 
 from bus.handler import event as events
 from bus.handler import finalizers, relays
@@ -14,7 +11,7 @@ from bus.handler.writer import Writer
 from bus.model import envelope
 from bus.model.envelope import Envelope
 from bus.model.errors import Reject
-from bus.model.objects import IGNORE_ANNOTATION, decode_json, is_ignored
+from bus.model.objects import IGNORE_ANNOTATION, Object, decode_json, is_ignored
 from bus.model.outcomes import Again, Outcome, Result
 
 
@@ -23,7 +20,7 @@ class Handling:
 
     def __init__(self, writer: Writer, sent: Envelope) -> None:
         self._writer, self._sent, self._route = writer, sent, writer.guard.route
-        self._object, self._encoded = writer.event.object, sent.data
+        self._object = writer.event.object
 
     async def run(self) -> Result:
         writer, route = self._writer, self._route
@@ -34,8 +31,7 @@ class Handling:
             live = await writer.backend.get(writer.own_ref)
             if not live or live["metadata"].get("uid") != writer.event.uid:
                 return Result(Outcome.DONE, explanation=finalizers.GONE)
-            self._encoded = msgspec.Raw(envelope.public_json(route.watch, live))
-            self._object = decode_json(bytes(self._encoded))
+            self._object = decode_json(envelope.public_json(route.watch, live))
         if route.is_relay:
             # The annotation keeps us from writing to an object. Those who depend on it must still hear of it.
             return await relays.pass_on(writer, self._object)
@@ -53,26 +49,35 @@ class Handling:
     @functools.cached_property
     def _event(self) -> events.Event[Any]:
         """Raises Reject if the object does not fit the handler's model."""
-        event = self._writer.event
-        if self._model or self._object is not event.object:
-            fitted = events.fitted(self._object, self._model) if self._model else self._object
-            return dataclasses.replace(event, object=fitted)
-        return event
+        event, fitted = (
+            self._writer.event,
+            events.fitted(self._object, self._model) if self._model else self._object,
+        )
+        return events.with_object(event, fitted, events.NOT_KEPT if self._route.watch else None)
 
     @property
     def _model(self) -> Any:
         bound = self._writer.bound
         return bound.models[bound.handlers[self._route]]
 
+    def _fitted_or_none(self, previous: Object | None) -> Any:
+        """The model may have changed since it was kept."""
+        try:
+            return events.fitted(previous, self._model) if previous and self._model else previous
+        except Reject:
+            return None
+
     async def _call(self) -> Result:
         writer, event, previous = self._writer, self._event, None
         if writer.bound.keeps_previous(self._route):
-            previous = Previous(writer, bytes(self._encoded))
-            event = events.with_previous(event, await previous.load(), self._model)
+            previous = Previous(writer)
+            event = events.with_object(event, event.object, self._fitted_or_none(await previous.load()))
         writer.guard.require_lease()
         returned = await writer.bound.handlers[self._route](event, Context(writer, event))
         if returned is not None and not isinstance(returned, Again):
             raise Reject(f"a handler returns nothing or Again(after=...), not {type(returned).__name__}")
         if previous:
-            await previous.save()
+            # An object that is too large for an event is too large for the state.
+            is_kept = self._sent.type == envelope.CHANGED and not self._sent.reference
+            await previous.save(bytes(self._sent.data) if is_kept else b"")
         return Result(Outcome.AGAIN, after=max(returned.after, 0)) if returned else Result(Outcome.DONE)

@@ -1,31 +1,30 @@
 """`event.previous`: the object as a handler last finished with it, kept beside the reactor's state."""
 
+import msgspec
+
 from bus.handler.writer import Writer
 from bus.model.keys import previous_key
-from bus.model.objects import Object, copied, decode_json
+from bus.model.objects import Object
 from bus.model.stored import REMOVED, StateValue
-
-_LARGEST = 512 * 1024
 
 
 class Previous:
-    def __init__(self, writer: Writer, current: bytes) -> None:
-        self._writer, self._current = writer, current
+    def __init__(self, writer: Writer) -> None:
+        self._writer = writer
         self._key = previous_key(writer.guard.route.id, writer.record_tail())
-        self._revision = 0
-        self._held: StateValue | None = None
+        self._revision, self._encoded = 0, b""
 
     async def load(self) -> Object | None:
         backend = self._writer.backend
         held, self._revision = await backend.load(self._key)
-        self._held = held if held and not held.expired(backend.now()) else None
-        return copied(self._held.value) if self._held else None
+        if not held or held.expired(backend.now()):
+            return None
+        self._encoded = msgspec.json.encode(held.value)
+        return dict(held.value)
 
-    async def save(self) -> None:
-        """By compare-and-set, so that an attempt which has lost its lease cannot put an older one back."""
-        event, backend = self._writer.event, self._writer.backend
-        is_kept = not event.deleted and not event.left and len(self._current) <= _LARGEST
-        value = StateValue(value=decode_json(self._current), expires=None) if is_kept else None
-        if value != self._held:
+    async def save(self, encoded: bytes) -> None:
+        """Empty removes it. By compare-and-set, so that a late attempt cannot undo its successor's."""
+        if encoded != self._encoded:
             self._writer.guard.require_lease()
-            await backend.save(self._key, value or REMOVED, self._revision)
+            value = StateValue(value=msgspec.Raw(encoded), expires=None) if encoded else REMOVED
+            await self._writer.backend.save(self._key, value, self._revision)

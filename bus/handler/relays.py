@@ -1,5 +1,7 @@
 """What `reactor.owns` and `reactor.follows` do with an event: wake the objects that it concerns."""
 
+import asyncio
+
 from bus.handler.writer import Writer
 from bus.model import applied
 from bus.model.declarations import Route
@@ -9,6 +11,7 @@ from bus.model.references import Lookup, Naming, controller_of
 from bus.model.stored import Write
 
 _NAMED = 5
+_WOKEN_AT_ONCE = 32
 
 
 async def pass_on(writer: Writer, changed: Object) -> Result:
@@ -16,10 +19,14 @@ async def pass_on(writer: Writer, changed: Object) -> Result:
     guard, woken = writer.guard, dict[Ref, None]()
     for route, lookup in _owner(writer, changed) if guard.route.wakes_owner else _referrers(writer):
         assert route.watch
-        for obj in await writer.backend.cached(route.watch, lookup, guard.began):
+        found = await writer.backend.cached(route.watch, lookup, guard.began)
+        uids = [(Ref.of(obj), obj["metadata"].get("uid")) for obj in found]
+        for start in range(0, len(uids), _WOKEN_AT_ONCE):
             guard.require_lease()
-            await writer.backend.wake(route, ref := Ref.of(obj), obj["metadata"].get("uid"))
-            woken[ref] = None
+            await asyncio.gather(
+                *(writer.backend.wake(route, *each) for each in uids[start : start + _WOKEN_AT_ONCE])
+            )
+        woken |= dict.fromkeys(ref for ref, _ in uids)
     guard.writes += (Write("wake", ref.kind, ref.namespace, ref.name) for ref in woken)
     more = f" and {len(woken) - _NAMED} more" if len(woken) > _NAMED else ""
     names = ", ".join(map(str, list(woken)[:_NAMED]))

@@ -18,7 +18,8 @@ from bus.model.objects import Object, at_path, merged
 
 APPLIER_LABEL = "kubereactor/applied-by"
 """On a child, with the name of the reactor. The watch of `reactor.owns` selects by it."""
-CONTENT_ANNOTATION = "kubereactor/applied"
+STAMP_PREFIX = "kubereactor/applied."
+"""The annotation ends in the reactor's name, or two that apply to one object would fight over it."""
 OWNER_ANNOTATION = "kubereactor/owner"
 """`Kind/name`, so that the owner is still woken if someone removes the owner reference."""
 
@@ -50,17 +51,19 @@ def with_plain_data(obj: Object) -> Object:
     return dict(merged(obj, {"stringData": None, "data": data}))
 
 
-def stamped(wanted: Object) -> Object:
+def stamped(wanted: Object, reactor: str) -> Object:
     """With a digest of its content. Secrets are masked in it, since annotations are shown to more people."""
     content = digest(msgspec.json.encode(masked(wanted), order="sorted"), 20)
-    return dict(merged(wanted, {"metadata": {"annotations": {CONTENT_ANNOTATION: content}}}))
+    return dict(merged(wanted, {"metadata": {"annotations": {STAMP_PREFIX + reactor: content}}}))
 
 
-def is_intact(live: Object, wanted: Object, manager: str) -> bool:
+def is_intact(live: Object, wanted: Object, reactor: str) -> bool:
     """`wanted` is `stamped`. In doubt the answer is no, which costs a request that changes nothing."""
-    stamp = wanted["metadata"]["annotations"][CONTENT_ANNOTATION]
-    entries = entries_of(live, manager)
-    if not entries or (live["metadata"].get("annotations") or {}).get(CONTENT_ANNOTATION) != stamp:
+    key, entries = STAMP_PREFIX + reactor, entries_of(live, manager_of(reactor))
+    if (
+        not entries
+        or (live["metadata"].get("annotations") or {}).get(key) != wanted["metadata"]["annotations"][key]
+    ):
         return False
     untracked = {"apiVersion": None, "kind": None, "metadata": {"name": None, "namespace": None}}
     tracked, public = merged(wanted, untracked), merged(masked(wanted), untracked)

@@ -29,14 +29,16 @@ def part_at(value: Any, path: str) -> Any:
 
 def values_at(value: Any, path: str) -> Iterator[Any]:
     """What the path leads to, with every list taken apart."""
-    if isinstance(value, list):
-        for item in value:
-            yield from values_at(item, path)
-    elif not path:
-        yield value
-    elif isinstance(value, dict):
-        for key, rest in _steps(value, path):
-            yield from values_at(value[key], rest)
+    # A loop, since objects can nest deeper than Python recurses.
+    stack = [(value, path)]
+    while stack:
+        value, path = stack.pop()
+        if isinstance(value, list):
+            stack += ((item, path) for item in reversed(value))
+        elif not path:
+            yield value
+        elif isinstance(value, dict):
+            stack += ((value[key], rest) for key, rest in _steps(value, path))
 
 
 def with_part_of(target: Any, source: Any, path: str, *, only_text: bool = False) -> Any:

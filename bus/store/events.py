@@ -51,12 +51,15 @@ class Events(SweptTable):
         info = await self._stream.info()
         return info["created"], info["state"]["last_seq"]
 
-    async def since(self, watch: Watch, start: int, last: int) -> AsyncIterator[tuple[EventKey, Message]]:
-        """The events of one watch from `start` on. `last` is about where the stream ends."""
+    async def since(
+        self, watch_ids: Collection[str], start: int, last: int
+    ) -> AsyncIterator[tuple[EventKey, Message]]:
+        """The events of these watches from `start` on, in order. `last` is about where the stream ends."""
         read = self._stream.walk if last - start < _WALKED else self._stream.scan
-        async for message in read(keys.joined(watch.id, EVERY), start=start):
-            if not message.is_revived:
-                yield EventKey.parse(message.key), message
+        pattern = keys.joined(*watch_ids, EVERY) if len(watch_ids) == 1 else EVERY
+        async for message in read(pattern, start=start):
+            if not message.is_revived and (key := EventKey.parse(message.key)).source in watch_ids:
+                yield key, message
 
     def followers(
         self, instance: str, watch_ids: Collection[str], receive: Callable[[EventKey, Message], None]

@@ -7,9 +7,11 @@ import math
 from collections.abc import Collection
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from bus.jetstream.stream import Message
 from bus.model import envelope
-from bus.model.declarations import Watch
+from bus.model.declarations import Declaration, Watch
 from bus.model.errors import Unavailable
 from bus.model.keys import EventKey
 from bus.model.objects import Object, Ref, identity_problem
@@ -39,9 +41,12 @@ def found_in(message: Message | None) -> Found | None:
 class WatchIndex:
     """It holds keys and no bodies. It is built on first use, and each lookup reads only what is new."""
 
-    def __init__(self, store: Store, watch: Watch, paths: Collection[str], clock: Clock) -> None:
-        """`paths` are the fields in which these objects name others."""
-        self._store, self._watch, self._paths, self._clock = store, watch, paths, clock
+    def __init__(
+        self, store: Store, watches: Collection[Watch], paths: Collection[str], clock: Clock
+    ) -> None:
+        """The watches differ only in their namespace. `paths` are the fields in which objects name others."""
+        self._store, self._paths, self._clock = store, paths, clock
+        self._ids = {watch.id for watch in watches}
         self._catching_up = asyncio.Lock()
         self._clear()
 
@@ -51,11 +56,13 @@ class WatchIndex:
         """Most terms have one object, and a set for each would double the memory."""
         self._origin: tuple[int, str] = (0, "")
         self._read_up_to, self._built_at = 0, self._clock.monotonic()
-        self._current_at, self._listed_after, self._is_listed = -math.inf, math.inf, False
+        self._current_at, self._listed_after = -math.inf, math.inf
+        self._listed: set[str] = set()
 
-    async def find(self, lookup: Lookup, since: float) -> list[Found]:
+    async def find(self, watch: Watch, lookup: Lookup, since: float) -> list[Found]:
         """It reflects all that was on the bus at `since`, a time of the monotonic clock."""
         await self._catch_up(since)
+        lookup = lookup._replace(namespace=watch.namespace or lookup.namespace)
         groups = sorted(lookup.terms(), key=lambda terms: sum(len(self._tails_of(term)) for term in terms))
         if groups:
             tails = sorted({tail for term in (*groups[0], _TOO_LARGE) for tail in self._tails_of(term)})
@@ -63,7 +70,7 @@ class WatchIndex:
             tails = sorted(self._terms)
         found: list[Found] = []
         for start in range(0, len(tails), _READ_AT_ONCE):
-            keys = (EventKey(self._watch.id, tail) for tail in tails[start : start + _READ_AT_ONCE])
+            keys = (EventKey(watch.id, tail) for tail in tails[start : start + _READ_AT_ONCE])
             found += filter(None, map(found_in, await asyncio.gather(*map(self._store.events.latest, keys))))
         return [
             each
@@ -93,7 +100,7 @@ class WatchIndex:
             self._clear()
             self._origin = origin
         if last > self._read_up_to:
-            async for key, message in store.events.since(self._watch, self._read_up_to + 1, last):
+            async for key, message in store.events.since(self._ids, self._read_up_to + 1, last):
                 self._note(key.tail, found_in(message))
                 self._read_up_to = message.sequence
                 self._listed_after = min(self._listed_after, message.stored_at)
@@ -116,7 +123,7 @@ class WatchIndex:
                 self._tails[term] = tails = {tails} if isinstance(tails, str) else tails
                 tails.add(tail)
 
-    async def wait_until_listed(self, since: float) -> float:
+    async def wait_until_listed(self, watch: Watch, since: float) -> float:
         """Until the bridge has listed the watch once, an object that is missing here may well exist.
 
         Returns the time to look up from. Raises Unavailable if that takes longer than a lease.
@@ -124,7 +131,7 @@ class WatchIndex:
         await self._catch_up(since)
         settings, began = self._store.settings, self._clock.monotonic()
         for round_ in itertools.count():
-            if self._is_listed:
+            if watch.id in self._listed:
                 return self._clock.monotonic() if round_ else since
             if self._clock.monotonic() - began > settings.lease:
                 break
@@ -134,6 +141,19 @@ class WatchIndex:
             if leader and leader.value:
                 # Its heartbeat says nothing of a watch that it has not heard of yet.
                 self._listed_after = min(self._listed_after, stored_at + settings.heartbeat / 2)
-                is_compared = leader.uncompared is not None and self._watch.id not in leader.uncompared
-                self._is_listed = stored_at > self._listed_after and (is_compared or leader.fence is None)
-        raise Unavailable(f"the bridge has not listed {self._watch} yet")
+                # A bridge of the first release does not say how far it is.
+                if stored_at > self._listed_after and (leader.uncompared is not None or leader.fence is None):
+                    self._listed |= self._ids.difference(leader.uncompared or ())
+        raise Unavailable(f"the bridge has not listed {watch} yet")
+
+
+def indexes_of(store: Store, declaration: Declaration, clock: Clock) -> dict[Watch, WatchIndex]:
+    """Chosen namespaces share an index, or a lookup would cost a request for each of them."""
+    paths = sorted({route.wakes_by for route in declaration.routes if route.wakes_by})
+    groups: dict[Watch, list[Watch]] = {}
+    for watch in (declared := declaration.watches):
+        everywhere = replace(watch, namespace=None)
+        # One that is declared both ways would have each object twice.
+        groups.setdefault(watch if everywhere in declared else everywhere, []).append(watch)
+    indexes = {key: WatchIndex(store, watches, paths, clock) for key, watches in groups.items()}
+    return {watch: indexes[key] for key, watches in groups.items() for watch in watches}

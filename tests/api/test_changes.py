@@ -1,5 +1,8 @@
 """`changes=`, `event.previous`, `unmasked=` and `ctx.live(Model)`."""
 
+import dataclasses
+import json
+
 import pytest
 from pydantic import BaseModel
 
@@ -29,8 +32,7 @@ def world_of(harness, behave=None, **options):
 
 
 def edit(world, patch, **options):
-    current = merged(world.get(API, "Shop", "a"), {"metadata": {"generation": None, "resourceVersion": None}})
-    return world.deliver(merged(current, patch), **options)
+    return world.deliver(merged(world.get(API, "Shop", "a"), patch), **options)
 
 
 @pytest.mark.parametrize(
@@ -191,3 +193,9 @@ def test_a_live_model_can_be_written_to_and_a_misfit_names_its_field(harness):
 def test_what_could_never_work_is_refused_at_import(kind, options, message):
     with pytest.raises(UserError, match=f"^reactor test: .*{message}"):
         Reactor("test").on("v1", kind, **options)
+
+
+def test_an_event_is_still_plain_data(harness):
+    world, events = world_of(harness)
+    world.deliver(SHOP)
+    assert Event(**json.loads(json.dumps(dataclasses.asdict(events[0])))) == events[0]

@@ -109,3 +109,8 @@ def test_an_object_that_the_handler_cannot_read_gets_none(harness):
 def test_a_name_that_the_server_would_refuse_or_warn_of_is_refused(name):
     with pytest.raises(UserError, match="cannot name a finalizer"):
         Reactor("test").finalizer(API, "Shop", name=name)
+
+
+def test_an_object_that_went_without_its_finalizer_runs_no_clean_up(harness):
+    world, calls = world_of(harness, succeed, handles=False)
+    assert (world.deliver(shop(), final_state_unknown=True).outcome, calls) == ("done", [])

@@ -17,6 +17,7 @@ from bus.handler.attempt import Attempt
 from bus.handler.bound import BoundReactor
 from bus.kube.client import Kube
 from bus.model import envelope
+from bus.model.applied import stamped
 from bus.model.objects import Ref, merged
 from bus.model.settings import CoreSettings
 from bus.process.clock import Clock
@@ -377,3 +378,23 @@ def test_an_eviction_waits_for_the_disruption_budget(it):
     it.edit(budget, {"status": {"disruptionsAllowed": 1}}, status=True)
     [write] = it.handle(evict).writes
     assert (write.verb, write.reason, it.get(pod)) == ("evict", "its node is drained", None)
+
+
+def test_a_child_that_is_orphaned_while_the_handler_runs_is_not_taken_back(it):
+    it.apply(child := it.object("v1", "ConfigMap", "c", data={"a": "1"}))
+
+    async def apply_late(ctx, live):
+        orphan = await it.backend.get(Ref.of(child))
+        await it.backend.patch(orphan, {"metadata": {"ownerReferences": None}}, [], status=False)
+        await it.backend.delete(live, [])
+        await ctx.apply(child, owner=live)
+
+    assert (verbs(it.handle(apply_late)), it.get(child)["metadata"].get("ownerReferences")) == ([], None)
+
+
+def test_two_reactors_can_apply_their_own_fields_to_one_object(it):
+    ours = it.object("v1", "ConfigMap", "c", data={"ours": "1"})
+    theirs = stamped(ours | {"data": {"theirs": "1"}}, "other")
+    assert verbs(it.handle(lambda ctx, _: ctx.apply(ours))) == ["apply"]
+    it.edit(ours, {"data": theirs["data"], "metadata": {"annotations": theirs["metadata"]["annotations"]}})
+    assert verbs(it.handle(lambda ctx, _: ctx.apply(ours))) == []

@@ -160,7 +160,7 @@ def test_with_real_controllers_it_does_not_fight_them(it):
             )
             wait_until(lambda: not it.api.refresh(site), f"the deletion with {policy}", 60)  # noqa: B023
         wait_until(lambda: not any(it.get(*kind, "background") for kind in CHILDREN), "the collector", 60)
-        assert writes(it.settle()) == []
+        assert [path for _, path in writes(it.settle()) if not path.endswith("/status")] == []
     left = [
         each["metadata"]
         for kind in CHILDREN

@@ -12,6 +12,7 @@ from bus.model.stored import Record, StateValue
 from bus.store.index import WatchIndex
 from tests.simulation.cluster import API, KIND
 from tests.simulation.trial import BrokenPromiseError, Trial
+from tests.simulation.world import World
 
 
 class OperatorTrial(Trial):
@@ -117,3 +118,51 @@ def test_the_trial_finds_a_leak_and_a_missed_wake(sabotage):
     with sabotage, pytest.raises(BrokenPromiseError, match="the outside has"):
         for seed in range(200):
             OperatorTrial(seed).play()
+
+
+def followers(world, woken):
+    reactor = Reactor("sim")
+    reactor.follows(API, KIND, by="spec.other")
+
+    @reactor.on(API, KIND)
+    async def handle(event, ctx):
+        if event.woken:
+            woken.append(f"{event.namespace}/{event.name}")
+
+    world.start(reactor)
+    world.run(20)
+    woken.clear()
+
+
+@pytest.mark.parametrize("count", [3, 60])
+def test_a_lookup_costs_the_same_however_many_namespaces_are_chosen(count):
+    woken, requests = [], []
+    with World(delay=lambda: 0.0001, namespaces=tuple(f"n{n}" for n in range(count))) as world:
+        world.cluster.create("named", "n0")
+        world.cluster.create("near", "n0", other="named")
+        world.cluster.create("namesake", "n1", other="named")
+        world.cluster.create("far", "n2", other={"name": "named", "namespace": "n0"})
+        followers(world, woken)
+        handle = world.nats.handle
+        world.nats.handle = lambda client, message: (
+            requests.append(message.subject),
+            handle(client, message),
+        )[1]
+        world.cluster.edit("named", "n0", n=1)
+        world.run(0.5)
+    assert sorted(woken) == ["n0/near", "n2/far"]
+    assert sum(subject.endswith(".kubereactor_event") for subject in requests) < 15
+
+
+def test_an_object_nested_too_deeply_stops_no_other_from_being_woken():
+    woken, deep = [], "named"
+    for _ in range(850):
+        deep = [deep]
+    with World() as world:
+        world.cluster.create("named")
+        world.cluster.create("deep", other=deep)
+        world.cluster.create("plain", other="named")
+        followers(world, woken)
+        world.cluster.edit("named", n=1)
+        world.run(1)
+        assert ("default/plain" in woken, world.letters()) == (True, [])
