@@ -93,6 +93,10 @@ class StatusReader:
         reports = {each.id: each for each in known.watches} if leader else {}
         wanted = sorted({watch for each in found for watch in each.watches}, key=str)
         watches = [self._watch(watch, reports.get(watch.id), bool(leader)) for watch in wanted]
+        if leader and (unknown := [watch for watch in wanted if watch.is_beyond_first_release]):
+            leading = (await store.control.leader.read()).value
+            if leading and leading.fence is None:
+                self._problems.append(f"the bridge is too old for the watch of {unknown[0]}: upgrade it")
         reactors = [await self._reactor(each, known.tallies[each.instance], alive) for each in found]
         return Status(
             healthy=not self._problems,

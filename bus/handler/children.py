@@ -37,7 +37,8 @@ async def apply(writer: Writer, given: Object, owner: Any, adopt: bool, reason: 
         return await _leave_to_the_collector(writer, wanted)
     reactor = writer.bound.name
     # The bus may be behind. But whatever it has yet to show will wake this very owner again.
-    if parent and parent["metadata"]["uid"] == writer.event.uid and (watch := writer.bound.owned_watch(ref)):
+    is_own = parent and parent["metadata"]["uid"] == writer.event.uid
+    if is_own and not writer.guard.has_read(ref) and (watch := writer.bound.owned_watch(ref)):
         seen = await writer.backend.cached(watch, Lookup(ref.namespace, ref.name), writer.guard.began)
         if not seen and not writer.backend.dry_run:
             with contextlib.suppress(Conflict):

@@ -54,6 +54,7 @@ class WriteGuard:
         self.requests: list[Write] = []
         self.explanations: list[str] = []
         self._read: dict[tuple[Any, Any], bytes] = {}
+        self._refs_read: set[Ref] = set()
         self._rewritten: dict[tuple[Any, Any], str] = {}
         """The resourceVersion that our write made of each uid and version."""
         self._vouched: dict[tuple[Any, Any], Ref] = {}
@@ -77,7 +78,12 @@ class WriteGuard:
         # Kept encoded, since the handler may change its copy.
         self._read[_version_of(obj)] = encoded = msgspec.json.encode(obj)
         self.scrub.saw(encoded)
+        self._refs_read.add(Ref.of(obj))
         return obj
+
+    def has_read(self, ref: Ref) -> bool:
+        """Then the attempt knows more of that object than the bus may."""
+        return ref in self._refs_read
 
     def remember_model(self, model: object, live: Object) -> None:
         self._models[id(model)] = (model, live)

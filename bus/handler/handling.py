@@ -26,15 +26,15 @@ class Handling:
         writer, route = self._writer, self._route
         if not route.watch:
             return await self._call()
+        if route.is_relay:
+            # `kubereactor/ignore` keeps us from writing to an object. Others must still hear of it.
+            return await relays.pass_on(writer, self._object)
         exists = self._sent.type == envelope.CHANGED
         if self._sent.reference and exists:
             live = await writer.backend.get(writer.own_ref)
             if not live or live["metadata"].get("uid") != writer.event.uid:
                 return Result(Outcome.DONE, explanation=finalizers.GONE)
             self._object = decode_json(envelope.public_json(route.watch, live))
-        if route.is_relay:
-            # The annotation keeps us from writing to an object. Those who depend on it must still hear of it.
-            return await relays.pass_on(writer, self._object)
         if is_ignored(self._object):
             return Result(Outcome.IGNORED, explanation=f"it is annotated {IGNORE_ANNOTATION}")
         if route.finalizer:
@@ -49,11 +49,8 @@ class Handling:
     @functools.cached_property
     def _event(self) -> events.Event[Any]:
         """Raises Reject if the object does not fit the handler's model."""
-        event, fitted = (
-            self._writer.event,
-            events.fitted(self._object, self._model) if self._model else self._object,
-        )
-        return events.with_object(event, fitted, events.NOT_KEPT if self._route.watch else None)
+        fitted = events.fitted(self._object, self._model) if self._model else self._object
+        return events.with_object(self._writer.event, fitted, events.NOT_KEPT if self._route.watch else None)
 
     @property
     def _model(self) -> Any:

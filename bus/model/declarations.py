@@ -55,6 +55,11 @@ class Watch(msgspec.Struct, frozen=True, omit_defaults=True, dict=True):
         return self.api_version, self.kind, self.namespace, self.labels, self.fields
 
     @property
+    def is_beyond_first_release(self) -> bool:
+        """A bridge of that release drops these fields, and so publishes under another id."""
+        return bool(self.unmasked or self.references or self.manager)
+
+    @property
     def metadata_only(self) -> bool:
         # Checked here too, so that no declaration on the bus can make the bridge publish a Secret's data.
         return self.only == () or (self.api_version, self.kind) == ("v1", "Secret")

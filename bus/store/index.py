@@ -83,13 +83,11 @@ class WatchIndex:
         return (tails,) if isinstance(tails, str) else tails
 
     async def _catch_up(self, since: float) -> None:
+        # The first read of a large watch is our own work, and must not spend a handler's deadline (P12).
         with waiting_for_turn():
-            await self._catching_up.acquire()
-        try:
-            if self._current_at <= since:
-                await self._read_news()
-        finally:
-            self._catching_up.release()
+            async with self._catching_up:
+                if self._current_at <= since:
+                    await self._read_news()
 
     async def _read_news(self) -> None:
         store, began = self._store, self._clock.monotonic()

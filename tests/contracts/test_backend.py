@@ -1,19 +1,14 @@
 """What `ctx` can count on. Each test runs on the in-memory backend, and on the live one with real servers."""
 
 import asyncio
-import contextlib
-import os
 import time
-from unittest import mock
 
 import pytest
 
 from bus import AlreadyExists, Conflict, HttpError, Reactor, Refused, Reject
-from bus.backends.live import LiveBackend
 from bus.backends.memory import MemoryBackend
 from bus.handler.backend import HttpRequest
 from bus.handler.bound import BoundReactor
-from bus.kube.client import Kube
 from bus.model import envelope
 from bus.model.declarations import Watch
 from bus.model.errors import can_pass
@@ -22,10 +17,9 @@ from bus.model.messages import HttpReply
 from bus.model.objects import Ref
 from bus.model.settings import CoreSettings
 from bus.model.stored import StateValue
-from bus.process.clock import Clock
 from bus.sandbox import minimal_crd
 from bus.sandbox.process import free_port
-from bus.store.streams import opened
+from tests.contracts.backends import live_backend
 
 API = "contract.test/v1"
 WIDE = minimal_crd("contract.test", "Region", "v1")
@@ -85,20 +79,8 @@ def it(request):
             yield Subject(backend, runner.run, "test")
             return
         request.getfixturevalue("crds")
-        stack, cleanup = request.getfixturevalue("stack"), contextlib.AsyncExitStack()
-
-        async def live():
-            store = await cleanup.enter_async_context(opened("test"))
-            await store.ready()
-            kube = Kube(store.settings, "test")
-            cleanup.push_async_callback(kube.transport.close)
-            backend = LiveBackend(store, kube, bound.declaration(), Clock(), lambda: 0)
-            cleanup.push_async_callback(backend.close)
-            return backend
-
-        with mock.patch.dict(os.environ, stack.env):
-            yield Subject(runner.run(live()), runner.run, stack.namespace)
-            runner.run(cleanup.aclose())
+        with live_backend(runner, stack := request.getfixturevalue("stack"), bound) as backend:
+            yield Subject(backend, runner.run, stack.namespace)
 
 
 def test_a_create_gets_an_identity_and_no_status_and_cannot_be_repeated(it):

@@ -2,27 +2,21 @@
 
 import asyncio
 import base64
-import contextlib
-import os
 import time
-from unittest import mock
 
 import msgspec
 import pytest
 
 from bus import Reactor
-from bus.backends.live import LiveBackend
 from bus.backends.memory import MemoryBackend
 from bus.handler.attempt import Attempt
 from bus.handler.bound import BoundReactor
-from bus.kube.client import Kube
 from bus.model import envelope
 from bus.model.applied import stamped
 from bus.model.objects import Ref, merged
 from bus.model.settings import CoreSettings
-from bus.process.clock import Clock
 from bus.sandbox import minimal_crd
-from bus.store.streams import opened
+from tests.contracts.backends import live_backend
 
 API = "operating.test/v1"
 CRD = minimal_crd("operating.test", "Shop", "v1")
@@ -103,18 +97,8 @@ def it(request):
             yield Cluster(bound, backend, runner.run, "test", None)
             return
         request.getfixturevalue("crd")
-        stack, cleanup = request.getfixturevalue("stack"), contextlib.AsyncExitStack()
-
-        async def live():
-            store = await cleanup.enter_async_context(opened("test"))
-            await store.ready()
-            kube = Kube(store.settings, "kubereactor-operating")
-            cleanup.push_async_callback(kube.transport.close)
-            return LiveBackend(store, kube, bound.declaration(), Clock(), lambda: 0)
-
-        with mock.patch.dict(os.environ, stack.env):
-            yield Cluster(bound, runner.run(live()), runner.run, stack.namespace, stack.api)
-            runner.run(cleanup.aclose())
+        with live_backend(runner, stack := request.getfixturevalue("stack"), bound) as backend:
+            yield Cluster(bound, backend, runner.run, stack.namespace, stack.api)
 
 
 def verbs(result):

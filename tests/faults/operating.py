@@ -52,7 +52,10 @@ async def handle(event, ctx):
         await asyncio.to_thread(block, event.name, spec["thread"])
     elif "bytes" in spec:
         child = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": event.name}}
-        await ctx.apply(child | {"data": {"a": "x" * spec["bytes"]}}, owner=await ctx.live())
+        if spec.get("anew") and not event.woken:
+            await ctx.delete(await ctx.get("v1", "ConfigMap", event.name, event.namespace), reason="anew")
+        made = await ctx.apply(child | {"data": {"a": "x" * spec["bytes"]}}, owner=await ctx.live())
+        note("applied", event.name, uid=made["metadata"]["uid"], anew=spec.get("anew"))
     else:
         found = await ctx.list(API, KIND, event.namespace, labels=spec.get("list", "none"), cached=True)
         previous = event.previous and event.previous["spec"].get("n")

@@ -90,6 +90,16 @@ def test_a_child_too_large_for_the_bus_is_still_repaired(rig):
     wait_until(lambda: rig.api.refresh(child), "a new child")
 
 
+def test_a_child_that_the_handler_has_just_deleted_is_made_anew_whatever_the_bus_says(rig):
+    rig.bridge(), rig.spawn("run", FILE)
+    owner = rig.create("a", bytes=1)
+    first = rig.handled("a", "applied", times=2)
+    wait_until(rig.is_quiet, "the wakes to end")
+    rig.edit(owner, anew=True)
+    rig.handled("a", "applied", anew=True)
+    assert rig.calls("a", "applied", anew=True)[0]["uid"] != first["uid"]
+
+
 def test_a_call_has_a_span(rig):
     with Collector() as collector:
         rig.bridge(), rig.spawn("run", FILE, env=collector.env)
