@@ -108,11 +108,11 @@ def _judge(run: TaskRun, pod: Pod, settings: TerminationSettings) -> Plan:
     if action.verb == "stop":
         if pod.told_to_stop:
             return Plan(f"the kubelet has been told to stop pod {name}")
-        return Plan(f"stopping pod {name}: {action.why}", actions=(action,))
+        return Plan(f"stopping the pod {name}: {action.why}", actions=(action,))
     if settings.stop_pods and not pod.told_to_stop:
         stop = PodAction("stop", name, "the run has ended, and the pod's deletion was refused")
         action = replace(action, if_refused=stop)
-    return Plan(f"deleting pod {name}: {action.why}", actions=(action,))
+    return Plan(f"deleting the pod {name}: {action.why}", actions=(action,))
 
 
 def _reason_to_wait(run: TaskRun) -> str | None:

@@ -232,7 +232,7 @@ def test_an_earlier_attempts_pod_has_its_grace_is_named_and_tells_nothing_of_the
     assert plan_for(run, [earlier, last], ended(run, 299)).look_again == 1
     plan = plan_for(run, [earlier, last])
     assert actions_of(plan) == {"oom-retries-a-pod": "stop"}
-    assert "stopping pod oom-retries-a-pod:" in plan.explanation
+    assert "stopping the pod oom-retries-a-pod:" in plan.explanation
     assert plan.status["steps"][-1]["terminationReason"] == "Skipped"
 
 
