@@ -10,6 +10,7 @@ from bus.backends.scopes import wait_for_other_scopes, with_discovered_scopes
 from bus.handler.bound import BoundReactor
 from bus.jetstream.connection import Connection
 from bus.kube.client import Kube
+from bus.model.applied import manager_of
 from bus.model.errors import Unavailable
 from bus.model.keys import instance_name
 from bus.model.masking import Scrubber
@@ -37,7 +38,7 @@ def run(bound: BoundReactor, *, dry_run: bool) -> None:
 
 async def _serve(bound: BoundReactor, dry_run: bool, stopping: asyncio.Event) -> None:
     store = Store(Connection(f"kubereactor {instance_name(bound.name, dry_run)}"), bound.core)
-    kube = Kube(bound.core, f"kubereactor-{bound.name}")
+    kube = Kube(bound.core, manager_of(bound.name))
 
     async def discover() -> None:
         nonlocal bound
