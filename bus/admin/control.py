@@ -27,6 +27,7 @@ async def trigger(
         for route in declaration.routes
         # Without a kind every handled object is woken anyway, and need not be once more for each child.
         if route.watch and (kind == route.watch.kind or not (kind or route.is_relay))
+        if not route.schedule
     ]
     if kind and not routes:
         raise UserError(f"{to} does not watch {kind}" if to else f"no reactor watches {kind}")
@@ -34,7 +35,9 @@ async def trigger(
         for key in (
             await store.events.of_name(watch, *split_path(path)) if path else await _present(store, watch)
         ):
-            await store.inbox.put(RecordKey(declaration.instance, route.id, key.tail), Wake())
+            await store.inbox.put(
+                RecordKey(declaration.instance, route.id, key.tail), Wake(cause="a person triggered it")
+            )
             woken[title(declaration.name, declaration.dry_run)] += 1
     if path and not woken:
         raise UserError(f"{kind} {path} is not on the bus: check NAMESPACE/NAME and the reactor's selectors")

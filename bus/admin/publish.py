@@ -12,6 +12,7 @@ from bus.model import envelope, kinds, stored
 from bus.model.declarations import Declaration
 from bus.model.envelope import Envelope, NewerFormat
 from bus.model.errors import Unavailable, UserError
+from bus.model.masking import masked
 from bus.model.messages import HttpReply, TestOutcome
 from bus.model.objects import Object, Ref, identity_problem, merged
 from bus.store import presence
@@ -42,11 +43,45 @@ def read(paths: list[str]) -> Input:
     return result
 
 
+def read_bodies(paths: list[str], webhook: str) -> Input:
+    """Each document is the body of one request to `<reactor>/<hook>`, unless it is a fixture."""
+    result = Input()
+    for item in read_paths(paths):
+        if isinstance(item, Problem):
+            result.problems.append(item)
+            continue
+        try:
+            if (
+                "specversion" in item.value
+                or item.value.keys() >= {"apiVersion", "kind", "metadata"}
+                or _is_reply(item.value)
+            ):
+                event = _event_of(item)
+            else:
+                body = msgspec.json.encode(masked(item.value))
+                event = envelope.new(envelope.WEBHOOK, uuid.uuid4().hex, f"/hooks/{webhook}", body)
+            if event.type not in (*envelope.OBJECT_TYPES, envelope.HTTP_REPLY):
+                event.kubereactorfor = f"webhook/{webhook}"
+            result.events.append(event)
+        except (ValueError, NewerFormat, OverflowError) as error:
+            result.problems.append(Problem(item.source, item.line, str(error)))
+    return result
+
+
+def tick_for(handler: str) -> Envelope:
+    """The other events of the input are then its world, in which `each=` finds its objects."""
+    return envelope.new(envelope.TICK, "tick", _SOURCE, b"{}", kubereactorfor=f"schedule/{handler}")
+
+
+def _is_reply(value: Object) -> bool:
+    return (value.get("apiVersion"), value.get("kind")) == ("kubereactor/v1", "HttpReply")
+
+
 def _event_of(document: Document) -> Envelope:
     value = document.value
     if "specversion" in value:
         event = envelope.decode(msgspec.json.encode(value))
-    elif (value.get("apiVersion"), value["kind"]) == ("kubereactor/v1", "HttpReply"):
+    elif _is_reply(value):
         event = envelope.new(envelope.HTTP_REPLY, uuid.uuid4().hex, _SOURCE, msgspec.json.encode(value))
     else:
         event = envelope.new(envelope.CHANGED, uuid.uuid4().hex, _SOURCE, msgspec.json.encode(value))
@@ -73,16 +108,21 @@ def _identified(obj: Object) -> Object:
 
 
 def _takes(declaration: Declaration, event: Envelope) -> bool:
+    if event.kubereactorfor:
+        return any(route.address == event.kubereactorfor for route in declaration.routes)
+    watches = {route.watch for route in declaration.routes if route.watch and not route.schedule}
     if event.type not in envelope.OBJECT_TYPES:
         return any(route.emitted_type == event.type for route in declaration.routes)
     obj = event.payload()
     if event.type == envelope.LEFT:
-        return any(watch.kind == obj["kind"] and watch.can_be_left for watch in declaration.watches)
+        return any(watch.kind == obj["kind"] and watch.can_be_left for watch in watches)
     placed = merged(obj, {"metadata": {"namespace": Ref.of(obj).namespace or "default"}})
-    return any(watch.selects(obj) or watch.selects(placed) for watch in declaration.watches)
+    return any(watch.selects(obj) or watch.selects(placed) for watch in watches)
 
 
 def _label(event: Envelope) -> str:
+    if event.kubereactorfor:
+        return event.kubereactorfor
     return str(Ref.of(event.payload())) if event.type in envelope.OBJECT_TYPES else f"{event.type} {event.id}"
 
 
@@ -98,17 +138,17 @@ async def send(
     store: Store, events: list[Envelope], to: str | None, deleted: bool, timeout: float
 ) -> Answers:
     listeners = await _listeners(store, to)
-    answers = Answers(
-        watched=sorted({str(r.watch or r.emitted_type) for each in listeners for r in each.routes})
-    )
+    answers = Answers(watched=sorted({r.takes for each in listeners for r in each.routes}))
     encoded = [msgspec.json.encode(event) for event in events]
     if (size := sum(map(len, encoded)) + len(encoded) + 16) > store.connection.largest_body:
         raise UserError(
             f"the objects come to {size} bytes, and a test event carries all of them: "
             f"NATS allows {store.connection.largest_body}, so publish fewer at once"
         )
+    # Beside a request or a tick, objects are only there to be read.
+    is_addressed = any(event.kubereactorfor for event in events)
     for position, event in enumerate(events):
-        if event.type == envelope.HTTP_REPLY:
+        if event.type == envelope.HTTP_REPLY or (is_addressed and not event.kubereactorfor):
             continue
         if deleted and event.type == envelope.CHANGED:
             event = msgspec.structs.replace(event, type=envelope.DELETED)

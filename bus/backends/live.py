@@ -25,6 +25,7 @@ from bus.model.kinds import is_namespaced
 from bus.model.objects import Object, Ref, at_path, decode_json
 from bus.model.references import Lookup
 from bus.model.stored import JournalEntry, Record, StateValue
+from bus.model.text import clip
 from bus.process.clock import Clock
 from bus.store.index import indexes_of
 from bus.store.streams import Store
@@ -134,7 +135,7 @@ class LiveBackend:
         with tracing.span(f"send {event.type}", "producer", attributes) as span:
             return await self._store.emitted.add(msgspec.structs.replace(event, traceparent=span.traceparent))
 
-    async def wake(self, route: Route, ref: Ref, uid: str | None) -> None:
+    async def wake(self, route: Route, ref: Ref, uid: str | None, cause: str) -> None:
         assert route.watch
         if uid:
             tails = [object_key(ref.namespace, ref.name, uid)]
@@ -143,7 +144,9 @@ class LiveBackend:
                 key.tail for key in await self._store.events.of_name(route.watch, ref.namespace, ref.name)
             ]
         for tail in tails:
-            await self._store.inbox.put(RecordKey(self._instance, route.id, tail), stored.Wake())
+            await self._store.inbox.put(
+                RecordKey(self._instance, route.id, tail), stored.Wake(cause=clip(cause, 300))
+            )
 
     async def load(self, key: StateKey) -> tuple[StateValue | None, int]:
         return await self._store.state.load(self._instance, key)

@@ -295,7 +295,7 @@ class MemoryBackend:
         self._emitted.add((event.type, event.id))
         return is_new
 
-    async def wake(self, route: Route, ref: Ref, uid: str | None) -> None:
+    async def wake(self, route: Route, ref: Ref, uid: str | None, cause: str) -> None:
         self.wakes.append((route, ref, uid))
 
     async def load(self, key: StateKey) -> tuple[StateValue | None, int]:

@@ -1,6 +1,8 @@
 """Tries an event on the handlers that would get it, in a world of fixtures."""
 
 import asyncio
+import datetime
+from collections.abc import Iterable
 
 import msgspec
 
@@ -8,15 +10,17 @@ from bus.backends.memory import MemoryBackend
 from bus.backends.server_rules import deleting
 from bus.handler.attempt import Attempt
 from bus.handler.bound import BoundReactor
-from bus.model import envelope
+from bus.model import envelope, ticks
 from bus.model.declarations import Route
 from bus.model.envelope import Envelope
-from bus.model.objects import Ref, finalizers_of, is_deleting, merged
+from bus.model.objects import Object, Ref, finalizers_of, is_deleting, merged
 from bus.model.outcomes import Result
 
 
 def stage(bound: BoundReactor, backend: MemoryBackend, event: Envelope) -> list[tuple[Route, Envelope]]:
     """Makes the event true in the world, and returns it as each route would get it from the bridge."""
+    if event.kubereactorfor:
+        return _stage_addressed(bound, backend, event)
     if event.type not in envelope.OBJECT_TYPES:
         return [(route, event) for route in bound.routes_of_type(event.type)]
     obj = backend.put(event.payload())
@@ -31,6 +35,41 @@ def stage(bound: BoundReactor, backend: MemoryBackend, event: Envelope) -> list[
     return [(route, as_watched(route, stored)) for route in routes if not (route.finalizer and idle)]
 
 
+def _stage_addressed(
+    bound: BoundReactor, backend: MemoryBackend, event: Envelope
+) -> list[tuple[Route, Envelope]]:
+    """A webhook's event, a tick for one object, or a tick for every object in the world."""
+    routes = bound.routes_at(event.kubereactorfor)
+    deliveries = [(route, event) for route in routes if route.webhook]
+    if not (schedules := [route for route in routes if route.schedule]):
+        return deliveries
+    time = event.kubereactortick
+    tick = datetime.datetime.fromisoformat(time).timestamp() if time else int(backend.now())
+    is_of_one = event.type in envelope.OBJECT_TYPES
+    objects = [backend.put(event.payload())] if is_of_one else list(backend.objects.values())
+    for route in schedules:
+        deliveries += [(route, each) for each in at_tick(route, event, tick, objects)]
+    return deliveries
+
+
+def at_tick(route: Route, event: Envelope, tick: float, objects: Iterable[Object]) -> list[Envelope]:
+    """What a scheduled route gets, out of these objects."""
+    if not route.watch:
+        return [ticks.at_tick(event, route, tick)]
+    return [
+        ticks.at_tick(
+            msgspec.structs.replace(
+                event, type=envelope.CHANGED, data=msgspec.Raw(envelope.public_json(route.watch, obj))
+            ),
+            route,
+            tick,
+            obj["metadata"]["uid"],
+        )
+        for obj in objects
+        if route.watch.selects(obj)
+    ]
+
+
 def stage_clean_up(
     bound: BoundReactor, backend: MemoryBackend, event: Envelope
 ) -> list[tuple[Route, Envelope]]:
@@ -38,7 +77,7 @@ def stage_clean_up(
 
     The deletion itself is to be staged only if the object is gone after those.
     """
-    if event.type != envelope.DELETED or event.finalstateunknown:
+    if event.type != envelope.DELETED or event.finalstateunknown or event.kubereactorfor:
         return []
     obj = backend.completed(event.payload())
     if not (routes := bound.finalizers_of_kind(Ref.of(obj))):

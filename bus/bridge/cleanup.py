@@ -149,8 +149,13 @@ class Cleanup:
         }
         revisions = []
         async for key, (record, revision), stored_at in store.records.scan():
-            watch_id = watch_of.get(key[:2], "")
-            if revision > last_record or (watch_id and hash(EventKey(watch_id, key.tail)) in on_bus):
+            watch_id = watch_of.get(key[:2])
+            # A schedule without objects has no event to vouch for its record.
+            if (
+                revision > last_record
+                or watch_id == ""
+                or (watch_id and hash(EventKey(watch_id, key.tail)) in on_bus)
+            ):
                 continue
             # An unfinished one without an event is the replay of a deletion, or a wake that came early.
             is_awaited = watch_id and record and not record.done

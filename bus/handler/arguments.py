@@ -3,10 +3,11 @@
 import inspect
 import math
 import re
+import time
 from collections.abc import Iterable
 
-from bus.model import fields, selectors
-from bus.model.declarations import Watch
+from bus.model import fields, selectors, ticks
+from bus.model.declarations import Schedule, Watch
 from bus.model.errors import UserError
 
 _FINALIZER = re.compile(
@@ -67,6 +68,21 @@ def deadline(seconds: float | None) -> float | None:
     if seconds is not None and not (type(seconds) in (int, float) and 0 < seconds < math.inf):
         raise UserError(f"deadline is a number of seconds above zero, not {seconds!r}")
     return seconds
+
+
+def schedule(cron: str, zone: str, catch_up: float) -> Schedule:
+    if not isinstance(cron, str) or not isinstance(zone, str):
+        raise UserError(
+            'a schedule and its zone are text, as in on_schedule("0 20 * * *", zone="Europe/Berlin")'
+        )
+    if type(catch_up) not in (int, float) or not 1 <= catch_up < math.inf:
+        raise UserError(f"catch_up is a number of seconds, at least 1, not {catch_up!r}")
+    checked = Schedule(" ".join(cron.split()), zone, float(catch_up))
+    try:
+        ticks.first_after(checked, time.time())
+    except ValueError as error:
+        raise UserError(str(error)) from error
+    return checked
 
 
 def require_finalizer_name(name: str) -> None:

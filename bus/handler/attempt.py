@@ -86,7 +86,7 @@ class Attempt:
 
     async def run(self, *, woken: bool, parent: str | None, link: str | None = None) -> Result:
         route, event_id = self._route, self.sent.id if self.sent else ""
-        source = route.watch.id if route.watch else route.emitted_type
+        source = route.watch.id if route.watch else route.address or route.emitted_type
         attributes = tracing.messaging("process", source, event_id)
         with tracing.span(f"process {source}", "consumer", attributes, parent=parent, link=link) as span:
             self._read_event(woken)
@@ -144,15 +144,18 @@ class Attempt:
     def _read_event(self, woken: bool) -> None:
         if not self.sent:
             return
+        route = self._route
         try:
-            if self._route.watch:
+            if route.watch:
                 self.event = events.of_object(self.sent, woken)
                 self.subject = str(Ref.of(self.event.object))
                 self._version = str(self.event.object["metadata"].get("resourceVersion"))
             else:
-                self.subject = f"{self._route.emitted_type} {clip(self.sent.id, 256)}"
-                self.event = events.of_emitted(self.sent, self._route.emitted_type, woken)
+                self.subject = f"{route.address or route.emitted_type} {clip(self.sent.id, 256)}"
+                self.event = events.of_emitted(self.sent, route.emitted_type, woken)
                 self.scrub.saw(bytes(self.sent.data))
+            if route.schedule and self.sent.kubereactortick:
+                self.event = events.at_tick(self.event, self.sent.kubereactortick, route.schedule.zone)
         except Exception as error:
             self._unreadable = error
 

@@ -151,7 +151,7 @@ class Backend(Protocol):
     async def emit(self, event: Envelope) -> bool:
         """Returns False if the id was sent before."""
 
-    async def wake(self, route: Route, ref: Ref, uid: str | None) -> None: ...
+    async def wake(self, route: Route, ref: Ref, uid: str | None, cause: str) -> None: ...
 
     async def load(self, key: StateKey) -> tuple[StateValue | None, int]:
         """A stored value, expired or not, and its revision, which is 0 for a new key."""

@@ -106,7 +106,7 @@ class BoundReactor:
             return [route]
         if watch.namespace and self.is_namespaced(watch.api_version, watch.kind) is False:
             raise UserError(f"reactor {self.name}: {watch.kind} is cluster-wide; leave out the namespace")
-        if not route.is_relay and not route.finalizer:
+        if route.handles_changes:
             watch = replace(watch, references=self._masked_references(watch))
         return [
             replace(route, watch=replace(watch, namespace=namespace))
@@ -145,6 +145,10 @@ class BoundReactor:
         from bus.handler.settings import secrets_in
 
         return list(secrets_in(self.settings))
+
+    @functools.cached_property
+    def code_digest(self) -> str:
+        return inspection.digest_of_source(self._reactor._handlers.values())
 
     def check_settings(self) -> None:
         """A wrong setting must stop the start, not fail each event. Handlers get what is read here."""
@@ -204,12 +208,12 @@ class BoundReactor:
 
     def handlers_of_objects(self) -> list[Route]:
         """The routes of `reactor.on`."""
-        return [route for route in self.handlers if route.watch and not route.finalizer]
+        return [route for route in self.handlers if route.handles_changes]
 
     def handles_kind(self, ref: Ref) -> bool:
         """In any namespace, through `reactor.on`."""
         return any(
-            route.watch and not route.finalizer and (route.watch.api_version, route.watch.kind) == ref[:2]
+            route.watch and route.handles_changes and (route.watch.api_version, route.watch.kind) == ref[:2]
             for route in self._reactor._handlers
         )
 
@@ -220,7 +224,7 @@ class BoundReactor:
         return sorted(anywhere + here, key=self.routes.index) if anywhere and here else anywhere or here
 
     def handlers_of_kind(self, ref: Ref) -> list[Route]:
-        return [route for route in self.routes_of_kind(ref) if not route.finalizer and not route.is_relay]
+        return [route for route in self.routes_of_kind(ref) if route.handles_changes]
 
     def finalizers_of_kind(self, ref: Ref) -> list[Route]:
         return [route for route in self.routes_of_kind(ref) if route.finalizer]
@@ -253,8 +257,12 @@ class BoundReactor:
         return [
             route
             for route in self.routes_of_kind(Ref.of(obj))
-            if route.watch and (route.watch.can_be_left if left else route.watch.selects(obj))
+            if route.watch and not route.schedule
+            if (route.watch.can_be_left if left else route.watch.selects(obj))
         ]
 
     def routes_of_type(self, emitted_type: str) -> list[Route]:
-        return [route for route in self.handlers if not route.watch and route.emitted_type == emitted_type]
+        return [route for route in self.handlers if emitted_type and route.emitted_type == emitted_type]
+
+    def routes_at(self, address: str) -> list[Route]:
+        return [route for route in self.handlers if route.address == address]

@@ -82,7 +82,7 @@ class Context(Generic[S]):
         With a pydantic `model` it is one of those, and raises Reject if the object does not fit.
         """
         if not self._event.kind:
-            raise Reject("an emitted event has no object of its own: use ctx.get")
+            raise Reject(f"{self._guard.subject} has no object of its own: use ctx.get")
         self._bound.require("get", self._writer.own_ref)
         try:
             found = self._guard.first_read() or await self._writer.read_own()
@@ -322,7 +322,7 @@ class Context(Generic[S]):
             raise Reject(f'cannot wake {ref}: add a handler with @reactor.on("{api_version}", "{kind}")')
         self._guard.require_lease()
         for route in self._bound.handlers_of_kind(ref):
-            await self._backend.wake(route, ref, uid)
+            await self._backend.wake(route, ref, uid, f"ctx.wake, in the run for {self._guard.subject}")
         self._guard.writes.append(Write("wake", kind, namespace, name))
 
     async def once(

@@ -1,6 +1,8 @@
 """What a handler is called with."""
 
 import dataclasses
+import datetime
+import zoneinfo
 from typing import Any, Generic
 
 from typing_extensions import TypeVar
@@ -17,15 +19,19 @@ NOT_KEPT: Any = object()
 
 
 class _History:
-    """Not a field of the event, so that `dataclasses.asdict` gives plain data."""
+    """Not fields of the event, so that `dataclasses.asdict` gives plain data."""
 
-    __slots__ = ("_previous",)
+    __slots__ = ("_previous", "_tick")
     _previous: Any
+    _tick: datetime.datetime | None
+
+    def _set_history(self, previous: Any, tick: datetime.datetime | None) -> None:
+        self._previous, self._tick = previous, tick
 
 
 @dataclasses.dataclass(kw_only=True, slots=True)
 class Event(_History, Generic[T]):
-    """The latest known state of an object, or an emitted event. It is a hint: read live before acting."""
+    """The latest known state of an object, or another event. It is a hint: read live before acting."""
 
     object: T
     id: str
@@ -50,6 +56,11 @@ class Event(_History, Generic[T]):
                 "or that reads it in its own body and not only in a function that it calls"
             )
         return previous
+
+    @property
+    def tick(self) -> datetime.datetime | None:
+        """For a scheduled handler, when this run was due, in the schedule's zone."""
+        return getattr(self, "_tick", None)
 
 
 def of_object(sent: Envelope, woken: bool) -> Event:
@@ -77,7 +88,8 @@ def of_object(sent: Envelope, woken: bool) -> Event:
 
 
 def of_emitted(sent: Envelope, expected_type: str, woken: bool) -> Event[Any]:
-    if sent.type != expected_type:
+    """A webhook or a tick has no `expected_type`."""
+    if expected_type and sent.type != expected_type:
         raise Reject(f"the event's type is {sent.type!r}, but its subject is that of {expected_type!r}")
     return Event(object=sent.payload(), id=sent.id, type=sent.type, source=sent.source, woken=woken)
 
@@ -96,7 +108,15 @@ def fitted(value: Any, model: Any) -> Any:
         raise Reject(f"does not fit {model.__name__}: {'; '.join(problems)}") from None
 
 
+def at_tick(event: Event[Any], time: str, zone: str) -> Event[Any]:
+    try:
+        event._set_history(None, datetime.datetime.fromisoformat(time).astimezone(zoneinfo.ZoneInfo(zone)))
+    except ValueError as error:
+        raise Reject(f"the event's kubereactortick is not a time: {time!r}") from error
+    return event
+
+
 def with_object(event: Event[Any], obj: Any, previous: Any) -> Event[Any]:
     changed = dataclasses.replace(event, object=obj)
-    changed._previous = previous
+    changed._set_history(previous, event.tick)
     return changed

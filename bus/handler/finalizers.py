@@ -66,7 +66,9 @@ async def _is_left_to_us(writer: Writer) -> bool:
 
 
 async def _require_no_other_handler(writer: Writer) -> None:
-    for route in writer.bound.handlers_of_kind(writer.own_ref):
+    for route in writer.bound.routes_of_kind(writer.own_ref):
+        if not (route.handles_changes or route.schedule):
+            continue
         if (record := await writer.backend.record_of(route, writer.record_tail())) and record.holder:
             pause = writer.bound.core.heartbeat
             raise Held(f"the clean-up waits for the handler {route.handler} to end", retry_after=pause)

@@ -30,6 +30,8 @@ class Handling:
             # `kubereactor/ignore` keeps us from writing to an object. Others must still hear of it.
             return await relays.pass_on(writer, self._object)
         exists = self._sent.type == envelope.CHANGED
+        if route.schedule and not exists:
+            return Result(Outcome.DONE, explanation="it is gone, and gets no more ticks")
         if self._sent.reference and exists:
             live = await writer.backend.get(writer.own_ref)
             if not live or live["metadata"].get("uid") != writer.event.uid:

@@ -120,6 +120,47 @@ class Reactor(Generic[S]):
             route = Route("", emitted_type=type, deadline=arguments.deadline(deadline))
         return functools.partial(self._add, route)
 
+    def on_webhook(self, name: str, *, deadline: float | None = None) -> Callable[[H], H]:
+        """Handles each request that the gateway accepts at POST /hooks/<reactor>/<name>."""
+        with self._declaring():
+            if not isinstance(name, str) or not _NAME.fullmatch(name):
+                raise UserError(
+                    f"{name!r} cannot name a webhook: use up to 40 lower-case letters, digits and dashes"
+                )
+            route = Route("", webhook=f"{self.name}/{name}", deadline=arguments.deadline(deadline))
+        return functools.partial(self._add, route)
+
+    def on_schedule(
+        self,
+        cron: str,
+        *,
+        zone: str = "UTC",
+        catch_up: float = 3600,
+        each: tuple[str, str] | None = None,
+        namespace: str | None = None,
+        labels: str = "",
+        fields: str = "",
+        only: Iterable[str] | None = None,
+        deadline: float | None = None,
+        plural: str | None = None,
+        namespaced: bool | None = None,
+    ) -> Callable[[H], H]:
+        """Runs at each tick: once, or with `each=(apiVersion, kind)` in an attempt for each such object.
+
+        A tick that cannot start within `catch_up` seconds becomes a dead letter.
+        """
+        with self._declaring():
+            schedule, watch = arguments.schedule(cron, zone, catch_up), None
+            if each is not None:
+                if not isinstance(each, tuple | list) or [type(part) for part in each] != [str, str]:
+                    raise UserError('each is an apiVersion and a kind, as in each=("apps/v1", "Deployment")')
+                watch = _watch(*each, namespace, labels, fields, only, ())
+                self._allow(watch, () if tuple(each) == _SECRET else ("get",), plural, namespaced)
+            elif namespace or labels or fields or plural or only is not None or namespaced is not None:
+                raise UserError('a schedule selects objects only with each=("apps/v1", "Deployment")')
+            route = Route("", watch, deadline=arguments.deadline(deadline), schedule=schedule)
+        return functools.partial(self._add, route)
+
     def finalizer(
         self,
         api_version: str,
@@ -148,8 +189,7 @@ class Reactor(Generic[S]):
             route = replace(route, handler=arguments.name_of_handler(handler))
             for other in self._handlers:
                 if other.id == route.id:
-                    source = route.watch or route.emitted_type
-                    raise UserError(f"two handlers named {route.handler} take {source}; rename one")
+                    raise UserError(f"two handlers named {route.handler} take {route.takes}; rename one")
                 if route.finalizer and other.finalizer == route.finalizer and _overlap(route, other):
                     raise UserError(
                         f"{other.handler} and {route.handler} both clean up for {route.finalizer}"

@@ -17,6 +17,8 @@ _WOKEN_AT_ONCE = 32
 async def pass_on(writer: Writer, changed: Object) -> Result:
     """An object that has yet to reach the bus needs no wake, since it is handled when it does."""
     guard, woken = writer.guard, dict[Ref, None]()
+    whose = "its child" if guard.route.wakes_owner else "the followed"
+    cause = f"{whose} {guard.subject} {'was deleted' if writer.event.deleted else 'changed'}"
     for route, lookup in _owner(writer, changed) if guard.route.wakes_owner else _referrers(writer):
         assert route.watch
         found = await writer.backend.cached(route.watch, lookup, guard.began)
@@ -24,7 +26,7 @@ async def pass_on(writer: Writer, changed: Object) -> Result:
         for start in range(0, len(uids), _WOKEN_AT_ONCE):
             guard.require_lease()
             await asyncio.gather(
-                *(writer.backend.wake(route, *each) for each in uids[start : start + _WOKEN_AT_ONCE])
+                *(writer.backend.wake(route, *each, cause) for each in uids[start : start + _WOKEN_AT_ONCE])
             )
         woken |= dict.fromkeys(ref for ref, _ in uids)
     guard.writes += (Write("wake", ref.kind, ref.namespace, ref.name) for ref in woken)

@@ -13,7 +13,7 @@ from bus.handler.guard import WriteGuard
 from bus.handler.kube_events import notice
 from bus.model import diff
 from bus.model.errors import AlreadyExists, Conflict, Refused
-from bus.model.keys import emitted_key, object_key
+from bus.model.keys import NO_VALUE, emitted_key, object_key
 from bus.model.objects import Object, Ref, is_deleting, is_ignored, merged
 from bus.model.stored import Write
 from bus.model.text import clip
@@ -46,11 +46,9 @@ class Writer:
 
     def record_tail(self) -> str:
         event = self.event
-        return (
-            object_key(event.namespace, event.name, event.uid)
-            if event.kind
-            else emitted_key(event.source, event.id)
-        )
+        if event.kind:
+            return object_key(event.namespace, event.name, event.uid)
+        return NO_VALUE if self.guard.route.schedule else emitted_key(event.source, event.id)
 
     async def read(self, ref: Ref) -> Object | None:
         found = await self.backend.get(ref)

@@ -113,8 +113,17 @@ class Watch(msgspec.Struct, frozen=True, omit_defaults=True, dict=True):
         return " ".join(filter(None, (self.kind, self.api_version, scope, self.labels, self.fields)))
 
 
+class Schedule(msgspec.Struct, frozen=True):
+    cron: str
+    zone: str
+    catch_up: float
+
+    def __str__(self) -> str:
+        return f"{self.cron} {self.zone}"
+
+
 class Route(msgspec.Struct, frozen=True, omit_defaults=True, dict=True):
-    """One handler fed by one watch or one type of emitted event. Each has its own records."""
+    """One handler fed by one watch, type of emitted event, webhook or schedule. Each has its own records."""
 
     handler: str
     watch: Watch | None = None
@@ -127,6 +136,10 @@ class Route(msgspec.Struct, frozen=True, omit_defaults=True, dict=True):
     wakes_owner: bool = False
     wakes_by: str = ""
     """The field in which the objects to wake name the changed one."""
+    webhook: str = ""
+    """`<reactor>/<hook>`."""
+    schedule: Schedule | None = None
+    """With a watch, the handler runs for each of its objects at a tick, and never for a change."""
 
     @property
     def is_relay(self) -> bool:
@@ -136,7 +149,30 @@ class Route(msgspec.Struct, frozen=True, omit_defaults=True, dict=True):
     @functools.cached_property
     def id(self) -> str:
         source = self.watch.id if self.watch else f"emitted-{digest(self.emitted_type.encode(), 10)}"
+        if self.webhook:
+            source = f"webhook-{digest(self.webhook.encode(), 10)}"
+        elif self.schedule:
+            source = f"tick-{digest(f'{self.schedule} {source}'.encode(), 10)}"
         return f"{token(self.handler.replace('_', '-'))}_{source}"
+
+    @property
+    def address(self) -> str:
+        """What commands and test events call a webhook or schedule. Empty for other routes."""
+        if self.webhook:
+            return f"webhook/{self.webhook}"
+        return f"schedule/{self.handler}" if self.schedule else ""
+
+    @property
+    def takes(self) -> str:
+        """Its source, for people."""
+        if self.schedule:
+            return f"schedule {self.schedule}" + (f" for each {self.watch}" if self.watch else "")
+        return str(self.watch or self.address or self.emitted_type)
+
+    @property
+    def handles_changes(self) -> bool:
+        """Whether it is a route of `reactor.on`."""
+        return bool(self.watch) and not (self.finalizer or self.is_relay or self.schedule)
 
 
 class Access(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -163,7 +199,7 @@ class Access(msgspec.Struct, frozen=True, omit_defaults=True):
         )
 
 
-class Declaration(msgspec.Struct, frozen=True, kw_only=True):
+class Declaration(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     name: str
     version: str
     dry_run: bool
@@ -171,6 +207,7 @@ class Declaration(msgspec.Struct, frozen=True, kw_only=True):
     access: tuple[Access, ...]
     bridge_access: tuple[Access, ...]
     namespaces: tuple[str, ...] = ()
+    requires_approval: bool = False
 
     @property
     def instance(self) -> str:
@@ -198,3 +235,7 @@ class Registration(msgspec.Struct, frozen=True, kw_only=True):
     seen_at: float
     replaced: dict[str, str] = {}
     """By the id of a watch, that of the watch whose place it took. The bridge carries its deletions over."""
+    scheduled_at: dict[str, float] = {}
+    """By the id of a scheduled route, when it was first registered. Earlier ticks are not its own."""
+    code: str = ""
+    """A digest of the handlers' source."""

@@ -30,6 +30,10 @@ CONTENT_TYPE = "application/cloudevents+json"
 """Each event that we publish carries this header: without it, the NATS binding reads it as binary mode."""
 HTTP_REPLY = "kubereactor.http.reply"
 """In a test event, the reply to a request that the handler makes."""
+TICK = "kubereactor.tick"
+"""The event of a schedule that has no objects."""
+WEBHOOK = "kubereactor.webhook"
+"""A request whose body was plain JSON."""
 _MASKED_NUMBER = "kubereactor/masked-number"
 """An annotation on the bus only. It tells a handler that judges types to read the object live."""
 _OUR_EXTENSIONS = ("formatversion", "finalstateunknown", "reference")
@@ -52,6 +56,10 @@ class Envelope(msgspec.Struct, kw_only=True, omit_defaults=True):
     reference: bool = False
     """The object was too big, so `data` only identifies it."""
     traceparent: str | None = None
+    kubereactorfor: str = ""
+    """A `Route.address`. Only test events are routed by it, since any sender can set it."""
+    kubereactortick: str = ""
+    """The time of the tick at which a scheduled handler gets this."""
     data: msgspec.Raw = _NO_DATA
     data_base64: bytes | None = None
     """Only for content that is neither JSON nor text: `decode` moves those to `data`."""

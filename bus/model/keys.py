@@ -11,7 +11,9 @@ from urllib.parse import unquote
 
 NO_VALUE = "_"
 EVERY = ">"
-PREVIOUS = "previous"
+PREVIOUS, PLAN = "previous", "plan"
+_HOOK = "_hook"
+"""No token has an underscore before other text, so no emitted type can pose as a webhook."""
 _UNSAFE = re.compile(r"[^A-Za-z0-9-]")
 _DRY_RUN = "_dry-run"
 # NATS hangs up on a protocol line of over 4,096 bytes, and the rest of a line needs up to 600.
@@ -88,17 +90,29 @@ def is_unshortened(key: str) -> bool:
 
 class EventKey(NamedTuple):
     source: str
-    """The id of a watch, or the token of an emitted type."""
+    """The id of a watch, the token of an emitted type, or a `hook_source`."""
     tail: str
     """An object key, or whatever the sender of an emitted event chose."""
 
     @classmethod
     def parse(cls, key: str) -> Self:
         source, _, tail = key.partition(".")
+        if source == _HOOK and len(parts := tail.split(".", 2)) == 3:
+            return cls(joined(source, *parts[:2]), parts[2])
         return cls(source, tail)
+
+    @property
+    def is_webhook(self) -> bool:
+        return self.source.partition(".")[0] == _HOOK
 
     def __str__(self) -> str:
         return f"{self.source}.{self.tail}"
+
+
+def hook_source(webhook: str) -> str:
+    """Of `<reactor>/<hook>`. Its first token is its own, so that NATS can confine the gateway to it."""
+    reactor, _, hook = webhook.partition("/")
+    return joined(_HOOK, token(reactor), token(hook))
 
 
 class RecordKey(NamedTuple):
@@ -107,7 +121,7 @@ class RecordKey(NamedTuple):
     instance: str
     route: str
     tail: str
-    """An object key, or an `emitted_key`."""
+    """An object key, an `emitted_key`, or `NO_VALUE` for a schedule that has no objects."""
 
     @classmethod
     def parse(cls, key: str) -> Self:

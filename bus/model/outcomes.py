@@ -17,6 +17,9 @@ class Outcome(enum.StrEnum):
     PARKED = "parked"
     HELD = "held"
     UPGRADE = "upgrade"
+    APPROVAL = "approval"
+    """A destructive write waits for a person."""
+    DENIED = "denied"
     CONFLICT = "conflict"
     FAILED = "failed"
     REJECTED = "rejected"
@@ -34,7 +37,9 @@ class Outcome(enum.StrEnum):
 SUCCESSES = (Outcome.DONE, Outcome.AGAIN, Outcome.IGNORED)
 WAITS = (Outcome.OUTAGE, Outcome.PARKED, Outcome.HELD, Outcome.UPGRADE)
 """Not the event's fault, so they spend no attempt (P5)."""
-RECORDED = (*SUCCESSES, *WAITS, Outcome.CONFLICT, Outcome.FAILED, Outcome.DEAD)
+UNAPPROVED = (Outcome.APPROVAL, Outcome.DENIED)
+"""These spend no attempt either, and are no sign of trouble."""
+RECORDED = (*SUCCESSES, *WAITS, *UNAPPROVED, Outcome.CONFLICT, Outcome.FAILED, Outcome.DEAD)
 _OUTCOME_OF_ERROR = (
     (errors.Reject, Outcome.REJECTED),
     (errors.Conflict, Outcome.CONFLICT),

@@ -76,6 +76,19 @@ class Record(msgspec.Struct, kw_only=True, omit_defaults=True, gc=False):
     """Of the failed attempt, whose trace its retry continues."""
     plan: tuple[tuple[str, str], ...] = ()
     """In a dry run, the verb and namespace of each write."""
+    planned: str = ""
+    """A digest of its stored `Plan`. Empty if it has none."""
+    brake: str = ""
+    """The setting under which a write waits for approval. Under any other, the handler runs again."""
+    started_at: float = 0
+    """When the holder took the lease."""
+    cause: str = ""
+    """Of the last run, or of the wake that is about to cause one."""
+    marks: bytes = b""
+    """Of the fields of the object that the handler last ran on; see `causes`."""
+    tick: float = 0
+    """Of a schedule: the tick that is running or ran last."""
+    next_tick: float = 0
 
 
 class Wake(msgspec.Struct, kw_only=True):
@@ -84,6 +97,11 @@ class Wake(msgspec.Struct, kw_only=True):
     sequence: int = 0
     event: Any = None
     """For a replay whose event is no longer in its stream."""
+    cause: str = ""
+    tick: bool = False
+    """A schedule takes no other plain wake, so that `trigger --all` of any release cannot set it off."""
+    answered: bool = False
+    """It only ends a wait for approval."""
 
 
 class DeadLetter(msgspec.Struct, kw_only=True):
@@ -120,6 +138,8 @@ class JournalEntry(msgspec.Struct, kw_only=True):
     explanation: str
     writes: list[Write]
     trace_id: str
+    cause: str = ""
+    approved_by: str = ""
 
 
 class StateValue(msgspec.Struct, kw_only=True):

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from bus.model.declarations import FORMAT
-from bus.model.outcomes import SUCCESSES, WAITS, Outcome, Result
+from bus.model.outcomes import SUCCESSES, UNAPPROVED, WAITS, Outcome, Result
 from bus.model.settings import CoreSettings
 from bus.model.stored import Record
 
@@ -76,12 +76,18 @@ def _reopened(record: Record, arrival: Arrival) -> Record:
         wake=record.wake,
         woken=record.woken,
         lettered=record.lettered,
+        planned=record.planned,
+        marks=record.marks,
+        # A wake that has yet to be acted on is still the cause.
+        cause=record.cause if record.woken and not record.outcome else "",
         # A killer that was dead-lettered gets one more run, alone.
         deaths=min(record.deaths, DEATHS_ALLOWED - 1) if record.done else record.deaths,
     )
 
 
-def on_wake(record: Record | None, wake: int, *, version: str, replay_of: int | None = None) -> Record:
+def on_wake(
+    record: Record | None, wake: int, *, version: str, replay_of: int | None = None, cause: str = ""
+) -> Record:
     """The record itself if it has taken this wake, or if the wake is for a deletion that is handled.
 
     `replay_of` is the sequence of the event in a dead letter that a person wants tried again.
@@ -94,13 +100,22 @@ def on_wake(record: Record | None, wake: int, *, version: str, replay_of: int | 
     sequence = record.sequence or replay_of or 0
     woken = _reopened(record, Arrival(sequence, record.checksum, record.version, "", record.fingerprint))
     woken.wake, woken.woken, woken.gone = wake, True, record.gone
+    woken.cause, woken.next_tick = "its dead letter was replayed" if is_replay else cause, record.next_tick
     if is_replay:
+        woken.tick = record.tick
         woken.lettered, woken.due, woken.not_before, woken.failures = True, 0, 0, 0
     elif not record.done:
         # Otherwise a failing object that is woken often would never reach the dead letters.
         woken.attempts, woken.first_failure = record.attempts, record.first_failure
         woken.own_versions = record.own_versions
     return woken
+
+
+def on_answer(record: Record | None, now: float) -> Record | None:
+    """A person has approved or denied a write. Unlike a wake, this does not show as `event.woken`."""
+    return (
+        replace(record, due=now) if record and record.outcome in UNAPPROVED and record.due > now else record
+    )
 
 
 def on_emitted(receipt: Record | None, sequence: int) -> Record:
@@ -120,6 +135,7 @@ def on_result(record: Record, result: Result, *, now: float, attempts: int, sett
         deaths=0,
         due=0,
         not_before=0,
+        started_at=0,
         at=now,
         outcome=outcome,
         explanation=result.error or result.explanation,
@@ -138,7 +154,7 @@ def on_result(record: Record, result: Result, *, now: float, attempts: int, sett
         if outcome == Outcome.CONFLICT and record.conflicts < FREE_CONFLICTS:
             after.conflicts += 1
             after.due = now
-        elif outcome in WAITS:
+        elif outcome in WAITS or outcome in UNAPPROVED:
             after.waits += 1
             after.due = now + (result.after or _backoff(settings.retry, record.waits, settings.parked_retry))
             after.not_before = min(after.due, now + settings.retry)

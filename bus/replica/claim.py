@@ -67,8 +67,10 @@ class Claims:
 
     async def _run(self, work: Work, record: Record, replaces: int) -> Known:
         """Raises Conflict if the lease could not be taken, and LeaseLost if it was taken away."""
-        message, source = work.message, work.source
-        assert message
+        assert work.message
+        source = work.source
+        record = source.explained(work.known.record, record, work.message)
+        message = source.for_attempt(work.key, record, work.message)
         validity = self._bound.core.lease_validity
         lease = Lease(source.records, work.key, record, self._process, validity, self._clock)
         await lease.take(replaces)
@@ -79,7 +81,7 @@ class Claims:
         self.leases.add(lease, attempt)
         try:
             result = await self.pacer.run(
-                self._attempted(attempt, record),
+                self._attempted(attempt, record, source.why_not_run(record, self._clock.now())),
                 self._bound.handlers.get(source.route),
                 attempt.stop_without_lease,
             )
@@ -92,10 +94,10 @@ class Claims:
         finally:
             self.leases.remove(lease)
 
-    async def _attempted(self, attempt: Attempt, record: Record) -> Result:
+    async def _attempted(self, attempt: Attempt, record: Record, refusal: str) -> Result:
         origin = attempt.sent.traceparent if attempt.sent else None
-        if record.deaths >= DEATHS_ALLOWED:
-            return Result(Outcome.REJECTED, error=_KILLER, trace_id=(origin or "")[3:35])
+        if refusal := _KILLER if record.deaths >= DEATHS_ALLOWED else refusal:
+            return Result(Outcome.REJECTED, error=refusal, trace_id=(origin or "")[3:35])
         # A retry continues its trace. A timer, wake or replay starts one that links to the event's.
         starts_anew = not record.traceparent and (record.outcome == Outcome.AGAIN or record.woken)
         parent, link = (None, origin) if starts_anew else (record.traceparent or origin, None)

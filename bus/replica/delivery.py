@@ -10,14 +10,14 @@ from typing import NamedTuple
 
 from bus.jetstream.consumer import SharedConsumer
 from bus.jetstream.stream import Message
-from bus.model import envelope, keys, transitions
+from bus.model import envelope, transitions
 from bus.model.declarations import FORMAT
 from bus.model.errors import Conflict, Postponed
 from bus.model.keys import RecordKey
 from bus.model.stored import Record
 from bus.replica.dispatcher import Dispatcher
 from bus.replica.pending import Pending
-from bus.replica.sources import Source
+from bus.replica.sources import EmittedSource, Source
 from bus.store.events import structured, types_of_emitted
 from bus.store.inbox import SentWake
 from bus.store.streams import Store
@@ -32,9 +32,10 @@ class Delivery(NamedTuple):
     message: Message
     key: RecordKey
     source: Source
-    change: Callable[[Record | None], Record]
+    change: Callable[[Record | None], Record | None]
     """Gives the record itself if it has nothing to note."""
     is_event: bool = False
+    is_answer: bool = False
 
 
 class Deliveries:
@@ -54,19 +55,28 @@ class Deliveries:
 
         async def take(message: Message) -> None:
             sent = SentWake.of(message)
-            if not sent.key.tail or not (source := self._sources.get(sent.key.route)):
-                # For a handler that an earlier version had.
+            source = self._sources.get(sent.key.route)
+            # There is no source for a handler that an earlier version had.
+            if not sent.key.tail or not source or not source.takes(sent.wake):
                 return await consumer.acknowledge(message)
             replay_of = sent.wake.sequence if sent.wake.replay else None
-            change = functools.partial(
-                transitions.on_wake, wake=sent.id, version=source.version, replay_of=replay_of
+            wake = functools.partial(
+                transitions.on_wake,
+                wake=sent.id,
+                version=source.version,
+                replay_of=replay_of,
+                cause=sent.wake.cause,
             )
-            return await self._note(Delivery(consumer, message, sent.key, source, change))
+            answer = functools.partial(transitions.on_answer, now=sent.at)
+            change = answer if sent.wake.answered else wake
+            return await self._note(
+                Delivery(consumer, message, sent.key, source, change, is_answer=sent.wake.answered)
+            )
 
         await consumer.serve(take)
 
-    async def take_emitted(self, source: Source) -> None:
-        route, wanted = source.route, keys.token(source.route.emitted_type)
+    async def take_emitted(self, source: EmittedSource) -> None:
+        route, wanted = source.route, source.subject
         consumer = self._store.emitted.consumer(self._instance, route, self._settings.lease_validity)
 
         async def take(message: Message) -> None:
@@ -106,12 +116,14 @@ class Deliveries:
             wanted = delivery.change(record)
             if record and record.format > FORMAT:
                 return self._settings.parked_retry
-            if wanted is not record and not (record and record.holder):
+            is_busy = record is not None and bool(record.holder)
+            if wanted and wanted is not record and not is_busy:
                 with contextlib.suppress(Conflict):
                     known = await source.records.write(key, wanted, known.revision)
                     break
             elif not is_guess:
-                if wanted is not record:
+                # A run that is under way may have missed an answer, and go to sleep.
+                if wanted is not record or (is_busy and delivery.is_answer):
                     return self._settings.heartbeat / 4
                 break
             known, is_guess = await source.records.read(key), False

@@ -1,7 +1,6 @@
 """Builds the view of pending work from the bus, keeps it current, and starts again after any doubt."""
 
 import asyncio
-import collections
 import contextlib
 import functools
 from collections.abc import Awaitable, Callable
@@ -10,7 +9,7 @@ from typing import NoReturn
 from bus.jetstream.stream import Message
 from bus.model.declarations import Declaration
 from bus.model.errors import Postponed, Unavailable
-from bus.model.keys import EventKey, RecordKey
+from bus.model.keys import NO_VALUE, EventKey, RecordKey
 from bus.process import health
 from bus.process.clock import Clock
 from bus.process.tasks import first_to_end, wait_at_most
@@ -19,7 +18,7 @@ from bus.replica.delivery import Deliveries
 from bus.replica.dispatcher import Dispatcher
 from bus.replica.pending import Pending
 from bus.replica.roster import Roster
-from bus.replica.sources import Source, sources_of
+from bus.replica.sources import EmittedSource, ScheduleSource, Source, sources_of
 from bus.store.records import Known
 from bus.store.streams import Store
 
@@ -31,13 +30,11 @@ class Intake:
         self, store: Store, declaration: Declaration, dispatcher: Dispatcher, clock: Clock, process: str
     ) -> None:
         self._store, self._settings, self._instance = store, store.settings, declaration.instance
+        self._declaration = declaration
         self._dispatcher, self._clock, self._process = dispatcher, clock, process
-        self._sources = sources_of(store, declaration)
-        self._takers: dict[str, list[Source]] = collections.defaultdict(list)
+        self._sources: dict[str, Source] = {}
+        self._takers: dict[str, list[Source]] = {}
         """By the id of their watch."""
-        for source in self._sources.values():
-            if source.watch_id:
-                self._takers[source.watch_id].append(source)
         self._roster = Roster(store, self._instance, clock, process)
         self._has_followed = False
 
@@ -64,8 +61,21 @@ class Intake:
     def _beat(self) -> None:
         health.beat("intake", next_within=60 + self._settings.lease)
 
+    async def _find_sources(self) -> None:
+        scheduled_at: dict[str, float] = {}
+        if scheduled := {route.id for route in self._declaration.routes if route.schedule}:
+            found = (await self._store.control.registration(self._instance).read()).value
+            if not found or not scheduled <= found.scheduled_at.keys():
+                raise Unavailable("the schedules are not registered yet")
+            scheduled_at = found.scheduled_at
+        self._sources, self._takers = sources_of(self._store, self._declaration, scheduled_at), {}
+        for source in self._sources.values():
+            if source.watch_id:
+                self._takers.setdefault(source.watch_id, []).append(source)
+
     async def _follow(self, on_new_replicas: Callable[[], None]) -> None:
         connection = self._store.connection.generation
+        await self._find_sources()
         comparison = Comparison(self._store, self._clock, set(self._takers))
         pending = Pending(
             self._settings,
@@ -119,13 +129,22 @@ class Intake:
             # Receipts can be a million, and are needed only for retries, so nothing waits for them.
             if store.records in records:
                 await records[store.records].catch_up(patience)
+            for source in self._sources.values():
+                if isinstance(source, ScheduleSource) and source.own_event:
+                    pending.on_event(
+                        RecordKey(self._instance, source.route.id, NO_VALUE), source, source.own_event
+                    )
             pause = self._settings.heartbeat / 4
             with self._dispatcher.working_on(pending, connection):
                 await first_to_end(
                     follow_events(),
                     *(_for_ever(each.follow_in_batches, patience, pause) for each in records.values()),
                     deliveries.take_wakes(),
-                    *(deliveries.take_emitted(each) for each in self._sources.values() if not each.watch_id),
+                    *(
+                        deliveries.take_emitted(each)
+                        for each in self._sources.values()
+                        if isinstance(each, EmittedSource)
+                    ),
                 )
 
     def _on_event(self, pending: Pending, key: EventKey, message: Message) -> None:

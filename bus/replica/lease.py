@@ -27,7 +27,7 @@ class Lease:
     ) -> None:
         self._records, self._key, self._process, self._validity = records, key, process, validity
         self._clock = clock
-        self._record = msgspec.structs.replace(record, holder=process)
+        self._record = msgspec.structs.replace(record, holder=process, started_at=clock.now())
         self.taken_at = self.renewed_at = clock.monotonic()
         self._revision = 0
         self._renewal: asyncio.Task[None] | None = None

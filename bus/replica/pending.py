@@ -182,6 +182,8 @@ class Pending:
             and self._may_be_outdated(work.source.watch_id, work.sequence)
         ):
             return None
+        if isinstance(step, Run) and work.message:
+            return work.source.before_run(step.record, work.message, self._clock.now())
         return step
 
     def schedule(self, key: RecordKey, not_before: float = 0) -> None:
@@ -246,6 +248,8 @@ def _class_of(work: Work) -> WorkClass:
     if record and not record.done:
         if record.woken and not record.outcome:
             return WorkClass.WAKE
+        if record.next_tick and record.due >= record.next_tick and work.sequence in (0, record.sequence):
+            return WorkClass.TIMER
         if work.sequence in (0, record.sequence) and (record.outcome or record.deaths):
             return WorkClass.TIMER if record.outcome == Outcome.AGAIN else WorkClass.RETRY
     if work.is_deletion:

@@ -27,8 +27,10 @@ class Registrar:
         declaration: Declaration,
         clock: Clock,
         require_own_cluster: Callable[[], Awaitable[None]],
+        code: str,
     ) -> None:
-        self._require_own_cluster = require_own_cluster
+        """`code` is a digest of the handlers' source."""
+        self._require_own_cluster, self._code = require_own_cluster, code
         self._store, self._declaration, self._clock = store, declaration, clock
         self._document = store.control.registration(declaration.instance)
         self._renewal = _BEATS_PER_RENEWAL * store.settings.heartbeat
@@ -100,13 +102,15 @@ class Registrar:
             if not found or is_anothers:
                 await self._wait_for_cluster_check()
                 self._warn_of_dropped_finalizers(found)
+            if found and not self._has_registered:
+                self._warn_of_changed_code(found)
             self.installed_at = found.installed_at if found else self.installed_at or now
             # With hundreds of namespaces it is large, so a renewal by another replica counts as ours.
             if found and not is_anothers and self._has_registered and revision != self._revision:
                 self._revision = revision
                 return True
             with contextlib.suppress(Conflict):
-                await self._write(now, revision, self._replaced(found))
+                await self._write(now, revision, found)
                 return True
 
     def _warn_of_dropped_finalizers(self, found: Registration | None) -> None:
@@ -116,6 +120,18 @@ class Registrar:
             log.warning(
                 "this version has no clean-up for a finalizer: objects that carry it cannot be deleted",
                 finalizers=sorted(dropped),
+            )
+
+    def _warn_of_changed_code(self, found: Registration) -> None:
+        ours, theirs = self._declaration, found.declaration
+        kept = {route.id for route in ours.routes if route.handles_changes} & {
+            each.id for each in theirs.routes
+        }
+        if kept and ours.version == theirs.version and found.code not in ("", self._code) and self._code:
+            log.warning(
+                "the code has changed but its version has not, so existing objects are not handled again",
+                version=ours.version,
+                fix=f"run `kubereactor trigger --all --to {ours.name}`, or raise Reactor(version=...)",
             )
 
     async def _wait_for_cluster_check(self) -> None:
@@ -132,10 +148,16 @@ class Registrar:
         still = {new: old for new, old in found.replaced.items() if new in ids}
         return still | self._declaration.successors_of(found.declaration)
 
-    async def _write(self, now: float, replaces: int, replaced: dict[str, str]) -> None:
+    async def _write(self, now: float, replaces: int, found: Registration | None) -> None:
         declaration = self._declaration
+        earlier = found.scheduled_at if found else {}
         ours = Registration(
-            declaration=declaration, installed_at=self.installed_at, seen_at=now, replaced=replaced
+            declaration=declaration,
+            installed_at=self.installed_at,
+            seen_at=now,
+            replaced=self._replaced(found),
+            scheduled_at={each.id: earlier.get(each.id, now) for each in declaration.routes if each.schedule},
+            code=self._code,
         )
         try:
             self._revision = await self._document.write(ours, replaces=replaces)

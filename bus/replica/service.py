@@ -102,7 +102,7 @@ class Replica:
     ) -> None:
         self._settings, declaration = store.settings, bound.declaration(dry_run)
         self._ownership = ownership = Ownership(store, kube, claims=False)
-        self.registrar = Registrar(store, declaration, clock, ownership.require)
+        self.registrar = Registrar(store, declaration, clock, ownership.require, bound.code_digest)
         self.backend = (DryRunBackend if dry_run else LiveBackend)(
             store, kube.guarded_by(ownership.require), declaration, clock, lambda: self.registrar.installed_at
         )

@@ -45,8 +45,25 @@ class Ended(NamedTuple):
     """As it was before the attempt."""
 
 
+class AttemptReport(NamedTuple):
+    handler: str
+    object: str
+    cause: str
+    record: Record
+    """As it is after the attempt."""
+    result: Result
+
+
 class Settlement:
-    def __init__(self, store: Store, declaration: Declaration, attempts: int, clock: Clock) -> None:
+    def __init__(
+        self,
+        store: Store,
+        declaration: Declaration,
+        attempts: int,
+        clock: Clock,
+        on_attempt: Callable[[AttemptReport], None] | None = None,
+    ) -> None:
+        self._on_attempt = on_attempt
         self._store, self._declaration, self._attempts, self._clock = store, declaration, attempts, clock
         self.instance = declaration.instance
         # So that a rate sees the first failure.
@@ -71,7 +88,12 @@ class Settlement:
         after.gone = bool(event and (event.deleted or event.left))
         if self._declaration.dry_run:
             after.plan = tuple((w.verb, w.namespace or "") for w in result.writes if w.verb != "wake")
+        after = ended.source.after_run(after)
         self._measure(ended, after)
+        if self._on_attempt:
+            self._on_attempt(
+                AttemptReport(ended.source.route.handler, _shown(ended), after.cause, after, result)
+            )
         if _is_news(before, after, result):
             await self._report(ended, after, result)
         try:
@@ -120,7 +142,7 @@ class Settlement:
 
     async def _report(self, ended: Ended, after: Record, result: Result) -> None:
         kind, namespace, name, _ = ended.source.identity(ended.key, ended.attempt.event)
-        shown = ended.attempt.subject or f"{kind} {'/'.join(filter(None, (namespace, name)))}"
+        shown = _shown(ended)
         own_writes = result.writes[:_WRITES_PER_ENTRY]
         write_log = log.error if after.outcome == Outcome.DEAD else log.warning if result.error else log.info
         write_log(
@@ -151,8 +173,16 @@ class Settlement:
                     explanation=after.explanation,
                     writes=[msgspec.structs.replace(write, body=None) for write in each],
                     trace_id=result.trace_id,
+                    cause=after.cause,
                 )
                 await self._store.journal.add(subject, entry)
+
+
+def _shown(ended: Ended) -> str:
+    if ended.attempt.subject:
+        return ended.attempt.subject
+    kind, namespace, name, _ = ended.source.identity(ended.key, ended.attempt.event)
+    return f"{kind} {'/'.join(filter(None, (namespace, name)))}"
 
 
 def _is_news(before: Record, after: Record, result: Result) -> bool:

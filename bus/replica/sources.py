@@ -1,6 +1,8 @@
-"""All that differs between a handler of watched objects and one of emitted events."""
+"""All that differs between handlers of watched objects, of emitted events and webhooks, and of schedules."""
 
 import abc
+import contextlib
+import dataclasses
 import functools
 import zlib
 
@@ -8,12 +10,12 @@ import msgspec
 
 from bus.handler.event import Event
 from bus.jetstream.stream import Message
-from bus.model import envelope, keys, relevance, stored
-from bus.model.declarations import Declaration, Watch
+from bus.model import causes, envelope, keys, relevance, stored, ticks
+from bus.model.declarations import Declaration, Schedule, Watch
 from bus.model.keys import EventKey, ObjectKey, RecordKey
-from bus.model.stored import Record
+from bus.model.stored import Record, Wake
 from bus.model.text import clip
-from bus.model.transitions import Arrival
+from bus.model.transitions import Arrival, Run, Write
 from bus.store.feeds import Feed, feeds_of
 from bus.store.streams import Store
 
@@ -53,6 +55,27 @@ class Source(abc.ABC):
     def identity(self, key: RecordKey, event: Event | None) -> Identity:
         """There is no event if it was garbage."""
 
+    def takes(self, wake: Wake) -> bool:
+        return not wake.tick
+
+    def before_run(self, record: Record, message: Message, now: float) -> Run | Write:
+        """What to do about a record that is due."""
+        return Run(record)
+
+    def explained(self, before: Record | None, record: Record, message: Message) -> Record:
+        """The record of a run, with its cause."""
+        return msgspec.structs.replace(record, cause=causes.of_any(record, "it arrived"))
+
+    def for_attempt(self, key: RecordKey, record: Record, message: Message) -> Message:
+        return message
+
+    def why_not_run(self, record: Record, now: float) -> str:
+        """If anything, the run becomes a dead letter instead."""
+        return ""
+
+    def after_run(self, record: Record) -> Record:
+        return record
+
 
 class WatchSource(Source):
     def __init__(self, store: Store, feed: Feed, watch: Watch) -> None:
@@ -82,8 +105,18 @@ class WatchSource(Source):
         # The key has only the start of a very long name.
         return self._kind, namespace, event.name if event and uid else name, uid
 
+    def explained(self, before: Record | None, record: Record, message: Message) -> Record:
+        cause, marks = causes.of_object(before, record, message.data)
+        return msgspec.structs.replace(record, cause=cause, marks=marks)
+
 
 class EmittedSource(Source):
+    """Also for a webhook, whose events lie in the same log."""
+
+    def __init__(self, store: Store, feed: Feed) -> None:
+        super().__init__(store, feed)
+        self.subject = feed.source
+
     async def _stored(self, key: RecordKey, record: Record | None) -> Message | None:
         found = await self._store.emitted.at(record.sequence) if record and record.sequence else None
         return found if found and envelope.receipt_key(found.data) == key.tail else None
@@ -96,17 +129,75 @@ class EmittedSource(Source):
         return key.route, ""
 
     def identity(self, key: RecordKey, event: Event | None) -> Identity:
-        return self.route.emitted_type, None, clip(event.id, 256) if event else key.tail, ""
+        kind = self.route.address or self.route.emitted_type
+        return kind, None, clip(event.id, 256) if event else key.tail, ""
 
 
-def sources_of(store: Store, declaration: Declaration) -> dict[str, Source]:
+class ScheduleSource(Source):
+    """One record for each of the watch's objects, or without a watch just one."""
+
+    def __init__(self, store: Store, feed: Feed, schedule: Schedule, reactor: str, since: float) -> None:
+        super().__init__(store, feed)
+        self._schedule, self._objects = (
+            schedule,
+            feed.route.watch and WatchSource(store, feed, feed.route.watch),
+        )
+        self._since = since
+        self.watch_id = feed.source
+        event = msgspec.json.encode(ticks.clock_event(reactor))
+        self.own_event = None if self._objects else Message("", 1, 0, event)
+
+    async def _stored(self, key: RecordKey, record: Record | None) -> Message | None:
+        return await self._objects._stored(key, record) if self._objects else self.own_event
+
+    def arrival(self, sequence: int, checksum: int, body: bytes | None, record: Record | None) -> Arrival:
+        if not self._objects:
+            return Arrival(1, 0, "", "", ticks.FINGERPRINT)
+        return Arrival(sequence, checksum, "", "", ticks.FINGERPRINT if body and _exists(body) else "")
+
+    def lane(self, key: RecordKey) -> tuple[str, str]:
+        return key.route, keys.namespace_token(key.tail)
+
+    def identity(self, key: RecordKey, event: Event | None) -> Identity:
+        return (
+            self._objects.identity(key, event)
+            if self._objects
+            else ("schedule", None, self.route.handler, "")
+        )
+
+    def takes(self, wake: Wake) -> bool:
+        return wake.tick or wake.replay or wake.answered
+
+    def before_run(self, record: Record, message: Message, now: float) -> Run | Write:
+        return ticks.before_run(record, self._schedule, now=now, since=max(self._since, message.stored_at))
+
+    def explained(self, before: Record | None, record: Record, message: Message) -> Record:
+        return msgspec.structs.replace(record, cause=causes.of_any(record, "it is gone"))
+
+    def for_attempt(self, key: RecordKey, record: Record, message: Message) -> Message:
+        with contextlib.suppress(ValueError, envelope.NewerFormat):
+            if record.tick:
+                uid = ObjectKey.parse(key.tail).uid
+                event = ticks.at_tick(envelope.decode(message.data), self.route, record.tick, uid)
+                return dataclasses.replace(message, data=msgspec.json.encode(event), stored_at=record.tick)
+        return message
+
+    def why_not_run(self, record: Record, now: float) -> str:
+        return ticks.why_missed(record, self._schedule, now)
+
+    def after_run(self, record: Record) -> Record:
+        return ticks.after_run(record)
+
+
+def sources_of(store: Store, declaration: Declaration, scheduled_at: dict[str, float]) -> dict[str, Source]:
     """By the id of the route."""
-    return {
-        feed.route.id: WatchSource(store, feed, watch)
-        if (watch := feed.route.watch)
-        else EmittedSource(store, feed)
-        for feed in feeds_of(store, declaration)
-    }
+
+    def source_of(feed: Feed) -> Source:
+        if schedule := feed.route.schedule:
+            return ScheduleSource(store, feed, schedule, declaration.name, scheduled_at[feed.route.id])
+        return WatchSource(store, feed, watch) if (watch := feed.route.watch) else EmittedSource(store, feed)
+
+    return {feed.route.id: source_of(feed) for feed in feeds_of(store, declaration)}
 
 
 # The next step of one event is worked out several times in a row.
@@ -128,6 +219,14 @@ class _Object(msgspec.Struct):
 class _Event(msgspec.Struct):
     type: str
     data: _Object
+
+
+class _Typed(msgspec.Struct):
+    type: str
+
+
+def _exists(body: bytes) -> bool:
+    return (event := stored.decode(body, _Typed)) is not None and event.type == envelope.CHANGED
 
 
 def resource_version_in(body: bytes) -> str:

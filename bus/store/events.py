@@ -103,18 +103,27 @@ class Emitted(Table):
         Raises Held if the source has used its share.
         """
         key = EventKey(keys.token(event.type), keys.emitted_key(event.source, event.id))
-        headers = {envelope.CONTENT_TYPE_HEADER: envelope.CONTENT_TYPE}
         try:
             await self._shares.admit(event.source)
         except Held:
             if await self._stream.last(str(key)):
                 return False
             raise
+        is_new = await self._put(key, event)
+        self._uncounted[event.source] += is_new
+        return is_new
+
+    async def add_webhook(self, webhook: str, event: Envelope) -> bool:
+        """As `add`, for the handlers of `<reactor>/<hook>`. It is one publish, and checks no share."""
+        key = EventKey(keys.hook_source(webhook), keys.emitted_key(event.source, event.id))
+        return await self._put(key, msgspec.structs.replace(event, kubereactorfor=f"webhook/{webhook}"))
+
+    async def _put(self, key: EventKey, event: Envelope) -> bool:
+        headers = {envelope.CONTENT_TYPE_HEADER: envelope.CONTENT_TYPE}
         try:
             await self._stream.put(str(key), msgspec.json.encode(event), replaces=0, headers=headers)
         except Conflict:
             return False
-        self._uncounted[event.source] += 1
         return True
 
     async def delete(self, sequence: int) -> None:
@@ -154,7 +163,9 @@ def structured(message: Message) -> Message:
 
 
 def source_of_emitted(message: Message) -> str:
-    """Empty unless it names a reactor."""
+    """A reactor's source or a webhook's, and otherwise empty."""
+    if (key := EventKey.parse(message.key)).is_webhook:
+        return key.source
     with contextlib.suppress(ValueError, NewerFormat):
         if _REACTOR_SOURCE.fullmatch(source := envelope.decode(message.data).source):
             return source
@@ -162,8 +173,10 @@ def source_of_emitted(message: Message) -> str:
 
 
 def types_of_emitted(message: Message) -> set[str]:
-    """The tokens of the types whose handlers get it: its own, and that of its subject."""
-    found = {EventKey.parse(message.key).source}
+    """The sources whose handlers get it: its own type and that of its subject, or else just its webhook."""
+    found = {(key := EventKey.parse(message.key)).source}
+    if key.is_webhook:
+        return found
     with contextlib.suppress(ValueError, NewerFormat):
         found.add(keys.token(envelope.decode(message.data).type))
     return found

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from bus.model.declarations import Declaration, Route
-from bus.model.keys import token
+from bus.model.keys import hook_source, token
 from bus.store.records import Records
 from bus.store.streams import Store
 
@@ -11,16 +11,20 @@ from bus.store.streams import Store
 class Feed(NamedTuple):
     route: Route
     source: str
-    """That of its events' keys."""
+    """That of its events' keys. Empty for a schedule that has no objects."""
     version: str
     """What a record's `version` must be for its event to count as handled."""
     records: Records
 
 
 def feeds_of(store: Store, declaration: Declaration) -> list[Feed]:
-    return [
-        Feed(route, route.watch.id, declaration.version, store.records)
-        if route.watch
-        else Feed(route, token(route.emitted_type), "", store.receipts)
-        for route in declaration.routes
-    ]
+    return [_feed_of(store, route, declaration.version) for route in declaration.routes]
+
+
+def _feed_of(store: Store, route: Route, version: str) -> Feed:
+    if route.schedule:
+        return Feed(route, route.watch.id if route.watch else "", "", store.records)
+    if route.watch:
+        return Feed(route, route.watch.id, version, store.records)
+    source = hook_source(route.webhook) if route.webhook else token(route.emitted_type)
+    return Feed(route, source, "", store.receipts)

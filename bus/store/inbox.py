@@ -50,8 +50,8 @@ class Inbox(Table):
                 return
             if not (waiting := await self._stream.last(str(key))):
                 continue
-            if wake.replay:
-                # Only operators replay, and they may delete.
+            if wake.replay or wake.tick:
+                # Only operators send these, and they may delete.
                 await self._stream.delete(waiting.sequence)
                 continue
             record, _ = await self._records.read(key)

@@ -8,7 +8,7 @@ import msgspec
 
 from bus.jetstream.connection import Msg, Unsendable
 from bus.model import stored
-from bus.model.declarations import Declaration, Route
+from bus.model.declarations import Declaration
 from bus.model.errors import Unavailable
 from bus.model.messages import Presence, ProcessState
 from bus.model.text import clip
@@ -54,8 +54,7 @@ def _fitting(declaration: Declaration, room: int) -> Declaration:
         return declaration
     replace = msgspec.structs.replace
     routes = dict.fromkeys(
-        Route(each.handler, each.watch and replace(each.watch, namespace=None), each.emitted_type)
-        for each in declaration.routes
+        replace(each, watch=each.watch and replace(each.watch, namespace=None)) for each in declaration.routes
     )
     shorter = replace(declaration, routes=tuple(routes), access=(), bridge_access=(), namespaces=())
     return shorter if len(msgspec.json.encode(shorter)) <= room else replace(shorter, routes=())

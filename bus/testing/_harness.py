@@ -16,10 +16,11 @@ from bus.handler import state
 from bus.handler.backend import Function
 from bus.handler.bound import BoundReactor
 from bus.handler.reactor import Reactor
-from bus.model import envelope
+from bus.model import envelope, ticks
 from bus.model.declarations import Route
 from bus.model.envelope import Envelope
 from bus.model.keys import PREVIOUS
+from bus.model.masking import masked
 from bus.model.messages import HttpReply
 from bus.model.objects import Object, Ref
 from bus.model.outcomes import Outcome, Result
@@ -72,6 +73,11 @@ class Harness:
         )
         self._work: dict[tuple[Route, str], _Work] = {}
         self._sequences = itertools.count(1)
+        self._next_ticks = {
+            route: ticks.first_after(route.schedule, self._now)
+            for route in self._bound.routes
+            if route.schedule
+        }
         for obj in objects:
             self.put(obj)
 
@@ -143,10 +149,35 @@ class Harness:
         return _combined(results)
 
     def deliver_emitted(self, type: str, payload: Any, *, id: str = "1") -> Result:
-        if hasattr(payload, "model_dump"):
-            payload = payload.model_dump(mode="json", by_alias=True)
-        event = envelope.new(type, id, _SOURCE, msgspec.json.encode(payload))
+        event = envelope.new(type, id, _SOURCE, msgspec.json.encode(_plain(payload)))
         return self._run_all(simulation.stage(self._bound, self._backend, event), woken=False)
+
+    def deliver_webhook(self, name: str, body: Any, *, id: str = "1", type: str = envelope.WEBHOOK) -> Result:
+        """As if the gateway had accepted this JSON body."""
+        webhook = f"{self._bound.name}/{name}"
+        event = envelope.new(
+            type,
+            id,
+            f"/hooks/{webhook}",
+            msgspec.json.encode(masked(_plain(body))),
+            kubereactorfor=f"webhook/{webhook}",
+        )
+        return self._run_all(simulation.stage(self._bound, self._backend, event), woken=False)
+
+    def trigger(self, handler: str) -> list[Result]:
+        """Runs a tick of this scheduled handler now. With `each=` there is a result for each object."""
+        if not (routes := self._bound.routes_at(f"schedule/{handler}")):
+            raise AssertionError(f"{self._bound.name} has no scheduled handler named {handler!r}")
+        results = [self._run(work) for route in routes for work in self._tick(route, woken=True)]
+        self._take_echoes()
+        return results
+
+    def _tick(self, route: Route, *, woken: bool = False) -> list[_Work]:
+        """It takes the place of what is left of the tick before."""
+        self._work = {key: work for key, work in self._work.items() if work.route != route}
+        objects = list(self._backend.objects.values())
+        events = simulation.at_tick(route, ticks.clock_event(self._bound.name), self._now, objects)
+        return [self._arrive(route, event, woken=woken) for event in events]
 
     def assert_idempotent(self, object: Object) -> None:
         """Delivers one event twice, as the bus may, and fails if the second delivery writes."""
@@ -171,13 +202,20 @@ class Harness:
             raise AssertionError(f"the second delivery changed ctx.state: {', '.join(changed)}")
 
     def advance(self, seconds: float) -> list[Result]:
-        """Moves the clock, and returns the results of the timers, retries and wakes that came due."""
+        """Moves the clock, and returns the results of the ticks, timers, retries and wakes that came due."""
         end, runs_at_this_instant = self._now + seconds, 0
         results: list[Result] = []
         while True:
             self._take_wakes()
             unfinished = (each for each in self._work.values() if not each.record.done)
             work = min(unfinished, key=lambda each: each.record.due, default=None)
+            route = min(self._next_ticks, key=self._next_ticks.__getitem__, default=None)
+            until = min(end, work.record.due) if work else end
+            if route and route.schedule and (tick := self._next_ticks[route]) <= until:
+                self._now, self._next_ticks[route] = tick, ticks.first_after(route.schedule, tick)
+                self._tick(route)
+                runs_at_this_instant = -len(self._work)
+                continue
             if not work or work.record.due > end:
                 self._now = end
                 return results
@@ -203,6 +241,8 @@ class Harness:
         for before, after, exists in changes if self._echoes else ():
             for route in self._bound.routes_of_kind(Ref.of(after)):
                 assert route.watch
+                if route.schedule:
+                    continue
                 if exists and route.watch.selects(after):
                     event_type = envelope.CHANGED
                 elif before and route.watch.selects(before):
@@ -232,7 +272,7 @@ class Harness:
 
     def _run_all(self, deliveries: list[tuple[Route, Envelope]], woken: bool, always: bool = False) -> Result:
         if not deliveries:
-            taken = "; ".join(str(route.watch or route.emitted_type) for route in self._bound.routes)
+            taken = "; ".join(route.takes for route in self._bound.routes)
             raise AssertionError(f"no handler of {self._bound.name} gets this event. They take: {taken}")
         results = []
         for route, event in deliveries:
@@ -261,6 +301,10 @@ class Harness:
         if work.record.outcome == Outcome.DEAD:
             await attempt.report_failure(result)
         return result
+
+
+def _plain(payload: Any) -> Any:
+    return payload.model_dump(mode="json", by_alias=True) if hasattr(payload, "model_dump") else payload
 
 
 def _says_something(result: Result) -> bool:

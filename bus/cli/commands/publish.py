@@ -18,10 +18,16 @@ def register(app: typer.Typer) -> None:
 
 def publish(
     paths: Annotated[
-        list[str], typer.Argument(metavar="FILE...", help="Manifests or CloudEvents; - for stdin.")
-    ],
+        list[str] | None, typer.Argument(metavar="FILE...", help="Manifests or CloudEvents; - for stdin.")
+    ] = None,
     to: Annotated[str | None, typer.Option(metavar="REACTOR", help="Send only to this reactor.")] = None,
     deleted: Annotated[bool, typer.Option("--deleted", help="Send each object as a deletion.")] = False,
+    webhook: Annotated[
+        str | None, typer.Option(metavar="REACTOR/HOOK", help="Send each document as a request's body.")
+    ] = None,
+    schedule: Annotated[
+        str | None, typer.Option(metavar="HANDLER", help="Send a tick; the files are what it finds.")
+    ] = None,
     timeout: Annotated[
         str, typer.Option(metavar="DURATION", help="How long to wait for each answer.")
     ] = "30s",
@@ -38,7 +44,15 @@ def publish(
         seconds = parse_duration(timeout)
     except ValueError as error:
         raise UserError(f"--timeout {timeout}: {error}") from None
-    given = publishing.read(paths)
+    if not paths and not schedule:
+        raise UserError("name a FILE to publish, or - for stdin")
+    if bool(webhook) + bool(schedule) + deleted > 1:
+        raise UserError("give only one of --webhook, --schedule and --deleted")
+    given = publishing.read_bodies(paths or [], webhook) if webhook else publishing.read(paths or [])
+    if schedule:
+        given.events.insert(0, publishing.tick_for(schedule))
+    elif webhook and given.events and not any(event.kubereactorfor for event in given.events):
+        raise UserError("the input has no body, only objects: give such a body as the data of a CloudEvent")
     for problem in given.problems:
         say(one_line(str(problem)), err=True)
     if given.skipped:
