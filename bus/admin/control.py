@@ -4,10 +4,8 @@ import collections
 
 from bus.admin import finalizers
 from bus.admin.lookup import declarations, kind_named, split_path, title
-from bus.model import envelope
-from bus.model.declarations import Watch
 from bus.model.errors import UserError
-from bus.model.keys import EventKey, RecordKey
+from bus.model.keys import RecordKey
 from bus.model.messages import ProcessState
 from bus.model.objects import Ref
 from bus.model.stored import Wake
@@ -33,7 +31,9 @@ async def trigger(
         raise UserError(f"{to} does not watch {kind}" if to else f"no reactor watches {kind}")
     for declaration, route, watch in routes:
         for key in (
-            await store.events.of_name(watch, *split_path(path)) if path else await _present(store, watch)
+            await store.events.of_name(watch, *split_path(path))
+            if path
+            else await store.events.present(watch.id)
         ):
             await store.inbox.put(
                 RecordKey(declaration.instance, route.id, key.tail), Wake(cause="a person triggered it")
@@ -42,14 +42,6 @@ async def trigger(
     if path and not woken:
         raise UserError(f"{kind} {path} is not on the bus: check NAMESPACE/NAME and the reactor's selectors")
     return woken
-
-
-async def _present(store: Store, watch: Watch) -> set[EventKey]:
-    return {
-        key
-        async for key, message in store.events.headers(watch.id)
-        if message.event_header.startswith(envelope.CHANGED)
-    }
 
 
 async def set_paused(store: Store, reactor: str, paused: bool) -> None:

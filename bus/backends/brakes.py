@@ -1,12 +1,14 @@
-"""What a destructive write must pass: the pause flag, a cap that all replicas share, and the audit."""
+"""What a destructive write must pass: approval, the pause flag, a cap that replicas share, and the audit."""
 
 import asyncio
 import contextlib
-import copy
 import math
 from collections.abc import Awaitable, Callable, Hashable
 from typing import TypeVar
 
+import msgspec
+
+from bus.backends import approvals
 from bus.backends.turns import Turns
 from bus.handler.backend import Waiter
 from bus.model.declarations import Declaration
@@ -18,7 +20,7 @@ from bus.store.streams import Store
 from bus.telemetry.log import log
 
 T = TypeVar("T")
-_MINUTE = 60.0
+_MINUTE, _HOUR = 60.0, 3600.0
 _ENTRY_REUSED_FOR = 3600.0
 _REFUSALS_KEPT = 20_000
 _CALLED_AT_ONCE = 500
@@ -32,6 +34,8 @@ class Brakes:
     def __init__(self, store: Store, declaration: Declaration, clock: Clock) -> None:
         self._store, self._reactor, self._clock = store, declaration.name, clock
         self._cap = store.settings.destructive_per_minute
+        self._ceiling, self._asks = store.settings.destructive_per_hour, declaration.requires_approval
+        self._approvals = approvals.Approvals(store, declaration.name, clock)
         self._budget, self._changing = store.control.budget(declaration.name), asyncio.Lock()
         self._turns = Turns(store, declaration, clock)
         self._someone_joined = asyncio.Event()
@@ -43,7 +47,25 @@ class Brakes:
 
         Refusals cost nothing of the cap, so their retries would flood the audit: they reuse a recent entry.
         """
-        spent_at, write = await self._spend(waiter), intent.writes[0]
+        approval = await self._approvals.find(waiter.write_id)
+        give_back = approval and await self._approvals.spend(waiter.write_id, approval)
+        try:
+            approved_by = approval.by if approval and give_back else ""
+            refund = await self._count(msgspec.structs.replace(intent, approved_by=approved_by), waiter)
+        except ApiError:
+            if give_back:
+                await give_back()
+            raise
+
+        async def refund_both() -> None:
+            await refund()
+            if give_back:
+                await give_back()
+
+        return refund_both
+
+    async def _count(self, intent: JournalEntry, waiter: Waiter) -> Callable[[], Awaitable[None]]:
+        spent_at, write = await self._spend(waiter, bool(intent.approved_by)), intent.writes[0]
         audited_at = self._refused.pop((waiter, write), -math.inf)
         if spent_at > audited_at + _ENTRY_REUSED_FOR:
             try:
@@ -61,11 +83,17 @@ class Brakes:
 
         return refund
 
-    async def _spend(self, waiter: Waiter) -> float:
+    async def _spend(self, waiter: Waiter, is_approved: bool) -> float:
         """Uses up one write of this minute, and returns its time."""
+        if self._asks and not is_approved:
+            raise approvals.awaited(waiter.write_id)
         if await self._store.control.is_paused(self._reactor):
             raise Held(f"{self._reactor} is paused")
-        if (spent_at := await self._change(self._take_place)) is not None:
+        spent_at, is_over_ceiling = await self._change(lambda budget: self._take_place(budget, is_approved))
+        if is_over_ceiling:
+            why = f", since the ceiling was reached (KUBEREACTOR_DESTRUCTIVE_PER_HOUR={self._ceiling})"
+            raise approvals.awaited(waiter.write_id, why)
+        if spent_at is not None:
             return spent_at
         raise Held(
             f"the cap on destructive writes is reached (KUBEREACTOR_DESTRUCTIVE_PER_MINUTE={self._cap})",
@@ -74,15 +102,29 @@ class Brakes:
 
     async def _refund(self, spent_at: float) -> None:
         """If the bus is away, the write stays counted."""
-        with contextlib.suppress(ApiError, ValueError):
-            await self._change(lambda budget: budget.spent_at.remove(spent_at))
 
-    def _take_place(self, budget: Budget) -> float | None:
+        def refund(budget: Budget) -> None:
+            for times in (budget.spent_at, budget.this_hour):
+                if spent_at in times:
+                    times.remove(spent_at)
+
+        with contextlib.suppress(ApiError):
+            await self._change(refund)
+
+    def _take_place(self, budget: Budget, is_approved: bool) -> tuple[float | None, bool]:
+        """The time of the write if there is room, and whether it needs an approval that it lacks."""
+        now, counts = self._clock.now(), self._ceiling is not None and not is_approved
+        if counts and (budget.ceiling_reached_at or len(budget.this_hour) >= (self._ceiling or 0)):
+            budget.ceiling_reached_at = budget.ceiling_reached_at or now
+            # If it was called to a place, the next in line can have that.
+            del budget.called_at[:1]
+            return None, True
         if len(budget.spent_at) >= self._cap:
-            return None
-        budget.spent_at.append(now := self._clock.now())
+            return None, False
+        budget.spent_at.append(now)
+        budget.this_hour += [now] * counts
         del budget.called_at[:1]
-        return now
+        return now, False
 
     async def _get_in_line(self, waiter: Waiter) -> float:
         """Returns the longest to sleep. Without a ticket nobody would call, so then it is short."""
@@ -104,16 +146,17 @@ class Brakes:
         budget, now = found or Budget(spent_at=[]), self._clock.now()
         budget.spent_at = sorted(at for at in budget.spent_at if at > now - _MINUTE)
         budget.called_at = [at for at in budget.called_at if at > now - _CALL_LASTS]
+        budget.this_hour = [at for at in budget.this_hour if at > now - _HOUR]
         return budget, revision
 
     async def _change(self, change: Callable[[Budget], T]) -> T:
         async with self._changing:
             while True:
                 budget, revision = await self._read()
-                before = copy.deepcopy(budget)
+                before = msgspec.json.encode(budget)
                 result = change(budget)
                 with contextlib.suppress(Conflict):
-                    if budget != before:
+                    if msgspec.json.encode(budget) != before:
                         await self._budget.write(budget, replaces=revision)
                     return result
 

@@ -56,10 +56,10 @@ class Turns:
 
     async def join(self, waiter: Waiter, next_turn: Callable[[], Awaitable[float]]) -> float:
         """Returns how long to sleep at most. A waiter that has a turn keeps it."""
-        key, now = _key_of(*waiter), self._clock.now()
+        key, now = _key_of(waiter.route, waiter.tail), self._clock.now()
         held, revision = await self._store.state.load(self._instance, key)
         earlier = _ticket_in(held, now)
-        ticket = Ticket(earlier.turn if earlier else await next_turn(), *waiter)
+        ticket = Ticket(earlier.turn if earlier else await next_turn(), waiter.route, waiter.tail)
         # A call normally ends the sleep. A turn long past, as after a pause, means a long line still ahead.
         sleep = 1.1 * abs(ticket.turn - now) + 120
         if ticket != earlier or not held or held.expired(now + sleep):

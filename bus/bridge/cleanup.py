@@ -4,10 +4,11 @@ import array
 import asyncio
 import bisect
 import collections
+import contextlib
 import itertools
 
 from bus.model.declarations import Registration
-from bus.model.errors import ApiError
+from bus.model.errors import ApiError, Conflict
 from bus.model.keys import EventKey
 from bus.model.stored import Emitters
 from bus.process.clock import Clock
@@ -21,6 +22,8 @@ _SMALL_STREAM = 2000
 _READS_PER_DELETION = 10
 _DELETED_AT_ONCE = 64
 _EMITTERS_COUNTED = 50
+_ANSWER_KEPT = 30 * 86400.0
+"""At least. An answer stays for as long as a plan has its write."""
 # Parts of the log's limit. Room is made before the log is so crowded that anyone has to wait.
 _LOG_TRIMMED_AT, _LOG_TRIMMED_TO, _LOG_KEPT_OF_EACH = 0.75, 0.7, 0.01
 
@@ -133,6 +136,7 @@ class Cleanup:
         await self._sweep_state()
         await self._sweep_records()
         await self._sweep_previous()
+        await self._sweep_plans()
         await self._sweep_receipts()
         self._swept_thoroughly_at = self._clock.monotonic()
         return True
@@ -173,6 +177,36 @@ class Cleanup:
             for key, sequence in kept:
                 if key not in recorded:
                     await store.state.delete(sequence)
+
+    async def _sweep_plans(self) -> None:
+        """Clears the plans of records that are gone or over, and removes answers that no longer matter."""
+        store, now = self._store, self._clock.now()
+        answers = [each async for each in store.plans.answers()]
+        old = {
+            id_: sequence
+            for id_, answer, sequence in answers
+            if now > max(answer.at, answer.expires) + _ANSWER_KEPT
+        }
+        plans = []
+        async for key, plan, revision in store.plans.scan():
+            if plan and now - plan.at > self._settings.sweep:
+                plans.append((key, revision))
+            for each in plan.writes if plan else ():
+                old.pop(each.id, None)
+        registrations = await store.control.registrations() if plans else {}
+        tables = {
+            (instance, feed.route.id): (feed.records, each.declaration.dry_run)
+            for instance, each in registrations.items()
+            for feed in feeds_of(store, each.declaration)
+        }
+        for key, revision in plans:
+            records, is_dry = tables.get(key[:2], (None, False))
+            record = (await records.read(key)).record if records else None
+            if not record or not (record.holder or (record.planned and (is_dry or not record.done))):
+                with contextlib.suppress(Conflict):
+                    await store.plans.write(key, None, revision)
+        for sequence in old.values():
+            await store.plans.delete_answer(sequence)
 
     async def _sweep_receipts(self) -> None:
         """Once the log makes room by itself, their age alone no longer bounds them."""

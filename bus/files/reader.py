@@ -5,10 +5,13 @@ import os
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
+from typing import Any, TypeVar
 
 from bus.files import syntax
 from bus.files.documents import Document, Node, Problem, Unreadable
+from bus.model.errors import UserError
 
+T = TypeVar("T")
 MAX_BYTES = 16 * 2**20
 STDIN = "<stdin>"
 
@@ -26,10 +29,26 @@ def read_paths(
         if os.path.isdir(path) and path != "-":  # noqa: PTH112 (Path.is_dir raises on an over-long name)
             yield from _read_folder(path, wanted)
         else:
-            yield from _read_file(path)
+            yield from _read_file(path, read_bytes)
+
+
+def read_value(path: str) -> Any:
+    """A file's one value, of whatever shape. Raises UserError."""
+    found = list(_read_file(path, _nodes_in))
+    if problem := next((each for each in found if isinstance(each, Problem)), None):
+        raise UserError(str(problem))
+    values = [each.plain() for each in found if isinstance(each, Node) and each.content is not None]
+    if len(values) != 1:
+        raise UserError(f"{STDIN if path == '-' else path} holds {len(values)} documents; expected one")
+    return values[0]
 
 
 def read_bytes(data: bytes, source: str) -> Iterator[Document | Problem]:
+    for item in _nodes_in(data, source):
+        yield from [item] if isinstance(item, Problem) else _unpack(item, source, {})
+
+
+def _nodes_in(data: bytes, source: str) -> Iterator[Node | Problem]:
     if len(data) > MAX_BYTES:
         yield Problem(source, 1, f"larger than the limit of {MAX_BYTES >> 20} MiB; split it")
         return
@@ -39,10 +58,7 @@ def read_bytes(data: bytes, source: str) -> Iterator[Document | Problem]:
         yield Problem(source, error.line, error.cause)
         return
     for item in syntax.parse(text):
-        if isinstance(item, Unreadable):
-            yield Problem(source, item.line, item.cause)
-        else:
-            yield from _unpack(item, source, {})
+        yield Problem(source, item.line, item.cause) if isinstance(item, Unreadable) else item
 
 
 def _read_folder(folder: str, wanted: Callable[[str], bool]) -> Iterator[Document | Problem]:
@@ -60,10 +76,10 @@ def _read_folder(folder: str, wanted: Callable[[str], bool]) -> Iterator[Documen
     if not files and not errors:
         yield Problem(folder, 1, "the folder holds no .yaml, .yml or .json file")
     for file in filter(wanted, files):
-        yield from _read_file(file)
+        yield from _read_file(file, read_bytes)
 
 
-def _read_file(path: str) -> Iterator[Document | Problem]:
+def _read_file(path: str, read: Callable[[bytes, str], Iterator[T]]) -> Iterator[T | Problem]:
     source = STDIN if path == "-" else path
     try:
         if path == "-":
@@ -74,7 +90,7 @@ def _read_file(path: str) -> Iterator[Document | Problem]:
     except OSError as error:
         yield Problem(source, 1, f"cannot read the file: {error.strerror}")
     else:
-        yield from read_bytes(data, source)
+        yield from read(data, source)
 
 
 def _decode(data: bytes) -> str:

@@ -14,11 +14,11 @@ from bus.handler.writer import Writer
 from bus.model import envelope, relevance
 from bus.model.declarations import Route
 from bus.model.envelope import Envelope, NewerFormat
-from bus.model.errors import ApiError, HttpError, Reject, Unavailable, can_pass, pause_asked_by
+from bus.model.errors import ApiError, HttpError, Reject, Unapproved, Unavailable, can_pass, pause_asked_by
 from bus.model.keys import digest
 from bus.model.masking import Scrubber
 from bus.model.objects import Ref, decode_json
-from bus.model.outcomes import Result, outcome_of
+from bus.model.outcomes import SUCCESSES, UNAPPROVED, Outcome, Result, outcome_of
 from bus.model.text import clip
 from bus.process import queueing, threads
 from bus.telemetry import tracing
@@ -28,6 +28,8 @@ _LONGEST_ERROR = 4096
 _LONGEST_TRACEBACK = 16384
 # Clipped before masking too, because masking megabytes would stall every other handler.
 _LONGEST_MASKED = 2**16
+_LOOK_AGAIN, _LOOK_AGAIN_IF_UNSURE = 86400.0, 2.0
+"""For work that waits for a person. Their answer ends the sleep."""
 _SELF_EXPLANATORY = (ApiError, HttpError, NewerFormat, Reject)
 
 
@@ -96,7 +98,7 @@ class Attempt:
                 # Without tracing, log lines of one event still share an id.
                 span.trace_id or (parent or "")[3:35] or digest(event_id.encode(), 32),
             )
-            result = await self._guarded(guard)
+            result = _with_unapproved(await self._guarded(guard), guard)
             if span.traceparent:
                 span.set(
                     {
@@ -113,8 +115,10 @@ class Attempt:
         if guard.writes and self.event:
             result.own_versions = guard.versions_made_from(self.event.uid, self._version)
         result.saw_other_fields = self._saw_other_fields(guard)
+        result.permitted, result.unapproved = guard.permitted, list(guard.unapproved)
         if guard.explanations:
-            result.explanation = self._shown("; ".join(guard.explanations), _LONGEST_ERROR)
+            told = [result.explanation] * (result.outcome in UNAPPROVED) + guard.explanations
+            result.explanation = self._shown("; ".join(told), _LONGEST_ERROR)
         return result
 
     def _guard(self, lease_holds: Callable[[], bool], trace_id: str) -> WriteGuard:
@@ -207,6 +211,8 @@ class Attempt:
         # Under a TaskGroup, an outage is still an outage.
         while isinstance(cause, BaseExceptionGroup):
             cause = cause.exceptions[0]
+        if isinstance(cause, Unapproved):
+            return Result(Outcome.APPROVAL)
         try:
             text = str(cause)
         except Exception:
@@ -230,3 +236,18 @@ class Attempt:
 
     def _shown(self, text: str, limit: int) -> str:
         return clip(self.scrub(clip(text, _LONGEST_MASKED)), limit)
+
+
+def _with_unapproved(result: Result, guard: WriteGuard) -> Result:
+    """Work is not over while a write waits for a person, even if the handler went on without it."""
+    if not guard.unapproved or result.outcome not in (*SUCCESSES, Outcome.APPROVAL):
+        return result
+    errors = list(guard.unapproved.values())
+    waiting = [error for error in errors if error.reason != "Denied"]
+    more = f" (and {len(errors) - 1} more)" if len(errors) > 1 else ""
+    timer = max(result.after or 0, 0.001) if result.outcome == Outcome.AGAIN else _LOOK_AGAIN
+    return Result(
+        Outcome.APPROVAL if waiting else Outcome.DENIED,
+        after=min(timer, _LOOK_AGAIN_IF_UNSURE if guard.is_id_unsure else _LOOK_AGAIN),
+        explanation=f"{(waiting or errors)[0]}{more}",
+    )

@@ -24,6 +24,7 @@ class Waiter(NamedTuple):
 
     route: str
     tail: str
+    write_id: str
 
 
 class LogRequest(NamedTuple):

@@ -36,6 +36,7 @@ class BoundReactor:
             raise UserError(f"reactor {reactor.name} has no handler: decorate one with @reactor.on(...)")
         self._reactor, self._overrides = reactor, overrides or {}
         self.core = core
+        self.requires_approval = False
         self.name = reactor.name
         self.attempts = reactor.attempts
         self.reports_failures = reactor._reports_failures
@@ -95,6 +96,11 @@ class BoundReactor:
         rebuilt = copy.copy(self)
         rebuilt._bind(scopes)
         return rebuilt
+
+    def requiring_approval(self) -> Self:
+        asking = copy.copy(self)
+        asking.requires_approval = True
+        return asking
 
     def is_namespaced(self, api_version: str, kind: str) -> bool | None:
         """None for a custom kind that was neither discovered nor declared. It is treated as namespaced."""
@@ -163,6 +169,7 @@ class BoundReactor:
             access=self._scoped([*self._reactor._access.own, *self._access_as_owner()]),
             bridge_access=self._scoped(self._reactor._access.bridge),
             namespaces=self.core.namespaces,
+            requires_approval=self.requires_approval and not dry_run,
         )
 
     def _access_as_owner(self) -> list[Access]:

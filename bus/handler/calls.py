@@ -5,6 +5,7 @@ import inspect
 from collections.abc import Callable
 from typing import Any
 
+from bus.handler import write_ids
 from bus.handler.writer import Writer
 from bus.model.errors import Reject
 from bus.model.masking import MASK
@@ -40,7 +41,7 @@ async def call(
     shown = clip(guard.scrub(name), _LONGEST_NAME)
     label = getattr(getattr(function, "func", function), "__name__", type(function).__name__)
     write = writer.describe("call", Ref("", label, None, shown), None, "", reason)
-    async with writer.sending(write):
+    async with writer.sending(write, reason and write_ids.plain([function, args, kwargs])):
         # Recorded first: a call that fails may still have had its effect.
         (guard.requests if read_only else guard.writes).append(write)
         if not (chosen := writer.backend.function_for(name, function, read_only=read_only)):

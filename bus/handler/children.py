@@ -10,7 +10,7 @@ from bus.handler import changes
 from bus.handler.writer import Writer
 from bus.model import applied, diff
 from bus.model.declarations import Watch
-from bus.model.errors import Conflict, Refused, Reject
+from bus.model.errors import Conflict, Refused, Reject, Unapproved
 from bus.model.kinds import group_of
 from bus.model.masking import MASK
 from bus.model.objects import (
@@ -136,7 +136,7 @@ async def _send(writer: Writer, wanted: Object, live: Object | None, reason: str
     guard = writer.guard
     intended = "" if reason is None else diff.describe(live, merged(live, wanted), guard.scrub)
     write = writer.describe("apply", Ref.of(wanted), wanted, intended, reason)
-    async with writer.sending(write) as warnings:
+    async with writer.sending(write, live and live["metadata"].get("uid")) as warnings:
         result = guard.remember(await writer.backend.apply(wanted, live, warnings))
     if live:
         guard.note_rewrite(live, result)
@@ -156,6 +156,7 @@ async def prune(writer: Writer, owner: Any, keep: Iterable[Object | None], reaso
         # Whoever deleted it has chosen whether its children go too.
         return
     uid, manager = parent["metadata"]["uid"], applied.manager_of(bound.name)
+    unapproved = None
     for watch in watches:
         # A child that has yet to reach the bus will wake its owner when it does.
         for seen in await writer.backend.cached(watch, Lookup(owner=uid), writer.guard.began):
@@ -173,7 +174,13 @@ async def prune(writer: Writer, owner: Any, keep: Iterable[Object | None], reaso
                     f"{Ref.of(live)} is not pruned: it is annotated {IGNORE_ANNOTATION}"
                 )
             else:
-                await writer.remove("delete", live, reason)
+                try:
+                    await writer.remove("delete", live, reason)
+                except Unapproved as error:
+                    # So that a person sees all of them at once.
+                    unapproved = error
+    if unapproved:
+        raise unapproved
 
 
 def _identity(writer: Writer, obj: Object, parent: Object) -> tuple[str, str, str | None, str]:

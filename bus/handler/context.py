@@ -26,7 +26,6 @@ S = TypeVar("S", default=Any)
 M = TypeVar("M")
 Live = Any
 """An object that was read in this attempt: a dict, or the model that `ctx.live(Model)` gave."""
-_LARGEST_EMITTED = 256 * 1024
 _LARGEST_LOG = 2**20
 
 
@@ -207,7 +206,7 @@ class Context(Generic[S]):
         self._guard.scrub.saw(object)
         intended = "" if destructive is None else diff.describe(None, object, self._guard.scrub)
         write = writer.describe("create", ref, object, intended, destructive)
-        async with writer.sending(write) as warnings:
+        async with writer.sending(write, None) as warnings:
             result = self._guard.remember(await self._backend.create(object, warnings))
         writer.note(write, changes.of_create(result, self._guard.scrub), warnings)
         return result
@@ -241,7 +240,7 @@ class Context(Generic[S]):
         if (before := await self._backend.replicas(original)) != replicas:
             change = f"- replicas: {before}\n+ replicas: {replicas}"
             write = writer.describe("scale", Ref.of(original), {"replicas": replicas}, change, destructive)
-            async with writer.sending(write) as warnings:
+            async with writer.sending(write, original["metadata"].get("uid")) as warnings:
                 await self._backend.scale(original, replicas, warnings)
             writer.note(write, change, warnings)
 
@@ -306,8 +305,10 @@ class Context(Generic[S]):
         if hasattr(payload, "model_dump"):
             payload = payload.model_dump(mode="json", by_alias=True)
         payload = self._guard.scrub.data(copied(payload))
-        if len(data := msgspec.json.encode(payload)) > _LARGEST_EMITTED:
-            raise Reject(f"the payload of {type} has {len(data)} bytes; the limit is {_LARGEST_EMITTED}")
+        if len(data := msgspec.json.encode(payload)) > envelope.LARGEST_EMITTED:
+            raise Reject(
+                f"the payload of {type} has {len(data)} bytes; the limit is {envelope.LARGEST_EMITTED}"
+            )
         self._guard.require_lease()
         if await self._backend.emit(envelope.new(type, id, f"/kubereactor/{self._bound.name}", data)):
             change = diff.describe(None, payload, self._guard.scrub)

@@ -1,11 +1,12 @@
 """What one attempt has read and done, and the guards that depend on it."""
 
 import contextlib
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from typing import Any
 
 import msgspec
 
+from bus.handler import write_ids
 from bus.handler.backend import Backend, Waiter
 from bus.handler.bound import BoundReactor
 from bus.model.declarations import Route
@@ -16,6 +17,7 @@ from bus.model.errors import (
     Held,
     Refused,
     Reject,
+    Unapproved,
     Unavailable,
     WebhookUnreachable,
 )
@@ -30,7 +32,7 @@ from bus.model.objects import (
     identity_problem,
     is_ignored,
 )
-from bus.model.stored import JournalEntry, Write
+from bus.model.stored import JournalEntry, PlannedWrite, Write
 from bus.process.threads import Threads
 
 _STILL_LIVE = 0.5
@@ -52,6 +54,10 @@ class WriteGuard:
         self.subject, self.trace_id, self._lease_holds = subject, trace_id, lease_holds
         self.writes: list[Write] = []
         self.requests: list[Write] = []
+        self.permitted: list[PlannedWrite] = []
+        self.unapproved: dict[PlannedWrite, Unapproved] = {}
+        self.is_id_unsure = False
+        """A time in a waiting write was taken for the present, but may have been copied from an object."""
         self.explanations: list[str] = []
         self._read: dict[tuple[Any, Any], bytes] = {}
         self._refs_read: set[Ref] = set()
@@ -61,7 +67,7 @@ class WriteGuard:
         self._models: dict[int, tuple[object, Object]] = {}
         """By id, each model that was made of a live object. It is kept so that its id is not used again."""
         self._for_first_read: tuple[Object, float, int] | None = None
-        self.began = backend.monotonic()
+        self.began, self._began_at = backend.monotonic(), backend.now()
         self.threads = Threads()
 
     def note_rewrite(self, before: Object, after: Object) -> None:
@@ -139,8 +145,13 @@ class WriteGuard:
             raise Unavailable("this attempt no longer holds its lease")
 
     @contextlib.asynccontextmanager
-    async def authorized(self, write: Write, record_tail: Callable[[], str]) -> AsyncIterator[None]:
-        """Raises unless this write may be made now. It counts towards the cap unless it surely failed."""
+    async def authorized(
+        self, write: Write, target: Any, record_tail: Callable[[], str]
+    ) -> AsyncIterator[None]:
+        """Raises unless this write may be made now. It counts towards the cap unless it surely failed.
+
+        `target` tells it from a write that looks the same: it is the object's uid, or a call's arguments.
+        """
         if MASK.encode() in msgspec.json.encode(write.body):
             raise Reject(f"the {write.verb} of {write.kind} {write.name} holds a masked value: read it live")
         if write.reason is not None and not write.reason.strip():
@@ -149,8 +160,7 @@ class WriteGuard:
         if write.reason is None:
             yield
             return
-        waiter, is_sent = Waiter(self.route.id, record_tail()), False
-        refund = await self.backend.permit(self._intent(write.reason, write), waiter)
+        refund, is_sent = await self._permit(write, target, record_tail()), False
         try:
             self.require_lease()
             is_sent = True
@@ -160,7 +170,22 @@ class WriteGuard:
                 await refund()
             raise
 
-    def _intent(self, reason: str, write: Write) -> JournalEntry:
+    async def _permit(self, write: Write, target: Any, tail: str) -> Callable[[], Awaitable[None]] | None:
+        whose = (self.bound.name, self.route.handler, tail)
+        write_id, times = write_ids.id_of(write, target, whose, began=self._began_at, now=self.backend.now())
+        planned = PlannedWrite(write_id, msgspec.structs.replace(write, body=None))
+        try:
+            refund = await self.backend.permit(
+                self._intent(planned.write), Waiter(self.route.id, tail, write_id)
+            )
+        except Unapproved as error:
+            self.unapproved[planned] = error
+            self.is_id_unsure |= any(time.encode() in read for time in times for read in self._read.values())
+            raise
+        self.permitted.append(planned)
+        return refund
+
+    def _intent(self, write: Write) -> JournalEntry:
         return JournalEntry(
             at=self.backend.now(),
             reactor=self.bound.name,
@@ -168,8 +193,8 @@ class WriteGuard:
             handler=self.route.handler,
             object=self.subject,
             outcome="intent",
-            explanation=reason,
-            writes=[msgspec.structs.replace(write, body=None)],
+            explanation=write.reason or "",
+            writes=[write],
             trace_id=self.trace_id,
         )
 

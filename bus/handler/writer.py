@@ -73,7 +73,7 @@ class Writer:
         # Only the audit of a destructive write shows what was asked for.
         intended = "" if reason is None else diff.describe(original, patched, scrub)
         write = self.describe(verb, Ref.of(original), patch, intended, reason)
-        async with self.sending(write) as warnings:
+        async with self.sending(write, original["metadata"].get("uid")) as warnings:
             result = await self.backend.patch(original, patch, warnings, status=verb == "status")
         self.guard.note_rewrite(original, result)
         self.guard.remember(result)
@@ -86,7 +86,7 @@ class Writer:
             return
         write = self.describe(verb, Ref.of(original), None, "", reason or "")
         try:
-            async with self.sending(write) as warnings:
+            async with self.sending(write, original["metadata"].get("uid")) as warnings:
                 await (self.backend.evict if verb == "evict" else self.backend.delete)(original, warnings)
         except Conflict as error:
             if error.status == 404:
@@ -129,11 +129,11 @@ class Writer:
         return Write(verb, ref.kind, ref.namespace, ref.name, body, change, reason)
 
     @contextlib.asynccontextmanager
-    async def sending(self, write: Write) -> AsyncIterator[list[str]]:
+    async def sending(self, write: Write, target: Any) -> AsyncIterator[list[str]]:
         """Gives the list for the server's warnings. Afterwards they are masked and logged."""
         warnings: list[str] = []
         try:
-            async with self.guard.authorized(write, self.record_tail):
+            async with self.guard.authorized(write, target, self.record_tail):
                 yield warnings
         finally:
             self._log_warnings(write, warnings)

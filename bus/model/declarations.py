@@ -217,6 +217,10 @@ class Declaration(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True)
     def watches(self) -> set[Watch]:
         return {route.watch for route in self.routes if route.watch}
 
+    def brake(self, ceiling: int | None) -> str:
+        """What makes its writes wait for approval, as `Record.brake` has it."""
+        return "approval" if self.requires_approval else "" if ceiling is None else f"ceiling {ceiling}"
+
     def successors_of(self, earlier: "Declaration") -> dict[str, str]:
         """For each new watch that selects the same objects as one that is given up, the id of that one."""
         given_up = {

@@ -34,6 +34,7 @@ TICK = "kubereactor.tick"
 """The event of a schedule that has no objects."""
 WEBHOOK = "kubereactor.webhook"
 """A request whose body was plain JSON."""
+LARGEST_EMITTED = 256 * 1024
 _MASKED_NUMBER = "kubereactor/masked-number"
 """An annotation on the bus only. It tells a handler that judges types to read the object live."""
 _OUR_EXTENSIONS = ("formatversion", "finalstateunknown", "reference")

@@ -51,7 +51,11 @@ class Unavailable(Postponed):
 
 
 class Held(Postponed):
-    """A brake stopped the write: the cap on destructive writes, or `kubereactor/ignore` on its target."""
+    """A brake stopped the write: the cap, a missing approval, or `kubereactor/ignore` on its target."""
+
+
+class Unapproved(Held):
+    """The write waits for a person, or was denied by one."""
 
 
 class HttpError(Exception):

@@ -139,7 +139,7 @@ class StateKey(NamedTuple):
     space: str
     """`value` for `ctx.state`, `once` for `ctx.once`, `previous` for `event.previous`."""
     name: str
-    """A token, or for `previous` the route and tail of a record."""
+    """A token, or for `previous` and `plan` the route and tail of a record."""
 
     @classmethod
     def parse(cls, stored_key: str) -> Self:
@@ -152,8 +152,16 @@ def previous_key(route: str, tail: str) -> StateKey:
     return StateKey(PREVIOUS, f"{route}.{tail}")
 
 
+def plan_key(record: RecordKey) -> StateKey:
+    return StateKey(PLAN, f"{record.route}.{record.tail}")
+
+
 def record_of_previous(stored_key: str) -> RecordKey:
-    """Takes the key in the stream."""
+    return record_of_state(stored_key)
+
+
+def record_of_state(stored_key: str) -> RecordKey:
+    """Of a previous object or a plan. Takes the key in the stream."""
     instance, _, name = RecordKey.parse(stored_key)
     return RecordKey.parse(f"{instance}.{name}")
 

@@ -6,7 +6,7 @@ import math
 
 from bus.model import errors
 from bus.model.envelope import NewerFormat
-from bus.model.stored import Write
+from bus.model.stored import PlannedWrite, Write
 
 
 class Outcome(enum.StrEnum):
@@ -78,6 +78,9 @@ class Result:
     """The failure may end by itself (P13)."""
     own_versions: tuple[str, ...] = ()
     """Versions of the event's object that differ from the event only by the handler's own writes."""
+    permitted: list[PlannedWrite] = dataclasses.field(default_factory=list, repr=False, compare=False)
+    """Its destructive writes, with their ids."""
+    unapproved: list[PlannedWrite] = dataclasses.field(default_factory=list, repr=False)
     saw_other_fields: bool = False
     """It read or wrote a version whose wanted fields are not the event's, so a return to these is news."""
 

@@ -79,6 +79,7 @@ class CoreSettings:
     parked_retry: float = _setting(30.0, _period)
     drain: float = _setting(25.0, parse_duration)
     destructive_per_minute: int = _setting(20, _whole(0))
+    destructive_per_hour: int | None = _setting(None, _whole(0, 10_000))
     watch_timeout: float = _setting(60.0, _period)
     resync: float = _setting(3600.0, _period)
     events_max_bytes: int = _setting(2**30, _whole(1))

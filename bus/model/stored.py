@@ -142,6 +142,37 @@ class JournalEntry(msgspec.Struct, kw_only=True):
     approved_by: str = ""
 
 
+class PlannedWrite(msgspec.Struct, frozen=True):
+    id: str
+    write: Write
+
+
+class Plan(msgspec.Struct):
+    """Of one record: what its dry run would write, or its destructive writes that wait for a person."""
+
+    handler: str
+    object: str
+    at: float
+    explanation: str
+    writes: list[PlannedWrite]
+    left_out: int = 0
+    """How many more did not fit into one message."""
+
+
+class Answer(msgspec.Struct, kw_only=True):
+    """A person's approval or denial of one write."""
+
+    format: int = FORMAT
+    approved: bool
+    by: str
+    at: float
+    expires: float = 0
+    """Of an approval."""
+
+    def allows(self, now: float) -> bool:
+        return self.approved and now < self.expires and self.format <= FORMAT
+
+
 class StateValue(msgspec.Struct, kw_only=True):
     format: int = FORMAT
     value: Any
@@ -162,6 +193,10 @@ class Budget(msgspec.Struct, kw_only=True):
     """When held work was called to a free place that it has not taken yet."""
     last_turn: float = 0
     """About when the last of the held work will have its turn. 0 if none is held."""
+    this_hour: list[float] = []
+    """Under a ceiling, the times of the writes that nobody approved."""
+    ceiling_reached_at: float = 0
+    """From then on every write needs approval, until a person arms the reactor again."""
 
 
 class Flag(msgspec.Struct, kw_only=True):

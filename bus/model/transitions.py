@@ -118,6 +118,14 @@ def on_answer(record: Record | None, now: float) -> Record | None:
     )
 
 
+def under(brake: str, record: Record | None, now: float) -> Record | None:
+    """The record as it counts for a replica with this `Record.brake`: a wait under another one is over."""
+    if record and record.plan and not record.planned:
+        # A dry run of the first release kept only totals, so it looks again.
+        return replace(record, done=False, due=0)
+    return on_answer(record, now) if record and record.brake != brake else record
+
+
 def on_emitted(receipt: Record | None, sequence: int) -> Record:
     """A repeat is not handled again, but its sequence is kept, or it would count as backlog for ever."""
     if receipt is None or not receipt.sequence:

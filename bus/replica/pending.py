@@ -59,13 +59,14 @@ class Pending:
         clock: Clock,
         process: str,
         *,
+        brake: str,
         owns: Callable[[RecordKey], bool],
         may_be_outdated: Callable[[str, int], bool],
         busy: Container[RecordKey],
         on_change: Callable[[], None],
     ) -> None:
         """Keys in `busy` are left out of the queue until they are scheduled again."""
-        self._settings, self._clock, self._process = settings, clock, process
+        self._settings, self._clock, self._process, self._brake = settings, clock, process, brake
         self._owns, self._may_be_outdated, self._busy, self._on_change = (
             owns,
             may_be_outdated,
@@ -162,7 +163,8 @@ class Pending:
 
     def next_step(self, work: Work) -> Step | None:
         """None if the event must wait until the bridge has compared it with the cluster."""
-        record, moment = work.known.record, self._clock.monotonic()
+        now, moment = self._clock.now(), self._clock.monotonic()
+        record = transitions.under(self._brake, work.known.record, now)
         body = work.message.data if work.message else None
         step = transitions.next_step(
             record,
@@ -171,7 +173,7 @@ class Pending:
             has_body=body is not None and moment < work.trusted_until,
             silence=moment - work.known_since,
             process=self._process,
-            now=self._clock.now(),
+            now=now,
             settings=self._settings,
         )
         # A deletion is the last word on its uid, so it cannot be outdated.
@@ -183,7 +185,7 @@ class Pending:
         ):
             return None
         if isinstance(step, Run) and work.message:
-            return work.source.before_run(step.record, work.message, self._clock.now())
+            return work.source.before_run(step.record, work.message, now)
         return step
 
     def schedule(self, key: RecordKey, not_before: float = 0) -> None:

@@ -15,12 +15,13 @@ from bus.model.errors import ApiError, Held, Unavailable
 from bus.model.keys import RecordKey
 from bus.model.masking import masked
 from bus.model.objects import decode_json
-from bus.model.outcomes import RECORDED, SUCCESSES, Outcome, Result
+from bus.model.outcomes import RECORDED, SUCCESSES, UNAPPROVED, Outcome, Result
 from bus.model.stored import DeadLetter, JournalEntry, Record, Write
 from bus.model.text import clip, timestamp
 from bus.model.transitions import on_result
 from bus.process.clock import Clock
 from bus.replica.lease import Lease, LeaseLost
+from bus.replica.planning import Planning
 from bus.replica.sources import Source
 from bus.store.journal import Subject
 from bus.store.records import Known
@@ -63,7 +64,7 @@ class Settlement:
         clock: Clock,
         on_attempt: Callable[[AttemptReport], None] | None = None,
     ) -> None:
-        self._on_attempt = on_attempt
+        self._on_attempt, self._planning = on_attempt, Planning(store, declaration, clock)
         self._store, self._declaration, self._attempts, self._clock = store, declaration, attempts, clock
         self.instance = declaration.instance
         # So that a rate sees the first failure.
@@ -73,7 +74,7 @@ class Settlement:
     async def settle(self, lease: Lease, ended: Ended, result: Result) -> Known:
         """The record is written last, so a crash on the way repeats the attempt and loses no dead letter."""
         before, event, dead = ended.record, ended.attempt.event, self._store.dead
-        after = self._record_after(before, result)
+        after = await self._planned(ended, result)
         if after.outcome == Outcome.DEAD:
             await ended.attempt.report_failure(result)
             letter = self._dead_letter(ended, after, result)
@@ -82,11 +83,11 @@ class Settlement:
             except Held as error:
                 held = Result(Outcome.HELD, error=f"{error}. The cause: {result.error}")
                 held.own_versions = result.own_versions
-                after = self._record_after(before, held)
+                after = msgspec.structs.replace(self._record_after(before, held), planned=after.planned)
         elif before.lettered and after.outcome in SUCCESSES:
             await insisting(lambda: dead.clear(ended.key, lease.confirm))
         after.gone = bool(event and (event.deleted or event.left))
-        if self._declaration.dry_run:
+        if self._declaration.dry_run and after.planned:
             after.plan = tuple((w.verb, w.namespace or "") for w in result.writes if w.verb != "wake")
         after = ended.source.after_run(after)
         self._measure(ended, after)
@@ -103,6 +104,20 @@ class Settlement:
                 await insisting(lambda: dead.clear(ended.key, lambda: self._is_not_dead(ended)))
             raise
 
+    async def _planned(self, ended: Ended, result: Result) -> Record:
+        """The record after the attempt, once its plan is stored."""
+        before, about = ended.record, (ended.source.route.handler, _shown(ended))
+        after = self._record_after(before, result)
+        try:
+            after.planned = await insisting(
+                lambda: self._planning.update(ended.key, about, before, after, result)
+            )
+        except Held as error:
+            return self._record_after(
+                before, Result(Outcome.HELD, error=f"its plan cannot be stored: {error}")
+            )
+        return after
+
     async def _is_not_dead(self, ended: Ended) -> bool:
         """We may have stood still just before writing our letter, while a successor succeeded."""
         record = (await ended.source.records.read(ended.key)).record
@@ -110,7 +125,10 @@ class Settlement:
 
     def _record_after(self, before: Record, result: Result) -> Record:
         settings = self._store.settings
-        return on_result(before, result, now=self._clock.now(), attempts=self._attempts, settings=settings)
+        after = on_result(before, result, now=self._clock.now(), attempts=self._attempts, settings=settings)
+        after.plan = ()
+        after.brake = self._declaration.brake(settings.destructive_per_hour) if result.unapproved else ""
+        return after
 
     def _dead_letter(self, ended: Ended, record: Record, result: Result) -> DeadLetter:
         kind, namespace, name, uid = ended.source.identity(ended.key, ended.attempt.event)
@@ -190,6 +208,8 @@ def _is_news(before: Record, after: Record, result: Result) -> bool:
     is_old_plan = after.plan and (after.plan, after.explanation) == (before.plan, before.explanation)
     if not is_old_plan and any(write.verb != "wake" for write in result.writes):
         return True
+    if after.outcome in UNAPPROVED and after.planned == before.planned and not before.outcome:
+        return False
     return after.outcome not in SUCCESSES and not (after.waits > 1 and before.outcome == after.outcome)
 
 

@@ -46,6 +46,14 @@ class Events(SweptTable):
             if not message.is_revived:
                 yield EventKey.parse(message.key), message
 
+    async def present(self, watch_id: str) -> list[EventKey]:
+        """Those of the watch's objects that exist."""
+        found = {
+            key: message.event_header.startswith(envelope.CHANGED)
+            async for key, message in self.headers(watch_id)
+        }
+        return [key for key, exists in found.items() if exists]
+
     async def position(self) -> tuple[str, int]:
         """When the stream was created, and its last sequence."""
         info = await self._stream.info()

@@ -18,6 +18,7 @@ from bus.store.dead_letters import DeadLetters
 from bus.store.events import Emitted, Events, emitted_consumer
 from bus.store.inbox import Inbox
 from bus.store.journal import Audit, Journal
+from bus.store.plans import Plans
 from bus.store.records import Records
 from bus.store.reserve import Reserve
 from bus.store.state import StateValues
@@ -58,6 +59,7 @@ class Store:
         self.receipts = Records(streams["receipt"], control, reserve)
         self.inbox = Inbox(streams["inbox"], self.records)
         self.state = StateValues(streams["state"], control, reserve)
+        self.plans = Plans(self.state, streams["state"], control)
         self.dead = DeadLetters(streams["dead"], control, reserve)
         self.journal = Journal(streams["journal"])
         self.audit = Audit(streams["audit"])
@@ -132,7 +134,8 @@ class Store:
                     await stream.delete_consumer(name)
         for table in (self.records, self.receipts, self.streams["inbox"]):
             await table.purge(keys.joined(instance, keys.EVERY))
-        await self.state.purge(keys.joined(instance, keys.PREVIOUS, keys.EVERY))
+        for space in (keys.PREVIOUS, keys.PLAN):
+            await self.state.purge(keys.joined(instance, space, keys.EVERY))
 
     async def remove_unused_consumers(self, declarations: Collection[Declaration]) -> None:
         """Those of handlers that are gone, and those that only replicas of the first release pull from."""

@@ -180,11 +180,16 @@ class Sweep:
     @contextlib.asynccontextmanager
     async def _alone(self, what: str) -> AsyncIterator[None]:
         """Keeps a write that does not get through from blocking the others."""
+        planned_looks = len(self._delays)
         try:
             yield
         except (Held, Forbidden) as error:
             self._lines.append(f"The removal of {what} waits: {error}")
-            self._postponed = error
+            if error.reason in ("Approval", "Denied"):
+                # An answer brings the next look, and the other removals need not wait for it.
+                del self._delays[planned_looks:]
+            else:
+                self._postponed = error
         except Refused as error:
             # Its message is left out, since an admission webhook may quote the spec.
             message = f"The removal of {what} is refused ({error.status}). Check your admission rules."

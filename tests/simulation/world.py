@@ -78,10 +78,12 @@ class World:
     def bridge(self):
         return self._process("bridge", lambda store, kube, name: Bridge(store, kube, self.clock, name))
 
-    def replica(self, reactor):
+    def replica(self, reactor, *, dry_run=False, asks=False):
         bound = BoundReactor(reactor, self.settings)
+        bound = bound.requiring_approval() if asks else bound
         return self._process(
-            "replica", lambda store, kube, name: Replica(store, kube, bound, self.clock, name, dry_run=False)
+            "replica",
+            lambda store, kube, name: Replica(store, kube, bound, self.clock, name, dry_run=dry_run),
         )
 
     def start(self, reactor, replicas=1):

@@ -5,6 +5,8 @@ from typing import Annotated
 
 import typer
 
+from bus.model.errors import UserError
+
 
 def register(app: typer.Typer) -> None:
     app.command()(bridge)
@@ -25,10 +27,16 @@ def run(
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="Change nothing; record what would be done.")
     ] = False,
+    require_approval: Annotated[
+        bool, typer.Option("--require-approval", help="Destructive writes wait for `kubereactor approve`.")
+    ] = False,
 ) -> None:
     """Run one replica of a reactor."""
+    if dry_run and require_approval:
+        raise UserError("give --dry-run or --require-approval, not both: a dry run makes no write to approve")
     gc.disable()
     from bus.handler import loader
     from bus.replica import service
 
-    service.run(loader.load(reactor), dry_run=dry_run)
+    bound = loader.load(reactor)
+    service.run(bound.requiring_approval() if require_approval else bound, dry_run=dry_run)

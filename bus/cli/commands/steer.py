@@ -21,14 +21,22 @@ def trigger(
     path: Annotated[str | None, typer.Argument(metavar="[NAMESPACE/NAME]")] = None,
     every: Annotated[bool, typer.Option("--all", help="Every object, or every one of KIND.")] = False,
     to: Annotated[str | None, typer.Option(metavar="REACTOR", help="Only this reactor.")] = None,
+    schedule: Annotated[
+        str | None, typer.Option(metavar="HANDLER", help="Run a tick of this scheduled handler now.")
+    ] = None,
 ) -> None:
-    """Have reactors look at real objects again, for real."""
-    from bus.admin import control
+    """Have reactors look at real objects again, or run a tick, for real."""
+    from bus.admin import control, schedules
     from bus.admin.lookup import on_the_bus
 
-    if every == bool(path):
-        raise UserError("give KIND NAMESPACE/NAME, or --all with or without a KIND")
-    woken = on_the_bus(lambda store: control.trigger(store, kind, path, to))
+    if schedule and (path or every):
+        raise UserError("--schedule runs the whole tick, or takes one NAMESPACE/NAME without a kind")
+    if schedule:
+        woken = on_the_bus(lambda store: schedules.trigger(store, schedule, kind, to))
+    elif every == bool(path):
+        raise UserError("give KIND NAMESPACE/NAME, --all with or without a KIND, or --schedule HANDLER")
+    else:
+        woken = on_the_bus(lambda store: control.trigger(store, kind, path, to))
     for reactor, count in woken.items():
         say(f"{reactor}: {count} to look at")
     if not woken:
@@ -44,11 +52,19 @@ def pause(reactor: Name) -> None:
     say(f"{reactor} is paused")
 
 
-def resume(reactor: Name) -> None:
+def resume(
+    reactor: Name,
+    rearm: Annotated[
+        bool, typer.Option("--rearm", help="Also end the approvals that its hourly ceiling imposed.")
+    ] = False,
+) -> None:
     """Let a paused reactor work again."""
-    from bus.admin import control
+    from bus.admin import approvals, control
     from bus.admin.lookup import on_the_bus
 
+    if rearm:
+        waiting = on_the_bus(lambda store: approvals.rearm(store, reactor))
+        say(f"{reactor} is armed again; {waiting} waiting writes go ahead, up to its ceiling")
     on_the_bus(lambda store: control.set_paused(store, reactor, False))
     say(f"{reactor} is resumed")
 

@@ -1,0 +1,158 @@
+"""A person's answers to destructive writes (P14), and arming a reactor again after its ceiling."""
+
+import asyncio
+import contextlib
+import getpass
+import socket
+import time
+from collections.abc import Callable, Collection
+from typing import NamedTuple
+
+import msgspec
+
+from bus.admin import plan
+from bus.admin.lookup import declarations
+from bus.admin.plan import PlanEntry, PlanFilter, WriteState
+from bus.model import keys
+from bus.model.errors import ApiError, Conflict, UserError
+from bus.model.keys import RecordKey
+from bus.model.stored import Answer, JournalEntry, Wake
+from bus.model.text import clip, one_line
+from bus.store.streams import Store
+
+LASTS = 86400.0
+LONGEST = 30 * 86400.0
+_AT_ONCE = 32
+
+
+class Chosen(NamedTuple):
+    """A write as a person was shown it, without its diff."""
+
+    key: RecordKey
+    entry: PlanEntry
+
+
+def giver(name: str | None = None) -> str:
+    """NATS tells us nobody's identity, so this is what the giver says of themselves."""
+    if name and name.strip():
+        return clip(one_line(name.strip()), 200)
+    try:
+        user = getpass.getuser()
+    except (KeyError, OSError):
+        # A container's user often has no name.
+        user = "someone"
+    return f"{user}@{socket.gethostname()}"
+
+
+async def choose(store: Store, ids: Collection[str], wanted: PlanFilter) -> list[Chosen]:
+    """Only destructive writes. Raises UserError if one of `ids` is no such write, or fails the filter."""
+    found, harmless, ids = [], set(), set(ids)
+    async for key, entry in plan.entries(store, wanted):
+        if ids and entry.id not in ids:
+            continue
+        if entry.destructive:
+            found.append(Chosen(key, msgspec.structs.replace(entry, diff="", explanation="")))
+        elif ids:
+            harmless.add(entry.id)
+    if harmless:
+        raise UserError(f"write {min(harmless)} is not destructive, so it needs no answer")
+    if unknown := ids - {each.entry.id for each in found}:
+        raise UserError(
+            f"no planned or waiting write has the id {min(unknown)}: it was made, has changed or is "
+            "no longer wanted. `kubereactor plan` shows the ids"
+        )
+    return found
+
+
+async def answer(
+    store: Store,
+    chosen: list[Chosen],
+    *,
+    approved: bool,
+    by: str,
+    lasts: float = LASTS,
+    on_progress: Callable[[int, int], None] = lambda done, total: None,
+) -> list[Chosen]:
+    """Returns those that the reactor has stopped wanting meanwhile. An approval of them is void."""
+    if not 0 < lasts <= LONGEST:
+        raise UserError("an approval lasts for more than no time, and at most 30 days")
+    by_record: dict[RecordKey, list[Chosen]] = {}
+    for each in chosen:
+        by_record.setdefault(each.key, []).append(each)
+    groups, gone, count = list(by_record.values()), list[Chosen](), 0
+    for start in range(0, len(groups), _AT_ONCE):
+        batch = groups[start : start + _AT_ONCE]
+        for found in await asyncio.gather(*(_answer(store, each, approved, by, lasts) for each in batch)):
+            gone += found
+        on_progress(count := count + sum(map(len, batch)), len(chosen))
+    return gone
+
+
+async def _answer(store: Store, chosen: list[Chosen], approved: bool, by: str, lasts: float) -> list[Chosen]:
+    """For the writes of one record."""
+    key, reactor, now = chosen[0].key, chosen[0].entry.reactor, time.time()
+    given = Answer(approved=approved, by=by, at=now, expires=now + lasts if approved else 0)
+    still = await _wanted_by(store, key)
+    for each in chosen:
+        if each.entry.id in still or not approved:
+            await store.plans.give(reactor, each.entry.id, given)
+            await _note(store, each.entry, given)
+    # Read again after the answer is stored: a replica that drops the write looks for answers after that.
+    gone = [each for each in chosen if each.entry.id not in still]
+    if approved:
+        later = await _wanted_by(store, key)
+        for each in (each for each in chosen if each.entry.id in still - later):
+            if await store.plans.spend(reactor, each.entry.id, given):
+                gone.append(each)
+    armed = key._replace(instance=keys.instance_name(reactor, dry_run=False))
+    if key == armed or (await store.plans.read(armed)).plan:
+        await store.inbox.put(armed, Wake(answered=True))
+    return gone
+
+
+async def _wanted_by(store: Store, key: RecordKey) -> set[str]:
+    found = (await store.plans.read(key)).plan
+    return {each.id for each in found.writes} if found else set()
+
+
+async def _note(store: Store, entry: PlanEntry, given: Answer) -> None:
+    """The answer itself is the record. This shows it in `why`."""
+    outcome = "approved" if given.approved else "denied"
+    line = JournalEntry(
+        at=given.at,
+        reactor=entry.reactor,
+        dry_run=False,
+        handler=entry.handler,
+        object=entry.object,
+        outcome=outcome,
+        explanation=f"{given.by} {outcome} write {entry.id}, to {entry.verb} {entry.kind} {entry.name}",
+        writes=[],
+        trace_id="",
+    )
+    with contextlib.suppress(ApiError):
+        await store.journal.add((entry.kind, entry.namespace, entry.name), line)
+
+
+async def ceiling_reached_at(store: Store, reactor: str) -> float:
+    """0 unless the reactor has moved itself to approval."""
+    budget = (await store.control.budget(reactor).read()).value
+    return budget.ceiling_reached_at if budget else 0
+
+
+async def rearm(store: Store, reactor: str) -> int:
+    """Starts the ceiling's hour anew, and returns how many waiting writes then go ahead."""
+    await declarations(store, reactor)
+    document = store.control.budget(reactor)
+    while True:
+        budget, revision, _ = await document.read()
+        if not budget or not budget.ceiling_reached_at:
+            raise UserError(f"{reactor} has not reached a ceiling")
+        with contextlib.suppress(Conflict):
+            await document.write(
+                msgspec.structs.replace(budget, ceiling_reached_at=0, this_hour=[]), replaces=revision
+            )
+            break
+    waiting = await choose(store, (), PlanFilter(reactor, states=frozenset((WriteState.WAITING,))))
+    for key in dict.fromkeys(each.key for each in waiting):
+        await store.inbox.put(key, Wake(answered=True))
+    return len(waiting)

@@ -1,0 +1,147 @@
+"""What dry runs would write and what waits for approval, write by write."""
+
+import collections
+import dataclasses
+import enum
+import time
+from collections.abc import AsyncIterator, Iterable, Iterator
+
+import msgspec
+
+from bus.admin.lookup import declarations
+from bus.model.declarations import Declaration
+from bus.model.keys import RecordKey
+from bus.model.stored import Answer, Plan
+from bus.model.text import timestamp
+from bus.store.streams import Store
+
+
+class WriteState(enum.StrEnum):
+    PLANNED = "planned"
+    """By a dry run."""
+    WAITING = "waiting"
+    APPROVED = "approved"
+    """And not yet made."""
+    DENIED = "denied"
+
+
+class PlanEntry(msgspec.Struct, kw_only=True):
+    id: str
+    reactor: str
+    verb: str
+    kind: str
+    namespace: str | None
+    name: str
+    reason: str | None
+    diff: str
+    destructive: bool
+    state: WriteState
+    dry_run: bool
+    handler: str
+    object: str
+    """The one whose handling makes the write."""
+    explanation: str
+    planned_at: str
+    answered_by: str | None
+    expires: str | None
+
+
+@dataclasses.dataclass(frozen=True)
+class PlanFilter:
+    """An empty field lets everything through."""
+
+    reactor: str | None = None
+    namespace: str | None = None
+    kind: str | None = None
+    name: str | None = None
+    verb: str | None = None
+    destructive: bool = False
+    states: frozenset[WriteState] = frozenset()
+
+    def matches(self, entry: PlanEntry) -> bool:
+        return (
+            self.reactor in (None, entry.reactor)
+            and self.namespace in (None, entry.namespace)
+            and (self.kind is None or self.kind.lower() == entry.kind.lower())
+            and self.name in (None, entry.name)
+            and self.verb in (None, entry.verb)
+            and (entry.destructive or not self.destructive)
+            and (not self.states or entry.state in self.states)
+        )
+
+
+@dataclasses.dataclass
+class Totals:
+    writes: collections.Counter[tuple[str, WriteState, str, str, bool]] = dataclasses.field(
+        default_factory=collections.Counter
+    )
+    """By reactor, state, verb, kind and whether they are destructive."""
+    left_out: int = 0
+    """Writes of single runs that had more than one message can hold."""
+
+    def add(self, entry: PlanEntry) -> None:
+        self.writes[entry.reactor, entry.state, entry.verb, entry.kind, entry.destructive] += 1
+
+
+async def standing_answers(store: Store) -> dict[str, Answer]:
+    """By the id of their write: denials, and approvals that can still be used."""
+    answers, now = {id_: answer async for id_, answer, _ in store.plans.answers()}, time.time()
+    spent = await store.plans.spent() if answers else {}
+    return {
+        id_: answer
+        for id_, answer in answers.items()
+        if not answer.approved or (answer.allows(now) and spent.get(id_) != answer.at)
+    }
+
+
+def entries_of(declaration: Declaration, plan: Plan, answers: dict[str, Answer]) -> Iterator[PlanEntry]:
+    for each in plan.writes:
+        write, answer = each.write, answers.get(each.id)
+        state = WriteState.PLANNED if declaration.dry_run else WriteState.WAITING
+        if answer:
+            state = WriteState.APPROVED if answer.approved else WriteState.DENIED
+        yield PlanEntry(
+            id=each.id,
+            reactor=declaration.name,
+            verb=write.verb,
+            kind=write.kind,
+            namespace=write.namespace,
+            name=write.name,
+            reason=write.reason,
+            diff=write.diff,
+            destructive=write.reason is not None,
+            state=state,
+            dry_run=declaration.dry_run,
+            handler=plan.handler,
+            object=plan.object,
+            explanation=plan.explanation,
+            planned_at=timestamp(plan.at),
+            answered_by=answer.by if answer else None,
+            expires=timestamp(answer.expires) if answer and answer.approved else None,
+        )
+
+
+def in_order(found: Iterable[Declaration]) -> list[Declaration]:
+    """What waits comes before what a dry run of the same reactor plans."""
+    return sorted(found, key=lambda each: (each.name, each.dry_run))
+
+
+async def entries(
+    store: Store, wanted: PlanFilter, totals: Totals | None = None
+) -> AsyncIterator[tuple[RecordKey, PlanEntry]]:
+    """Object by object, holding only the ids of destructive writes. One that both plan comes once."""
+    answers, seen = await standing_answers(store), set[str]()
+    for declaration in in_order(await declarations(store, wanted.reactor)):
+        routes = {route.id for route in declaration.routes}
+        async for key, plan, _ in store.plans.scan(declaration.instance):
+            if not plan or key.route not in routes:
+                continue
+            for entry in entries_of(declaration, plan, answers):
+                if entry.id not in seen and wanted.matches(entry):
+                    if totals:
+                        totals.add(entry)
+                    yield key, entry
+                if entry.destructive:
+                    seen.add(entry.id)
+            if totals:
+                totals.left_out += plan.left_out

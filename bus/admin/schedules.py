@@ -1,0 +1,49 @@
+"""The schedules of all reactors: their last and next ticks, and a tick on demand."""
+
+import collections
+
+from bus.admin.lookup import declarations, split_path, title
+from bus.model import envelope
+from bus.model.declarations import Route
+from bus.model.errors import UserError
+from bus.model.keys import NO_VALUE, RecordKey
+from bus.model.stored import Wake
+from bus.store.streams import Store
+
+
+async def trigger(store: Store, handler: str, path: str | None, to: str | None) -> collections.Counter[str]:
+    """Runs a tick now, for one of its objects if `path` is given. Returns the attempts of each reactor."""
+    scheduled = [
+        (declaration, route)
+        for declaration in await declarations(store, to)
+        for route in declaration.routes
+        if route.schedule
+    ]
+    if not (named := [(declaration, route) for declaration, route in scheduled if route.handler == handler]):
+        known = ", ".join(sorted({route.handler for _, route in scheduled})) or "none"
+        raise UserError(f"no scheduled handler is named {handler!r}; those that are scheduled: {known}")
+    if len(reactors := sorted({declaration.name for declaration, _ in named})) > 1:
+        raise UserError(f"{' and '.join(reactors)} each have a schedule {handler}: say which with --to")
+    woken = collections.Counter[str]()
+    # A handler with several schedules runs once.
+    for declaration, route in {(each.instance, route.watch): (each, route) for each, route in named}.values():
+        for tail in await _tails(store, route, path):
+            wake = Wake(tick=True, cause="a person triggered a tick")
+            await store.inbox.put(RecordKey(declaration.instance, route.id, tail), wake)
+            woken[title(declaration.name, declaration.dry_run)] += 1
+    if path and not woken:
+        raise UserError(
+            f"the schedule {handler} has no object {path}: check NAMESPACE/NAME and its selectors"
+        )
+    return woken
+
+
+async def _tails(store: Store, route: Route, path: str | None) -> list[str]:
+    if not route.watch:
+        return [] if path else [NO_VALUE]
+    if path:
+        found = await store.events.of_name(route.watch, *split_path(path))
+        return [
+            key.tail for key, message in found.items() if message.event_header.startswith(envelope.CHANGED)
+        ]
+    return [key.tail for key in await store.events.present(route.watch.id)]

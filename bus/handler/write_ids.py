@@ -1,0 +1,65 @@
+"""The id under which a destructive write is planned, approved and denied (P14).
+
+It stays the same from run to run, in a dry run too, for as long as the write does. Its reason is no part of
+it, since that often holds an age.
+"""
+
+import contextlib
+import datetime
+import functools
+import re
+from pathlib import PurePath
+from typing import Any, NamedTuple
+
+import msgspec
+
+from bus.model.keys import digest
+from bus.model.stored import Write
+
+_TIME = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d(?:\.\d+)?(?:Z|[+-]\d\d:\d\d)")
+_SLACK = 1.0
+
+
+class WriteId(NamedTuple):
+    id: str
+    times: list[str]
+    """Those that were taken for the present."""
+
+
+def id_of(write: Write, target: Any, whose: tuple[str, ...], *, began: float, now: float) -> WriteId:
+    """`target` is the object's uid, or a call's arguments. `whose` names the reactor, handler and event.
+
+    A write that stamps the present would never be the same twice, so times within the attempt count as one.
+    """
+    times = []
+
+    def timeless(match: re.Match[str]) -> str:
+        with contextlib.suppress(ValueError):
+            if began - _SLACK <= datetime.datetime.fromisoformat(match[0]).timestamp() <= now + _SLACK:
+                times.append(match[0])
+                return "now"
+        return match[0]
+
+    parts = [whose, write.verb, write.kind, write.namespace, write.name, write.body, write.diff, target]
+    text = msgspec.json.encode(parts, order="sorted").decode()
+    return WriteId(digest(_TIME.sub(timeless, text).encode(), 16), times)
+
+
+def plain(value: Any, depth: int = 12) -> Any:
+    """A call's argument as data. Of a client or the like, only its type is the same in every process."""
+    if value is None or isinstance(value, bool):
+        return value
+    if depth and isinstance(value, dict):
+        return sorted(([str(key), plain(item, depth - 1)] for key, item in value.items()), key=str)
+    if depth and isinstance(value, list | tuple | set | frozenset):
+        items = [plain(item, depth - 1) for item in value]
+        return items if isinstance(value, list | tuple) else sorted(items, key=str)
+    if hasattr(value, "model_dump"):
+        return plain(value.model_dump(), depth - 1)
+    if isinstance(value, functools.partial):
+        return plain([value.args, value.keywords], depth - 1)
+    if isinstance(value, str | int | float | bytes | PurePath):
+        return ascii(value)
+    with contextlib.suppress(TypeError, ValueError, RecursionError):
+        return msgspec.json.encode(value, order="sorted").decode()
+    return type(value).__qualname__

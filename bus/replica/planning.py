@@ -1,0 +1,74 @@
+"""Keeps each record's plan: what its dry run would write, or what of it waits for approval."""
+
+import contextlib
+
+import msgspec
+
+from bus.model import keys
+from bus.model.declarations import Declaration
+from bus.model.errors import Conflict
+from bus.model.keys import RecordKey
+from bus.model.outcomes import UNAPPROVED, Outcome, Result
+from bus.model.stored import Plan, PlannedWrite, Record
+from bus.process.clock import Clock
+from bus.store.streams import Store
+
+
+class Planning:
+    def __init__(self, store: Store, declaration: Declaration, clock: Clock) -> None:
+        self._store, self._declaration, self._clock = store, declaration, clock
+
+    async def update(
+        self, key: RecordKey, about: tuple[str, str], before: Record, after: Record, result: Result
+    ) -> str:
+        """`about` is the handler and its object. Returns what the record keeps as `planned`."""
+        is_dry = self._declaration.dry_run
+        writes = _would_write(key, result) if is_dry else result.unapproved
+        # An attempt that broke off says nothing of what the handler still wants.
+        is_whole = after.done or after.outcome in (Outcome.AGAIN, *UNAPPROVED)
+        planned = keys.digest(msgspec.json.encode([writes, result.explanation])) if writes else ""
+        # A replica may have died between storing a plan and noting that.
+        if not before.deaths and (planned == before.planned or not (writes or is_whole)):
+            return before.planned
+        while True:
+            _, old, revision = await self._store.plans.read(key)
+            earlier = {each.id: each for each in old.writes} if old else {}
+            wanted = ({} if is_whole else earlier) | {each.id: each for each in writes}
+            plan = self._fitting(Plan(*about, self._clock.now(), result.explanation, list(wanted.values())))
+            with contextlib.suppress(Conflict):
+                if old or plan:
+                    await self._store.plans.write(key, plan, revision)
+                break
+        # After the plan, which `approve` reads after storing its answer: so one of the two sees the other.
+        for write_id in sorted(earlier.keys() - wanted.keys()):
+            if earlier[write_id].write.reason is not None:
+                await self._void(write_id)
+        return planned if is_whole or not wanted else "partly known"
+
+    def _fitting(self, plan: Plan) -> Plan | None:
+        room = self._store.connection.largest_body // 2
+        for count, each in enumerate(plan.writes):
+            if (room := room - len(msgspec.json.encode(each))) < 0:
+                plan.writes, plan.left_out = plan.writes[:count], len(plan.writes) - count
+                break
+        return plan if plan.writes or plan.left_out else None
+
+    async def _void(self, write_id: str) -> None:
+        """An approval holds only while the reactor still wants the write."""
+        reactor, plans = self._declaration.name, self._store.plans
+        if (answer := await plans.answer(reactor, write_id)) and answer.allows(self._clock.now()):
+            await plans.spend(reactor, write_id, answer)
+
+
+def _would_write(key: RecordKey, result: Result) -> list[PlannedWrite]:
+    ids: dict[tuple[str, str, str | None, str], list[str]] = {}
+    for each in reversed(result.permitted):
+        ids.setdefault((each.write.verb, each.write.kind, each.write.namespace, each.write.name), []).append(
+            each.id
+        )
+    found = []
+    for position, write in enumerate(each for each in result.writes if each.verb != "wake"):
+        own = ids.get((write.verb, write.kind, write.namespace, write.name)) if write.reason else None
+        write_id = own.pop() if own else keys.digest(f"{key} {position}".encode(), 16)
+        found.append(PlannedWrite(write_id, msgspec.structs.replace(write, body=None)))
+    return found

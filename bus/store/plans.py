@@ -1,0 +1,97 @@
+"""What dry runs would write, what waits for approval, and people's answers (P14).
+
+Plans and spent approvals lie beside the reactors' state. Answers lie in `control`, where NATS lets no reactor
+write.
+"""
+
+import contextlib
+from collections.abc import AsyncIterator
+from typing import NamedTuple
+
+import msgspec
+
+from bus.jetstream.stream import Message, Stream
+from bus.model import keys, stored
+from bus.model.errors import Conflict
+from bus.model.keys import RecordKey, StateKey
+from bus.model.stored import REMOVED, Answer, Plan, StateValue
+from bus.store.state import StateValues
+
+_ANSWER, _SPENT = "answer", "spent"
+_SPENT_KEPT = 86400.0
+"""Beyond the approval's own end, since clocks differ."""
+
+
+class StoredPlan(NamedTuple):
+    key: RecordKey
+    plan: Plan | None
+    """None once it is cleared."""
+    revision: int
+
+
+class _Value(msgspec.Struct):
+    value: Plan | None
+
+
+def _plan_in(message: Message) -> StoredPlan:
+    held = stored.decode(message.data, _Value)
+    return StoredPlan(keys.record_of_state(message.key), held.value if held else None, message.sequence)
+
+
+class Plans:
+    def __init__(self, state: StateValues, state_stream: Stream, control: Stream) -> None:
+        self._state, self._state_stream, self._control = state, state_stream, control
+
+    async def read(self, key: RecordKey) -> StoredPlan:
+        message = await self._state_stream.last(keys.joined(key.instance, *keys.plan_key(key)))
+        return _plan_in(message) if message else StoredPlan(key, None, 0)
+
+    async def write(self, key: RecordKey, plan: Plan | None, replaces: int) -> None:
+        """Raises Conflict, or Held if the reactor has used its share of the state."""
+        value = StateValue(value=plan, expires=None) if plan else REMOVED
+        await self._state.save(key.instance, keys.plan_key(key), value, replaces)
+
+    async def scan(self, instance: str = "*", *, start: int = 1) -> AsyncIterator[StoredPlan]:
+        async for message in self._state_stream.scan(
+            keys.joined(instance, keys.PLAN, keys.EVERY), start=start
+        ):
+            yield _plan_in(message)
+
+    async def answer(self, reactor: str, write_id: str) -> Answer | None:
+        """Garbage counts as a denial."""
+        answer, revision = await self._control.read(keys.joined(_ANSWER, reactor, write_id), Answer)
+        return answer or (Answer(approved=False, by="an unreadable answer", at=0) if revision else None)
+
+    async def answers(self) -> AsyncIterator[tuple[str, Answer, int]]:
+        """With the id of its write and its own sequence."""
+        async for message in self._control.scan(keys.joined(_ANSWER, "*", "*")):
+            if answer := stored.decode(message.data, Answer):
+                yield RecordKey.parse(message.key).tail, answer, message.sequence
+
+    async def give(self, reactor: str, write_id: str, answer: Answer) -> None:
+        await self._control.put(keys.joined(_ANSWER, reactor, write_id), msgspec.json.encode(answer))
+
+    async def delete_answer(self, sequence: int) -> None:
+        await self._control.delete(sequence)
+
+    async def spent(self) -> dict[str, float]:
+        """By the id of a write, the time of its approval that was used or has become void."""
+        return {
+            StateKey.parse(message.key).name: held.value
+            async for message in self._state_stream.scan(keys.joined("*", _SPENT, "*"))
+            if (held := stored.decode(message.data, StateValue))
+        }
+
+    async def spend(self, reactor: str, write_id: str, approval: Answer) -> int | None:
+        """Returns the revision for `unspend`, or None if the approval was spent already."""
+        key = StateKey(_SPENT, write_id)
+        while True:
+            held, revision = await self._state.load(reactor, key)
+            if held and held.value == approval.at:
+                return None
+            with contextlib.suppress(Conflict):
+                value = StateValue(value=approval.at, expires=approval.expires + _SPENT_KEPT)
+                return await self._state.save(reactor, key, value, revision)
+
+    async def unspend(self, reactor: str, write_id: str, revision: int) -> None:
+        await self._state.save(reactor, StateKey(_SPENT, write_id), REMOVED, revision)

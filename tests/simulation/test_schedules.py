@@ -1,0 +1,194 @@
+"""Schedules on the real replica and bridge. Times are virtual, and tick 0 is the first whole hour."""
+
+import collections
+import random
+
+import pytest
+
+from bus import Again, Reactor, Reject
+from bus.admin import control, dead_letters, schedules
+from bus.model.stored import Record
+from tests.simulation.cluster import API, KIND
+from tests.simulation.world import World
+
+HOUR = 3600
+# Hours pass quickly with few heartbeats.
+SLOW = {"lease": 60, "sweep": 600, "watch_timeout": 600, "resync": 2 * HOUR}
+
+
+def hourly(world, behave=lambda event: None, **options):
+    """Returns the reactor, and the tick, object and lateness of each run."""
+    reactor, runs = Reactor("sim", attempts=2), []
+    first = (world.clock.now() // HOUR + 1) * HOUR
+
+    @reactor.on_schedule("0 * * * *", **options)
+    async def tick(event, ctx):
+        at = event.tick.timestamp()
+        runs.append((round((at - first) / HOUR, 2), event.name, ctx.now().timestamp() - at))
+        return behave(event)
+
+    world.until = lambda hours: world.run(first + hours * HOUR - world.clock.now())
+    return reactor, runs
+
+
+def ticks(runs):
+    return [tick for tick, _, _ in runs]
+
+
+def test_each_tick_runs_once_on_time_however_many_replicas():
+    with World(**SLOW) as world:
+        reactor, runs = hourly(world)
+        world.start(reactor, replicas=3)
+        world.until(4.5)
+        assert ticks(runs) == [0, 1, 2, 3, 4]
+        assert max(late for _, _, late in runs) < 1
+
+
+def test_ticks_missed_in_downtime_collapse_into_one_and_wake_from_zero():
+    with World(**SLOW) as world:
+        reactor, runs = hourly(world)
+        _, replica = world.start(reactor)
+        world.until(0.5)
+        replica.kill()
+        assert world.tally("sim").backlog == 0
+        world.until(5.5)
+        assert world.tally("sim").backlog == 1
+        world.replica(reactor)
+        world.until(6.5)
+        assert ticks(runs) == [0, 5, 6]
+        assert not world.letters()
+
+
+@pytest.mark.parametrize("each", [None, (API, KIND)])
+def test_a_tick_past_its_catch_up_is_a_dead_letter_that_a_replay_runs(each):
+    with World(**SLOW) as world:
+        world.cluster.create("a")
+        reactor, runs = hourly(world, catch_up=600, each=each)
+        _, replica = world.start(reactor)
+        world.until(0.5)
+        replica.kill()
+        world.until(2.3)
+        world.replica(reactor)
+        world.until(2.4)
+        [letter] = world.letters()
+        assert (ticks(runs), "was missed" in letter.cause) == ([0], True)
+
+        async def replay(store):
+            await dead_letters.replay(store, await dead_letters.find(store, [], None, None))
+
+        world.with_store(replay)
+        world.until(3.5)
+        assert ticks(runs) == [0, 2, 3]
+        assert not world.letters()
+
+
+def test_a_pause_is_downtime_too():
+    with World(**SLOW) as world:
+        reactor, runs = hourly(world, catch_up=600)
+        world.start(reactor)
+        world.with_store(lambda store: control.set_paused(store, "sim", True))
+        world.until(0.5)
+        world.with_store(lambda store: control.set_paused(store, "sim", False))
+        world.until(0.6)
+        assert (runs, len(world.letters())) == ([], 1)
+        world.until(1.1)
+        assert (ticks(runs), world.letters()) == ([1], [])
+
+
+def test_one_object_holds_up_no_other_and_gets_the_next_tick_all_the_same():
+    def behave(event):
+        if event.name == "w0":
+            raise Reject("no")
+        return Again(after=10 * HOUR) if event.name == "w1" else None
+
+    with World(**SLOW) as world:
+        for n in range(25):
+            world.cluster.create(f"w{n}")
+        reactor, runs = hourly(world, behave, each=(API, KIND))
+        world.start(reactor, replicas=2)
+        world.until(1.5)
+        assert sorted(run[:2] for run in runs) == sorted((t, f"w{n}") for t in (0, 1) for n in range(25))
+        assert [letter.name for letter in world.letters()] == ["w0"]
+
+
+def test_edits_new_objects_deletions_and_trigger_all_are_no_ticks():
+    with World(**SLOW) as world:
+        world.cluster.create("old")
+        world.cluster.create("goes")
+        reactor, runs = hourly(world, each=(API, KIND))
+        world.start(reactor)
+        world.until(0.1)
+        world.cluster.edit("old", n=1)
+        world.cluster.create("new")
+        world.cluster.delete("goes")
+        assert not world.with_store(lambda store: control.trigger(store, None, None, None))
+        world.until(1.1)
+        assert sorted(run[:2] for run in runs) == [(0, "goes"), (0, "old"), (1, "new"), (1, "old")]
+        assert world.tally("sim").timers == 2
+
+
+def test_a_new_schedule_does_not_run_a_tick_from_before_it():
+    with World(**SLOW) as world:
+        world.cluster.create("a")
+        reactor, runs = hourly(world, each=(API, KIND))
+        other = Reactor("other")
+
+        @other.on(API, KIND)
+        async def shares_the_watch(event, ctx): ...
+
+        world.start(other)
+        world.until(0.1)
+        world.replica(reactor)
+        world.until(1.1)
+        assert (ticks(runs), world.letters()) == ([1], [])
+
+
+@pytest.mark.parametrize("each", [None, (API, KIND)])
+def test_trigger_runs_one_now_and_leaves_the_next_in_place(each):
+    with World(**SLOW) as world:
+        world.cluster.create("a")
+        reactor, runs = hourly(world, each=each)
+        world.start(reactor)
+        world.until(0.5)
+        assert world.with_store(lambda store: schedules.trigger(store, "tick", None, None)) == {"sim": 1}
+        world.until(1.1)
+        assert ticks(runs) == [0, 0.5, 1]
+
+
+def test_a_failing_tick_is_retried_under_the_same_id():
+    ids = []
+
+    def behave(event):
+        ids.append(event.id)
+        if len(ids) == 1:
+            raise ValueError("once")
+
+    with World(**SLOW) as world:
+        reactor, runs = hourly(world, behave)
+        world.start(reactor)
+        world.until(1.1)
+        assert ticks(runs) == [0, 0, 1]
+        assert ids[0] == ids[1] != ids[2]
+        [record] = world.stored("record", Record)
+        assert record.cause.startswith("the tick of ")
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_no_tick_is_lost_or_repeated_while_processes_are_killed(seed):
+    choose = random.Random(seed)
+    with World(seed, delay=lambda: choose.random() / 100, **SLOW) as world:
+        for n in range(5):
+            world.cluster.create(f"w{n}")
+        reactor, runs = hourly(world, each=(API, KIND))
+        processes = world.start(reactor, replicas=2)
+        for hour in range(4):
+            # Just before a tick, so that no kill falls between a handler and its record.
+            for before in (0.3, 0.01, 0.001):
+                world.until(hour - before) if hour else None
+                world.cluster.edit(f"w{choose.randrange(5)}", n=choose.random())
+                processes[victim := choose.randrange(3)].kill()
+                processes[victim] = world.replica(reactor) if victim else world.bridge()
+        world.until(3.5)
+        assert collections.Counter(run[:2] for run in runs) == {
+            (t, f"w{n}"): 1 for t in range(4) for n in range(5)
+        }
