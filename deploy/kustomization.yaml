@@ -19,6 +19,8 @@ resources:
   # - reactors/registration
 
 components:
+  # Takes webhooks. It comes first, so that the components below reach it. NATS waits until create-secrets has run again.
+  # - components/gateway
   # These two reactors delete things, and only report until they are armed.
   # - components/arm-recycling
   # - components/arm-termination

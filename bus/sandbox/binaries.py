@@ -148,6 +148,9 @@ PROGRAMS = {
     "promtool": Program(
         "promtool (`brew install prometheus`, or a release of prometheus/prometheus)", (Debian("prometheus"),)
     ),
+    "prometheus-alertmanager": Program(
+        "Alertmanager (a release of prometheus/alertmanager)", (Debian("prometheus-alertmanager"),)
+    ),
 }
 
 

@@ -29,6 +29,7 @@ events = Metric("events", "counter", "{event}", "Events that the bridge publishe
 relists = Metric("relists", "counter", "{list}", "Lists after the first of a watch")
 freezes = Metric("watch.freezes", "counter", "{freeze}", "Watch connections that passed their read deadline")
 outcomes = Metric("outcomes", "counter", "{attempt}", "Attempts, by outcome")
+webhooks = Metric("webhook.requests", "counter", "{request}", "Requests to the gateway, by hook and status")
 handler_time = Metric("handler.duration", "histogram", "s", "Time in the handler")
 event_to_done = Metric(
     "event_to_done.duration", "histogram", "s", "From an event being stored to its first success"

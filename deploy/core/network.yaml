@@ -12,7 +12,7 @@ metadata: {name: metrics, namespace: kubereactor}
 spec:
   podSelector:
     matchExpressions:
-      - {key: app.kubernetes.io/component, operator: In, values: [bridge, reactor]}
+      - {key: app.kubernetes.io/component, operator: In, values: [bridge, reactor, gateway]}
   policyTypes: [Ingress]
   ingress:
     # Prometheus and KEDA may be in any namespace. The port serves nothing but probes and counts.

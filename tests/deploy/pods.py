@@ -91,10 +91,12 @@ class Node:
         return [server.wait_until_ready() for server in servers]
 
     def prepare(self, name, settings=None):
-        """One pod of the bridge or a reactor, not yet started."""
+        """One pod of the bridge, the gateway or a reactor, not yet started."""
         deployment = self.box.api.get("apps/v1", "Deployment", f"kubereactor-{name}", NAMESPACE)
         spec = deployment["spec"]["template"]["spec"]
-        account = {"KUBECONFIG": str(self.box.kubeconfig_for(NAMESPACE, spec["serviceAccountName"]))}
+        account = {}
+        if spec.get("automountServiceAccountToken", True):
+            account["KUBECONFIG"] = str(self.box.kubeconfig_for(NAMESPACE, spec["serviceAccountName"]))
         return self._pod(f"{name}-{next(self._numbers)}", spec, account | dict(settings or {}))
 
     def start(self, name, settings=None):
@@ -108,7 +110,7 @@ class Node:
         def localized(text):
             for path, folder in folders.items():
                 text = re.sub(rf'(^|"){re.escape(path)}(?=$|["/])', rf"\g<1>{folder}", text)
-            return text.replace("0.0.0.0", address)
+            return address + text if re.fullmatch(r":\d+", text) else text.replace("0.0.0.0", address)
 
         volumes = {volume["name"]: volume for volume in spec.get("volumes", ())}
         for folder in folders.values():
@@ -116,8 +118,6 @@ class Node:
             for file, text in self._files(volumes.get(folder.name, {})).items():
                 (folder / file).write_text(localized(text))
         env = {key: self.on_loopback(localized(value)) for key, value in self._env(name, container).items()}
-        if env.get("KUBEREACTOR_LISTEN", "").startswith(":"):
-            env["KUBEREACTOR_LISTEN"] = address + env["KUBEREACTOR_LISTEN"]
         program = [binary(*container["command"])] if "command" in container else KUBEREACTOR
         command = [*program, *map(localized, container["args"])]
         self.pods.append(
@@ -128,7 +128,11 @@ class Node:
     def _files(self, volume):
         if "configMap" in volume:
             return self.box.api.get("v1", "ConfigMap", volume["configMap"]["name"], NAMESPACE)["data"]
-        return secret_of(self.box, volume["secret"]["secretName"]) if "secret" in volume else {}
+        if not (source := volume.get("secret")):
+            return {}
+        files = secret_of(self.box, source["secretName"])
+        assert files or source.get("optional"), f"the pod would wait for {source}"
+        return files or {}
 
     def _env(self, pod_name, container):
         env = {}

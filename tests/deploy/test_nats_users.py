@@ -9,7 +9,7 @@ import pytest
 
 from bus.sandbox import Sandbox, wait_until
 from tests.deploy.generated import ROOT
-from tests.deploy.install import install
+from tests.deploy.install import NAMESPACE, install, kubectl
 from tests.deploy.pods import Node
 
 AS_THE_BRIDGE = [
@@ -33,6 +33,8 @@ def node(tmp_path_factory):
     folder = tmp_path_factory.mktemp("users")
     with Sandbox() as box, Node(box, folder / "node") as own:
         install(box, folder)
+        # As in an install from before there was a gateway.
+        kubectl(box, "-n", NAMESPACE, "delete", "secret", "nats-gateway")
         own.start_nats()
         # The reactor comes first, so it has to create the streams.
         for name in ("reporting", "bridge"):
@@ -78,12 +80,18 @@ def test_a_user_hears_only_its_own_replies(node, user):
     assert refused(node, user, "subscribe", [f"_INBOX.{user}.a", *others]) == others
 
 
-@pytest.mark.parametrize("password", [None, "wrong", "$OPERATOR_PASSWORD", "$(OPERATOR)"])
-def test_nobody_gets_in_without_the_password(node, password):
+@pytest.mark.parametrize(
+    ("name", "password"),
+    [
+        *(("operator", each) for each in (None, "wrong", "$OPERATOR_PASSWORD", "$(OPERATOR)")),
+        *(("gateway", each) for each in ("", "$GATEWAY_PASSWORD", "$(GATEWAY)", "$(BRIDGE)$(OPERATOR)")),
+    ],
+)
+def test_nobody_gets_in_without_the_password(node, name, password):
     async def attempt():
         client = nats.NATS()
         try:
-            url, user = node.credentials("operator")["NATS_URL"], password and "operator"
+            url, user = node.credentials("operator")["NATS_URL"], None if password is None else name
             await client.connect(url, user=user, password=password, allow_reconnect=False)
         finally:
             with contextlib.suppress(Exception):

@@ -122,6 +122,13 @@ def test_only_its_own_line_arms_a_reactor(tmp_path, armed):
     assert dry == {f"kubereactor-{name}" for name in DESTRUCTIVE if name != armed}
 
 
+def test_other_components_reach_the_gateway(tmp_path):
+    objects = build(edited_copy(tmp_path, enable=EVERYTHING_WITH["own-nats"]))
+    pod = of_kind(objects, "Deployment")["kubereactor-gateway"]["spec"]["template"]["spec"]
+    assert {each["secret"]["secretName"] for each in pod["volumes"]} == {"nats-gateway", "kubereactor-hooks"}
+    assert "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT" in {each["name"] for each in pod["containers"][0]["env"]}
+
+
 @pytest.mark.parametrize("name", REACTORS)
 def test_a_reactor_that_is_left_out_leaves_nothing(tmp_path, name):
     objects = build(edited_copy(tmp_path, enable=[REGISTRATION], remove=[f"reactors/{name}"]))
@@ -177,7 +184,7 @@ def test_only_the_gke_component_names_googles_addresses():
 
 def test_passwords_are_random_kept_and_never_printed(box, tmp_path):
     install(box, tmp_path)
-    users = ("bridge", "reactor", "tester", "operator", "route")
+    users = ("bridge", "reactor", "tester", "operator", "gateway", "route")
     before = [secret_of(box, f"nats-{user}")["NATS_PASSWORD"] for user in users]
     assert len(set(before)) == len(users)
     assert {len(password) for password in before} == {48}
@@ -185,5 +192,5 @@ def test_passwords_are_random_kept_and_never_printed(box, tmp_path):
     done = run_as_administrator(box, DEPLOY / "create-secrets")
     assert (done.stdout, done.stderr) == ("secret/nats-route created\n", "")
     create_secrets(box)
-    assert [secret_of(box, f"nats-{user}")["NATS_PASSWORD"] for user in users[:4]] == before[:4]
+    assert [secret_of(box, f"nats-{user}")["NATS_PASSWORD"] for user in users[:-1]] == before[:-1]
     assert of_kind(build(tmp_path / "deploy"), "Secret") == {}

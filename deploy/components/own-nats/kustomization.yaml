@@ -1,4 +1,5 @@
-# No bundled NATS. You make the Secrets nats-bridge and nats-reactor: their keys become variables, and files in /etc/nats.
+# No bundled NATS. You make the Secrets nats-bridge, nats-reactor and, for a gateway, nats-gateway.
+# Their keys become variables, and files in /etc/nats.
 apiVersion: kustomize.config.k8s.io/v1alpha1
 kind: Component
 patches:
@@ -37,3 +38,17 @@ patches:
               - name: kubereactor
                 volumeMounts: [{name: nats, mountPath: /etc/nats, readOnly: true}]
             volumes: [{name: nats, secret: {secretName: nats-reactor}}]
+  - target:
+      kind: Deployment
+      labelSelector: app.kubernetes.io/component=gateway
+    patch: |
+      apiVersion: apps/v1
+      kind: Deployment
+      metadata: {name: each}
+      spec:
+        template:
+          spec:
+            containers:
+              - name: kubereactor
+                volumeMounts: [{name: nats, mountPath: /etc/nats, readOnly: true}]
+            volumes: [{name: nats, secret: {secretName: nats-gateway}}]

@@ -49,5 +49,5 @@ spec:
     - from:
         - podSelector:
             matchExpressions:
-              - {key: app.kubernetes.io/component, operator: In, values: [bridge, reactor]}
+              - {key: app.kubernetes.io/component, operator: In, values: [bridge, reactor, gateway]}
       ports: [{port: otlp}]

@@ -11,7 +11,7 @@ configMapGenerator:
 patches:
   - target:
       kind: Deployment
-      labelSelector: app.kubernetes.io/component in (bridge, reactor)
+      labelSelector: app.kubernetes.io/component in (bridge, reactor, gateway)
     patch: |
       apiVersion: apps/v1
       kind: Deployment

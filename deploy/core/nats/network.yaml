@@ -9,7 +9,7 @@ spec:
     - from:
         - podSelector:
             matchExpressions:
-              - {key: app.kubernetes.io/component, operator: In, values: [bridge, reactor]}
+              - {key: app.kubernetes.io/component, operator: In, values: [bridge, reactor, gateway]}
       ports: [{port: 4222}]
     - from:
         - podSelector:

@@ -41,6 +41,9 @@ spec:
             - {name: REACTOR_PASSWORD, value: "'$(REACTOR)'"}
             - {name: TESTER_PASSWORD, value: "'$(TESTER)'"}
             - {name: OPERATOR_PASSWORD, value: "'$(OPERATOR)'"}
+            # Older installs have no Secret nats-gateway, so only components/gateway reads it. Until then, the
+            # user's password is known only to someone who can already do everything.
+            - {name: GATEWAY_PASSWORD, value: "'$(BRIDGE)$(OPERATOR)'"}
           ports:
             - {name: client, containerPort: 4222}
             - {name: monitor, containerPort: 8222}

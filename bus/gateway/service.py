@@ -1,0 +1,137 @@
+"""One request's way: authenticate, count, read, mask, store, and only then answer 202."""
+
+import asyncio
+import collections
+import functools
+import math
+import re
+import traceback
+from http import HTTPStatus
+
+from aiohttp import HttpVersion11, web
+from aiohttp.http import HttpProcessingError
+
+from bus.gateway.allowance import Allowance, Room
+from bus.gateway.credentials import NAME, Secrets, SecretsFolder
+from bus.gateway.events import LARGEST_BODY, event_of, too_large
+from bus.gateway.refusal import Refusal, bad_request, not_now
+from bus.gateway.server import Connection, answer_to, too_slow
+from bus.gateway.settings import GatewaySettings
+from bus.jetstream.connection import REQUEST_TIMEOUT, Unsendable
+from bus.model.envelope import Envelope
+from bus.model.errors import Postponed
+from bus.store.streams import Store
+from bus.telemetry import metrics, tracing
+from bus.telemetry.log import log
+
+_PATH = re.compile(rf"/hooks/({NAME}/{NAME})")
+_SMALL_BODY = 8 * 1024
+"""Masking this much takes a few milliseconds at worst."""
+_LOGGED_EVERY = 10.0
+
+
+class Gateway:
+    def __init__(self, store: Store, settings: GatewaySettings, folder: SecretsFolder) -> None:
+        self._store, self._settings, self._folder = store, settings, folder
+        self._room = Room(store.emitted, settings.gateway_max_bytes)
+        self._allowances = collections.defaultdict[str, Allowance](lambda: Allowance(settings.gateway_rate))
+        self._logged_at: dict[tuple[str, int], float] = {}
+
+    async def handle(self, request: web.BaseRequest, connection: Connection) -> web.Response:
+        # A name without a secret is anyone's text, so it reaches neither a label nor the log.
+        hook = ""
+        try:
+            if not (path := _PATH.fullmatch(request.rel_url.raw_path)):
+                raise Refusal(HTTPStatus.NOT_FOUND, "the path of a webhook is /hooks/<reactor>/<hook>")
+            if request.method != "POST":
+                raise Refusal(HTTPStatus.METHOD_NOT_ALLOWED, "a webhook is a POST")
+            if secrets := self._folder.read(path[1]):
+                hook = path[1]
+            body = await self._authenticate(request, connection, secrets)
+            self._allowances[hook].take(asyncio.get_running_loop().time())
+            if body is None:
+                body = await self._read(request, connection)
+            with connection.authenticated():
+                event = await self._event(hook, request, body, secrets)
+                is_new = await self._add(hook, event)
+        except Refusal as refusal:
+            # An error can end up in a cycle with its frames, which would keep each refused body in memory.
+            traceback.clear_frames(refusal.__traceback__)
+            if not connection.was_ended:
+                self.report(refusal, hook)
+            return answer_to(refusal)
+        except Exception:
+            log.exception("a webhook could not be taken in", hook=hook)
+            metrics.webhooks.record(hook=hook, status="500")
+            return answer_to(Refusal(HTTPStatus.INTERNAL_SERVER_ERROR, "a bug in the gateway; see its log"))
+        metrics.webhooks.record(hook=hook, status="202")
+        log.debug("stored a webhook", hook=hook, id=event.id, repeat=not is_new)
+        return web.json_response({"id": event.id, "repeat": not is_new}, status=HTTPStatus.ACCEPTED)
+
+    def report(self, refusal: Refusal, hook: str = "") -> None:
+        """Each is counted, but strangers cannot flood the log."""
+        status, now = refusal.status.value, asyncio.get_running_loop().time()
+        metrics.webhooks.record(hook=hook, status=str(status))
+        if now - self._logged_at.get((hook, status), -math.inf) >= _LOGGED_EVERY:
+            self._logged_at[hook, status] = now
+            log.warning("refused a request", hook=hook, status=status, cause=refusal.detail or str(refusal))
+
+    async def _authenticate(
+        self, request: web.BaseRequest, connection: Connection, secrets: Secrets
+    ) -> bytes | None:
+        """Returns the body if it had to be read. A hook without a secret answers like any other."""
+        if secrets.accept_token(request.headers.get("Authorization", "")):
+            return None
+        if signature := request.headers.get("X-Hub-Signature-256"):
+            body = await self._read(request, connection)
+            if secrets.accept_signature(signature, body):
+                return body
+        raise Refusal(
+            HTTPStatus.UNAUTHORIZED,
+            "this needs the hook's secret, as Authorization: Bearer or in X-Hub-Signature-256",
+            detail="the credential is missing or wrong" if secrets else "no such hook has a secret",
+        )
+
+    async def _read(self, request: web.BaseRequest, connection: Connection) -> bytes:
+        if (request.content_length or 0) > LARGEST_BODY:
+            raise too_large()
+        body = bytearray()
+        try:
+            async with asyncio.timeout_at(connection.deadline):
+                expects = request.headers.get("Expect", "").lower() == "100-continue"
+                if expects and request.version == HttpVersion11 and request.transport:
+                    request.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
+                async for chunk in request.content.iter_any():
+                    body += chunk
+                    if len(body) > LARGEST_BODY:
+                        raise too_large()
+        except TimeoutError as error:
+            raise too_slow(self._settings.gateway_timeout) from error
+        except (OSError, HttpProcessingError, web.RequestPayloadError) as error:
+            raise bad_request("the body was cut off, or its chunks are not valid") from error
+        return bytes(body)
+
+    async def _event(self, hook: str, request: web.BaseRequest, body: bytes, secrets: Secrets) -> Envelope:
+        headers = {name.lower(): value.strip() for name, value in request.headers.items()}
+        work = functools.partial(event_of, hook, headers, body, secrets)
+        if len(body) <= _SMALL_BODY and "content-encoding" not in headers:
+            return work()
+        return await self._allowances[hook].in_turn(work)
+
+    async def _add(self, hook: str, event: Envelope) -> bool:
+        destination = f"/hooks/{hook}"
+        attributes = tracing.messaging("send", destination, event.id)
+        try:
+            with tracing.span(
+                f"send {destination}", "producer", attributes, parent=event.traceparent
+            ) as span:
+                event.traceparent = span.traceparent or event.traceparent
+                async with asyncio.timeout(REQUEST_TIMEOUT):
+                    await self._room.take(len(event.data))
+                    return await self._store.emitted.add_webhook(hook, event)
+        except Postponed as error:
+            raise not_now(str(error)) from error
+        except TimeoutError as error:
+            raise not_now("NATS did not answer in time") from error
+        except Unsendable as error:
+            raise Refusal(HTTPStatus.REQUEST_ENTITY_TOO_LARGE, str(error)) from error

@@ -1,0 +1,43 @@
+"""Gives a Deployment one more replica for each Alertmanager alert that names it, up to a limit."""
+
+from functools import partial
+
+from pydantic import BaseModel
+
+from bus import Context, Event, Reactor
+
+LIMIT = "scale-on-alert/max-replicas"  # Only a Deployment with this annotation is touched.
+WEEK = 7 * 86400
+
+
+class Alert(BaseModel):
+    status: str
+    labels: dict[str, str]
+    fingerprint: str
+    startsAt: str  # noqa: N815
+
+
+class Notification(BaseModel):
+    alerts: list[Alert]
+
+
+reactor = Reactor("scale-on-alert")
+reactor.writes("apps/v1", "Deployment", "scale")
+
+
+@reactor.on_webhook("alerts")
+async def alerted(event: Event[Notification], ctx: Context) -> None:
+    for alert in event.object.alerts:
+        if alert.status == "firing" and {"namespace", "deployment"} <= alert.labels.keys():
+            # Alertmanager sends no id, and repeats an alert for as long as it fires.
+            key = f"{alert.fingerprint} {alert.startsAt}"
+            await ctx.once(key, partial(add_replica, ctx, alert.labels), ttl=WEEK)
+
+
+async def add_replica(ctx: Context, labels: dict[str, str]) -> None:
+    deployment = await ctx.get("apps/v1", "Deployment", labels["deployment"], labels["namespace"])
+    limit = deployment["metadata"].get("annotations", {}).get(LIMIT, "") if deployment else ""
+    if deployment and limit.isdecimal() and deployment["spec"]["replicas"] < int(limit):
+        await ctx.scale(deployment, deployment["spec"]["replicas"] + 1)
+    else:
+        ctx.explain(f"{labels['deployment']} is gone, has no {LIMIT}, or has reached it")
