@@ -1,42 +1,183 @@
-"""Finding, replaying and removing dead letters."""
+"""Finding, grouping and removing dead letters. No query holds more than a few whole letters."""
 
-from bus.admin.lookup import declarations, split_path
+import asyncio
+from collections.abc import AsyncIterator, Collection, Sequence
+
+import msgspec
+
+from bus.admin.lookup import OnProgress, declarations, split_path, unobserved
 from bus.model.errors import UserError
-from bus.model.stored import DeadLetter, Wake
-from bus.store.dead_letters import StoredLetter
+from bus.model.stored import DeadLetter
+from bus.store import search
+from bus.store.dead_letters import letter_id
+from bus.store.letter_summaries import Summary, shortened, summary_of
 from bus.store.streams import Store
 
 
-async def find(store: Store, ids: list[str], reactor: str | None, path: str | None) -> list[StoredLetter]:
-    namespace, name = split_path(path) if path is not None else (None, None)
-    every = await store.dead.every()
-    if unknown := set(ids) - {each.letter.id for each in every}:
-        raise UserError(f"no dead letter has the id {min(unknown)}; `kubereactor dead list` shows the ids")
-    if reactor is not None and not any(each.letter.reactor == reactor for each in every):
-        await declarations(store, reactor)
-    return [
-        each
-        for each in every
-        if (not ids or each.letter.id in ids)
-        and reactor in (None, each.letter.reactor)
-        and name in (None, each.letter.name)
-        and namespace in (None, each.letter.namespace)
-    ]
+class Letter(msgspec.Struct, gc=False):
+    id: str
+    key: str
+    sequence: int
+    summary: Summary
+    cause_id: str = ""
+    """That of its group."""
 
 
-async def replay(store: Store, chosen: list[StoredLetter]) -> list[DeadLetter]:
-    """Returns the letters that have no handler any more. A letter stays until its handler succeeds."""
-    routes = {(each.instance, route.id) for each in await declarations(store) for route in each.routes}
-    orphans = []
-    for key, _, letter in chosen:
-        if (key.instance, key.route) in routes:
-            event = letter.event if isinstance(letter.event, dict) else None
-            await store.inbox.put(key, Wake(replay=True, sequence=letter.sequence, event=event))
+class CauseGroup(msgspec.Struct, kw_only=True):
+    """The letters of one reactor whose causes differ only in names, numbers, ids and times."""
+
+    id: str
+    reactor: str
+    dry_run: bool
+    count: int
+    cause: str
+    """That of the latest letter, clipped."""
+    place: str
+    last_failure: str
+    latest_letter: str
+
+
+class LetterReader:
+    """Keeps a summary of each letter. Each query reads only what is new, unless letters were removed."""
+
+    def __init__(self, store: Store) -> None:
+        self._store, self._reading = store, asyncio.Lock()
+        self._letters: dict[str, Letter] = {}
+        """By key."""
+        self._others: dict[str, int] = {}
+        """The sequences of cleared letters and of garbage."""
+        self._origin, self._read_up_to = (0, ""), 0
+
+    async def find(
+        self,
+        ids: Collection[str] = (),
+        reactor: str | None = None,
+        path: str | None = None,
+        cause: str | None = None,
+        on_progress: OnProgress = unobserved,
+    ) -> list[Letter]:
+        """Oldest first. An id, reactor or cause that is unknown is a UserError, so a typo cannot pass."""
+        namespace, name = split_path(path) if path is not None else (None, None)
+        name, wanted = name and shortened(name), set(ids)
+        async with self._reading:
+            await self._catch_up(on_progress)
+            every = sorted(self._letters.values(), key=lambda each: each.sequence)
+        _require_all(wanted, {each.id for each in every})
+        _assign_groups(every)
+        if cause is not None and not any(each.cause_id == cause for each in every):
+            raise UserError(f"no dead letter has the cause {cause}; `kubereactor dead list` shows the causes")
+        if reactor is not None and not any(each.summary.reactor == reactor for each in every):
+            await declarations(self._store, reactor)
+        return [
+            each
+            for each in every
+            if (not wanted or each.id in wanted)
+            and cause in (None, each.cause_id)
+            and reactor in (None, each.summary.reactor)
+            and name in (None, each.summary.name)
+            and namespace in (None, each.summary.namespace)
+        ]
+
+    async def _catch_up(self, on_progress: OnProgress) -> None:
+        origin, extent = await search.origin(self._store, "dead"), await self._store.dead.extent()
+        if origin != self._origin or extent.last < self._read_up_to:
+            self._letters, self._others, self._origin, self._read_up_to = {}, {}, origin, 0
+        if extent.last > self._read_up_to:
+            await self._read(self._read_up_to + 1, extent.messages, on_progress)
+            self._read_up_to = extent.last
+            extent = await self._store.dead.extent()
+        # A removal leaves no message, and shows only in the count.
+        if len(self._letters) + len(self._others) > extent.messages:
+            present = await self._read(1, extent.messages, on_progress)
+            self._letters = {key: each for key, each in self._letters.items() if each.sequence in present}
+            self._others = {key: each for key, each in self._others.items() if each in present}
+
+    async def _read(self, start: int, total: int, on_progress: OnProgress) -> set[int]:
+        """Returns the sequences that it came across."""
+        seen, unsummarised = set[int](), dict[str, int]()
+        async for heading in self._store.dead.headings(start):
+            key, known = heading.key, self._letters.get(heading.key)
+            seen.add(heading.sequence)
+            if heading.sequence == (known.sequence if known else self._others.get(key)):
+                continue
+            unsummarised.pop(key, None)
+            if heading.is_cleared:
+                self._note(key, heading.sequence, None)
+            elif summary := heading.summary():
+                self._note(key, heading.sequence, summary)
+            else:
+                unsummarised[key] = heading.sequence
+            on_progress(len(seen) - len(unsummarised), total)
+        async for record_key, sequence, letter in self._store.dead.whole(list(unsummarised)):
+            self._note(str(record_key), sequence, summary_of(letter))
+            seen.add(sequence)
+            unsummarised.pop(str(record_key), None)
+            on_progress(len(seen) - len(unsummarised), total)
+        for key, sequence in unsummarised.items():
+            self._note(key, sequence, None)
+        return seen
+
+    def _note(self, key: str, sequence: int, summary: Summary | None) -> None:
+        self._letters.pop(key, None)
+        self._others.pop(key, None)
+        if summary:
+            self._letters[key] = Letter(letter_id(key), key, sequence, summary)
         else:
-            orphans.append(letter)
-    return orphans
+            self._others[key] = sequence
 
 
-async def purge(store: Store, chosen: list[StoredLetter]) -> None:
-    for each in chosen:
+def _assign_groups(letters: list[Letter]) -> None:
+    """An object called `a` must not split off from the others whose cause is "a bad spec"."""
+    ids = {each.summary.cause_id for each in letters}
+    for each in letters:
+        literal = each.summary.literal_cause_id
+        each.cause_id = literal if literal in ids else each.summary.cause_id
+
+
+def _require_all(ids: Collection[str], known: Collection[str]) -> None:
+    if unknown := [each for each in ids if each not in known]:
+        raise UserError(
+            f"no dead letter has the id {min(unknown)}; `kubereactor dead list --each` shows the ids"
+        )
+
+
+def by_cause(letters: Sequence[Letter]) -> list[CauseGroup]:
+    """Takes them as `find` gives them. The largest group is first."""
+    groups: dict[str, CauseGroup] = {}
+    for each in reversed(letters):
+        if each.cause_id not in groups:
+            groups[each.cause_id] = CauseGroup(
+                id=each.cause_id,
+                reactor=each.summary.reactor,
+                dry_run=each.summary.dry_run,
+                count=0,
+                cause=each.summary.cause,
+                place=each.summary.place,
+                last_failure=each.summary.last_failure,
+                latest_letter=each.id,
+            )
+        groups[each.cause_id].count += 1
+    return sorted(groups.values(), key=lambda group: (-group.count, group.id))
+
+
+async def keys_of(store: Store, ids: Collection[str]) -> list[str]:
+    """Reads no letter. Raises UserError for an id that none has."""
+    wanted, found = set(ids), {}
+    async for heading in store.dead.headings():
+        if not heading.is_cleared and (its_id := letter_id(heading.key)) in wanted:
+            found[its_id] = heading.key
+    _require_all(wanted, found)
+    return list(found.values())
+
+
+async def whole(store: Store, keys: Sequence[str]) -> AsyncIterator[DeadLetter]:
+    """Leaves out those that have been cleared meanwhile."""
+    async for each in store.dead.whole(keys):
+        yield each.letter
+
+
+async def purge(store: Store, chosen: Sequence[Letter], on_progress: OnProgress = unobserved) -> None:
+    """A letter that has been replaced since it was chosen stays."""
+    for done, each in enumerate(chosen, 1):
         await store.dead.delete(each.sequence)
+        on_progress(done, len(chosen))

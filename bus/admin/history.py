@@ -1,18 +1,43 @@
-"""What reactors decided about one object, and what they did to it."""
+"""What reactors decided about one object or event, and what they did to it."""
 
 import time
 
 import msgspec
 
-from bus.admin.lookup import declarations, kind_named, split_path
-from bus.model.declarations import Declaration, Route
+from bus.admin import spellings
+from bus.admin.lookup import (
+    Target,
+    declarations,
+    find_target,
+    is_about,
+    object_title,
+    title,
+    trace_url,
+)
+from bus.model import keys
+from bus.model.declarations import Declaration
 from bus.model.keys import ObjectKey, RecordKey
-from bus.model.outcomes import Outcome
-from bus.model.stored import Record, Write
-from bus.model.text import timestamp
+from bus.model.outcomes import WAITS, Outcome
+from bus.model.settings import CoreSettings
+from bus.model.stored import JournalEntry, Record, Write
+from bus.model.text import clip, timestamp
+from bus.store import search
+from bus.store.dead_letters import letter_id
+from bus.store.feeds import Feed, feeds_of
 from bus.store.streams import Store
 
 _ENTRIES_SHOWN = 100
+_ENDINGS: dict[str, str] = {
+    Outcome.DONE: "is done with it",
+    Outcome.AGAIN: "has handled it, and will look again",
+    Outcome.IGNORED: "ignores it",
+    Outcome.CONFLICT: "met a conflict",
+    Outcome.FAILED: "failed on it",
+    Outcome.DEAD: "gave up on it",
+    Outcome.APPROVAL: "waits for approval",
+    Outcome.DENIED: "was denied a write",
+    **{wait: f"is blocked ({wait})" for wait in WAITS},
+}
 
 
 class Decision(msgspec.Struct, kw_only=True):
@@ -25,6 +50,10 @@ class Decision(msgspec.Struct, kw_only=True):
     at: str | None
     pending: str | None
     trace_id: str
+    cause: str
+    trace_url: str | None
+    dead_letter: str | None
+    """Its id."""
 
 
 class Happening(msgspec.Struct, kw_only=True):
@@ -37,65 +66,172 @@ class Happening(msgspec.Struct, kw_only=True):
     explanation: str
     writes: list[Write]
     trace_id: str
+    cause: str
+    approved_by: str
+    trace_url: str | None
 
 
-class Story(msgspec.Struct):
+class Story(msgspec.Struct, kw_only=True):
     object: str
+    answer: str
+    """The one thing that most likely was asked for. Empty if nothing is known."""
     decisions: list[Decision]
     journal: list[Happening]
 
 
-async def story(store: Store, kind: str, path: str) -> Story:
-    found = await declarations(store)
-    kind, (namespace, name) = kind_named(kind, found), split_path(path)
-    decisions = [
-        decision
-        for declaration in found
-        for route in declaration.routes
-        if route.watch and route.watch.kind == kind
-        for decision in await _decisions(store, declaration, route, namespace, name)
-    ]
+async def story(store: Store, kind: str, path: str | None = None, namespace: str | None = None) -> Story:
+    """Takes what `find_target` takes."""
+    target, found = await find_target(store, kind, path, namespace), await declarations(store)
+    events: dict[str, dict[str, int]] = {}
+    decisions = []
+    for declaration in found:
+        for feed in feeds_of(store, declaration):
+            if is_about(feed.route, target.kind):
+                if feed.source not in events:
+                    events[feed.source] = await _events(store, feed, target, found)
+                for tail, sequence in events[feed.source].items():
+                    if decision := await _decision(store, declaration, feed, tail, sequence, target):
+                        decisions.append(decision)
+    is_event = target.kind.group is None and not target.namespace
+    subject = (target.kind.name, target.namespace, clip(target.name, 256) if is_event else target.name)
+    strangers = _of_another_group(target, found)
     entries = [
-        entry for each in (store.audit, store.journal) for entry in await each.about((kind, namespace, name))
+        entry
+        for table in (store.audit, store.journal)
+        for entry in await table.about(subject)
+        if keys.instance_name(entry.reactor, entry.dry_run) not in strangers
     ]
     journal = [
-        msgspec.convert(msgspec.structs.asdict(entry) | {"at": timestamp(entry.at)}, Happening)
+        happening(store.settings, entry)
         for entry in sorted(entries, key=lambda entry: entry.at)[-_ENTRIES_SHOWN:]
     ]
-    return Story(f"{kind} {path}", decisions, journal)
+    return Story(
+        object=object_title(target.kind.name, target.namespace, target.name),
+        answer=_answer(target, decisions, journal),
+        decisions=decisions,
+        journal=journal,
+    )
 
 
-async def _decisions(
-    store: Store, declaration: Declaration, route: Route, namespace: str | None, name: str
-) -> list[Decision]:
-    assert route.watch
-    decisions = []
-    for event_key, event in (await store.events.of_name(route.watch, namespace, name)).items():
-        key = RecordKey(declaration.instance, route.id, event_key.tail)
-        record = (await store.records.read(key)).record or Record(format=0)
-        wake = await store.inbox.get(key)
-        has_news = record.sequence < event.sequence or (wake and wake.id != record.wake)
-        decisions.append(
-            Decision(
-                reactor=declaration.name,
-                dry_run=declaration.dry_run,
-                handler=route.handler,
-                uid=ObjectKey.parse(key.tail).uid,
-                outcome=record.outcome or None,
-                explanation=record.explanation,
-                at=timestamp(record.at) if record.at else None,
-                pending=_pending(record, bool(has_news)),
-                trace_id=record.trace_id,
-            )
-        )
-    return decisions
+def happening(settings: CoreSettings, entry: JournalEntry) -> Happening:
+    shown = {"at": timestamp(entry.at), "trace_url": trace_url(settings, entry.trace_id)}
+    return msgspec.convert(msgspec.structs.asdict(entry) | shown, Happening)
 
 
-def _pending(record: Record, has_news: bool) -> str | None:
+def _of_another_group(target: Target, found: list[Declaration]) -> set[str]:
+    """The journal keeps no groups, but a reactor can only have written the kinds that it declares."""
+    strangers = set()
+    for each in found if target.kind.group is not None else ():
+        groups = {kind.group for kind, _ in spellings.declared([each]) if kind.name == target.kind.name}
+        if groups and target.kind.group not in groups:
+            strangers.add(each.instance)
+    return strangers
+
+
+async def _events(store: Store, feed: Feed, target: Target, found: list[Declaration]) -> dict[str, int]:
+    """The sequence of each, by the tail of its records."""
+    if watch := feed.route.watch:
+        if watch.namespace not in (None, target.namespace) and target.namespace:
+            return {}
+        events = await store.events.of_name(watch, target.namespace, target.name)
+        return {key.tail: event.sequence for key, event in events.items()}
+    if feed.route.schedule:
+        return {keys.NO_VALUE: 0}
+    senders = ["/kubereactor/emit", *dict.fromkeys(f"/kubereactor/{each.name}" for each in found)]
+    likely = [f"/hooks/{feed.route.webhook}"] if feed.route.webhook else senders
+    return await search.emitted_with_id(store, feed.source, target.name, likely)
+
+
+async def _decision(
+    store: Store, declaration: Declaration, feed: Feed, tail: str, sequence: int, target: Target
+) -> Decision | None:
+    if not feed.route.watch and feed.route.schedule and feed.route.handler != target.name:
+        return None
+    key = RecordKey(declaration.instance, feed.route.id, tail)
+    record = (await feed.records.read(key)).record or Record(format=0)
+    wake = await store.inbox.get(key)
+    has_news = record.sequence < sequence or (wake and wake.id != record.wake)
+    return Decision(
+        reactor=declaration.name,
+        dry_run=declaration.dry_run,
+        handler=feed.route.handler,
+        uid=ObjectKey.parse(tail).uid,
+        outcome=record.outcome or None,
+        explanation=record.explanation,
+        at=timestamp(record.at) if record.at else None,
+        pending=_pending(record, bool(has_news), is_scheduled=bool(feed.route.schedule)),
+        trace_id=record.trace_id,
+        cause=record.cause,
+        trace_url=trace_url(store.settings, record.trace_id),
+        dead_letter=letter_id(key) if record.lettered and await store.dead.get(key) else None,
+    )
+
+
+def _pending(record: Record, has_news: bool, *, is_scheduled: bool) -> str | None:
     if record.holder:
-        return f"running on {record.holder}"
+        since = f" since {timestamp(record.started_at)}" if record.started_at else ""
+        return f"running on {record.holder}{since}"
     if has_news or (not record.done and record.due <= time.time()):
         return "waiting for a replica"
-    if record.done:
+    if record.done or record.outcome == Outcome.DENIED:
         return None
+    if record.outcome == Outcome.APPROVAL:
+        return "waiting for approval: see `kubereactor plan`"
+    if is_scheduled and record.due == record.next_tick:
+        return f"tick at {timestamp(record.due)}"
     return f"{'timer' if record.outcome == Outcome.AGAIN else 'retry'} at {timestamp(record.due)}"
+
+
+def _answer(target: Target, decisions: list[Decision], journal: list[Happening]) -> str:
+    """A removal, else what is stuck, else the last write to it, else the last decision."""
+    writes = [
+        (entry, write)
+        for entry in journal
+        for write in entry.writes
+        if (write.kind.lower(), write.namespace, write.name)
+        == (target.kind.name.lower(), target.namespace, target.name)
+        and write.verb not in ("wake", "report")
+    ]
+    real = [each for each in writes if not each[0].dry_run]
+    latest = sorted(decisions, key=lambda each: (not each.dry_run, each.at or ""))
+    stuck = [
+        each for each in latest if each.outcome not in (None, Outcome.DONE, Outcome.AGAIN, Outcome.IGNORED)
+    ]
+    was_removed = real and real[-1][1].verb in ("delete", "evict") and real[-1][0].outcome != "intent"
+    if stuck and not was_removed:
+        return _of_decision(stuck[-1])
+    if writes:
+        return _of_write(*(real or writes)[-1], target)
+    if latest:
+        return _of_decision(latest[-1])
+    if journal:
+        last = journal[-1]
+        return _sentence(title(last.reactor, last.dry_run), _ending(last.outcome), last.at, last.explanation)
+    return ""
+
+
+def _of_write(entry: Happening, write: Write, target: Target) -> str:
+    action = {"status": "update the status of"}.get(write.verb, write.verb)
+    past = {"status": "updated the status of", "apply": "applied"}.get(write.verb)
+    if entry.dry_run or entry.outcome == "intent":
+        deed = f"{'would' if entry.dry_run else 'set out to'} {action} it"
+    else:
+        deed = f"{past or write.verb.removesuffix('e') + 'ed'} it"
+    if entry.object.lower() != object_title(target.kind.name, target.namespace, target.name).lower():
+        deed += f" while handling {entry.object}"
+    return _sentence(title(entry.reactor, entry.dry_run), deed, entry.at, write.reason or entry.explanation)
+
+
+def _of_decision(decision: Decision) -> str:
+    who = title(decision.reactor, decision.dry_run)
+    if not decision.outcome:
+        return _sentence(who, "has not decided yet", None, decision.pending or "")
+    return _sentence(who, _ending(decision.outcome), decision.at, decision.explanation)
+
+
+def _ending(outcome: str) -> str:
+    return _ENDINGS.get(outcome, f"ended with {outcome}")
+
+
+def _sentence(who: str, deed: str, at: str | None, reason: str) -> str:
+    return f"{who} {deed}{f' ({at})' if at else ''}{f': {clip(reason, 400)}' if reason else ''}"

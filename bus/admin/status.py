@@ -4,10 +4,13 @@ import asyncio
 import collections
 import enum
 import time
+from collections.abc import Iterator
 
 import msgspec
 
 from bus.admin.lookup import declarations, title
+from bus.admin.work import WorkReader
+from bus.model import failures
 from bus.model.declarations import Declaration, Watch
 from bus.model.messages import Presence, ProcessState
 from bus.model.outcomes import Outcome
@@ -15,7 +18,7 @@ from bus.model.settings import CoreSettings
 from bus.model.stored import WatchReport, WatchState
 from bus.model.text import span_of_time
 from bus.store import presence, progress
-from bus.store.backlog import Backlog, Tally
+from bus.store.backlog import Tally
 from bus.store.feeds import feeds_of
 from bus.store.streams import Store
 
@@ -49,6 +52,20 @@ class ReactorState(enum.StrEnum):
     """Stopped, with work that has been due for long."""
 
 
+class Mode(enum.StrEnum):
+    DRY_RUN = "dry-run"
+    APPROVAL = "approval"
+    ARMED = "armed"
+
+
+class Replica(msgspec.Struct):
+    process: str
+    reactor: str
+    dry_run: bool
+    version: str
+    state: ProcessState
+
+
 class ReactorStatus(msgspec.Struct, kw_only=True):
     name: str
     dry_run: bool
@@ -61,6 +78,34 @@ class ReactorStatus(msgspec.Struct, kw_only=True):
     blocked: int
     dead_letters: int
     finalizing: int
+    mode: Mode
+    running: int
+    longest_running: float
+    awaiting_approval: int
+    denied: int
+
+
+class Sort(enum.StrEnum):
+    PROCESS = "process"
+    BRIDGE = "bridge"
+    WATCH = "watch"
+    STOPPED = "stopped"
+    PAUSED = "paused"
+    BEHIND = "behind"
+    BLOCKED = "blocked"
+    DEAD_LETTERS = "dead_letters"
+    FINALIZING = "finalizing"
+    APPROVAL = "approval"
+
+
+class Finding(msgspec.Struct):
+    sort: Sort
+    text: str
+    reactor: str | None = None
+    dry_run: bool = False
+    watch: str | None = None
+    """Its id."""
+    may_need_roles: bool = False
 
 
 class Status(msgspec.Struct, kw_only=True):
@@ -70,108 +115,89 @@ class Status(msgspec.Struct, kw_only=True):
     leader: str | None
     watches: list[WatchStatus]
     reactors: list[ReactorStatus]
+    findings: list[Finding]
+    """The `problems`, each with what it is about."""
+    notes: list[Finding]
+    """Worth knowing, but no ill health."""
+    replicas: list[Replica]
 
 
 class StatusReader:
+    """Asks the leading bridge. Without one it reads the bus itself, and later only what is new."""
+
     def __init__(self, store: Store) -> None:
         self._store = store
-        self._backlog = Backlog(store, ())
-        self._problems: list[str] = []
+        self.work = WorkReader(store)
         self.may_need_roles: set[str] = set()
         """Those of the last status's problems that can come from RBAC."""
 
-    async def status(self) -> Status:
-        store, found = self._store, await declarations(self._store)
+    async def status(self, reactor: str | None = None) -> Status:
+        """With a reactor's name, only what concerns that one and its dry run."""
+        store, found = self._store, await declarations(self._store, reactor)
         alive, known = await asyncio.gather(presence.ping(store), self._progress(found))
-        self._problems = [f"{each.process}: {problem}" for each in alive for problem in each.problems]
-        self.may_need_roles = set()
+        alive = [each for each in alive if not each.declaration or reactor in (None, each.declaration.name)]
+        problems = [
+            _about(each.declaration, Sort.PROCESS, f"{each.process}: {problem}")
+            for each in alive
+            for problem in each.problems
+        ]
         leader = next((each.process for each in alive if each.state == ProcessState.LEADING), None)
         if not leader:
-            self._problems.append(
-                "no bridge is leading, so changes do not reach the bus: run `kubereactor bridge`"
-            )
+            text = "no bridge is leading, so changes do not reach the bus: run `kubereactor bridge`"
+            problems.append(Finding(Sort.BRIDGE, text))
         reports = {each.id: each for each in known.watches} if leader else {}
         wanted = sorted({watch for each in found for watch in each.watches}, key=str)
-        watches = [self._watch(watch, reports.get(watch.id), bool(leader)) for watch in wanted]
+        watches = [_watch(watch, reports.get(watch.id), bool(leader), problems) for watch in wanted]
         if leader and (unknown := [watch for watch in wanted if watch.is_beyond_first_release]):
             leading = (await store.control.leader.read()).value
             if leading and leading.fence is None:
-                self._problems.append(f"the bridge is too old for the watch of {unknown[0]}: upgrade it")
-        reactors = [await self._reactor(each, known.tallies[each.instance], alive) for each in found]
+                text = f"the bridge is too old for the watch of {unknown[0]}: upgrade it"
+                problems.append(Finding(Sort.BRIDGE, text))
+        reactors, notes = [], list[Finding]()
+        for each in found:
+            tally = known.tallies.get(each.instance, Tally())
+            reactors.append(await self._reactor(each, tally, alive))
+            problems += _problems_of(each, reactors[-1].state, tally, store.settings)
+            notes += _notes_on(each, reactors[-1].state, tally, store.settings)
+        self.may_need_roles = {each.text for each in problems if each.may_need_roles}
         return Status(
-            healthy=not self._problems,
-            problems=self._problems,
+            healthy=not problems,
+            problems=[each.text for each in problems],
             bridges=sum(not each.instance for each in alive),
             leader=leader,
             watches=watches,
             reactors=reactors,
+            findings=problems,
+            notes=notes,
+            replicas=[
+                Replica(each.process, its.name, its.dry_run, its.version, each.state)
+                for each in sorted(alive, key=lambda each: each.process)
+                if (its := each.declaration)
+            ],
         )
 
     async def _progress(self, found: list[Declaration]) -> progress.Progress:
         told = await progress.ask(self._store)
         if told and all(each.instance in told.tallies for each in found):
             return told
-        if found != list(self._backlog.declarations.values()):
-            self._backlog = Backlog(self._store, found)
-        await self._backlog.catch_up()
         report = (await self._store.control.report.read()).value
-        return progress.Progress(self._backlog.tallies(time.time()), report.watches if report else [])
-
-    def _watch(self, watch: Watch, report: WatchReport | None, has_bridge: bool) -> WatchStatus:
-        report = report or WatchReport(id=watch.id, watch=watch)
-        state = WatchState.WAITING if report.state == WatchState.ABSENT else report.state
-        # A kind that is not installed is no fault: few clusters have every kind that a reactor knows.
-        if report.state in (WatchState.WAITING, WatchState.FULL):
-            self._problems.append(f"the watch of {watch} is {report.state}: {report.reason}")
-        if report.state == WatchState.WAITING:
-            self.may_need_roles.add(self._problems[-1])
-        return WatchStatus(
-            id=watch.id,
-            api_version=watch.api_version,
-            kind=watch.kind,
-            namespace=watch.namespace,
-            labels=watch.labels,
-            fields=watch.fields,
-            state=state if has_bridge else "stopped",
-            reason=report.reason,
-            age=round(max(time.time() - report.contact_at, 0), 1) if report.contact_at else None,
-            published=report.published,
-            relists=report.relists,
-            freezes=report.freezes,
-        )
+        async with self.work.backlog() as backlog:
+            return progress.Progress(backlog.tallies(time.time()), report.watches if report else [])
 
     async def _reactor(self, declaration: Declaration, tally: Tally, alive: list[Presence]) -> ReactorStatus:
-        name = title(declaration.name, declaration.dry_run)
         replicas = sum(each.instance == declaration.instance for each in alive)
-        is_late = tally.oldest_waiting > self._store.settings.abandoned_after
         if await self._store.control.is_paused(declaration.name):
             state = ReactorState.PAUSED
         elif replicas:
             state = ReactorState.RUNNING
-            self._problems += problems_of_running(name, tally, self._store.settings)
         elif declaration.dry_run and any(each.instance == declaration.name for each in alive):
             state = ReactorState.REPLACED
         elif not tally.backlog:
             state = ReactorState.IDLE
+        elif tally.oldest_waiting > self._store.settings.abandoned_after:
+            state = ReactorState.ABANDONED
         else:
-            state = ReactorState.ABANDONED if is_late else ReactorState.STOPPED
-            forget = f"kubereactor forget {declaration.name}{' --only-dry-run' * declaration.dry_run}"
-            self._problems.append(f"{name} is {state}: {_waiting(tally)}; start it, or run `{forget}`")
-        blocked = collections.Counter(tally.blocked)
-        if state != ReactorState.REPLACED:
-            for (outcome, cause), count in blocked.most_common(_CAUSES_SHOWN):
-                self._problems.append(f"{name} has {count} waiting ({outcome}): {cause}")
-                if outcome == Outcome.PARKED:
-                    self.may_need_roles.add(self._problems[-1])
-            if tally.dead_letters:
-                self._problems.append(
-                    f"{name} has {tally.dead_letters} dead letters: `kubereactor dead list`"
-                )
-        if tally.oldest_finalizing > self._store.settings.abandoned_after:
-            self._problems.append(
-                f"{name} has kept {tally.finalizing} deleted objects for up to "
-                f"{span_of_time(tally.oldest_finalizing)}: their clean-up has not finished"
-            )
+            state = ReactorState.STOPPED
         return ReactorStatus(
             name=declaration.name,
             dry_run=declaration.dry_run,
@@ -181,9 +207,112 @@ class StatusReader:
             backlog=tally.backlog,
             oldest_waiting=round(tally.oldest_waiting, 1),
             timers=tally.timers,
-            blocked=blocked.total(),
+            blocked=sum(tally.blocked.values()),
             dead_letters=tally.dead_letters,
             finalizing=tally.finalizing,
+            mode=_mode(declaration),
+            running=tally.running,
+            longest_running=round(tally.longest_running, 1),
+            awaiting_approval=tally.awaiting_approval,
+            denied=tally.denied,
+        )
+
+
+def _mode(declaration: Declaration) -> Mode:
+    if declaration.dry_run:
+        return Mode.DRY_RUN
+    return Mode.APPROVAL if declaration.requires_approval else Mode.ARMED
+
+
+def _watch(
+    watch: Watch, report: WatchReport | None, has_bridge: bool, problems: list[Finding]
+) -> WatchStatus:
+    report = report or WatchReport(id=watch.id, watch=watch)
+    state = WatchState.WAITING if report.state == WatchState.ABSENT else report.state
+    # A kind that is not installed is no fault: few clusters have every kind that a reactor knows.
+    if report.state in (WatchState.WAITING, WatchState.FULL):
+        text, is_refused = (
+            f"the watch of {watch} is {report.state}: {report.reason}",
+            state == WatchState.WAITING,
+        )
+        problems.append(Finding(Sort.WATCH, text, watch=watch.id, may_need_roles=is_refused))
+    return WatchStatus(
+        id=watch.id,
+        api_version=watch.api_version,
+        kind=watch.kind,
+        namespace=watch.namespace,
+        labels=watch.labels,
+        fields=watch.fields,
+        state=state if has_bridge else "stopped",
+        reason=report.reason,
+        age=round(max(time.time() - report.contact_at, 0), 1) if report.contact_at else None,
+        published=report.published,
+        relists=report.relists,
+        freezes=report.freezes,
+    )
+
+
+def _about(declaration: Declaration | None, sort: Sort, text: str, may_need_roles: bool = False) -> Finding:
+    if not declaration:
+        return Finding(sort, text)
+    return Finding(sort, text, declaration.name, declaration.dry_run, may_need_roles=may_need_roles)
+
+
+def _problems_of(
+    declaration: Declaration, state: ReactorState, tally: Tally, settings: CoreSettings
+) -> Iterator[Finding]:
+    name = title(declaration.name, declaration.dry_run)
+    if state == ReactorState.RUNNING:
+        yield from (
+            _about(declaration, Sort.BEHIND, each) for each in problems_of_running(name, tally, settings)
+        )
+    elif state == ReactorState.PAUSED and tally.oldest_waiting > settings.abandoned_after:
+        text = f"{name} is paused: {_waiting(tally)}; run `kubereactor resume {declaration.name}`"
+        yield _about(declaration, Sort.PAUSED, text)
+    elif state in (ReactorState.STOPPED, ReactorState.ABANDONED):
+        forget = f"kubereactor forget {declaration.name}{' --only-dry-run' * declaration.dry_run}"
+        yield _about(
+            declaration, Sort.STOPPED, f"{name} is {state}: {_waiting(tally)}; start it, or run `{forget}`"
+        )
+    if state != ReactorState.REPLACED:
+        yield from _blocked(declaration, tally)
+        if tally.dead_letters:
+            text = f"{name} has {tally.dead_letters} dead letters: `kubereactor dead list`"
+            yield _about(declaration, Sort.DEAD_LETTERS, text)
+    if tally.oldest_finalizing > settings.abandoned_after:
+        kept = f"{tally.finalizing} deleted objects for up to {span_of_time(tally.oldest_finalizing)}"
+        yield _about(declaration, Sort.FINALIZING, f"{name} has kept {kept}: their clean-up has not finished")
+
+
+def _blocked(declaration: Declaration, tally: Tally) -> Iterator[Finding]:
+    name, counts = title(declaration.name, declaration.dry_run), collections.Counter[tuple[str, str]]()
+    examples: dict[tuple[str, str], str] = {}
+    # The tally keeps an object apart if its name happens to be a word of the common cause.
+    for (outcome, cause), count in tally.blocked.items():
+        counts[outcome, examples.setdefault((outcome, failures.pattern(cause)), cause)] += count
+    shown = counts.most_common(_CAUSES_SHOWN)
+    for (outcome, cause), count in shown:
+        text = f"{name} has {count} waiting ({outcome}): {cause}"
+        yield _about(declaration, Sort.BLOCKED, text, may_need_roles=outcome == Outcome.PARKED)
+    if rest := counts.total() - sum(count for _, count in shown):
+        text = f"{name} has {rest} more waiting for other causes: `kubereactor work --state blocked`"
+        yield _about(declaration, Sort.BLOCKED, text)
+
+
+def _notes_on(
+    declaration: Declaration, state: ReactorState, tally: Tally, settings: CoreSettings
+) -> Iterator[Finding]:
+    name = title(declaration.name, declaration.dry_run)
+    if state == ReactorState.PAUSED and tally.oldest_waiting <= settings.abandoned_after:
+        yield _about(
+            declaration, Sort.PAUSED, f"{name} is paused" + f": {_waiting(tally)}" * bool(tally.backlog)
+        )
+    if tally.awaiting_approval:
+        text = f"{name}: {tally.awaiting_approval} wait for approval: `kubereactor plan {declaration.name}`"
+        yield _about(declaration, Sort.APPROVAL, text)
+    if tally.finalizing:
+        yield _about(
+            declaration, Sort.FINALIZING, f"{name}: {tally.finalizing} deleted objects wait for its finalizer"
         )
 
 

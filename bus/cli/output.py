@@ -1,17 +1,28 @@
 """What commands print. Text passes through here so that an object cannot send control codes to a terminal."""
 
+import contextlib
 import enum
+import functools
 import json
-from collections.abc import Iterable, Sequence
-from typing import Annotated
+import os
+import shutil
+import sys
+import textwrap
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Annotated, Any
 
 import msgspec
 import typer
 
+from bus.model.errors import UserError
 from bus.model.stored import Write
 from bus.model.text import one_line, printable
 
 _ACTIONS = {"status": "update the status of", "report": "report on", "http": "send"}
+_USUAL_WIDTH = 80
+_NARROWEST_COLUMN = 12
+_WRAPPED_LINES = 3
+_wants_yaml = False
 
 
 class Format(enum.StrEnum):
@@ -19,7 +30,26 @@ class Format(enum.StrEnum):
     json = "json"
 
 
-Output = Annotated[Format, typer.Option("--output", "-o", help="Output format.")]
+def _format(word: str) -> Format:
+    """A command sees `-o yaml` as `Format.json`, so that one which knows only JSON prints YAML too."""
+    global _wants_yaml
+    if word not in (*Format, "yaml"):
+        raise typer.BadParameter(f"{word!r} is not one of 'text', 'json', 'yaml'.")
+    _wants_yaml = word == "yaml"
+    return Format.json if _wants_yaml else Format(word)
+
+
+Output = Annotated[
+    Format,
+    typer.Option(
+        "--output",
+        "-o",
+        help="Output format.",
+        metavar="[text|json|yaml]",
+        parser=_format,
+        autocompletion=lambda: ["text", "json", "yaml"],
+    ),
+]
 
 
 def say(text: str = "", *, err: bool = False) -> None:
@@ -27,22 +57,118 @@ def say(text: str = "", *, err: bool = False) -> None:
 
 
 def say_json(value: object) -> None:
-    typer.echo(json.dumps(msgspec.to_builtins(value), indent=2))
+    """As YAML, if that is what `Output` was given."""
+    if _wants_yaml:
+        say_yaml(value)
+    else:
+        typer.echo(json.dumps(msgspec.to_builtins(value), indent=2))
 
 
-def say_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+def say_yaml(value: object) -> None:
+    import yaml
+
+    plain = json.loads(json.dumps(msgspec.to_builtins(value)))
+    typer.echo(yaml.dump(plain, Dumper=_dumper(), sort_keys=False, width=2**20), nl=False)
+
+
+@functools.cache
+def _dumper() -> Any:
+    import yaml
+
+    class Dumper(yaml.CSafeDumper):
+        def text(self, value: str) -> yaml.Node:
+            # PyYAML leaves an id such as 12e345 bare, which other parsers read as a number.
+            is_ambiguous = value[:1] in "+-.0123456789" or value in ("y", "Y", "n", "N")
+            style = "|" if "\n" in value else "'" if is_ambiguous else None
+            return self.represent_scalar("tag:yaml.org,2002:str", value, style)
+
+    Dumper.add_representer(str, Dumper.text)
+    return Dumper
+
+
+def separate_documents() -> None:
+    """Call it before each of several values. Those in JSON need nothing between them."""
+    if _wants_yaml:
+        typer.echo("---")
+
+
+def say_item(value: object) -> None:
+    """One of an endless series: a line of JSON, or a YAML document."""
+    if _wants_yaml:
+        separate_documents()
+        say_yaml(value)
+    else:
+        typer.echo(json.dumps(msgspec.to_builtins(value)))
+
+
+@contextlib.contextmanager
+def json_array() -> Iterator[Callable[[object], None]]:
+    """Prints what `say_json` would for a list, an item at a time. After an error the JSON is left open."""
+    is_empty = True
+
+    def add(item: object) -> None:
+        nonlocal is_empty
+        if _wants_yaml:
+            say_yaml([item])
+        else:
+            text = json.dumps([msgspec.to_builtins(item)], indent=2)[1:-2]
+            typer.echo(("[" if is_empty else ",") + text, nl=False)
+        is_empty = False
+
+    yield add
+    if is_empty or not _wants_yaml:
+        typer.echo("[]" if is_empty else "\n]")
+
+
+def say_table(
+    header: Sequence[str], rows: Iterable[Sequence[object]], *, fit: bool = False, wrap: bool = False
+) -> None:
+    """On a terminal, or if COLUMNS is set, the widest columns are cut until the table fits.
+
+    With `fit` it otherwise fits 80 columns. With `wrap` the last column may take up to three lines.
+    """
     lines = [list(header), *([one_line(str(cell)) for cell in row] for row in rows)]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    for line in lines:
-        say("  ".join(cell.ljust(width) for cell, width in zip(line, widths, strict=True)).rstrip())
+    if fit or sys.stdout.isatty() or os.environ.get("COLUMNS"):
+        room = shutil.get_terminal_size((_USUAL_WIDTH, 0)).columns - 2 * (len(header) - 1)
+        widths = _fitted(widths, [max(len(name), _NARROWEST_COLUMN) for name in header], room)
+    for *cells, last in lines:
+        start = "".join(f"{_cut(cell, width):{width}}  " for cell, width in zip(cells, widths, strict=False))
+        ends = textwrap.wrap(last, max(widths[-1], 1)) if wrap and len(last) > widths[-1] else [last]
+        ends[_WRAPPED_LINES - 1 :] = filter(None, [" ".join(ends[_WRAPPED_LINES - 1 :])])
+        for number, end in enumerate(ends):
+            say(((" " * len(start) if number else start) + _cut(end, widths[-1])).rstrip())
 
 
-def say_writes(writes: Iterable[Write], lead: str = "") -> None:
+def _fitted(widths: list[int], narrowest: list[int], room: int) -> list[int]:
+    widths = [min(width, max(room, least)) for width, least in zip(widths, narrowest, strict=True)]
+    while sum(widths) > room and (wide := [n for n, least in enumerate(narrowest) if widths[n] > least]):
+        widths[max(wide, key=widths.__getitem__)] -= 1
+    return widths
+
+
+def _cut(text: str, width: int) -> str:
+    """In the middle, since names often differ only at their end."""
+    if len(text) <= width:
+        return text
+    head = (width - 1) // 2
+    return f"{text[:head]}…{text[head + 1 - width :]}"
+
+
+def confirm(question: str) -> None:
+    """Raises UserError unless a person at a terminal says yes."""
+    if not sys.stdin.isatty():
+        raise UserError(f"{question} Add --yes to confirm")
+    if not typer.confirm(one_line(question), err=True):
+        raise UserError("nothing was changed")
+
+
+def say_writes(writes: Iterable[Write], lead: str = "", indent: str = "  ") -> None:
     for write in writes:
         target = f"{write.namespace}/{write.name}" if write.namespace else write.name
         reason = f" (destructive: {write.reason})" if write.reason else ""
         target = f"to {target}" if write.verb == "call" else target
-        say(one_line(f"  {lead}{_ACTIONS.get(write.verb, write.verb)} {write.kind} {target}{reason}"))
+        say(one_line(f"{indent}{lead}{_ACTIONS.get(write.verb, write.verb)} {write.kind} {target}{reason}"))
         for line in write.diff.splitlines():
             say(f"    {line}")
         for warning in write.warnings if isinstance(write.warnings, tuple) else ():

@@ -1,7 +1,7 @@
 """All that a command in the entry-point group `kubereactor.commands` may import. It loads no client."""
 
 from bus import Entry
-from bus.cli.output import Format, Output, say, say_json, say_table
+from bus.cli.output import Format, Output, say, say_json, say_table, say_yaml
 from bus.files import Document, Problem, read_paths
 from bus.model.errors import UserError
 from bus.model.text import one_line, span_of_time
@@ -18,6 +18,7 @@ __all__ = [
     "say",
     "say_json",
     "say_table",
+    "say_yaml",
     "span_of_time",
 ]
 

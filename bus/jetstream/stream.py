@@ -322,14 +322,21 @@ class Stream:
         return self._screened(found)
 
     async def scan(
-        self, key: str = ">", *, start: int = 1, headers_only: bool = False, nested: bool = False
+        self,
+        key: str = ">",
+        *,
+        start: int = 1,
+        headers_only: bool = False,
+        nested: bool = False,
+        peek: bool = True,
     ) -> AsyncIterator[Message]:
         """Every matching message in order, or Unavailable: never a silent part of them.
 
         Only a few scans of a stream run at once, so one inside the loop over another must be `nested`.
+        With `peek` it first fetches one whole message, which saves a consumer if there is none.
         """
         async with contextlib.nullcontext() if nested else self._scans:
-            if await self.first(key, start):
+            if not peek or await self.first(key, start):
                 async with contextlib.aclosing(scanned(self, key, start, headers_only)) as messages:
                     async for message in messages:
                         yield message

@@ -56,6 +56,10 @@ def _namespaces(text: str) -> tuple[str, ...]:
     return tuple(sorted({name(part.strip()) for part in text.split(",")}))
 
 
+def _trace_url(text: str) -> str:
+    return _matching(r"https?://[^\s/]\S*\{trace_id\}\S*", "an http or https URL that holds {trace_id}")(text)
+
+
 def _setting(default: Any, parse: Callable[[str], object]) -> Any:
     return dataclasses.field(default=default, metadata={"parse": parse})
 
@@ -86,6 +90,7 @@ class CoreSettings:
     sweep: float = _setting(60.0, _period)
     tombstone_ttl: float = _setting(7 * 86400.0, _period)
     abandoned_after: float = _setting(600.0, _period)
+    trace_url: str = _setting("", _trace_url)
 
     @property
     def heartbeat(self) -> float:

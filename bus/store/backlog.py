@@ -4,21 +4,23 @@ import array
 import bisect
 import collections
 import dataclasses
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
+import enum
+import sys
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator
+from typing import NamedTuple
 
 import msgspec
 
 from bus.jetstream.stream import Message
-from bus.model import envelope
+from bus.model import envelope, failures
 from bus.model.declarations import Declaration
-from bus.model.keys import EventKey, RecordKey
+from bus.model.keys import EventKey, ObjectKey, RecordKey
 from bus.model.outcomes import WAITS, Outcome
 from bus.model.stored import Record
 from bus.store.base import Extent, Table
 from bus.store.events import source_of_emitted, types_of_emitted
 from bus.store.feeds import feeds_of
 from bus.store.finalizing import Finalizing
-from bus.store.inbox import SentWake
 from bus.store.records import Records
 from bus.store.streams import Store
 
@@ -37,15 +39,52 @@ class Tally:
     """The part of the backlog that is timers which have been due for more than a lease."""
     latest_timer: float = 0
     blocked: dict[tuple[str, str], int] = dataclasses.field(default_factory=dict)
-    """By outcome and cause."""
+    """By outcome and cause. One cause stands for all that differ from it only in names and numbers."""
     dead_letters: int = 0
     finalizing: int = 0
     """Deleted objects that the reactor's finalizers keep."""
     oldest_finalizing: float = 0
+    running: int = 0
+    longest_running: float = 0
+    awaiting_approval: int = 0
+    denied: int = 0
 
     def add_due(self, waiting_for: float) -> None:
         self.backlog += 1
         self.oldest_waiting = max(self.oldest_waiting, waiting_for)
+
+
+class WorkState(enum.StrEnum):
+    RUNNING = "running"
+    BLOCKED = "blocked"
+    APPROVAL = "approval"
+    DUE = "due"
+    SLEEPING = "sleeping"
+    DENIED = "denied"
+
+
+class OpenWork(NamedTuple):
+    key: RecordKey
+    state: WorkState
+    since: float
+    """When it began to run or became due, or else when its last attempt ended."""
+    due: float
+
+
+class _Block(NamedTuple):
+    outcome: str
+    cause: str
+    pattern: str
+
+
+class _Wake(NamedTuple):
+    """Without the event that a replay carries."""
+
+    id: int
+    at: float
+
+
+_WAITS_FOR_A_PERSON = {Outcome.APPROVAL.value: WorkState.APPROVAL, Outcome.DENIED.value: WorkState.DENIED}
 
 
 class _Unfinished(msgspec.Struct, gc=False):
@@ -56,7 +95,11 @@ class _Unfinished(msgspec.Struct, gc=False):
     due: float
     at: float
     is_timer: bool
-    blocked_by: tuple[str, str] | None
+    blocked_by: _Block | None
+    with_a_person: WorkState | None
+    started_at: float
+    """0 unless a replica holds it."""
+    stored_at: float
 
 
 class Backlog:
@@ -81,10 +124,10 @@ class Backlog:
         self._untouched: dict[RecordKey, tuple[int, float]] = {}
         self._recorded_early: dict[RecordKey, int] = {}
         self._unfinished: dict[RecordKey, _Unfinished] = {}
-        """Running, blocked, or due by `_horizon`. The rest are in `_asleep`."""
+        """Running, blocked, waiting for a person, or due by `_horizon`. The rest are in `_asleep`."""
         self._asleep: dict[str, dict[RecordKey, _Unfinished]] = {each: {} for each in self.declarations}
         self._horizon = 0.0
-        self._wakes: dict[RecordKey, SentWake] = {}
+        self._wakes: dict[RecordKey, _Wake] = {}
         self._letters: collections.Counter[str] = collections.Counter()
         self._extents: dict[Table, Extent] = {}
         self._first_emitted = 0
@@ -164,7 +207,7 @@ class Backlog:
     async def _read_wakes(self) -> None:
         found = {}
         async for sent in self._store.inbox.waiting():
-            found[sent.key] = sent
+            found[sent.key] = _Wake(sent.id, sent.at)
             if len(found) >= _WAKES_COUNTED:
                 break
         self._wakes = found
@@ -179,19 +222,26 @@ class Backlog:
         version = self._versions.get(key[:2])
         if version is None:
             return
+        before = self._work_on(key)
         self._finish(key)
         if not record or (record.version != version and not record.gone):
             return
         if not record.done:
+            with_a_person = _WAITS_FOR_A_PERSON.get(record.outcome)
+            # Each renewal stores the record again, and earlier releases do not say when they began.
+            started_at = record.started_at or (before and before.started_at) or stored_at
             work = _Unfinished(
                 record.sequence,
                 record.wake,
                 record.due,
                 record.at or stored_at,
                 is_timer=record.outcome == Outcome.AGAIN and not record.holder,
-                blocked_by=(record.outcome, record.explanation) if record.outcome in WAITS else None,
+                blocked_by=_block(key, record) if record.outcome in WAITS else None,
+                with_a_person=with_a_person,
+                started_at=started_at if record.holder else 0,
+                stored_at=stored_at,
             )
-            is_asleep = work.due > self._horizon and not work.blocked_by
+            is_asleep = work.due > self._horizon and not (work.blocked_by or with_a_person or record.holder)
             (self._asleep[key.instance] if is_asleep else self._unfinished)[key] = work
         if record.sequence > events_read_up_to:
             self._recorded_early[key] = record.sequence
@@ -240,23 +290,63 @@ class Backlog:
         for instance, since in self._finalizing.waiting():
             tallies[instance].finalizing += 1
             tallies[instance].oldest_finalizing = max(tallies[instance].oldest_finalizing, now - since)
-        due_since = {key: since for key, (_, since) in self._untouched.items()}
-        for key, sent in self._wakes.items():
-            if not (work := self._work_on(key)) or work.wake != sent.id:
-                due_since.setdefault(key, sent.at)
+        due_since, examples = self._due_since(now), dict[tuple[str, str, str], str]()
         for key, work in self._unfinished.items():
-            tally = tallies[key.instance]
-            if work.blocked_by:
-                tally.blocked[work.blocked_by] = tally.blocked.get(work.blocked_by, 0) + 1
-            if work.due <= now:
-                due_since.setdefault(key, work.due or work.at)
-                if work.is_timer and (lateness := now - work.due) > self._store.settings.lease:
-                    tally.late_timers += 1
-                    tally.latest_timer = max(tally.latest_timer, lateness)
-            elif key not in due_since and not work.blocked_by:
-                tally.timers += 1
+            tally, state = tallies[key.instance], self._state_of(work, key in due_since, now)
+            if block := work.blocked_by:
+                cause = examples.setdefault((key.instance, block.outcome, block.pattern), block.cause)
+                tally.blocked[block.outcome, cause] = tally.blocked.get((block.outcome, cause), 0) + 1
+            if work.is_timer and (lateness := now - work.due) > self._store.settings.lease:
+                tally.late_timers += 1
+                tally.latest_timer = max(tally.latest_timer, lateness)
+            if state == WorkState.RUNNING:
+                tally.running += 1
+                tally.longest_running = max(tally.longest_running, now - work.started_at)
+            tally.timers += state == WorkState.SLEEPING
+            tally.awaiting_approval += state == WorkState.APPROVAL
+            tally.denied += state == WorkState.DENIED
         for key, since in due_since.items():
             if owner := tallies.get(key.instance):
                 owner.add_due(now - since)
                 owner.timers -= key in self._asleep[key.instance]
         return tallies
+
+    def open_work(self, now: float) -> Iterator[OpenWork]:
+        """In no order. Use it up before the next `catch_up`."""
+        if now >= self._horizon:
+            self._move_horizon(now)
+        due_since = self._due_since(now)
+        for group in (self._unfinished, *self._asleep.values()):
+            for key, work in group.items():
+                state = self._state_of(work, key in due_since, now)
+                since = due_since[key] if state == WorkState.DUE else work.started_at or work.at
+                due_since.pop(key, None)
+                yield OpenWork(key, state, since, work.due)
+        for key, since in due_since.items():
+            if key[:2] in self._versions:
+                yield OpenWork(key, WorkState.DUE, since, 0)
+
+    def _due_since(self, now: float) -> dict[RecordKey, float]:
+        """Of all that is due or running."""
+        found = {key: since for key, (_, since) in self._untouched.items()}
+        for key, sent in self._wakes.items():
+            if not (work := self._work_on(key)) or work.wake != sent.id:
+                found.setdefault(key, sent.at)
+        for key, work in self._unfinished.items():
+            if work.due <= now:
+                since = work.due or work.started_at or work.at
+                found[key] = min(found.get(key, since), since) if work.started_at else found.get(key, since)
+        return found
+
+    def _state_of(self, work: _Unfinished, is_due: bool, now: float) -> WorkState:
+        # A holder that has died stays in the record until another replica takes over.
+        if work.started_at and now - work.stored_at < 2 * self._store.settings.lease:
+            return WorkState.RUNNING
+        if work.blocked_by:
+            return WorkState.BLOCKED
+        return WorkState.DUE if is_due else work.with_a_person or WorkState.SLEEPING
+
+
+def _block(key: RecordKey, record: Record) -> _Block:
+    pattern = failures.pattern(record.explanation, ObjectKey.parse(key.tail))
+    return _Block(record.outcome, record.explanation, sys.intern(pattern))

@@ -32,12 +32,16 @@ class StateValues(SweptTable):
         )
 
     async def load_all(self, instance: str, space: str) -> list[tuple[StateKey, StateValue, int]]:
-        found = {
-            message.key: (StateKey.parse(message.key), held, message.sequence)
-            async for message in self._stream.scan(keys.joined(instance, space, "*"))
-            if (held := stored.decode(message.data, StateValue))
-        }
-        return list(found.values())
+        return list({found[0]: found async for found in self.each(instance, space)}.values())
+
+    async def has_any(self, instance: str) -> bool:
+        return bool(await self._stream.first(keys.joined(instance, keys.EVERY), 1))
+
+    async def each(self, instance: str, space: str) -> AsyncIterator[tuple[StateKey, StateValue, int]]:
+        """In the order of their last change, a few at a time. One that changes meanwhile can come twice."""
+        async for message in self._stream.scan(keys.joined(instance, space, "*")):
+            if held := stored.decode(message.data, StateValue):
+                yield StateKey.parse(message.key), held, message.sequence
 
     async def previous_objects(self) -> AsyncIterator[tuple[RecordKey, int]]:
         """The record that each `event.previous` belongs to, and its sequence."""

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from bus.cli.plugin import Document, Problem, one_line, read_paths, say, say_json
+from bus.cli.plugin import Document, Problem, one_line, read_paths, say, say_json, say_yaml
 from reactors.validation.remarks import Remark, Rule, as_annotation, as_sarif, without_commands
 
 if TYPE_CHECKING:
@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 class Format(enum.StrEnum):
     text = "text"
     json = "json"
+    yaml = "yaml"
     sarif = "sarif"
     github = "github"
 
@@ -65,6 +66,8 @@ def check(
 
     if output is Format.json:
         say_json(entries)
+    elif output is Format.yaml:
+        say_yaml(entries)
     elif output is Format.sarif:
         from importlib.metadata import version
 
@@ -79,7 +82,7 @@ def check(
         summary += f", {unreadable} unreadable"
     if files := skipped_files.total():
         summary += f"; {files} file{'s' * (files > 1)} skipped{_counts(skipped_files)}"
-    say(without_commands(one_line(summary)), err=output in (Format.json, Format.sarif))
+    say(without_commands(one_line(summary)), err=output in (Format.json, Format.yaml, Format.sarif))
     raise typer.Exit(2 if unreadable else 1 if invalid else 0)
 
 

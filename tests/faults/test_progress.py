@@ -53,7 +53,9 @@ def test_status_asks_the_bridge_is_current_and_fits_thousands_of_watches(tmp_pat
         await record(store, "timer", due=time.time() + 3600, outcome="again")
         assert (await reader.status()).reactors[0].timers == 1
         await record(store, "refused", due=time.time() + 3600, outcome="parked", explanation="no")
-        with mock.patch("bus.admin.status.Backlog", side_effect=AssertionError("it read the bus itself")):
+        with mock.patch(
+            "bus.admin.work.WorkReader.backlog", side_effect=AssertionError("it read the bus itself")
+        ):
             told = await reader.status()
         assert (told.reactors[0].replicas, told.reactors[0].blocked) == (1, 1)
         assert sum(each.state == "watching" for each in told.watches) == 4499

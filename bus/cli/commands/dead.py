@@ -1,23 +1,30 @@
 """`kubereactor dead`: events that a reactor gave up on."""
 
 import json
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 
 import msgspec
 import typer
 
-from bus.cli.output import Format, Output, say, say_json, say_table
-from bus.model.errors import UserError
+from bus.cli.output import Format, Output, json_array, say, say_json, say_table
+from bus.cli.progress import progress
+from bus.model.errors import Unavailable, UserError
+from bus.model.settings import parse_duration
 from bus.model.stored import DeadLetter
-from bus.model.text import clip, one_line
+from bus.model.text import one_line
 
 if TYPE_CHECKING:
-    from bus.store.dead_letters import StoredLetter
+    from bus.admin.dead_letters import Letter
+    from bus.store.streams import Store
 
-Ids = Annotated[list[str] | None, typer.Argument(metavar="[ID]...", help="As `dead list` shows them.")]
+Ids = Annotated[list[str] | None, typer.Argument(metavar="[ID]...", help="As `dead list --each` shows them.")]
 OfReactor = Annotated[str | None, typer.Option("--reactor", help="Only those of this reactor.")]
 OfObject = Annotated[
     str | None, typer.Option("--object", metavar="[NAMESPACE/]NAME", help="Only those of this object.")
+]
+OfCause = Annotated[
+    str | None,
+    typer.Option("--cause", metavar="ID", help="Only those of this cause, as `dead list` shows it."),
 ]
 Every = Annotated[bool, typer.Option("--all", help="Every dead letter.")]
 
@@ -30,80 +37,177 @@ def register(app: typer.Typer) -> None:
     app.add_typer(dead, name="dead")
 
 
-def list_letters(reactor: OfReactor = None, path: OfObject = None, output: Output = Format.text) -> None:
-    """List dead letters, oldest first."""
-    letters = [each.letter for each in _find(None, reactor, path)]
+class _Choice(NamedTuple):
+    ids: list[str]
+    reactor: str | None
+    path: str | None
+    cause: str | None
+
+    def explicit(self, every: bool) -> "_Choice":
+        if not (any(self) or every):
+            raise UserError("say which dead letters: ids, --cause, --reactor, --object or --all")
+        return self
+
+    async def letters(self, store: "Store") -> "list[Letter]":
+        from bus.admin.dead_letters import LetterReader
+
+        with progress("reading dead letters") as report:
+            return await LetterReader(store).find(*self, on_progress=report)
+
+
+def list_letters(
+    reactor: OfReactor = None,
+    path: OfObject = None,
+    cause: OfCause = None,
+    grouped: Annotated[
+        bool | None,
+        typer.Option(
+            "--by-cause/--each",
+            help="A row for each cause, or for each letter, as with --cause, --object, JSON and YAML.",
+        ),
+    ] = None,
+    output: Output = Format.text,
+) -> None:
+    """List the causes of dead letters, or the letters, oldest first."""
+    from bus.admin import dead_letters
+    from bus.admin.lookup import object_title, on_the_bus, title
+
+    choice = _Choice([], reactor, path, cause)
+    if output is Format.json and not grouped:
+        return _say_whole(choice, output)
+    letters = on_the_bus(choice.letters)
     if output is Format.json:
-        say_json([_shown(letter) for letter in letters])
+        say_json(dead_letters.by_cause(letters))
     elif not letters:
         say("no dead letters")
+    elif grouped or (grouped is None and not (path or cause)):
+        groups = dead_letters.by_cause(letters)
+        rows = ((each.id, each.count, title(each.reactor, each.dry_run), each.cause) for each in groups)
+        say_table(("CAUSE ID", "LETTERS", "REACTOR", "LATEST CAUSE"), rows, fit=True, wrap=True)
+        say(f"\nThe letters of the first: kubereactor dead list --cause {groups[0].id}", err=True)
     else:
-        rows = (
-            (each.id, _owner(each), _object(each), each.attempts, each.last_failure, clip(each.cause, 120))
-            for each in letters
+        say_table(
+            ("ID", "REACTOR", "OBJECT", "CAUSE"),
+            (
+                (
+                    each.id,
+                    title(its.reactor, its.dry_run),
+                    object_title(its.kind, its.namespace, its.name),
+                    its.cause,
+                )
+                for each in letters
+                for its in [each.summary]
+            ),
+            fit=True,
         )
-        say_table(("ID", "REACTOR", "OBJECT", "ATTEMPTS", "LAST FAILURE", "CAUSE"), rows)
+    return None
 
 
 def show(
-    ids: Ids = None, reactor: OfReactor = None, path: OfObject = None, output: Output = Format.text
+    ids: Ids = None,
+    reactor: OfReactor = None,
+    path: OfObject = None,
+    cause: OfCause = None,
+    output: Output = Format.text,
 ) -> None:
     """Show dead letters in full: cause, traceback and event."""
-    letters = [each.letter for each in _find(ids, reactor, path)]
-    if output is Format.json:
-        say_json([_shown(letter) for letter in letters])
-        return
-    for each in letters:
-        say(one_line(f"{each.id}: {_object(each)}, in {each.handler} of {_owner(each)}"))
-        say(f"attempts: {each.attempts}, deaths: {each.deaths}, {each.first_failure} to {each.last_failure}")
-        say(f"trace: {each.trace_id}\ncause: {each.cause}\n{each.traceback}")
-        say(f"event: {json.dumps(each.event, indent=2)}\n")
-    if not letters:
-        say("no dead letters")
+    _say_whole(_Choice(ids or [], reactor, path, cause), output)
 
 
-def replay(ids: Ids = None, reactor: OfReactor = None, path: OfObject = None, every: Every = False) -> None:
+def replay(
+    ids: Ids = None,
+    reactor: OfReactor = None,
+    path: OfObject = None,
+    cause: OfCause = None,
+    every: Every = False,
+    wait: Annotated[
+        str, typer.Option(metavar="DURATION", help="Stop waiting once no result has come for this long.")
+    ] = "10s",
+) -> None:
     """Have the reactor try again, on the object's current state. A success clears the letter."""
-    from bus.admin import dead_letters
-    from bus.admin.lookup import on_the_bus
+    from bus.admin.lookup import on_the_bus, title
+    from bus.admin.replay import Replay
 
-    chosen = _choose(ids, reactor, path, every)
-    orphans = on_the_bus(lambda store: dead_letters.replay(store, chosen))
-    for each in orphans:
-        say(one_line(f"{each.id}: {_owner(each)} no longer has this handler and watch; purge it"), err=True)
-    say(f"replayed {len(chosen) - len(orphans)}")
-    raise typer.Exit(1 if orphans else 0)
+    choice = _Choice(ids or [], reactor, path, cause).explicit(every)
+    try:
+        patience = parse_duration(wait)
+    except ValueError as error:
+        raise UserError(f"--wait {wait}: {error}") from error
+
+    async def replayed(store: "Store") -> bool:
+        job = Replay(store, await choice.letters(store))
+        with progress("sending") as report:
+            sent = await job.send(report)
+        for each in job.orphans:
+            owner = title(each.summary.reactor, each.summary.dry_run)
+            say(one_line(f"{each.id}: {owner} no longer has this handler and watch; purge it"), err=True)
+        say(f"replayed {sent}")
+        try:
+            if sent and patience:
+                with progress("tried again") as report:
+                    result = await job.wait(patience, report)
+                say(
+                    f"{result.succeeded} succeeded, {result.failed} failed again, {result.waiting} still wait"
+                )
+        except Unavailable as error:
+            say(one_line(f"the result is not known: {error}"), err=True)
+        return not job.orphans
+
+    raise typer.Exit(0 if on_the_bus(replayed) else 1)
 
 
-def purge(ids: Ids = None, reactor: OfReactor = None, path: OfObject = None, every: Every = False) -> None:
+def purge(
+    ids: Ids = None,
+    reactor: OfReactor = None,
+    path: OfObject = None,
+    cause: OfCause = None,
+    every: Every = False,
+) -> None:
     """Remove dead letters without handling them."""
     from bus.admin import dead_letters
     from bus.admin.lookup import on_the_bus
 
-    chosen = _choose(ids, reactor, path, every)
-    on_the_bus(lambda store: dead_letters.purge(store, chosen))
-    say(f"purged {len(chosen)}")
+    choice = _Choice(ids or [], reactor, path, cause).explicit(every)
+
+    async def purged(store: "Store") -> int:
+        chosen = await choice.letters(store)
+        with progress("purging") as report:
+            await dead_letters.purge(store, chosen, report)
+        return len(chosen)
+
+    say(f"purged {on_the_bus(purged)}")
 
 
-def _choose(
-    ids: list[str] | None, reactor: str | None, path: str | None, every: bool
-) -> "list[StoredLetter]":
-    if not (ids or reactor or path or every):
-        raise UserError("say which dead letters: ids, --reactor, --object or --all")
-    return _find(ids, reactor, path)
-
-
-def _find(ids: list[str] | None, reactor: str | None, path: str | None) -> "list[StoredLetter]":
+def _say_whole(choice: _Choice, output: Format) -> None:
     from bus.admin import dead_letters
-    from bus.admin.lookup import on_the_bus
+    from bus.admin.lookup import on_the_bus, trace_url
 
-    return on_the_bus(lambda store: dead_letters.find(store, ids or [], reactor, path))
+    async def print_each(store: "Store") -> None:
+        if choice.ids and not any(choice[1:]):
+            keys = await dead_letters.keys_of(store, choice.ids)
+        else:
+            keys = [each.key for each in await choice.letters(store)]
+        if output is Format.json:
+            with json_array() as add:
+                async for letter in dead_letters.whole(store, keys):
+                    add(_shown(letter))
+            return
+        async for letter in dead_letters.whole(store, keys):
+            _say_letter(letter, trace_url(store.settings, letter.trace_id))
+        if not keys:
+            say("no dead letters")
+
+    on_the_bus(print_each)
 
 
-def _owner(letter: DeadLetter) -> str:
+def _say_letter(letter: DeadLetter, trace_url: str | None) -> None:
     from bus.admin.lookup import title
 
-    return title(letter.reactor, letter.dry_run)
+    owner, times = title(letter.reactor, letter.dry_run), f"{letter.first_failure} to {letter.last_failure}"
+    say(one_line(f"{letter.id}: {_object(letter)}, in {letter.handler} of {owner}"))
+    say(f"attempts: {letter.attempts}, deaths: {letter.deaths}, {times}")
+    say(f"trace: {trace_url or letter.trace_id}\ncause: {letter.cause}\n{letter.traceback}")
+    say(f"event: {json.dumps(letter.event, indent=2)}\n")
 
 
 def _object(letter: DeadLetter) -> str:

@@ -1,17 +1,24 @@
 """`kubereactor status`: whether it all works."""
 
 import sys
+import textwrap
 from typing import TYPE_CHECKING, Annotated
 
+import msgspec
 import typer
 
-from bus.cli.output import Format, Output, say, say_json, say_table
+from bus.cli.commands.work import say_work
+from bus.cli.output import Format, Output, say, say_json, say_table, separate_documents
 from bus.model.errors import Unavailable
 from bus.model.text import one_line, span_of_time
 
 if TYPE_CHECKING:
+    from bus.admin.profile import Profile
     from bus.admin.status import Planned, Status
     from bus.store.streams import Store
+
+
+_WORK_SHOWN = 10
 
 
 def register(app: typer.Typer) -> None:
@@ -19,27 +26,45 @@ def register(app: typer.Typer) -> None:
 
 
 def status(
+    reactor: Annotated[
+        str | None, typer.Argument(metavar="[REACTOR]", help="Show this one in detail.")
+    ] = None,
     watch: Annotated[bool, typer.Option("--watch", help="Keep showing it until Ctrl-C.")] = False,
     plan: Annotated[bool, typer.Option("--plan", help="Total what the dry runs would do.")] = False,
     output: Output = Format.text,
 ) -> None:
-    """Show each watch and reactor. Exits 1 if something is unhealthy."""
+    """Show whether all is well, then each reactor and watch. Exits 1 if something is unhealthy."""
     import asyncio
 
     from bus.admin import status as queries
-    from bus.admin.lookup import on_the_bus
+    from bus.admin.lookup import declarations, on_the_bus
+    from bus.admin.profile import profiles
 
     async def show(store: "Store", reader: queries.StatusReader) -> bool:
-        found = await queries.plan(store) if plan else await reader.status()
+        if plan:
+            names = {each.name for each in await declarations(store, reactor)}
+            planned = [each for each in await queries.plan(store) if each.reactor in names]
+            begin()
+            say_json(planned) if output is Format.json else _say_plan(planned)
+            return True
+        found = await reader.status(reactor)
+        declared = await profiles(store, reactor) if reactor else []
+        work = await reader.work.page(reactor=reactor, limit=_WORK_SHOWN) if reactor else None
+        begin()
+        if output is Format.json:
+            say_json(msgspec.structs.asdict(found) | {"declared": declared, "work": work} if work else found)
+        else:
+            _say_status(found, declared)
+            if work:
+                say()
+                say_work(work, f"kubereactor work --reactor {reactor}")
+        return found.healthy
+
+    def begin() -> None:
         if watch and output is Format.text:
             typer.echo("\x1b[H\x1b[2J" if sys.stdout.isatty() else "\n", nl=False)
-        if output is Format.json:
-            say_json(found)
-        elif isinstance(found, list):
-            _say_plan(found)
-        else:
-            _say_status(found)
-        return isinstance(found, list) or found.healthy
+        elif watch:
+            separate_documents()
 
     async def show_as_asked(store: "Store") -> bool:
         reader = queries.StatusReader(store)
@@ -64,26 +89,24 @@ def _say_plan(planned: "list[Planned]") -> None:
         say("no dry run would write anything")
 
 
-def _say_status(found: "Status") -> None:
+def _say_status(found: "Status", declared: "list[Profile]") -> None:
+    say("healthy" if found.healthy else "unhealthy:")
+    for problem in found.problems:
+        say(one_line(f"  {problem}"))
+    for note in found.notes:
+        say(one_line(f"  note: {note.text}"))
+    say()
+    _say_reactors(found)
+    for profile in declared:
+        _say_profile(found, profile)
+    say()
+    _say_watches(found)
+    say("\n" + one_line(f"bridges: {found.bridges}, leading: {found.leader or 'none'}"))
+
+
+def _say_reactors(found: "Status") -> None:
     from bus.admin.lookup import title
 
-    say(one_line(f"bridges: {found.bridges}, leading: {found.leader or 'none'}") + "\n")
-    say_table(
-        ("WATCH", "NAMESPACE", "SELECTOR", "STATE", "HEARD", "RELISTS", "REASON"),
-        (
-            (
-                f"{each.kind} {each.api_version}",
-                each.namespace or "*",
-                ",".join(filter(None, (each.labels, each.fields))) or "-",
-                each.state,
-                "-" if each.age is None else f"{span_of_time(each.age)} ago",
-                each.relists,
-                each.reason[:80],
-            )
-            for each in found.watches
-        ),
-    )
-    say()
     say_table(
         ("REACTOR", "STATE", "REPLICAS", "BACKLOG", "OLDEST", "TIMERS", "BLOCKED", "DEAD"),
         (
@@ -99,10 +122,50 @@ def _say_status(found: "Status") -> None:
             )
             for each in found.reactors
         ),
+        fit=True,
     )
-    for each in found.reactors:
-        if each.finalizing:
-            say(f"{each.name}: {each.finalizing} deleted objects wait for its finalizer")
-    say("\nhealthy" if found.healthy else "\nunhealthy:")
-    for problem in found.problems:
-        say(one_line(f"  {problem}"))
+
+
+def _say_watches(found: "Status") -> None:
+    say_table(
+        ("WATCH", "NAMESPACE", "SELECTOR", "STATE", "HEARD", "RELISTS"),
+        (
+            (
+                f"{each.kind} {each.api_version}",
+                each.namespace or "*",
+                ",".join(filter(None, (each.labels, each.fields))) or "-",
+                each.state,
+                "-" if each.age is None else f"{span_of_time(each.age)} ago",
+                each.relists,
+            )
+            for each in found.watches
+        ),
+        fit=True,
+    )
+    told = {each.watch for each in found.findings}
+    for reason in dict.fromkeys(each.reason for each in found.watches if each.reason and each.id not in told):
+        say(one_line(f"  {reason}"))
+
+
+def _say_profile(found: "Status", profile: "Profile") -> None:
+    from bus.admin.lookup import title
+
+    [reactor] = (each for each in found.reactors if each.dry_run == profile.dry_run)
+    say("\n" + one_line(f"{title(profile.name, profile.dry_run)}, version {reactor.version}"))
+    replicas = (each for each in found.replicas if each.dry_run == profile.dry_run)
+    parts = {
+        "mode": [reactor.mode.value],
+        "replicas": [f"{each.process}: {each.state}, version {each.version}" for each in replicas],
+        "namespaces": [", ".join(profile.namespaces) or "all"],
+        "handles": [f"{each.takes} ({each.handler})" for each in profile.handlers],
+        "may write": [
+            f"{each.kind} {each.api_version}{f' named {each.name}' if each.name else ''}"
+            + (f" in {', '.join(each.namespaces)}" if {*each.namespaces} - {*profile.namespaces} else "")
+            + f": {', '.join(each.verbs)}"
+            for each in profile.may_write
+        ],
+    }
+    for label, values in parts.items():
+        for number, value in enumerate(values or ["none"]):
+            lead = f"  {'' if number else label:12}"
+            say(textwrap.fill(one_line(value), 80, initial_indent=lead, subsequent_indent=" " * 16))

@@ -1,12 +1,15 @@
-"""`kubereactor why`: what happened to one object."""
+"""`kubereactor why`: what happened to one object or event."""
 
 import textwrap
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from bus.cli.output import Format, Output, say, say_json, say_writes
 from bus.model.text import one_line
+
+if TYPE_CHECKING:
+    from bus.admin.history import Decision, Happening
 
 
 def register(app: typer.Typer) -> None:
@@ -14,33 +17,68 @@ def register(app: typer.Typer) -> None:
 
 
 def why(
-    kind: Annotated[str, typer.Argument(metavar="KIND")],
-    path: Annotated[str, typer.Argument(metavar="NAMESPACE/NAME")],
+    kind: Annotated[
+        str, typer.Argument(metavar="KIND", help="As for kubectl, KIND/NAME, or the type of an event.")
+    ],
+    path: Annotated[
+        str | None, typer.Argument(metavar="[NAMESPACE/]NAME", help="For an event, its id.")
+    ] = None,
+    namespace: Annotated[
+        str | None, typer.Option("--namespace", "-n", help="The object's namespace.")
+    ] = None,
     output: Output = Format.text,
 ) -> None:
     """Show what each reactor decided about an object and did to it. Exits 1 if none has seen it."""
     from bus.admin import history
-    from bus.admin.lookup import on_the_bus, title
+    from bus.admin.lookup import on_the_bus
 
-    story = on_the_bus(lambda store: history.story(store, kind, path))
+    story = on_the_bus(lambda store: history.story(store, kind, path, namespace))
     if output is Format.json:
         say_json(story)
-    else:
-        for each in story.decisions:
-            last = (
-                f"{each.outcome} at {each.at}  (trace {each.trace_id})" if each.outcome else "no decision yet"
-            )
-            say(one_line(f"{title(each.reactor, each.dry_run)}, {each.handler}, uid {each.uid}: {last}"))
-            for text in filter(None, (each.explanation, each.pending and f"pending: {each.pending}")):
-                say(textwrap.indent(text, "  "))
+    elif story.answer:
+        say(one_line(f"{story.object}: {story.answer}"))
+        if story.decisions:
+            say()
+        for decision in story.decisions:
+            _say_decision(decision)
         if story.journal:
-            say("\njournal:" if story.decisions else "journal:")
+            say("\njournal:")
         for entry in story.journal:
-            who = f"{title(entry.reactor, entry.dry_run)} on {entry.object}"
-            say(one_line(f"{entry.at} {who}: {entry.outcome}  (trace {entry.trace_id})"))
-            if entry.explanation and entry.outcome != "intent":
-                say(textwrap.indent(entry.explanation, "  "))
-            say_writes(entry.writes, "would " if entry.dry_run else "about to " * (entry.outcome == "intent"))
+            say_happening(entry)
     if not story.decisions and not story.journal:
         say(one_line(f"no reactor has seen or written {story.object}"), err=True)
         raise typer.Exit(1)
+
+
+def _say_decision(decision: "Decision") -> None:
+    from bus.admin.lookup import title
+
+    last = f"{decision.outcome} at {decision.at}" if decision.outcome else "no decision yet"
+    uid = f", uid {decision.uid}" if decision.uid else ""
+    say(one_line(f"{title(decision.reactor, decision.dry_run)}, {decision.handler}{uid}: {last}"))
+    _say_details(
+        decision.explanation,
+        decision.cause and f"ran because: {decision.cause}",
+        decision.pending and f"pending: {decision.pending}",
+        decision.dead_letter and f"dead letter: kubereactor dead show {decision.dead_letter}",
+        decision.trace_id and f"trace: {decision.trace_url or decision.trace_id}",
+    )
+
+
+def say_happening(entry: "Happening") -> None:
+    from bus.admin.lookup import title
+
+    is_intent = entry.outcome == "intent"
+    say(one_line(f"{entry.at} {title(entry.reactor, entry.dry_run)} on {entry.object}: {entry.outcome}"))
+    _say_details(
+        "" if is_intent else entry.explanation,
+        entry.cause and f"ran because: {entry.cause}",
+        entry.approved_by and f"approved by: {entry.approved_by}",
+    )
+    say_writes(entry.writes, "would " if entry.dry_run else "about to " * is_intent)
+    _say_details(entry.trace_id and f"trace: {entry.trace_url or entry.trace_id}")
+
+
+def _say_details(*texts: str | None) -> None:
+    for text in filter(None, texts):
+        say(textwrap.indent(text, "  "))

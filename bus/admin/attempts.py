@@ -1,0 +1,126 @@
+"""Follows attempts as they end: the journal has those with writes or failures, and the records the rest."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator
+
+import msgspec
+
+from bus.admin.activity import LogFilter, check_reactor, handled_subjects, writes_in
+from bus.admin.history import Happening, happening
+from bus.admin.lookup import declarations, object_title
+from bus.admin.work import identity
+from bus.model.stored import JournalEntry
+from bus.store import search
+from bus.store.base import Table
+from bus.store.feeds import feeds_of
+from bus.store.records import Records
+from bus.store.streams import Store
+
+_POLL = 0.25
+_READ_AT_ONCE = 2000
+_REMEMBERED = 30.0
+"""A record is stored again for other reasons than an attempt, so attempts are kept this many seconds."""
+
+_AttemptId = tuple[str, bool, str, float, str]
+
+
+class Attempts:
+    """`async for` gives each attempt that ends from `start` on. After Unavailable it can be iterated again.
+
+    A record keeps only its last attempt, so of several on one object within a moment, those that neither
+    wrote nor failed can be missed.
+    """
+
+    def __init__(self, store: Store, wanted: LogFilter) -> None:
+        self._store, self._wanted = store, wanted
+        self._read_up_to: dict[Table, int] = {}
+        self._origin, self._not_before = "", 0.0
+        self._shown: dict[_AttemptId, set[str]] = {}
+        """With the ids of the writes that were shown."""
+
+    async def start(self) -> None:
+        """Iterating does this too, if it has not been done."""
+        store = self._store
+        await check_reactor(store, self._wanted)
+        self._origin, self._not_before = (await search.origin(store, "journal"))[1], time.time()
+        tables = (store.records, store.receipts, store.journal)
+        self._read_up_to = {table: await table.last_sequence() for table in tables}
+
+    async def __aiter__(self) -> AsyncIterator[Happening]:
+        while True:
+            for each in await self.news():
+                yield each
+            await asyncio.sleep(_POLL)
+
+    async def news(self) -> list[Happening]:
+        """Those since the last call, oldest first."""
+        store = self._store
+        if self._origin != (await search.origin(store, "journal"))[1]:
+            await self.start()
+        reached = dict(self._read_up_to)
+        # Records first: the journal of an attempt is complete by the time that its record is stored.
+        recorded = [
+            each for table in (store.records, store.receipts) for each in await self._recorded(table, reached)
+        ]
+        last = await store.journal.last_sequence()
+        first = min(reached[store.journal], last) + 1
+        reached[store.journal] = min(last, first + _READ_AT_ONCE)
+        filed = [each.entry async for each in store.journal.between(first, reached[store.journal])]
+        if reached[store.journal] < last:
+            recorded, reached = [], self._read_up_to | {store.journal: reached[store.journal]}
+        self._read_up_to = reached
+        found = self._merged([*filed, *recorded])
+        if found:
+            self._not_before = max(self._not_before, found[-1].at - _REMEMBERED)
+            self._shown = {key: each for key, each in self._shown.items() if key[3] >= self._not_before}
+        return [happening(store.settings, each) for each in found if self._is_wanted(each)]
+
+    async def _recorded(self, table: Records, reached: dict[Table, int]) -> list[JournalEntry]:
+        store, found = self._store, []
+        if self._wanted.destructive or (last := await table.last_sequence()) == reached[table]:
+            return []
+        feeds = {
+            (each.instance, feed.route.id): (each, feed)
+            for each in await declarations(store)
+            if self._wanted.takes_reactor(each.name, each.dry_run)
+            for feed in feeds_of(store, each)
+            if not feed.route.is_relay
+        }
+        start, reached[table] = reached[table] + 1, last
+        async for key, (record, _), _ in table.scan(start=start):
+            if record and record.outcome and record.at >= self._not_before and key[:2] in feeds:
+                declaration, feed = feeds[key[:2]]
+                entry = JournalEntry(
+                    at=record.at,
+                    reactor=declaration.name,
+                    dry_run=declaration.dry_run,
+                    handler=feed.route.handler,
+                    object=object_title(*await identity(store, feed, key.tail, record)),
+                    outcome=record.outcome,
+                    explanation=record.explanation,
+                    writes=[],
+                    trace_id=record.trace_id,
+                    cause=record.cause,
+                )
+                found.append(entry)
+        return found
+
+    def _merged(self, entries: list[JournalEntry]) -> list[JournalEntry]:
+        """One for each attempt, with those of its wanted writes that have not been shown."""
+        merged: dict[_AttemptId, JournalEntry] = {}
+        for entry in entries:
+            attempt = (entry.reactor, entry.dry_run, entry.handler, entry.at, entry.trace_id)
+            is_new, shown = attempt not in self._shown, self._shown.setdefault(attempt, set())
+            writes = {write_id: write for write_id, write in writes_in(entry) if write_id not in shown}
+            shown.update(writes)
+            if is_new or writes:
+                namespace = handled_subjects(entry)[0][1]
+                whole = merged.setdefault(attempt, msgspec.structs.replace(entry, writes=[]))
+                whole.writes += [each for each in writes.values() if self._wanted.takes(each, namespace)]
+        return sorted(merged.values(), key=lambda entry: entry.at)
+
+    def _is_wanted(self, entry: JournalEntry) -> bool:
+        wanted = self._wanted
+        is_here = not wanted.destructive and wanted.namespace in (None, handled_subjects(entry)[0][1])
+        return wanted.takes_reactor(entry.reactor, entry.dry_run) and (bool(entry.writes) or is_here)

@@ -1,0 +1,110 @@
+"""Has dead letters tried again, and finds out what came of it."""
+
+import asyncio
+import collections
+import time
+from collections.abc import Sequence
+
+import msgspec
+
+from bus.admin.dead_letters import Letter
+from bus.admin.lookup import OnProgress, declarations, unobserved
+from bus.model.keys import RecordKey
+from bus.model.messages import ProcessState
+from bus.model.outcomes import SUCCESSES, Outcome
+from bus.model.stored import Record, Wake
+from bus.store import presence
+from bus.store.feeds import feeds_of
+from bus.store.records import Records
+from bus.store.streams import Store
+
+_POLL = 0.25
+_SENT_BETWEEN_LOOKS = 500
+
+
+class ReplayResult(msgspec.Struct, kw_only=True):
+    replayed: int
+    succeeded: int
+    failed: int
+    """Their latest attempt failed. Those with attempts left are still retried."""
+    waiting: int
+    """Not tried yet, or blocked."""
+
+
+class Replay:
+    """A letter stays until its handler succeeds."""
+
+    def __init__(self, store: Store, chosen: Sequence[Letter]) -> None:
+        self._store, self._chosen = store, chosen
+        self.orphans: list[Letter] = []
+        """Those that `send` left out, because they have no handler any more."""
+        self._earlier_wakes: dict[str, int] = {}
+        """By key, the wake that its record had taken before ours."""
+        self._outcomes: dict[str, Outcome] = {}
+        """DONE, FAILED, or HELD for any wait."""
+        self._read_up_to: dict[Records, int] = {}
+        self._looking = asyncio.Lock()
+
+    async def send(self, on_progress: OnProgress = unobserved) -> int:
+        """Returns how many it sent."""
+        store = self._store
+        records = {
+            (each.instance, feed.route.id): feed.records
+            for each in await declarations(store)
+            for feed in feeds_of(store, each)
+        }
+        self._read_up_to = {table: await table.last_sequence() for table in set(records.values())}
+        self.orphans = [each for each in self._chosen if RecordKey.parse(each.key)[:2] not in records]
+        wanted = [each.key for each in self._chosen if RecordKey.parse(each.key)[:2] in records]
+        async for key, _, letter in store.dead.whole(wanted):
+            before = (await records[key[:2]].read(key)).record
+            self._earlier_wakes[str(key)] = before.wake if before else 0
+            event = letter.event if isinstance(letter.event, dict) else None
+            await store.inbox.put(key, Wake(replay=True, sequence=letter.sequence, event=event))
+            on_progress(sent := len(self._earlier_wakes), len(wanted))
+            # The record of a deleted object is swept soon after its success.
+            if not sent % _SENT_BETWEEN_LOOKS:
+                await self.result()
+        return len(self._earlier_wakes)
+
+    async def result(self) -> ReplayResult:
+        """As far as it has come."""
+        async with self._looking:
+            for table, read_up_to in self._read_up_to.items():
+                async for key, (record, revision), _ in table.scan(start=read_up_to + 1):
+                    self._read_up_to[table] = revision
+                    if record:
+                        self._note(str(key), record)
+        counts, replayed = collections.Counter(self._outcomes.values()), len(self._earlier_wakes)
+        succeeded, failed = counts[Outcome.DONE], counts[Outcome.FAILED]
+        return ReplayResult(
+            replayed=replayed, succeeded=succeeded, failed=failed, waiting=replayed - succeeded - failed
+        )
+
+    def _note(self, key: str, record: Record) -> None:
+        if (
+            record.wake == self._earlier_wakes.get(key, record.wake)
+            or self._outcomes.get(key) == Outcome.DONE
+        ):
+            return
+        if record.outcome in SUCCESSES or not record.lettered:
+            self._outcomes[key] = Outcome.DONE
+        elif record.outcome in (Outcome.FAILED, Outcome.DEAD) or record.done:
+            self._outcomes[key] = Outcome.FAILED
+        elif record.outcome not in ("", Outcome.CONFLICT):
+            self._outcomes[key] = Outcome.HELD
+
+    async def wait(self, patience: float, on_progress: OnProgress = unobserved) -> ReplayResult:
+        """Ends when each letter of a working reactor is tried, or none has been for `patience` seconds."""
+        alive = await presence.ping(self._store) if patience and self._earlier_wakes else []
+        working = {each.instance for each in alive if each.state == ProcessState.WORKING}
+        expected = [key for key in self._earlier_wakes if RecordKey.parse(key).instance in working]
+        tried, progress_at = 0, time.monotonic()
+        while True:
+            result = await self.result()
+            if (tried_now := sum(key in self._outcomes for key in expected)) > tried:
+                tried, progress_at = tried_now, time.monotonic()
+            on_progress(tried, len(expected))
+            if tried == len(expected) or time.monotonic() - progress_at > patience:
+                return result
+            await asyncio.sleep(_POLL)
