@@ -27,6 +27,10 @@ def installed() -> dict[str, str]:
 
 def load(spec: str) -> BoundReactor:
     core = CoreSettings.from_environment()
+    return BoundReactor(find(spec), core)
+
+
+def find(spec: str) -> Reactor[Any]:
     source, _, attribute = spec.partition(":")
     own_folder = Path.cwd() if attribute else None
     if not source.endswith(".py"):
@@ -44,7 +48,7 @@ def load(spec: str) -> BoundReactor:
     except Exception as error:
         cause = str(error) if isinstance(error, UserError) else f"{type(error).__name__}: {error}"
         raise UserError(f"{_place_of(error) or source}: {cause}") from error
-    return BoundReactor(_reactor_in(module, source, attribute), core)
+    return _reactor_in(module, source, attribute)
 
 
 def import_module(name: str, own_folder: Path | None = None) -> ModuleType:

@@ -10,6 +10,7 @@ from urllib.parse import quote
 
 from bus.kube.errors import NotFound, error_for
 from bus.kube.identity import identity_of
+from bus.kube.schemas import Schema
 from bus.kube.sharing import Shared
 from bus.kube.transport import JSON, Transport
 from bus.model.cluster import ClusterIdentity
@@ -49,6 +50,13 @@ class Resource:
 
 def _segment(name: str) -> str:
     return quote(name, safe="")
+
+
+def _api_path(api_version: str) -> str:
+    group, _, version = api_version.rpartition("/")
+    if not is_name(version) or (group and not is_name(group)):
+        raise Reject(f"{api_version!r} is not an apiVersion")
+    return f"/apis/{_segment(group)}/{_segment(version)}" if group else f"/api/{_segment(version)}"
 
 
 class _PageTooLarge(Exception):
@@ -98,10 +106,7 @@ class Kube:
             return await self._discoveries.run(api_version, lambda: self._discover(api_version))
 
     async def _discover(self, api_version: str) -> dict[str, Resource]:
-        group, _, version = api_version.rpartition("/")
-        if not is_name(version) or (group and not is_name(group)):
-            raise Reject(f"{api_version!r} is not an apiVersion")
-        api_path = f"/apis/{_segment(group)}/{_segment(version)}" if group else f"/api/{_segment(version)}"
+        api_path = _api_path(api_version)
         try:
             listed = (await self.transport.call("GET", api_path)).get("resources") or ()
         except NotFound:
@@ -115,6 +120,18 @@ class Kube:
                 served.setdefault(entry["kind"], found)
         self._served[api_version] = served
         return served
+
+    async def groups(self) -> dict[str, list[str]]:
+        """The apiVersions of each group that is served, the preferred one first."""
+        listed = (await self.transport.call("GET", "/apis")).get("groups") or ()
+        return {"": ["v1"]} | {
+            group["name"]: [each["groupVersion"] for each in group["versions"]] for group in listed
+        }
+
+    async def schema(self, api_version: str, kind: str) -> Schema | None:
+        """None if the server does not describe the kind. It fetches the whole group's document each time."""
+        document = await self.transport.call("GET", f"/openapi/v3{_api_path(api_version)}", raw=True)
+        return Schema.of_kind(document, api_version, kind)
 
     async def get(self, ref: Ref) -> Object | None:
         """None only if the server says that this object is absent: a kind that is not served is an error."""
@@ -220,8 +237,14 @@ class Kube:
         # The server ignores the version when it creates, and no stored object has the first one.
         expected = _preconditions(live) if live else {"resourceVersion": "1"}
         body = wanted | {"metadata": wanted["metadata"] | expected}
+        return await self.apply_regardless(body, warnings=warnings)
+
+    async def apply_regardless(
+        self, body: Object, *, status: bool = False, warnings: Warnings = None
+    ) -> Object:
+        """As `kubectl apply --server-side --force-conflicts` does. `status` chooses that subresource."""
         query = {"fieldManager": self._manager, "force": "true"}
-        path = await self._path(Ref.of(wanted))
+        path = await self._path(Ref.of(body), "/status" if status else "")
         return dict(
             await self.transport.call("PATCH", path, query, body, content_type=_APPLY, warnings=warnings)
         )

@@ -7,6 +7,7 @@ from bus.backends.dry_run import DryRunBackend
 from bus.backends.live import LiveBackend
 from bus.backends.ownership import Ownership
 from bus.backends.scopes import wait_for_other_scopes, with_discovered_scopes
+from bus.backends.typos import warn_of_typos
 from bus.handler.bound import BoundReactor
 from bus.jetstream.connection import Connection
 from bus.kube.client import Kube
@@ -49,8 +50,12 @@ async def _serve(bound: BoundReactor, dry_run: bool, stopping: asyncio.Event) ->
             if bound.kinds_to_discover():
                 answering = _answer(store, bound, dry_run, lambda: ProcessState.STARTING)
                 await first_to_end(stopping.wait(), discover(), answering)
-            while not stopping.is_set():
-                bound = await _work(store, kube, bound, dry_run, stopping)
+            checking = asyncio.create_task(warn_of_typos(kube, bound))
+            try:
+                while not stopping.is_set():
+                    bound = await _work(store, kube, bound, dry_run, stopping)
+            finally:
+                await end_all([checking])
     finally:
         await kube.transport.close()
 
