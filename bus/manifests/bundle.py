@@ -9,6 +9,7 @@ from bus.handler.loader import load
 from bus.manifests.owner import BRIDGE, NAMESPACE, Owner
 from bus.manifests.roles import roles_of
 from bus.manifests.settings import core_settings, own_settings
+from bus.manifests.siblings import require_no_siblings
 from bus.manifests.workload import SOURCE_FOLDER, workload_of
 from bus.model.errors import UserError
 from bus.model.objects import Object
@@ -26,6 +27,7 @@ def for_bridge(image: str) -> list[Object]:
 
 def for_reactor(spec: str, image: str, dry_run: bool) -> tuple[list[Object], list[str]]:
     """The objects, and notes on what the user must add to them."""
+    before = set(sys.modules)
     # What the module prints must not end up in the YAML.
     with contextlib.redirect_stdout(sys.stderr):
         bound = load(spec)
@@ -38,6 +40,7 @@ def for_reactor(spec: str, image: str, dry_run: bool) -> tuple[list[Object], lis
         files["reactor.py"] = code = Path(source).read_bytes()
         if len(code) > _LARGEST_SOURCE:
             raise UserError(f"{source} is too big for a ConfigMap: put it in an image and give module:attr")
+        require_no_siblings(Path(source), sys.modules.keys() - before)
         spec = f"{SOURCE_FOLDER}/reactor.py{colon}{attribute}"
     shown, withheld = own_settings(bound)
     notes = [f"put {', '.join(withheld)} in the Secret {NAMESPACE}/{owner.full_name}"] if withheld else []
