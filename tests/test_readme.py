@@ -1,11 +1,14 @@
 """The examples in the README and docs/events.md, run as they are written."""
 
+import json
 import re
+import signal
 import subprocess
 import sys
 from pathlib import Path
 
-from bus.sandbox import clean_environment, wait_until
+from bus.sandbox import binary, clean_environment
+from tests.dev.terminal import Terminal, blocks, expect_as_shown
 from tests.rig import wait_for_log
 
 ROOT = Path(__file__).parents[1]
@@ -15,17 +18,16 @@ def python_in(page):
     return re.search(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)[1]
 
 
-def test_the_greeter_answers_the_test_event_and_greets_a_real_configmap(stack, tmp_path):
-    (source := tmp_path / "greeter.py").write_text(python_in("README.md"))
-    stack.spawn("bridge")
-    wait_for_log(stack.spawn("run", source, env={"KUBEREACTOR_NAMESPACES": ""}), "working")
-    manifest = re.search(r"echo '(.*)' \| kubereactor publish -", (ROOT / "README.md").read_text())[1]
-    assert '+ data.greeting: "hello, world"' in stack.cli("publish", "-", input=manifest).stdout
-    metadata = {"name": "real", "namespace": stack.namespace, "labels": {"greet": "yes"}}
-    config = stack.api.create({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata})
-    assert wait_until(lambda: stack.api.refresh(config).get("data"), "a greeting") == {
-        "greeting": "hello, real"
-    }
+def test_the_greeter_is_written_and_run_as_shown(tmp_path):
+    [commands] = (each for each in blocks("README.md", "sh") if "kubereactor init" in each)
+    [shown] = (each for each in blocks("README.md", "text") if "greet" in each)
+    with Terminal(commands, tmp_path) as dev:
+        expect_as_shown(dev, shown)
+        assert (dev.folder / "greeter.py").read_text() == python_in("README.md")
+        stored = dev.second(f"{binary('kubectl')} --cache-dir=cache get configmap world -o json")
+        assert json.loads(stored)["data"] == {"greeting": "hello, world"}
+        assert "kind: Deployment" in dev.second("kubereactor manifests greeter.py")
+        dev.stop(signal.SIGINT)
 
 
 def test_the_bare_client_gets_the_findings(stack):

@@ -47,7 +47,7 @@ class Schema:
 
     def _resolved(self, node: Object) -> Object:
         # A reference that has a description or a default is wrapped in allOf.
-        reference = node.get("$ref") or next(iter(node.get("allOf") or ()), {}).get("$ref")
+        reference = node.get("$ref") or (node.get("allOf") or [{}])[0].get("$ref")
         raw = self._named.get(reference.rpartition("/")[2]) if reference else None
         return node if raw is None else dict(msgspec.json.decode(raw))
 

@@ -23,7 +23,7 @@ from bus.replica.claim import Claims
 from bus.replica.dispatcher import Dispatcher
 from bus.replica.intake import Intake
 from bus.replica.registration import Registrar
-from bus.replica.settlement import Settlement
+from bus.replica.settlement import AttemptReport, Settlement
 from bus.replica.simulator import answer_test_events
 from bus.store import presence
 from bus.store.streams import Store
@@ -31,13 +31,15 @@ from bus.telemetry.log import log
 
 _TIME_TO_SETTLE = 2.0
 
+OnAttempt = Callable[[AttemptReport], None] | None
 
-def run(bound: BoundReactor, *, dry_run: bool) -> None:
+
+def run(bound: BoundReactor, *, dry_run: bool, on_attempt: OnAttempt = None) -> None:
     bound.check_settings()
-    main.run(bound.name, bound.core, lambda stopping: _serve(bound, dry_run, stopping))
+    main.run(bound.name, bound.core, lambda stopping: _serve(bound, dry_run, stopping, on_attempt))
 
 
-async def _serve(bound: BoundReactor, dry_run: bool, stopping: asyncio.Event) -> None:
+async def _serve(bound: BoundReactor, dry_run: bool, stopping: asyncio.Event, on_attempt: OnAttempt) -> None:
     store = Store(Connection(f"kubereactor {instance_name(bound.name, dry_run)}"), bound.core)
     kube = Kube(bound.core, manager_of(bound.name))
 
@@ -53,7 +55,7 @@ async def _serve(bound: BoundReactor, dry_run: bool, stopping: asyncio.Event) ->
             checking = asyncio.create_task(warn_of_typos(kube, bound))
             try:
                 while not stopping.is_set():
-                    bound = await _work(store, kube, bound, dry_run, stopping)
+                    bound = await _work(store, kube, bound, dry_run, stopping, on_attempt)
             finally:
                 await end_all([checking])
     finally:
@@ -61,10 +63,16 @@ async def _serve(bound: BoundReactor, dry_run: bool, stopping: asyncio.Event) ->
 
 
 async def _work(
-    store: Store, kube: Kube, bound: BoundReactor, dry_run: bool, stopping: asyncio.Event
+    store: Store,
+    kube: Kube,
+    bound: BoundReactor,
+    dry_run: bool,
+    stopping: asyncio.Event,
+    on_attempt: OnAttempt,
 ) -> BoundReactor:
     """Drains when the process stops or a CRD arrives with another scope. Returns the reactor to run next."""
-    replica, ending = Replica(store, kube, bound, Clock(), main.NAME, dry_run=dry_run), asyncio.Event()
+    replica = Replica(store, kube, bound, Clock(), main.NAME, dry_run=dry_run, on_attempt=on_attempt)
+    ending = asyncio.Event()
 
     async def rebuild() -> None:
         nonlocal bound
@@ -103,7 +111,15 @@ class Replica:
     """The protocol's side of a reactor process, on whatever store, cluster and clock it is given."""
 
     def __init__(
-        self, store: Store, kube: Kube, bound: BoundReactor, clock: Clock, process: str, *, dry_run: bool
+        self,
+        store: Store,
+        kube: Kube,
+        bound: BoundReactor,
+        clock: Clock,
+        process: str,
+        *,
+        dry_run: bool,
+        on_attempt: OnAttempt = None,
     ) -> None:
         self._settings, declaration = store.settings, bound.declaration(dry_run)
         self._ownership = ownership = Ownership(store, kube, claims=False)
@@ -111,7 +127,7 @@ class Replica:
         self.backend = (DryRunBackend if dry_run else LiveBackend)(
             store, kube.guarded_by(ownership.require), declaration, clock, lambda: self.registrar.installed_at
         )
-        settlement = Settlement(store, declaration, bound.attempts, clock)
+        settlement = Settlement(store, declaration, bound.attempts, clock, on_attempt)
         self.claims = Claims(bound, self.backend, settlement, clock, process)
         self._dispatcher = Dispatcher(store.settings, clock, self.claims, lambda: store.connection.generation)
         self._intake = Intake(store, declaration, self._dispatcher, clock, process)

@@ -1,6 +1,5 @@
 """docs/tutorial.md, followed as its reader would."""
 
-import re
 import subprocess
 import sys
 from pathlib import Path
@@ -8,16 +7,43 @@ from pathlib import Path
 import pytest
 
 from bus.sandbox import clean_environment, wait_until
+from tests.dev.terminal import Terminal, blocks, expect_as_shown
 
 ROOT = Path(__file__).resolve().parents[2]
+PAGE = "docs/tutorial.md"
 
 
 @pytest.fixture
 def folder(tmp_path):
-    *parts, test = re.findall(r"```python\n(.*?)```", (ROOT / "docs/tutorial.md").read_text(), re.DOTALL)
+    *parts, test = blocks(PAGE, "python")
     (tmp_path / "failure_webhook.py").write_text("\n".join(parts))
     (tmp_path / "test_failure_webhook.py").write_text(test)
     return tmp_path
+
+
+def test_the_greeter_starts_reloads_and_fails_as_shown(tmp_path):
+    _, start, second_terminal, *_ = blocks(PAGE, "sh")
+    first, changed, mistaken, _ = blocks(PAGE, "text")
+    with Terminal(start, tmp_path) as dev:
+        expect_as_shown(dev, first)
+        dev.edit("greeter.py", "hello", "welcome")
+        expect_as_shown(dev, changed)
+        dev.edit("greeter.py", "event.name", "event.nmae")
+        expect_as_shown(dev, mistaken)
+        dev.edit("greeter.py", "event.nmae", "event.name")
+        dev.expect("done, no writes")
+        assert "would update ConfigMap default/world" in dev.second(second_terminal)
+
+
+def test_dev_shows_the_post_for_its_failed_run(folder):
+    # A closed port on loopback: a POST that was really sent would fail the handler.
+    commands = blocks(PAGE, "sh")[3].replace("https://chat.example", "http://127.0.0.1:1")
+    files = {
+        "failure_webhook.py": (folder / "failure_webhook.py").read_text(),
+        "failed_run.yaml": blocks(PAGE, "yaml")[0],
+    }
+    with Terminal(commands, folder, files=files) as dev:
+        expect_as_shown(dev, blocks(PAGE, "text")[-1].replace("chat.example", "127.0.0.1"))
 
 
 def test_it_builds_the_first_example(folder):

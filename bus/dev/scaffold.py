@@ -1,0 +1,96 @@
+"""The files that `kubereactor init` writes."""
+
+import importlib.util
+import keyword
+import sys
+from pathlib import Path
+from string import Template
+from typing import NamedTuple
+
+from bus.handler import loader
+from bus.handler.reactor import Reactor
+from bus.model.errors import UserError
+
+_REACTOR = Template("""\
+from bus import Context, Event, Reactor
+
+reactor = Reactor("$name")
+reactor.writes("v1", "ConfigMap", "update")
+
+
+@reactor.on("v1", "ConfigMap", labels="greet=yes")
+async def greet(event: Event, ctx: Context) -> None:
+    if live := await ctx.live():
+        await ctx.update(live, {"data": {"greeting": f"hello, {event.name}"}})
+""")
+_TEST = Template("""\
+from $module import reactor
+
+CONFIG = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "world", "labels": {"greet": "yes"}}}
+
+
+def test_it_greets_once(harness):
+    world = harness(reactor, realistic=True)
+    assert world.deliver(CONFIG).outcome == "done"
+    greeted = world.get("v1", "ConfigMap", "world", "default")
+    assert greeted["data"] == {"greeting": "hello, world"}
+    assert world.deliver(greeted).writes == []
+""")
+_SAMPLE = """\
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: world
+  labels:
+    greet: "yes"
+"""
+_OUR_PROCESSES = ("bridge", "gateway")
+_RUN_BY_TOOLS = ("conftest", "setup", "sitecustomize", "usercustomize", "tests")
+
+
+class Files(NamedTuple):
+    reactor: Path
+    test: Path
+    sample: Path
+
+
+def write(name: str, folder: Path) -> Files:
+    """Writes all the files or none, and never replaces one."""
+    Reactor(name)
+    if name in _OUR_PROCESSES or name in loader.installed():
+        raise UserError(f"{name} is installed already, and your reactor would replace its Deployment")
+    module = _module_for(name, folder)
+    files = Files(folder / f"{module}.py", folder / f"test_{module}.py", folder / f"{module}.yaml")
+    texts = (_REACTOR.substitute(name=name), _TEST.substitute(module=module), _SAMPLE)
+    written: list[Path] = []
+    try:
+        for path, text in zip(files, texts, strict=True):
+            with path.open("x") as file:
+                written.append(path)
+                file.write(text)
+    except OSError as error:
+        for each in written:
+            each.unlink()
+        cause = "it exists already" if isinstance(error, FileExistsError) else error.strerror
+        raise UserError(f"cannot write {path}: {cause}. Nothing was written") from error
+    return files
+
+
+def _module_for(name: str, folder: Path) -> str:
+    """A name that the test can import, and that hides no other module."""
+    module = name.replace("-", "_")
+    if (
+        not module.isidentifier()
+        or keyword.iskeyword(module)
+        or module in (*sys.stdlib_module_names, *_RUN_BY_TOOLS)
+        or module.startswith("test_")
+        or (folder / module / "__init__.py").exists()
+        or _is_found_elsewhere(module, folder)
+    ):
+        return f"reactor_{module}"
+    return module
+
+
+def _is_found_elsewhere(module: str, folder: Path) -> bool:
+    spec = importlib.util.find_spec(module)
+    return spec is not None and spec.origin != str(folder.absolute() / f"{module}.py")

@@ -1,0 +1,98 @@
+"""The process in which `dev` runs a reactor. It starts ahead of a save, to get its imports done."""
+
+import gc
+import importlib
+import re
+import sys
+import threading
+import time
+from collections.abc import Container
+from multiprocessing.connection import Connection
+from pathlib import Path
+
+import msgspec
+
+from bus.dev.changes import stamp_of
+from bus.dev.imports import ImportObserver
+from bus.dev.messages import Attempted, Importing, Load, Loaded, NotLoaded
+from bus.handler import loader
+from bus.handler.bound import BoundReactor
+from bus.model.errors import UserError
+from bus.model.outcomes import SUCCESSES
+from bus.model.settings import CoreSettings
+from bus.replica import service
+from bus.replica.settlement import AttemptReport
+
+_IMPORTED_LATE = ("aiohttp", "bus.handler.settings", "bus.handler.definitions")
+_FRAME = re.compile(r'^[ |]*File "(.+)", line (\d+)', re.MULTILINE)
+
+
+class Worker:
+    def __init__(self, parent: Connection, order: Load) -> None:
+        self._parent, self._order = parent, order
+        self._sending = threading.Lock()
+        self._source = Path(order.spec.partition(":")[0])
+        self._own_files = {str(self._source.absolute())}
+
+    def _send(self, message: object) -> None:
+        with self._sending:
+            self._parent.send(message)
+
+    def _on_import(self, path: str) -> None:
+        self._own_files.add(path)
+        self._send(Importing(path, stamp_of(path)))
+
+    def run(self) -> None:
+        try:
+            bound = self._load()
+            webhooks = sorted({route.webhook.partition("/")[2] for route in bound.routes if route.webhook})
+            self._send(Loaded(bound.name, bound.definitions, webhooks))
+            self._parent.recv()
+            relays = {route.handler for route in bound.routes if route.is_relay}
+            service.run(
+                bound, dry_run=self._order.dry_run, on_attempt=lambda report: self._show(report, relays)
+            )
+        except UserError as error:
+            self._send(NotLoaded(str(error)))
+
+    def _load(self) -> BoundReactor:
+        # Python takes cached bytecode for current if the size and the second of the save are the same.
+        sys.dont_write_bytecode = True
+        importlib.invalidate_caches()
+        ImportObserver(self._source.resolve().parent, self._on_import).install()
+        reactor = loader.find(self._order.spec)
+        # A new version has every object handled again. Unlike a wake, it does not show in the event.
+        reactor.version += f"-dev{self._order.number}"
+        bound = BoundReactor(reactor, CoreSettings.from_environment())
+        bound.check_settings()
+        return bound
+
+    def _show(self, report: AttemptReport, relays: Container[str]) -> None:
+        record, result = report.record, report.result
+        if report.handler in relays and record.outcome in SUCCESSES:
+            return
+        places = [each for each in _FRAME.findall(result.traceback) if each[0] in self._own_files]
+        attempted = Attempted(
+            handler=report.handler,
+            object=report.object,
+            outcome=record.outcome,
+            again_in=None if record.done else max(record.due - time.time(), 0),
+            explanation=result.explanation,
+            error=result.error,
+            place=":".join(places[-1]) if places else "",
+            writes=[msgspec.structs.replace(write, body=None) for write in result.writes],
+        )
+        sys.stdout.buffer.write(msgspec.json.encode(attempted) + b"\n")
+        sys.stdout.buffer.flush()
+
+
+def main() -> None:
+    gc.disable()
+    for name in _IMPORTED_LATE:
+        importlib.import_module(name)
+    parent = Connection(int(sys.argv.pop()))
+    Worker(parent, parent.recv()).run()
+
+
+if __name__ == "__main__":
+    main()
