@@ -5,13 +5,13 @@ import contextlib
 import getpass
 import socket
 import time
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from typing import NamedTuple
 
 import msgspec
 
 from bus.admin import plan
-from bus.admin.lookup import declarations
+from bus.admin.lookup import OnProgress, declarations, unobserved
 from bus.admin.plan import PlanEntry, PlanFilter, WriteState
 from bus.model import keys
 from bus.model.errors import ApiError, Conflict, UserError
@@ -21,7 +21,7 @@ from bus.model.text import clip, one_line
 from bus.store.streams import Store
 
 LASTS = 86400.0
-LONGEST = 30 * 86400.0
+_LONGEST = 30 * 86400.0
 _AT_ONCE = 32
 
 
@@ -44,11 +44,19 @@ def giver(name: str | None = None) -> str:
     return f"{user}@{socket.gethostname()}"
 
 
+def require_duration(lasts: float) -> None:
+    if not 1 <= lasts <= _LONGEST:
+        raise UserError("an approval lasts from a second to 30 days")
+
+
 async def choose(store: Store, ids: Collection[str], wanted: PlanFilter) -> list[Chosen]:
-    """Only destructive writes. Raises UserError if one of `ids` is no such write, or fails the filter."""
+    """Destructive writes: those with these ids, or without any those that have no answer yet.
+
+    Raises UserError if one of `ids` is no such write, or fails the filter.
+    """
     found, harmless, ids = [], set(), set(ids)
     async for key, entry in plan.entries(store, wanted):
-        if ids and entry.id not in ids:
+        if entry.id not in ids if ids else entry.answered_by is not None:
             continue
         if entry.destructive:
             found.append(Chosen(key, msgspec.structs.replace(entry, diff="", explanation="")))
@@ -71,11 +79,10 @@ async def answer(
     approved: bool,
     by: str,
     lasts: float = LASTS,
-    on_progress: Callable[[int, int], None] = lambda done, total: None,
+    on_progress: OnProgress = unobserved,
 ) -> list[Chosen]:
     """Returns those that the reactor has stopped wanting meanwhile. An approval of them is void."""
-    if not 0 < lasts <= LONGEST:
-        raise UserError("an approval lasts for more than no time, and at most 30 days")
+    require_duration(lasts)
     by_record: dict[RecordKey, list[Chosen]] = {}
     for each in chosen:
         by_record.setdefault(each.key, []).append(each)
@@ -98,7 +105,7 @@ async def _answer(store: Store, chosen: list[Chosen], approved: bool, by: str, l
             await store.plans.give(reactor, each.entry.id, given)
             await _note(store, each.entry, given)
     # Read again after the answer is stored: a replica that drops the write looks for answers after that.
-    gone = [each for each in chosen if each.entry.id not in still]
+    gone = [each for each in chosen if approved and each.entry.id not in still]
     if approved:
         later = await _wanted_by(store, key)
         for each in (each for each in chosen if each.entry.id in still - later):

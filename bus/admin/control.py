@@ -3,9 +3,9 @@
 import collections
 
 from bus.admin import finalizers
-from bus.admin.lookup import declarations, kind_named, split_path, title
+from bus.admin.lookup import declarations, find_kind, find_target, object_title, title
 from bus.model.errors import UserError
-from bus.model.keys import RecordKey
+from bus.model.keys import ObjectKey, RecordKey
 from bus.model.messages import ProcessState
 from bus.model.objects import Ref
 from bus.model.stored import Wake
@@ -14,33 +14,35 @@ from bus.store.streams import Store
 
 
 async def trigger(
-    store: Store, kind: str | None, path: str | None, to: str | None
+    store: Store, word: str | None, path: str | None, to: str | None, namespace: str | None = None
 ) -> collections.Counter[str]:
-    """Returns how many objects each reactor will look at."""
+    """Wakes one object, every object of a kind, or all. Returns how many each reactor will look at."""
     found, woken = await declarations(store, to), collections.Counter[str]()
-    kind = kind and kind_named(kind, found)
+    target = await find_target(store, word, path, namespace) if word and path else None
+    kind = target.kind if target else await find_kind(store, word) if word else None
     routes = [
         (declaration, route, route.watch)
         for declaration in found
         for route in declaration.routes
+        if route.watch and not route.schedule
         # Without a kind every handled object is woken anyway, and need not be once more for each child.
-        if route.watch and (kind == route.watch.kind or not (kind or route.is_relay))
-        if not route.schedule
+        if (kind.is_watched_by(route.watch) if kind else not route.is_relay)
     ]
     if kind and not routes:
-        raise UserError(f"{to} does not watch {kind}" if to else f"no reactor watches {kind}")
+        raise UserError(f"{to} does not watch {kind.name}" if to else f"no reactor watches {kind.name}")
     for declaration, route, watch in routes:
-        for key in (
-            await store.events.of_name(watch, *split_path(path))
-            if path
-            else await store.events.present(watch.id)
-        ):
-            await store.inbox.put(
-                RecordKey(declaration.instance, route.id, key.tail), Wake(cause="a person triggered it")
-            )
-            woken[title(declaration.name, declaration.dry_run)] += 1
-    if path and not woken:
-        raise UserError(f"{kind} {path} is not on the bus: check NAMESPACE/NAME and the reactor's selectors")
+        if target:
+            objects = list(await store.events.of_name(watch, target.namespace, target.name))
+        else:
+            objects = await store.events.present(watch.id)
+        for key in objects:
+            if target or namespace in (None, ObjectKey.parse(key.tail).namespace):
+                wake = Wake(cause="a person triggered it")
+                await store.inbox.put(RecordKey(declaration.instance, route.id, key.tail), wake)
+                woken[title(declaration.name, declaration.dry_run)] += 1
+    if target and not woken:
+        shown = object_title(target.kind.name, target.namespace, target.name)
+        raise UserError(f"{shown} is not on the bus: check NAMESPACE/NAME and the reactor's selectors")
     return woken
 
 

@@ -1,6 +1,7 @@
 """What dry runs would write and what waits for approval, write by write."""
 
 import collections
+import contextlib
 import dataclasses
 import enum
 import time
@@ -8,8 +9,9 @@ from collections.abc import AsyncIterator, Iterable, Iterator
 
 import msgspec
 
-from bus.admin.lookup import declarations
+from bus.admin.lookup import declarations, find_kind
 from bus.model.declarations import Declaration
+from bus.model.errors import UserError
 from bus.model.keys import RecordKey
 from bus.model.stored import Answer, Plan
 from bus.model.text import timestamp
@@ -48,7 +50,7 @@ class PlanEntry(msgspec.Struct, kw_only=True):
 
 @dataclasses.dataclass(frozen=True)
 class PlanFilter:
-    """An empty field lets everything through."""
+    """A field that is not set lets everything through."""
 
     reactor: str | None = None
     namespace: str | None = None
@@ -57,6 +59,10 @@ class PlanFilter:
     verb: str | None = None
     destructive: bool = False
     states: frozenset[WriteState] = frozenset()
+
+    @property
+    def narrows(self) -> bool:
+        return self != PlanFilter()
 
     def matches(self, entry: PlanEntry) -> bool:
         return (
@@ -131,6 +137,10 @@ async def entries(
 ) -> AsyncIterator[tuple[RecordKey, PlanEntry]]:
     """Object by object, holding only the ids of destructive writes. One that both plan comes once."""
     answers, seen = await standing_answers(store), set[str]()
+    if wanted.kind:
+        # A call or a request has no kind that could be recognised, so then the word stands as it is.
+        with contextlib.suppress(UserError):
+            wanted = dataclasses.replace(wanted, kind=(await find_kind(store, wanted.kind)).name)
     for declaration in in_order(await declarations(store, wanted.reactor)):
         routes = {route.id for route in declaration.routes}
         async for key, plan, _ in store.plans.scan(declaration.instance):

@@ -2,13 +2,59 @@
 
 import collections
 
+import msgspec
+
 from bus.admin.lookup import declarations, split_path, title
-from bus.model import envelope
-from bus.model.declarations import Route
+from bus.model import envelope, ticks
+from bus.model.declarations import Declaration, Route, Schedule
 from bus.model.errors import UserError
 from bus.model.keys import NO_VALUE, RecordKey
 from bus.model.stored import Wake
+from bus.model.text import timestamp
 from bus.store.streams import Store
+
+
+class ScheduleStatus(msgspec.Struct, kw_only=True):
+    reactor: str
+    dry_run: bool
+    handler: str
+    cron: str
+    zone: str
+    each: str | None
+    """The kind."""
+    last_tick: str | None
+    """The latest that a replica took up, whatever came of it."""
+    next_tick: str
+
+
+def statuses(declaration: Declaration, last_ticks: dict[str, float], now: float) -> list[ScheduleStatus]:
+    """`last_ticks` is by the id of a route. A schedule that is repeated for each namespace is there once."""
+    latest: dict[tuple[str, Schedule, str | None], float] = {}
+    for route in declaration.routes:
+        if route.schedule:
+            key = (route.handler, route.schedule, route.watch.kind if route.watch else None)
+            latest[key] = max(latest.get(key, 0), last_ticks.get(route.id, 0))
+    return [
+        ScheduleStatus(
+            reactor=declaration.name,
+            dry_run=declaration.dry_run,
+            handler=handler,
+            cron=schedule.cron,
+            zone=schedule.zone,
+            each=kind,
+            last_tick=timestamp(tick) if tick else None,
+            next_tick=_next_tick(schedule, now),
+        )
+        for (handler, schedule, kind), tick in latest.items()
+    ]
+
+
+def _next_tick(schedule: Schedule, now: float) -> str:
+    try:
+        return timestamp(ticks.first_after(schedule, now))
+    except ValueError:
+        # The reactor may know a syntax or a zone that this command does not.
+        return "unknown"
 
 
 async def trigger(store: Store, handler: str, path: str | None, to: str | None) -> collections.Counter[str]:

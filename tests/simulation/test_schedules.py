@@ -7,6 +7,7 @@ import pytest
 
 from bus import Again, Reactor, Reject
 from bus.admin import control, dead_letters, schedules
+from bus.admin.replay import Replay
 from bus.model.stored import Record
 from tests.simulation.cluster import API, KIND
 from tests.simulation.world import World
@@ -74,7 +75,7 @@ def test_a_tick_past_its_catch_up_is_a_dead_letter_that_a_replay_runs(each):
         assert (ticks(runs), "was missed" in letter.cause) == ([0], True)
 
         async def replay(store):
-            await dead_letters.replay(store, await dead_letters.find(store, [], None, None))
+            await Replay(store, await dead_letters.LetterReader(store).find()).send()
 
         world.with_store(replay)
         world.until(3.5)

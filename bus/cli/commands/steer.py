@@ -21,6 +21,10 @@ def trigger(
     path: Annotated[str | None, typer.Argument(metavar="[NAMESPACE/NAME]")] = None,
     every: Annotated[bool, typer.Option("--all", help="Every object, or every one of KIND.")] = False,
     to: Annotated[str | None, typer.Option(metavar="REACTOR", help="Only this reactor.")] = None,
+    namespace: Annotated[
+        str | None,
+        typer.Option("--namespace", "-n", help="The object's namespace, or with --all the only one."),
+    ] = None,
     schedule: Annotated[
         str | None, typer.Option(metavar="HANDLER", help="Run a tick of this scheduled handler now.")
     ] = None,
@@ -29,14 +33,16 @@ def trigger(
     from bus.admin import control, schedules
     from bus.admin.lookup import on_the_bus
 
-    if schedule and (path or every):
+    if schedule and (path or every or namespace):
         raise UserError("--schedule runs the whole tick, or takes one NAMESPACE/NAME without a kind")
+    if kind and not (path or schedule) and "/" in kind:
+        kind, _, path = kind.partition("/")
     if schedule:
         woken = on_the_bus(lambda store: schedules.trigger(store, schedule, kind, to))
     elif every == bool(path):
         raise UserError("give KIND NAMESPACE/NAME, --all with or without a KIND, or --schedule HANDLER")
     else:
-        woken = on_the_bus(lambda store: control.trigger(store, kind, path, to))
+        woken = on_the_bus(lambda store: control.trigger(store, kind, path, to, namespace))
     for reactor, count in woken.items():
         say(f"{reactor}: {count} to look at")
     if not woken:

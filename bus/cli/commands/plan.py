@@ -1,0 +1,190 @@
+"""`kubereactor plan`, `approve` and `deny`."""
+
+import contextlib
+import textwrap
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from bus.cli.output import Format, Output, confirm, json_array, say, say_table
+from bus.cli.progress import progress
+from bus.model.errors import UserError
+from bus.model.settings import parse_duration
+from bus.model.text import one_line
+
+if TYPE_CHECKING:
+    from bus.admin.plan import PlanEntry, PlanFilter, Totals
+    from bus.store.streams import Store
+
+Ids = Annotated[list[str] | None, typer.Argument(metavar="[ID]...", help="As `plan` shows them.")]
+OfReactor = Annotated[str | None, typer.Option("--reactor", help="Only writes of this reactor.")]
+InNamespace = Annotated[str | None, typer.Option("--namespace", "-n", help="Only writes in this namespace.")]
+OfKind = Annotated[str | None, typer.Option("--kind", help="Only writes to this kind.")]
+OfName = Annotated[str | None, typer.Option("--name", help="Only writes to objects of this name.")]
+OfVerb = Annotated[str | None, typer.Option("--verb", help="Only this verb, such as delete.")]
+Every = Annotated[bool, typer.Option("--all", help="Every write that has no answer.")]
+Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask before answering for a filter.")]
+By = Annotated[str | None, typer.Option(metavar="NAME", help="Who answers. The default is user@host.")]
+
+
+def register(app: typer.Typer) -> None:
+    for command in (plan, approve, deny):
+        app.command()(command)
+
+
+def plan(
+    reactor: Annotated[str | None, typer.Argument(metavar="[REACTOR]")] = None,
+    namespace: InNamespace = None,
+    kind: OfKind = None,
+    name: OfName = None,
+    verb: OfVerb = None,
+    state: Annotated[str | None, typer.Option(help="Only planned, waiting, approved or denied ones.")] = None,
+    destructive: Annotated[bool, typer.Option("--destructive", help="Only destructive writes.")] = False,
+    summary: Annotated[bool, typer.Option("--summary", help="Only the totals.")] = False,
+    output: Output = Format.text,
+) -> None:
+    """List what dry runs would write, and what waits for approval."""
+    from bus.admin import plan as plans
+    from bus.admin.lookup import on_the_bus
+
+    if state and state not in tuple(plans.WriteState):
+        raise UserError(f"--state {state}: expected one of {', '.join(plans.WriteState)}")
+    if summary and output is Format.json:
+        raise UserError("--summary is for people; for a program, count the entries")
+    states = frozenset([plans.WriteState(state)] if state else ())
+    wanted = plans.PlanFilter(reactor, namespace, kind, name, verb, destructive, states)
+    totals = plans.Totals()
+
+    async def show(store: "Store") -> None:
+        with json_array() if output is Format.json else contextlib.nullcontext() as add:
+            last = None
+            async for key, entry in plans.entries(store, wanted, totals):
+                if add:
+                    add(entry)
+                elif not summary:
+                    _say_entry(entry, is_first=key != last)
+                last = key
+
+    on_the_bus(show)
+    if output is Format.text and totals.writes:
+        if not summary:
+            say()
+        _say_totals(totals)
+    elif output is Format.text:
+        say("nothing is planned or waiting" + (" that passes the filter" if wanted.narrows else ""))
+    if totals.left_out:
+        say(f"{totals.left_out} more are not listed, since one run's plan must fit a message", err=True)
+
+
+def _say_entry(entry: "PlanEntry", *, is_first: bool) -> None:
+    from bus.admin.lookup import title
+
+    if is_first:
+        say(one_line(f"{title(entry.reactor, entry.dry_run)}: {entry.object}"))
+        if entry.dry_run and entry.explanation:
+            say(textwrap.indent(entry.explanation, "  "))
+    path = "/".join(filter(None, (entry.namespace, entry.name)))
+    reason = f": {entry.reason}" if entry.reason else ""
+    giver = f" (by {entry.answered_by})" if entry.answered_by else ""
+    mark = "!" if entry.destructive else " "
+    say(one_line(f"  {entry.id}  {entry.state:8}  {mark} {entry.verb} {entry.kind} {path}{reason}{giver}"))
+    for line in entry.diff.splitlines():
+        say(f"      {line}")
+
+
+def _say_totals(totals: "Totals") -> None:
+    rows = sorted(totals.writes.items())
+    say_table(
+        ("REACTOR", "STATE", "VERB", "KIND", "COUNT"),
+        (
+            (reactor, state, f"! {verb}" if destructive else verb, kind, count)
+            for (reactor, state, verb, kind, destructive), count in rows
+        ),
+        fit=True,
+    )
+    destructive = sum(count for (*_, is_destructive), count in rows if is_destructive)
+    say(f"{_writes(totals.writes.total())}, {destructive} destructive (!)")
+
+
+def approve(
+    ids: Ids = None,
+    reactor: OfReactor = None,
+    namespace: InNamespace = None,
+    kind: OfKind = None,
+    name: OfName = None,
+    verb: OfVerb = None,
+    every: Every = False,
+    yes: Yes = False,
+    by: By = None,
+    lasts: Annotated[str, typer.Option("--for", metavar="DURATION", help="When it expires.")] = "24h",
+) -> None:
+    """Let destructive writes go ahead: each once, and only if the reactor still wants it."""
+    from bus.admin.plan import PlanFilter
+
+    try:
+        seconds = parse_duration(lasts)
+    except ValueError as error:
+        raise UserError(f"--for {lasts}: {error}") from error
+    _answer(ids or [], PlanFilter(reactor, namespace, kind, name, verb), every, yes, by, seconds)
+
+
+def deny(
+    ids: Ids = None,
+    reactor: OfReactor = None,
+    namespace: InNamespace = None,
+    kind: OfKind = None,
+    name: OfName = None,
+    verb: OfVerb = None,
+    every: Every = False,
+    yes: Yes = False,
+    by: By = None,
+) -> None:
+    """Keep destructive writes from being made, also once the reactor is armed."""
+    from bus.admin.plan import PlanFilter
+
+    _answer(ids or [], PlanFilter(reactor, namespace, kind, name, verb), every, yes, by, None)
+
+
+def _answer(
+    ids: list[str], wanted: "PlanFilter", every: bool, yes: bool, by: str | None, lasts: float | None
+) -> None:
+    """`lasts` is None for a denial."""
+    from bus.admin import approvals
+    from bus.admin.lookup import on_the_bus
+    from bus.admin.plan import Totals
+
+    if not (ids or every or wanted.narrows):
+        raise UserError("say which writes: ids, a filter such as --reactor, or --all")
+    if lasts is not None:
+        approvals.require_duration(lasts)
+    chosen = on_the_bus(lambda store: approvals.choose(store, ids, wanted))
+    if not chosen:
+        say("no write that passes the filter is without an answer", err=True)
+        raise typer.Exit(1)
+    if not ids and not yes:
+        totals = Totals()
+        for each in chosen:
+            totals.add(each.entry)
+        _say_totals(totals)
+        confirm(f"{'Deny' if lasts is None else 'Approve'} {_writes(len(chosen))}?")
+    with progress("answering") as report:
+        gone = on_the_bus(
+            lambda store: approvals.answer(
+                store,
+                chosen,
+                approved=lasts is not None,
+                by=approvals.giver(by),
+                lasts=lasts or approvals.LASTS,
+                on_progress=report,
+            )
+        )
+    for each in gone:
+        say(one_line(f"{each.entry.id}: {each.entry.reactor} no longer wants it"), err=True)
+    say(f"{'denied' if lasts is None else 'approved'} {_writes(len(chosen) - len(gone))}")
+    if ahead := sum(each.entry.dry_run for each in chosen if lasts is not None):
+        say(f"{ahead} are of a dry run, and are made once the reactor runs with --require-approval")
+    raise typer.Exit(1 if gone else 0)
+
+
+def _writes(count: int) -> str:
+    return f"{count} write{'s' * (count != 1)}"
