@@ -21,7 +21,9 @@ resources:
 components:
   # Takes webhooks. It comes first, so that the components below reach it. NATS waits until create-secrets has run again.
   # - components/gateway
-  # These two reactors delete things, and only report until they are armed.
+  # These two reactors delete things, and only report until you enable one line for each: approve asks you first, arm does not.
+  # - components/approve-recycling
+  # - components/approve-termination
   # - components/arm-recycling
   # - components/arm-termination
   # - components/nats-cluster

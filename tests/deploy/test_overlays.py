@@ -122,6 +122,14 @@ def test_only_its_own_line_arms_a_reactor(tmp_path, armed):
     assert dry == {f"kubereactor-{name}" for name in DESTRUCTIVE if name != armed}
 
 
+@pytest.mark.parametrize("asking", DESTRUCTIVE)
+def test_only_its_own_line_has_a_reactor_ask_for_approval(tmp_path, asking):
+    deployments = of_kind(build(edited_copy(tmp_path, enable=[f"components/approve-{asking}"])), "Deployment")
+    for name in DESTRUCTIVE:
+        flag = "--require-approval" if name == asking else "--dry-run"
+        assert container_of(deployments[f"kubereactor-{name}"])["args"] == ["run", name, flag]
+
+
 def test_other_components_reach_the_gateway(tmp_path):
     objects = build(edited_copy(tmp_path, enable=EVERYTHING_WITH["own-nats"]))
     pod = of_kind(objects, "Deployment")["kubereactor-gateway"]["spec"]["template"]["spec"]
