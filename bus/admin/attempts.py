@@ -72,7 +72,7 @@ class Attempts:
         self._read_up_to = reached
         found = self._merged([*filed, *recorded])
         if found:
-            self._not_before = max(self._not_before, found[-1].at - _REMEMBERED)
+            self._not_before = max(self._not_before, min(found[-1].at, time.time()) - _REMEMBERED)
             self._shown = {key: each for key, each in self._shown.items() if key[3] >= self._not_before}
         return [happening(store.settings, each) for each in found if self._is_wanted(each)]
 

@@ -13,6 +13,8 @@ from bus.store.dead_letters import letter_id
 from bus.store.letter_summaries import Summary, shortened, summary_of
 from bus.store.streams import Store
 
+_CLEARED_ASKED_FOR = 500
+
 
 class Letter(msgspec.Struct, gc=False):
     id: str
@@ -38,7 +40,7 @@ class CauseGroup(msgspec.Struct, kw_only=True):
 
 
 class LetterReader:
-    """Keeps a summary of each letter. Each query reads only what is new, unless letters were removed."""
+    """Keeps a summary of each letter. Each query reads only what is new, unless others removed letters."""
 
     def __init__(self, store: Store) -> None:
         self._store, self._reading = store, asyncio.Lock()
@@ -78,6 +80,14 @@ class LetterReader:
             and namespace in (None, each.summary.namespace)
         ]
 
+    async def purge(self, chosen: Sequence[Letter], on_progress: OnProgress = unobserved) -> None:
+        """A letter that has been replaced since it was chosen stays."""
+        for done, each in enumerate(chosen, 1):
+            await self._store.dead.delete(each.sequence)
+            if self._letters.get(each.key) is each:
+                del self._letters[each.key]
+            on_progress(done, len(chosen))
+
     async def _catch_up(self, on_progress: OnProgress) -> None:
         origin, extent = await search.origin(self._store, "dead"), await self._store.dead.extent()
         if origin != self._origin or extent.last < self._read_up_to:
@@ -87,10 +97,18 @@ class LetterReader:
             self._read_up_to = extent.last
             extent = await self._store.dead.extent()
         # A removal leaves no message, and shows only in the count.
-        if len(self._letters) + len(self._others) > extent.messages:
+        if self._count() > extent.messages and len(self._others) <= _CLEARED_ASKED_FOR:
+            # Most often the bridge has swept the cleared ones.
+            self._others = {
+                key: each for key, each in self._others.items() if await self._store.dead.holds(each)
+            }
+        if self._count() > extent.messages:
             present = await self._read(1, extent.messages, on_progress)
             self._letters = {key: each for key, each in self._letters.items() if each.sequence in present}
             self._others = {key: each for key, each in self._others.items() if each in present}
+
+    def _count(self) -> int:
+        return len(self._letters) + len(self._others)
 
     async def _read(self, start: int, total: int, on_progress: OnProgress) -> set[int]:
         """Returns the sequences that it came across."""
@@ -174,10 +192,3 @@ async def whole(store: Store, keys: Sequence[str]) -> AsyncIterator[DeadLetter]:
     """Leaves out those that have been cleared meanwhile."""
     async for each in store.dead.whole(keys):
         yield each.letter
-
-
-async def purge(store: Store, chosen: Sequence[Letter], on_progress: OnProgress = unobserved) -> None:
-    """A letter that has been replaced since it was chosen stays."""
-    for done, each in enumerate(chosen, 1):
-        await store.dead.delete(each.sequence)
-        on_progress(done, len(chosen))

@@ -90,6 +90,9 @@ class DeadLetters(SweptTable):
     async def get(self, key: RecordKey) -> DeadLetter | None:
         return (await self._stream.read(str(key), DeadLetter))[0]
 
+    async def holds(self, sequence: int) -> bool:
+        return await self._stream.at(sequence) is not None
+
     async def whole(self, wanted: Sequence[str]) -> AsyncIterator[StoredLetter]:
         """The letters that these keys have now, holding only a few at a time."""
         for start in range(0, len(wanted), _READ_AT_ONCE):

@@ -90,7 +90,7 @@ def test_letters_of_both_releases_group_by_cause_and_the_reader_keeps_up():
         groups = dead_letters.by_cause(await reader.find())
         assert [each.count for each in groups] == [14, 13, 13]
         await store.dead.clear(key, yes)
-        await dead_letters.purge(store, await reader.find(cause=groups[1].id))
+        await dead_letters.LetterReader(store).purge(await reader.find(cause=groups[1].id))
         await bury(store, "new", "cannot reach new after 0 tries")
         now = dead_letters.by_cause(await reader.find())
         assert [(each.id, each.count) for each in now] == [(groups[0].id, 14), (groups[2].id, 13)]
@@ -112,7 +112,13 @@ def test_lists_read_no_letter_and_show_reads_only_its_own():
         assert [each.name async for each in dead_letters.whole(store, found)] == ["w19"]
         assert received(store) - before < 400_000
         with mock.patch.object(store.dead, "headings", side_effect=AssertionError("it read them again")):
-            assert len(await reader.find()) == 20
+            await reader.purge((await reader.find())[:1])
+            assert len(await reader.find()) == 19
+        await store.dead.clear(key, yes)
+        assert len(await reader.find()) == 18
+        await store.dead.delete(*(await store.dead.census()).cleared)
+        with mock.patch.object(store.dead, "headings", side_effect=AssertionError("it read them again")):
+            assert len(await reader.find()) == 18
 
     on_store(scenario)
 

@@ -172,7 +172,7 @@ def purge(
     async def purged(store: "Store") -> int:
         chosen = await choice.letters(store)
         with progress("purging") as report:
-            await dead_letters.purge(store, chosen, report)
+            await dead_letters.LetterReader(store).purge(chosen, report)
         return len(chosen)
 
     say(f"purged {on_the_bus(purged)}")
