@@ -33,7 +33,9 @@ class Applier:
 
     async def apply_files(self, paths: Sequence[str]) -> None:
         documents: dict[Ref, Document] = {}
-        for each in read_paths(paths):
+        if not (found := list(read_paths(paths))) and paths:
+            self._note(one_line(f"{', '.join(paths)}: there is no object to apply"))
+        for each in found:
             if isinstance(each, Problem):
                 self._note(one_line(str(each)))
             elif problem := identity_problem(each.value):

@@ -29,7 +29,9 @@ from bus.sandbox.servers import HOST
 
 _POLL = 0.1
 _WORKER = (sys.executable, "-P", "-m", "bus.dev.worker")
-# Until then, the next worker's imports would slow down the one that has just started.
+# Workers wait with their imports done. There are two, since a formatter often saves again at once.
+_SPARES = 2
+# Any sooner, a spare's imports would slow down the worker that started before it.
 _SPARE_AFTER = 0.5
 
 
@@ -54,6 +56,7 @@ def run(options: Options, screen: Screen) -> None:
     """Until KeyboardInterrupt. It changes this process's environment, which its children inherit."""
     _require_files(options)
     context = CoreSettings.from_environment().context
+    screen.say("# Starting the servers.")
     with contextlib.ExitStack() as cleanup:
         running = cleanup.enter_context(
             servers.beside_a_cluster(context)
@@ -84,7 +87,7 @@ class Session:
         self._applier = Applier(self._kube, screen.note, with_status=not options.real_cluster)
         self._services: dict[str, Child] = {}
         self._worker: Child | None = None
-        self._spare: Child | None = None
+        self._spares: list[Child] = []
         cleanup.callback(self._kill_all)
         self._code, self._manifests = Saves(), Saves()
         self._loads, self._started_at = 0, 0.0
@@ -104,12 +107,13 @@ class Session:
                 self._reload()
             elif self._instance and self._manifests.changed(stamps_of(self._options.manifests)):
                 self._apply_manifests()
-            if not self._spare and time.monotonic() > self._started_at + _SPARE_AFTER:
-                self._spare = self._new_worker()
+            if len(self._spares) < _SPARES and time.monotonic() > self._started_at + _SPARE_AFTER:
+                self._spares.append(self._new_worker())
+                self._started_at = time.monotonic()
             time.sleep(_POLL)
 
     def _start_services(self) -> None:
-        """What runs beside the reactor for the whole session."""
+        """What runs beside the reactor for the whole session. `_say_where` prints how to reach it."""
         self._start_service("bridge")
 
     def _start_service(self, command: str, *args: str) -> None:
@@ -143,7 +147,7 @@ class Session:
     def _reload(self) -> None:
         """The old code is killed, since it may hang, and nobody wants its work finished."""
         self._stop_worker()
-        self._worker, self._spare = self._spare or self._new_worker(), None
+        self._worker = self._spares.pop(0) if self._spares else self._new_worker()
         self._loads, self._started_at = self._loads + 1, time.monotonic()
         self._code.used = {self._options.source: stamp_of(self._options.source)}
         self._worker.send(Load(self._options.spec, self._loads, self._options.dry_run))
@@ -211,7 +215,7 @@ class Session:
             self._screen.say(f"curl {headers} -d '{{}}' http://{address}/hooks/{loaded.name}/{hook}")
 
     def _kill_all(self) -> None:
-        for child in (self._worker, self._spare, *self._services.values()):
+        for child in (self._worker, *self._spares, *self._services.values()):
             if child:
                 child.kill()
 

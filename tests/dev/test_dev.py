@@ -66,6 +66,8 @@ def test_each_save_has_the_objects_handled_again_whatever_the_old_code_did(tmp_p
             dev.expect("a.yaml:1: cannot apply Gadget a: .*colour")
             dev.edit("gadgets.py", "size: int", "size: int\n    colour: str = ''")
             dev.expect('looking spec={"colour": "red", "size": 1}', 30)
+            dev.save("a.yaml", "")
+            dev.expect("a.yaml: there is no object to apply", 30)
             dev.stop(signal.SIGTERM)
         assert users_cluster.requests == []
 
