@@ -50,15 +50,6 @@ def split_path(path: str) -> tuple[str | None, str]:
     return namespace or None, name
 
 
-def kind_named(word: str, found: list[Declaration]) -> str:
-    """As kubectl does, takes any case and the plural."""
-    for declaration in found:
-        for access in (*declaration.bridge_access, *declaration.access):
-            if word.lower() in (access.kind.lower(), access.plural):
-                return access.kind
-    return word
-
-
 class Target(NamedTuple):
     kind: Kind
     """An event has its type here, with no group."""

@@ -8,6 +8,8 @@ from collections.abc import Iterator
 
 import msgspec
 
+from bus.admin import schedules
+from bus.admin.approvals import ceiling_reached_at
 from bus.admin.lookup import declarations, title
 from bus.admin.work import WorkReader
 from bus.model import failures
@@ -16,7 +18,7 @@ from bus.model.messages import Presence, ProcessState
 from bus.model.outcomes import Outcome
 from bus.model.settings import CoreSettings
 from bus.model.stored import WatchReport, WatchState
-from bus.model.text import span_of_time
+from bus.model.text import span_of_time, timestamp
 from bus.store import presence, progress
 from bus.store.backlog import Tally
 from bus.store.feeds import feeds_of
@@ -96,6 +98,7 @@ class Sort(enum.StrEnum):
     DEAD_LETTERS = "dead_letters"
     FINALIZING = "finalizing"
     APPROVAL = "approval"
+    CEILING = "ceiling"
 
 
 class Finding(msgspec.Struct):
@@ -120,6 +123,7 @@ class Status(msgspec.Struct, kw_only=True):
     notes: list[Finding]
     """Worth knowing, but no ill health."""
     replicas: list[Replica]
+    schedules: list[schedules.ScheduleStatus]
 
 
 class StatusReader:
@@ -148,16 +152,20 @@ class StatusReader:
         reports = {each.id: each for each in known.watches} if leader else {}
         wanted = sorted({watch for each in found for watch in each.watches}, key=str)
         watches = [_watch(watch, reports.get(watch.id), bool(leader), problems) for watch in wanted]
-        if leader and (unknown := [watch for watch in wanted if watch.is_beyond_first_release]):
+        unknown = [f"the watch of {watch}" for watch in wanted if watch.is_beyond_first_release]
+        unknown += [f"the {route.takes}" for each in found for route in each.routes if route.address]
+        if leader and unknown:
             leading = (await store.control.leader.read()).value
             if leading and leading.fence is None:
-                text = f"the bridge is too old for the watch of {unknown[0]}: upgrade it"
+                text = f"the bridge is too old for {unknown[0]}: upgrade it"
                 problems.append(Finding(Sort.BRIDGE, text))
-        reactors, notes = [], list[Finding]()
+        reactors, notes, scheduled = [], list[Finding](), []
         for each in found:
             tally = known.tallies.get(each.instance, Tally())
             reactors.append(await self._reactor(each, tally, alive))
             problems += _problems_of(each, reactors[-1].state, tally, store.settings)
+            problems += await self._ceiling(each)
+            scheduled += schedules.statuses(each, tally.last_ticks, time.time())
             notes += _notes_on(each, reactors[-1].state, tally, store.settings)
         self.may_need_roles = {each.text for each in problems if each.may_need_roles}
         return Status(
@@ -169,6 +177,7 @@ class StatusReader:
             reactors=reactors,
             findings=problems,
             notes=notes,
+            schedules=scheduled,
             replicas=[
                 Replica(each.process, its.name, its.dry_run, its.version, each.state)
                 for each in sorted(alive, key=lambda each: each.process)
@@ -183,6 +192,17 @@ class StatusReader:
         report = (await self._store.control.report.read()).value
         async with self.work.backlog() as backlog:
             return progress.Progress(backlog.tallies(time.time()), report.watches if report else [])
+
+    async def _ceiling(self, declaration: Declaration) -> list[Finding]:
+        name = declaration.name
+        if declaration.ceiling is None or not (at := await ceiling_reached_at(self._store, name)):
+            return []
+        text = (
+            f"{name} reached its ceiling of {declaration.ceiling} destructive writes an hour at "
+            f"{timestamp(at)}, so they wait for approval: `kubereactor plan {name}`, then "
+            f"`kubereactor resume {name} --rearm`"
+        )
+        return [_about(declaration, Sort.CEILING, text)]
 
     async def _reactor(self, declaration: Declaration, tally: Tally, alive: list[Presence]) -> ReactorStatus:
         replicas = sum(each.instance == declaration.instance for each in alive)

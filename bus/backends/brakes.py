@@ -34,7 +34,7 @@ class Brakes:
     def __init__(self, store: Store, declaration: Declaration, clock: Clock) -> None:
         self._store, self._reactor, self._clock = store, declaration.name, clock
         self._cap = store.settings.destructive_per_minute
-        self._ceiling, self._asks = store.settings.destructive_per_hour, declaration.requires_approval
+        self._ceiling, self._asks = declaration.ceiling, declaration.requires_approval
         self._approvals = approvals.Approvals(store, declaration.name, clock)
         self._budget, self._changing = store.control.budget(declaration.name), asyncio.Lock()
         self._turns = Turns(store, declaration, clock)

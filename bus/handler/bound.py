@@ -170,6 +170,7 @@ class BoundReactor:
             bridge_access=self._scoped(self._reactor._access.bridge),
             namespaces=self.core.namespaces,
             requires_approval=self.requires_approval and not dry_run,
+            ceiling=None if dry_run or self.requires_approval else self.core.destructive_per_hour,
         )
 
     def _access_as_owner(self) -> list[Access]:

@@ -208,6 +208,8 @@ class Declaration(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True)
     bridge_access: tuple[Access, ...]
     namespaces: tuple[str, ...] = ()
     requires_approval: bool = False
+    ceiling: int | None = None
+    """Of an armed reactor: the destructive writes in an hour after which it requires approval."""
 
     @property
     def instance(self) -> str:
@@ -217,9 +219,16 @@ class Declaration(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True)
     def watches(self) -> set[Watch]:
         return {route.watch for route in self.routes if route.watch}
 
-    def brake(self, ceiling: int | None) -> str:
+    @property
+    def brake(self) -> str:
         """What makes its writes wait for approval, as `Record.brake` has it."""
-        return "approval" if self.requires_approval else "" if ceiling is None else f"ceiling {ceiling}"
+        return (
+            "approval"
+            if self.requires_approval
+            else ""
+            if self.ceiling is None
+            else f"ceiling {self.ceiling}"
+        )
 
     def successors_of(self, earlier: "Declaration") -> dict[str, str]:
         """For each new watch that selects the same objects as one that is given up, the id of that one."""

@@ -156,10 +156,6 @@ def plan_key(record: RecordKey) -> StateKey:
     return StateKey(PLAN, f"{record.route}.{record.tail}")
 
 
-def record_of_previous(stored_key: str) -> RecordKey:
-    return record_of_state(stored_key)
-
-
 def record_of_state(stored_key: str) -> RecordKey:
     """Of a previous object or a plan. Takes the key in the stream."""
     instance, _, name = RecordKey.parse(stored_key)

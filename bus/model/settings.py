@@ -26,13 +26,13 @@ def parse_duration(value: object) -> float:
     return seconds
 
 
-def _period(text: str) -> float:
+def period(text: str) -> float:
     if not (seconds := parse_duration(text)):
         raise ValueError("expected a duration above zero")
     return seconds
 
 
-def _whole(least: int, most: float = math.inf) -> Callable[[str], int]:
+def whole_number(least: int, most: float = math.inf) -> Callable[[str], int]:
     def parse(text: str) -> int:
         if not text.isdecimal() or not least <= int(text) <= most:
             limit = f"from {least} to {most}" if most < math.inf else f"of at least {least}"
@@ -60,7 +60,7 @@ def _trace_url(text: str) -> str:
     return _matching(r"https?://[^\s/]\S*\{trace_id\}\S*", "an http or https URL that holds {trace_id}")(text)
 
 
-def _setting(default: Any, parse: Callable[[str], object]) -> Any:
+def setting(default: Any, parse: Callable[[str], object]) -> Any:
     return dataclasses.field(default=default, metadata={"parse": parse})
 
 
@@ -68,29 +68,29 @@ def _setting(default: Any, parse: Callable[[str], object]) -> Any:
 class CoreSettings:
     """Each field is `KUBEREACTOR_<FIELD>`; docs/settings.md says what it means."""
 
-    prefix: str = _setting("kubereactor", _matching(r"[A-Za-z0-9-]{1,40}", "letters, digits and dashes"))
-    context: str = _setting("", str)
-    namespaces: tuple[str, ...] = _setting((), _namespaces)
-    listen: str = _setting("", _matching(r".*:\d{1,5}", "HOST:PORT, or :PORT for every address"))
-    log_level: str = _setting("info", _matching("debug|info|warning|error", "debug, info, warning or error"))
-    stream_replicas: int = _setting(1, _whole(1, 5))
-    lease: float = _setting(6.0, _period)
-    api_qps: int | None = _setting(None, _whole(1))
-    api_timeout: float = _setting(20.0, _period)
-    concurrency: int = _setting(32, _whole(1))
-    deadline: float = _setting(60.0, _period)
-    retry: float = _setting(1.0, _period)
-    parked_retry: float = _setting(30.0, _period)
-    drain: float = _setting(25.0, parse_duration)
-    destructive_per_minute: int = _setting(20, _whole(0))
-    destructive_per_hour: int | None = _setting(None, _whole(0, 10_000))
-    watch_timeout: float = _setting(60.0, _period)
-    resync: float = _setting(3600.0, _period)
-    events_max_bytes: int = _setting(2**30, _whole(1))
-    sweep: float = _setting(60.0, _period)
-    tombstone_ttl: float = _setting(7 * 86400.0, _period)
-    abandoned_after: float = _setting(600.0, _period)
-    trace_url: str = _setting("", _trace_url)
+    prefix: str = setting("kubereactor", _matching(r"[A-Za-z0-9-]{1,40}", "letters, digits and dashes"))
+    context: str = setting("", str)
+    namespaces: tuple[str, ...] = setting((), _namespaces)
+    listen: str = setting("", _matching(r".*:\d{1,5}", "HOST:PORT, or :PORT for every address"))
+    log_level: str = setting("info", _matching("debug|info|warning|error", "debug, info, warning or error"))
+    stream_replicas: int = setting(1, whole_number(1, 5))
+    lease: float = setting(6.0, period)
+    api_qps: int | None = setting(None, whole_number(1))
+    api_timeout: float = setting(20.0, period)
+    concurrency: int = setting(32, whole_number(1))
+    deadline: float = setting(60.0, period)
+    retry: float = setting(1.0, period)
+    parked_retry: float = setting(30.0, period)
+    drain: float = setting(25.0, parse_duration)
+    destructive_per_minute: int = setting(20, whole_number(0))
+    destructive_per_hour: int | None = setting(None, whole_number(0, 10_000))
+    watch_timeout: float = setting(60.0, period)
+    resync: float = setting(3600.0, period)
+    events_max_bytes: int = setting(2**30, whole_number(1))
+    sweep: float = setting(60.0, period)
+    tombstone_ttl: float = setting(7 * 86400.0, period)
+    abandoned_after: float = setting(600.0, period)
+    trace_url: str = setting("", _trace_url)
 
     @property
     def heartbeat(self) -> float:

@@ -82,6 +82,8 @@ class Record(msgspec.Struct, kw_only=True, omit_defaults=True, gc=False):
     """The setting under which a write waits for approval. Under any other, the handler runs again."""
     started_at: float = 0
     """When the holder took the lease."""
+    took: float = 0
+    """The seconds that the last attempt took."""
     cause: str = ""
     """Of the last run, or of the wake that is about to cause one."""
     marks: bytes = b""

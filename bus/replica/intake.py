@@ -81,7 +81,7 @@ class Intake:
             self._settings,
             self._clock,
             self._process,
-            brake=self._declaration.brake(self._settings.destructive_per_hour),
+            brake=self._declaration.brake,
             owns=self._roster.owns,
             may_be_outdated=comparison.may_be_outdated,
             busy=self._dispatcher.running,

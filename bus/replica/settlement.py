@@ -89,6 +89,7 @@ class Settlement:
         after.gone = bool(event and (event.deleted or event.left))
         if self._declaration.dry_run and after.planned:
             after.plan = tuple((w.verb, w.namespace or "") for w in result.writes if w.verb != "wake")
+        after.took = round(self._clock.monotonic() - lease.taken_at, 4)
         after = ended.source.after_run(after)
         self._measure(ended, after)
         if self._on_attempt:
@@ -127,7 +128,7 @@ class Settlement:
         settings = self._store.settings
         after = on_result(before, result, now=self._clock.now(), attempts=self._attempts, settings=settings)
         after.plan = ()
-        after.brake = self._declaration.brake(settings.destructive_per_hour) if result.unapproved else ""
+        after.brake = self._declaration.brake if result.unapproved else ""
         return after
 
     def _dead_letter(self, ended: Ended, record: Record, result: Result) -> DeadLetter:

@@ -48,6 +48,8 @@ class Tally:
     longest_running: float = 0
     awaiting_approval: int = 0
     denied: int = 0
+    last_ticks: dict[str, float] = dataclasses.field(default_factory=dict)
+    """By the id of a scheduled route."""
 
     def add_due(self, waiting_for: float) -> None:
         self.backlog += 1
@@ -127,6 +129,7 @@ class Backlog:
         """Running, blocked, waiting for a person, or due by `_horizon`. The rest are in `_asleep`."""
         self._asleep: dict[str, dict[RecordKey, _Unfinished]] = {each: {} for each in self.declarations}
         self._horizon = 0.0
+        self._last_ticks: dict[str, dict[str, float]] = {each: {} for each in self.declarations}
         self._wakes: dict[RecordKey, _Wake] = {}
         self._letters: collections.Counter[str] = collections.Counter()
         self._extents: dict[Table, Extent] = {}
@@ -226,6 +229,8 @@ class Backlog:
         self._finish(key)
         if not record or (record.version != version and not record.gone):
             return
+        if record.tick > self._last_ticks[key.instance].get(key.route, 0):
+            self._last_ticks[key.instance][key.route] = record.tick
         if not record.done:
             with_a_person = _WAITS_FOR_A_PERSON.get(record.outcome)
             # Each renewal stores the record again, and earlier releases do not say when they began.
@@ -284,7 +289,11 @@ class Backlog:
         if now >= self._horizon:
             self._move_horizon(now)
         tallies = {
-            instance: Tally(timers=len(asleep), dead_letters=self._letters[instance])
+            instance: Tally(
+                timers=len(asleep),
+                dead_letters=self._letters[instance],
+                last_ticks=dict(self._last_ticks[instance]),
+            )
             for instance, asleep in self._asleep.items()
         }
         for instance, since in self._finalizing.waiting():

@@ -48,7 +48,7 @@ class StateValues(SweptTable):
         async for message in self._stream.scan(
             keys.joined("*", keys.PREVIOUS, keys.EVERY), headers_only=True
         ):
-            yield keys.record_of_previous(message.key), message.sequence
+            yield keys.record_of_state(message.key), message.sequence
 
     async def expired(self, now: float) -> AsyncIterator[int]:
         """Their sequences."""

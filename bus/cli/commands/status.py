@@ -1,7 +1,9 @@
 """`kubereactor status`: whether it all works."""
 
+import datetime
 import sys
 import textwrap
+import zoneinfo
 from typing import TYPE_CHECKING, Annotated
 
 import msgspec
@@ -99,8 +101,12 @@ def _say_status(found: "Status", declared: "list[Profile]") -> None:
     _say_reactors(found)
     for profile in declared:
         _say_profile(found, profile)
-    say()
-    _say_watches(found)
+    if found.schedules:
+        say()
+        _say_schedules(found)
+    if found.watches:
+        say()
+        _say_watches(found)
     say("\n" + one_line(f"bridges: {found.bridges}, leading: {found.leader or 'none'}"))
 
 
@@ -124,6 +130,32 @@ def _say_reactors(found: "Status") -> None:
         ),
         fit=True,
     )
+
+
+def _say_schedules(found: "Status") -> None:
+    from bus.admin.lookup import title
+
+    say_table(
+        ("SCHEDULE", "CRON", "LAST TICK", "NEXT TICK"),
+        (
+            (
+                f"{title(each.reactor, each.dry_run)} {each.handler}",
+                each.cron if each.zone == "UTC" else f"{each.cron} {each.zone}",
+                _in_zone(each.last_tick, each.zone),
+                _in_zone(each.next_tick, each.zone),
+            )
+            for each in found.schedules
+        ),
+        fit=True,
+    )
+
+
+def _in_zone(time: str | None, zone: str) -> str:
+    try:
+        moment = datetime.datetime.fromisoformat(time or "").astimezone(zoneinfo.ZoneInfo(zone))
+    except (ValueError, zoneinfo.ZoneInfoNotFoundError):
+        return time or "-"
+    return f"{moment:%Y-%m-%d %H:%M:%S}".removesuffix(":00")
 
 
 def _say_watches(found: "Status") -> None:
