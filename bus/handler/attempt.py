@@ -15,6 +15,7 @@ from bus.model import envelope, relevance
 from bus.model.declarations import Route
 from bus.model.envelope import Envelope, NewerFormat
 from bus.model.errors import ApiError, HttpError, Reject, Unapproved, Unavailable, can_pass, pause_asked_by
+from bus.model.fights import Fights
 from bus.model.keys import digest
 from bus.model.masking import Scrubber
 from bus.model.objects import Ref, decode_json
@@ -43,7 +44,9 @@ class Attempt:
         route: Route,
         data: bytes,
         lease_holds: Callable[[], bool] = lambda: True,
+        fights: Fights | None = None,
     ) -> None:
+        self.fights = fights
         self._bound, self._backend, self._route = bound, backend, route
         self._lease_holds = lease_holds
         self.deadline = route.deadline or bound.core.deadline
@@ -130,6 +133,7 @@ class Attempt:
             lease_holds,
             subject=self.subject,
             trace_id=trace_id,
+            fights=self.fights,
         )
 
     def _saw_other_fields(self, guard: WriteGuard) -> bool:

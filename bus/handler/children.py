@@ -136,10 +136,13 @@ async def _send(writer: Writer, wanted: Object, live: Object | None, reason: str
     guard = writer.guard
     intended = "" if reason is None else diff.describe(live, merged(live, wanted), guard.scrub)
     write = writer.describe("apply", Ref.of(wanted), wanted, intended, reason)
+    if live:
+        guard.require_calm(live, wanted)
     async with writer.sending(write, live and live["metadata"].get("uid")) as warnings:
         result = guard.remember(await writer.backend.apply(wanted, live, warnings))
     if live:
         guard.note_rewrite(live, result)
+        guard.note_change(live, wanted, result)
     change = changes.of_patch(live, result, guard.scrub) if live else changes.of_create(result, guard.scrub)
     writer.note(write, change, warnings)
     return result

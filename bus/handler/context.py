@@ -17,7 +17,7 @@ from bus.handler.writer import Writer
 from bus.model import diff, envelope, kinds
 from bus.model.declarations import Watch
 from bus.model.errors import HttpError, Refused, Reject
-from bus.model.objects import Cached, Object, Ref, copied, identity_problem
+from bus.model.objects import Cached, Object, Ref, copied, identity_problem, merged
 from bus.model.references import Lookup
 from bus.model.stored import Write
 from bus.telemetry.log import Logger
@@ -240,8 +240,12 @@ class Context(Generic[S]):
         if (before := await self._backend.replicas(original)) != replicas:
             change = f"- replicas: {before}\n+ replicas: {replicas}"
             write = writer.describe("scale", Ref.of(original), {"replicas": replicas}, change, destructive)
+            # As the scale subresource shows it, wherever the kind keeps the count.
+            seen, wanted = merged(original, {"spec": {"replicas": before}}), {"spec": {"replicas": replicas}}
+            self._guard.require_calm(seen, wanted)
             async with writer.sending(write, original["metadata"].get("uid")) as warnings:
                 await self._backend.scale(original, replicas, warnings)
+            self._guard.note_change(seen, wanted, wanted)
             writer.note(write, change, warnings)
 
     async def report(

@@ -21,6 +21,7 @@ from bus.model.errors import (
     Unavailable,
     WebhookUnreachable,
 )
+from bus.model.fights import Fights
 from bus.model.masking import MASK, Scrubber
 from bus.model.objects import (
     IGNORE_ANNOTATION,
@@ -49,7 +50,9 @@ class WriteGuard:
         *,
         subject: str,
         trace_id: str,
+        fights: Fights | None,
     ) -> None:
+        self._fights = fights
         self.bound, self.backend, self.route, self.scrub = bound, backend, route, scrub
         self.subject, self.trace_id, self._lease_holds = subject, trace_id, lease_holds
         self.writes: list[Write] = []
@@ -139,6 +142,14 @@ class WriteGuard:
         if is_ignored(original):
             raise Held(f"{Ref.of(original)} is annotated {IGNORE_ANNOTATION}")
         return original
+
+    def require_calm(self, live: Object, change: Object) -> None:
+        if self._fights:
+            self._fights.require_calm(live, change, self.backend.now())
+
+    def note_change(self, live: Object, change: Object, stored: Object) -> None:
+        if self._fights:
+            self._fights.note(live, change, stored, self.backend.now())
 
     def require_lease(self) -> None:
         if not self._lease_holds():

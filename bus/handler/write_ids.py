@@ -15,8 +15,8 @@ import msgspec
 
 from bus.model.keys import digest
 from bus.model.stored import Write
+from bus.model.text import TIME
 
-_TIME = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d(?:\.\d+)?(?:Z|[+-]\d\d:\d\d)")
 _SLACK = 1.0
 
 
@@ -42,7 +42,7 @@ def id_of(write: Write, target: Any, whose: tuple[str, ...], *, began: float, no
 
     parts = [whose, write.verb, write.kind, write.namespace, write.name, write.body, write.diff, target]
     text = msgspec.json.encode(parts, order="sorted").decode()
-    return WriteId(digest(_TIME.sub(timeless, text).encode(), 16), times)
+    return WriteId(digest(TIME.sub(timeless, text).encode(), 16), times)
 
 
 def plain(value: Any, depth: int = 12) -> Any:

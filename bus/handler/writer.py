@@ -73,9 +73,11 @@ class Writer:
         # Only the audit of a destructive write shows what was asked for.
         intended = "" if reason is None else diff.describe(original, patched, scrub)
         write = self.describe(verb, Ref.of(original), patch, intended, reason)
+        self.guard.require_calm(original, patch)
         async with self.sending(write, original["metadata"].get("uid")) as warnings:
             result = await self.backend.patch(original, patch, warnings, status=verb == "status")
         self.guard.note_rewrite(original, result)
+        self.guard.note_change(original, patch, result)
         self.guard.remember(result)
         self.note(write, changes.of_patch(original, result, scrub), warnings)
         return result

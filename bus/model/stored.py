@@ -88,6 +88,8 @@ class Record(msgspec.Struct, kw_only=True, omit_defaults=True, gc=False):
     """Of the last run, or of the wake that is about to cause one."""
     marks: bytes = b""
     """Of the fields of the object that the handler last ran on; see `causes`."""
+    written: bytes = b""
+    """Of the fields that the handler wrote lately; see `fights`."""
     tick: float = 0
     """Of a schedule: the tick that is running or ran last."""
     next_tick: float = 0

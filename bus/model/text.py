@@ -1,6 +1,10 @@
 """Makes text from objects safe to print and to store."""
 
 import datetime
+import re
+
+TIME = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d(?:\.\d+)?(?:Z|[+-]\d\d:\d\d)")
+"""As RFC 3339 writes one."""
 
 
 def printable(text: str) -> str:

@@ -78,6 +78,7 @@ def _reopened(record: Record, arrival: Arrival) -> Record:
         lettered=record.lettered,
         planned=record.planned,
         marks=record.marks,
+        written=record.written,
         # A wake that has yet to be acted on is still the cause.
         cause=record.cause if record.woken and not record.outcome else "",
         # A killer that was dead-lettered gets one more run, alone.

@@ -7,7 +7,9 @@ import msgspec
 from bus.handler.attempt import Attempt
 from bus.handler.backend import Backend
 from bus.handler.bound import BoundReactor
+from bus.model.applied import manager_of
 from bus.model.errors import Conflict
+from bus.model.fights import Fights
 from bus.model.outcomes import Outcome, Result
 from bus.model.stored import Record
 from bus.model.transitions import DEATHS_ALLOWED, Refresh, Run, Write, on_death
@@ -31,7 +33,7 @@ class Claims:
         self, bound: BoundReactor, backend: Backend, settlement: Settlement, clock: Clock, process: str
     ) -> None:
         self._bound, self._backend, self._settlement = bound, backend, settlement
-        self._clock, self._process = clock, process
+        self._clock, self._process, self._manager = clock, process, manager_of(bound.name)
         self.leases = Leases(bound.core, clock)
         self.pacer = Pacer(clock)
 
@@ -77,7 +79,9 @@ class Claims:
         if not lease.holds():
             # We stood still meanwhile, so the event may be long outdated. No handler is to blame.
             return await insisting(lambda: lease.end(msgspec.structs.replace(record, holder="")))
-        attempt = Attempt(self._bound, self._backend, source.route, message.data, lease.holds)
+        # A dry run's writes do not land, so each would look like a write back.
+        fights = None if self._backend.dry_run else Fights(record.written, self._manager, self._clock.now())
+        attempt = Attempt(self._bound, self._backend, source.route, message.data, lease.holds, fights)
         self.leases.add(lease, attempt)
         try:
             result = await self.pacer.run(

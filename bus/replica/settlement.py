@@ -89,6 +89,7 @@ class Settlement:
         after.gone = bool(event and (event.deleted or event.left))
         if self._declaration.dry_run and after.planned:
             after.plan = tuple((w.verb, w.namespace or "") for w in result.writes if w.verb != "wake")
+        after.written = ended.attempt.fights.packed() if ended.attempt.fights else b""
         after.took = round(self._clock.monotonic() - lease.taken_at, 4)
         after = ended.source.after_run(after)
         self._measure(ended, after)
