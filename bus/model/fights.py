@@ -26,13 +26,13 @@ Path = tuple[str, ...]
 
 class _Written(NamedTuple):
     value: int
-    count: int
+    times: int
     at: int
 
     @property
     def pause(self) -> float:
-        return min(_FIRST_PAUSE * 2.0 ** (self.count - FREE_WRITES), _LONGEST_PAUSE) * (
-            self.count >= FREE_WRITES
+        return min(_FIRST_PAUSE * 2.0 ** (self.times - FREE_WRITES), _LONGEST_PAUSE) * (
+            self.times >= FREE_WRITES
         )
 
     def is_recent(self, now: float) -> bool:
@@ -48,7 +48,7 @@ class Fights:
 
     def packed(self) -> bytes:
         """Of too many fields, those stay that were written back most often, and then the latest."""
-        kept = sorted(self._written.items(), key=lambda each: (each[1].count, each[1].at))[-_FIELDS_KEPT:]
+        kept = sorted(self._written.items(), key=lambda each: (each[1].times, each[1].at))[-_FIELDS_KEPT:]
         return b"".join(_ENTRY.pack(field, *written) for field, written in kept)
 
     def require_calm(self, live: Object, change: Object, now: float) -> None:
@@ -71,7 +71,7 @@ class Fights:
         for path, field, value in _changed(live, change):
             if _at(stored, path) != _at(live, path):
                 earlier = self._written.get(field)
-                count = earlier.count + 1 if earlier and earlier.value == value else 1
+                count = earlier.times + 1 if earlier and earlier.value == value else 1
                 self._written[field] = _Written(value, min(count, 100), int(now))
 
 

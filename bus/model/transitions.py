@@ -199,6 +199,14 @@ def on_turn(record: Record, now: float) -> Record:
     return replace(record, due=now)
 
 
+def on_reload(record: Record, now: float) -> Record:
+    """Under `dev`: work that was running, failing or dead-lettered is due at once, with all its attempts."""
+    if not (record.holder or record.lettered or record.failures or record.waits or record.deaths):
+        return record
+    fresh = replace(record, attempts=0, failures=0, first_failure=0, waits=0, conflicts=0, deaths=0)
+    return replace(fresh, holder="", done=False, due=now, not_before=0, started_at=0)
+
+
 def on_death(record: Record) -> Record:
     """The record after its holder vanished, perhaps between storing a dead letter and saying so."""
     return replace(record, holder="", deaths=record.deaths + 1, lettered=True, due=0)
