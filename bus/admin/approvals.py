@@ -103,12 +103,14 @@ async def _answer(store: Store, chosen: list[Chosen], approved: bool, by: str, l
     for each in chosen:
         if each.entry.id in still or not approved:
             await store.plans.give(reactor, each.entry.id, given)
+            if likeness := still.get(each.entry.id):
+                await _answer_alike(store, reactor, likeness, given)
             await _note(store, each.entry, given)
     # Read again after the answer is stored: a replica that drops the write looks for answers after that.
     gone = [each for each in chosen if approved and each.entry.id not in still]
     if approved:
         later = await _wanted_by(store, key)
-        for each in (each for each in chosen if each.entry.id in still - later):
+        for each in (each for each in chosen if each.entry.id in still.keys() - later):
             if await store.plans.spend(reactor, each.entry.id, given):
                 gone.append(each)
     armed = key._replace(instance=keys.instance_name(reactor, dry_run=False))
@@ -117,9 +119,16 @@ async def _answer(store: Store, chosen: list[Chosen], approved: bool, by: str, l
     return gone
 
 
-async def _wanted_by(store: Store, key: RecordKey) -> set[str]:
+async def _answer_alike(store: Store, reactor: str, likeness: str, given: Answer) -> None:
+    """An approval only lifts a denial here, and allows nothing."""
+    if not given.approved or await store.plans.answer(reactor, likeness):
+        await store.plans.give(reactor, likeness, msgspec.structs.replace(given, expires=0))
+
+
+async def _wanted_by(store: Store, key: RecordKey) -> dict[str, str]:
+    """The likeness of each write, by its id."""
     found = (await store.plans.read(key)).plan
-    return {each.id for each in found.writes} if found else set()
+    return {each.id: each.likeness for each in found.writes} if found else {}
 
 
 async def _note(store: Store, entry: PlanEntry, given: Answer) -> None:

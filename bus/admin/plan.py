@@ -102,7 +102,7 @@ async def standing_answers(store: Store) -> dict[str, Answer]:
 
 def entries_of(declaration: Declaration, plan: Plan, answers: dict[str, Answer]) -> Iterator[PlanEntry]:
     for each in plan.writes:
-        write, answer = each.write, answers.get(each.id)
+        write, answer = each.write, answers.get(each.likeness) or answers.get(each.id)
         state = WriteState.PLANNED if declaration.dry_run else WriteState.WAITING
         if answer:
             state = WriteState.APPROVED if answer.approved else WriteState.DENIED

@@ -13,11 +13,11 @@ class Approvals:
     def __init__(self, store: Store, reactor: str, clock: Clock) -> None:
         self._plans, self._reactor, self._clock = store.plans, reactor, clock
 
-    async def find(self, write_id: str) -> Answer | None:
+    async def find(self, write_id: str, likeness: str) -> Answer | None:
         """An approval that has not expired. Raises Unapproved for a denial, which holds in every mode."""
-        answer = await self._plans.answer(self._reactor, write_id)
-        if answer and not answer.approved:
-            raise Unapproved(f"write {write_id} was denied by {answer.by}", reason="Denied")
+        answer, alike = [await self._plans.answer(self._reactor, each) for each in (write_id, likeness)]
+        if denial := next((each for each in (answer, alike) if each and not each.approved), None):
+            raise Unapproved(f"write {write_id} was denied by {denial.by}", reason="Denied")
         return answer if answer and answer.allows(self._clock.now()) else None
 
     async def spend(self, write_id: str, approval: Answer) -> Callable[[], Awaitable[None]] | None:

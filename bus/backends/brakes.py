@@ -47,7 +47,7 @@ class Brakes:
 
         Refusals cost nothing of the cap, so their retries would flood the audit: they reuse a recent entry.
         """
-        approval = await self._approvals.find(waiter.write_id)
+        approval = await self._approvals.find(waiter.write_id, waiter.likeness)
         give_back = approval and await self._approvals.spend(waiter.write_id, approval)
         try:
             approved_by = approval.by if approval and give_back else ""

@@ -193,6 +193,7 @@ class Cleanup:
                 plans.append((key, revision))
             for each in plan.writes if plan else ():
                 old.pop(each.id, None)
+                old.pop(each.likeness, None)
         registrations = await store.control.registrations() if plans else {}
         tables = {
             (instance, feed.route.id): (feed.records, each.declaration.dry_run)

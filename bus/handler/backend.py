@@ -20,11 +20,12 @@ _LONGEST_RETRY_AFTER = 86400.0
 
 
 class Waiter(NamedTuple):
-    """Whose work a destructive write is: the key of its record, without the reactor."""
+    """A destructive write: the key of its record without the reactor, and its ids as in `PlannedWrite`."""
 
     route: str
     tail: str
     write_id: str
+    likeness: str
 
 
 class LogRequest(NamedTuple):

@@ -184,10 +184,11 @@ class WriteGuard:
     async def _permit(self, write: Write, target: Any, tail: str) -> Callable[[], Awaitable[None]] | None:
         whose = (self.bound.name, self.route.handler, tail)
         write_id, times = write_ids.id_of(write, target, whose, began=self._began_at, now=self.backend.now())
-        planned = PlannedWrite(write_id, msgspec.structs.replace(write, body=None))
+        likeness = write_ids.likeness_of(write, target, whose)
+        planned = PlannedWrite(write_id, msgspec.structs.replace(write, body=None), likeness)
         try:
             refund = await self.backend.permit(
-                self._intent(planned.write), Waiter(self.route.id, tail, write_id)
+                self._intent(planned.write), Waiter(self.route.id, tail, write_id, likeness)
             )
         except Unapproved as error:
             self.unapproved[planned] = error

@@ -7,6 +7,7 @@ it, since that often holds an age.
 import contextlib
 import datetime
 import functools
+import inspect
 import re
 from pathlib import PurePath
 from typing import Any, NamedTuple
@@ -54,12 +55,25 @@ def plain(value: Any, depth: int = 12) -> Any:
     if depth and isinstance(value, list | tuple | set | frozenset):
         items = [plain(item, depth - 1) for item in value]
         return items if isinstance(value, list | tuple) else sorted(items, key=str)
-    if hasattr(value, "model_dump"):
+    if depth and hasattr(value, "model_dump") and not isinstance(value, type):
         return plain(value.model_dump(), depth - 1)
-    if isinstance(value, functools.partial):
+    if depth and isinstance(value, functools.partial):
         return plain([value.args, value.keywords], depth - 1)
+    if depth and inspect.isfunction(value):
+        # In `lambda: db.drop(name)`, the closure holds what would otherwise be arguments.
+        with contextlib.suppress(ValueError):
+            return plain(
+                [value.__defaults__, [cell.cell_contents for cell in value.__closure__ or ()]],
+                min(depth - 1, 4),
+            )
     if isinstance(value, str | int | float | bytes | PurePath):
         return ascii(value)
     with contextlib.suppress(TypeError, ValueError, RecursionError):
         return msgspec.json.encode(value, order="sorted").decode()
     return type(value).__qualname__
+
+
+def likeness_of(write: Write, target: Any, whose: tuple[str, ...]) -> str:
+    """A patch of a list changes with every other item, which must not get a denied write past its denial."""
+    parts = [whose, write.verb, write.kind, write.namespace, write.name, write.reason, target]
+    return digest(msgspec.json.encode(parts, order="sorted"), 16)

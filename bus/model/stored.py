@@ -149,6 +149,8 @@ class JournalEntry(msgspec.Struct, kw_only=True):
 class PlannedWrite(msgspec.Struct, frozen=True):
     id: str
     write: Write
+    likeness: str = ""
+    """An id that writes share if they differ only in their change. A denial holds for all of them."""
 
 
 class Plan(msgspec.Struct):

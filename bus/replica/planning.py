@@ -9,7 +9,7 @@ from bus.model.declarations import Declaration
 from bus.model.errors import Conflict
 from bus.model.keys import RecordKey
 from bus.model.outcomes import UNAPPROVED, Outcome, Result
-from bus.model.stored import Plan, PlannedWrite, Record
+from bus.model.stored import Plan, PlannedWrite, Record, Write
 from bus.process.clock import Clock
 from bus.store.streams import Store
 
@@ -61,14 +61,17 @@ class Planning:
 
 
 def _would_write(key: RecordKey, result: Result) -> list[PlannedWrite]:
-    ids: dict[tuple[str, str, str | None, str], list[str]] = {}
+    """A destructive write keeps the ids that it was permitted under. Others need only be told apart."""
+    permitted: dict[tuple[object, ...], list[PlannedWrite]] = {}
     for each in reversed(result.permitted):
-        ids.setdefault((each.write.verb, each.write.kind, each.write.namespace, each.write.name), []).append(
-            each.id
-        )
+        permitted.setdefault(_what(each.write), []).append(each)
     found = []
     for position, write in enumerate(each for each in result.writes if each.verb != "wake"):
-        own = ids.get((write.verb, write.kind, write.namespace, write.name)) if write.reason else None
-        write_id = own.pop() if own else keys.digest(f"{key} {position}".encode(), 16)
-        found.append(PlannedWrite(write_id, msgspec.structs.replace(write, body=None)))
+        shown, own = msgspec.structs.replace(write, body=None), permitted.get(_what(write))
+        other = PlannedWrite(keys.digest(f"{key} {position}".encode(), 16), shown)
+        found.append(msgspec.structs.replace(own.pop(), write=shown) if own else other)
     return found
+
+
+def _what(write: Write) -> tuple[object, ...]:
+    return write.verb, write.kind, write.namespace, write.name, write.reason

@@ -54,6 +54,9 @@ class Inbox(Table):
                 # Only operators send these, and they may delete.
                 await self._stream.delete(waiting.sequence)
                 continue
+            if SentWake.of(waiting).wake.answered:
+                # It may cause no run, or one that has begun already, so it cannot stand for ours.
+                break
             record, _ = await self._records.read(key)
             if not record or record.wake != SentWake.of(waiting).id:
                 # It has yet to be noted, so the run that it causes starts after now.

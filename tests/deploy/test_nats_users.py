@@ -25,7 +25,10 @@ DESTROYING = [
 ]
 AS_A_REACTOR = ["kubereactor.emit.type.id", "kubereactor.inbox.x.y", "kubereactor.control.reactor.x"]
 READING = ["$JS.API.STREAM.MSG.GET.kubereactor_event", "$JS.API.CONSUMER.CREATE.kubereactor_event.a.b"]
-UNPAUSING = ["kubereactor.control.paused.termination"]
+STEERING = [
+    "kubereactor.control.paused.termination",
+    "kubereactor.control.answer.termination.0123456789abcdef",
+]
 
 
 @pytest.fixture(scope="module")
@@ -65,8 +68,8 @@ def refused(node, user, action, subjects):
 @pytest.mark.parametrize(
     ("user", "allowed", "forbidden"),
     [
-        ("reactor", "$JS.API.STREAM.INFO.kubereactor_event", AS_THE_BRIDGE + DESTROYING + UNPAUSING),
-        ("tester", "kubereactor.test.x", AS_THE_BRIDGE + DESTROYING + UNPAUSING + AS_A_REACTOR + READING),
+        ("reactor", "$JS.API.STREAM.INFO.kubereactor_event", AS_THE_BRIDGE + DESTROYING + STEERING),
+        ("tester", "kubereactor.test.x", AS_THE_BRIDGE + DESTROYING + STEERING + AS_A_REACTOR + READING),
         ("operator", "$JS.API.STREAM.NAMES", AS_THE_BRIDGE[:1]),
     ],
 )

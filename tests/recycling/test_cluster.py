@@ -444,3 +444,24 @@ def test_a_dry_run_keeps_its_plan_and_changes_nothing(own, operate, serve):
     plan = json.loads(own.cli("status", "--plan", "-o", "json").stdout)
     assert [(each["verb"], each["count"]) for each in plan] == [("delete", 1), ("report", 2), ("status", 1)]
     assert (operator.left_of(old), reasons(operator)) == (WHOLE, {})
+
+
+def test_under_approval_a_denied_instance_stays_and_holds_up_no_other(own, operate, serve):
+    def waiting():
+        return json.loads(own.cli("plan", "--state", "waiting", "-o", "json").stdout or "[]")
+
+    def is_gone_once_approved():
+        own.cli("approve", "--all", "--yes")
+        operator.collect_garbage()
+        return not operator.left_of(second)
+
+    operator = operate(own)
+    first = operator.roll_out(operator.spec("first"), serve(IDLE).address)
+    second, _ = replaced(operator, serve(IDLE))
+    own.spawn("bridge")
+    own.spawn("run", "recycling", "--require-approval", env=SETTINGS)
+    unlistings = wait_until(lambda: len(found := waiting()) == 2 and found, "both instances to wait", 60)
+    assert (operator.left_of(first), operator.left_of(second)) == (WHOLE, WHOLE)
+    assert own.cli("deny", unlistings[0]["id"]).returncode == 0
+    wait_until(is_gone_once_approved, "the second instance to go", 90)
+    assert operator.left_of(first) == WHOLE

@@ -1,7 +1,9 @@
 """P14 on the real replica and bridge. Times are virtual."""
 
+import collections
 import contextlib
 import dataclasses
+import random
 import types
 from unittest import mock
 
@@ -9,7 +11,9 @@ import pytest
 
 from bus import Held, Reactor
 from bus.admin import approvals, plan
-from bus.model.stored import JournalEntry
+from bus.model.errors import ApiError, UserError
+from bus.model.keys import RecordKey
+from bus.model.stored import JournalEntry, Wake
 from tests.simulation.cluster import API, KIND
 from tests.simulation.world import World
 
@@ -78,12 +82,17 @@ class Desk:
         return {each.name: each.state for each in self.plan()}
 
 
+@contextlib.contextmanager
+def as_a_person(world):
+    clock = types.SimpleNamespace(time=world.clock.now)
+    with mock.patch.object(approvals, "time", clock), mock.patch.object(plan, "time", clock):
+        yield Desk(world)
+
+
 @pytest.fixture
 def desk():
-    with World(**SLOW) as world:
-        clock = types.SimpleNamespace(time=world.clock.now)
-        with mock.patch.object(approvals, "time", clock), mock.patch.object(plan, "time", clock):
-            yield Desk(world)
+    with World(**SLOW) as world, as_a_person(world) as found:
+        yield found
 
 
 def test_writes_wait_at_no_cost_and_an_approval_lets_just_its_own_through(desk):
@@ -198,6 +207,19 @@ def test_arming_lets_waiting_writes_go_but_not_denied_ones(desk):
     assert desk.names() == []
 
 
+def test_a_denial_holds_for_another_change_with_the_same_reason(desk):
+    desk.cluster.create("a", set=1)
+    desk.start(asks=True)
+    desk.answer(desk.choose("a"), approved=False)
+    desk.cluster.edit("a", set=2)
+    desk.start()
+    assert ("value" in desk.spec("a"), desk.states()) == (False, {"a": "denied"})
+    desk.answer(desk.choose("a"))
+    desk.cluster.edit("a", set=3)
+    desk.world.run(30)
+    assert desk.spec("a")["value"] == 3
+
+
 def test_what_a_dry_run_planned_can_be_approved_ahead(desk):
     for name in "ab":
         desk.cluster.create(name, delete=True, seen=True)
@@ -222,3 +244,50 @@ def test_the_ceiling_moves_an_armed_reactor_to_approval_until_a_person_arms_it_a
     assert desk.world.with_store(lambda store: approvals.rearm(store, "sim")) == 14
     desk.world.run(100)
     assert (len(desk.names()), len(desk.plan())) == (4, 4)
+
+
+def test_a_wake_is_not_lost_behind_an_answer(desk):
+    key = RecordKey("sim", "route", "tail")
+
+    async def send_both(store):
+        await store.inbox.put(key, Wake(answered=True))
+        await store.inbox.put(key, Wake(cause="a child"))
+        return (await store.inbox.get(key)).wake
+
+    desk.world.run(1)
+    assert desk.world.with_store(send_both).cause == "a child"
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_under_faults_no_write_is_made_more_often_than_it_was_approved(seed):
+    choose, is_faulty = random.Random(seed), False
+    faults = {"delay": lambda: choose.random() / 20, "loses": lambda: is_faulty and choose.random() < 0.01}
+    with World(seed, **faults) as world, as_a_person(world) as desk:
+        for name in "abc":
+            desk.cluster.create(name, drop=[name])
+        desk.start(2, asks=True)
+        names = {each.id: each.object[-1] for each in desk.plan()}
+        approved, is_faulty = collections.Counter(), True
+        for _ in range(25):
+            name = choose.choice("abc")
+            if (action := choose.random()) < 0.4:
+                approved[name] += 1
+                with contextlib.suppress(ApiError, UserError):
+                    ids = [id_ for id_ in names if names[id_] == name]
+                    chosen = world.with_store(lambda s, ids=ids: approvals.choose(s, ids, plan.PlanFilter()))
+                    desk.answer(chosen, then=0)
+            elif action < 0.7:
+                desk.cluster.edit(name, n=choose.random())
+            else:
+                desk.replicas.pop(choose.randrange(2)).kill()
+                desk.replicas.append(world.replica(desk.reactor, asks=True))
+            world.run(choose.choice([0.05, 0.2, 0.5, 8]))
+            assert collections.Counter(desk.dropped) <= approved
+        is_faulty = False
+        for name in "abc":
+            desk.cluster.edit(name, n=0)
+        world.run(60)
+        assert collections.Counter(desk.dropped) <= approved
+        before, waiting = len(desk.dropped), desk.choose("drop")
+        desk.answer(waiting, then=60)
+        assert len(desk.dropped) - before == len(waiting) > 0

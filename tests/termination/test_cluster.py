@@ -389,3 +389,16 @@ def test_a_first_install_makes_no_call_for_healthy_runs_and_still_finds_a_leaked
 
         assert stack.cli("trigger", "TaskRun", f"{stack.namespace}/healthy-0").returncode == 0
         wait_until(lambda: any(path.endswith("/healthy-0-pod") for _, path, _ in relay.calls), "a real look")
+
+
+@pytest.mark.parametrize("write", ["pod-delete", "pod-deadline"])
+def test_under_approval_the_status_is_repaired_and_the_pod_waits(stack, write):
+    case = next(name for name, each in CASES.items() if set(each["writes"]) == {"status", write})
+    run, pod = submit(stack, case)
+    stack.spawn("bridge")
+    stack.spawn("run", "termination", "--require-approval")
+    [waiting] = wait_until(lambda: json.loads(stack.cli("plan", "-o", "json").stdout or "[]"), "the plan")
+    assert (waiting["name"], stack.api.refresh(pod)) == (pod["metadata"]["name"], pod)
+    assert stack.cli("approve", waiting["id"]).returncode == 0
+    wait_until(lambda: stack.api.refresh(pod) != pod and is_repaired(stack, run, case), "the approved write")
+    wait_until(lambda: stack.cli("plan", "-o", "json").stdout == "[]\n", "an empty plan")
