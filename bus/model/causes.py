@@ -8,14 +8,14 @@ import zlib
 import msgspec
 
 from bus.model import envelope, stored
-from bus.model.outcomes import Outcome
+from bus.model.outcomes import UNAPPROVED, Outcome
 from bus.model.stored import Record
 from bus.model.text import clip
 
 _BOOKKEEPING = frozenset(("resourceVersion", "generation", "name", "namespace", "uid", "creationTimestamp"))
 _MOST_IN_A_SECTION, _MOST_MARKS, _NAMED, _LONGEST = 32, 100, 5, 300
 _MARK = 3
-_RETRY = "a retry; first, "
+_FIRST = "; first, "
 _decode_section = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 
 
@@ -76,5 +76,6 @@ def of_any(record: Record, news: str) -> str:
     if record.outcome == Outcome.AGAIN:
         return "its timer"
     if record.outcome or (record.deaths and record.cause):
-        return _RETRY + record.cause.removeprefix(_RETRY) if record.cause else "a retry"
+        again = "it had waited for a person" if record.outcome in UNAPPROVED else "a retry"
+        return again + _FIRST + record.cause.split(_FIRST, 1)[-1] if record.cause else again
     return record.cause or ("it was woken" if record.woken else news)

@@ -5,6 +5,7 @@ import bisect
 import collections
 import dataclasses
 import enum
+import math
 import sys
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator
 from typing import NamedTuple
@@ -21,6 +22,7 @@ from bus.store.base import Extent, Table
 from bus.store.events import source_of_emitted, types_of_emitted
 from bus.store.feeds import feeds_of
 from bus.store.finalizing import Finalizing
+from bus.store.receipted import Receipted
 from bus.store.records import Records
 from bus.store.streams import Store
 
@@ -125,6 +127,7 @@ class Backlog:
         self._read_up_to: dict[Table, int] = collections.defaultdict(int)
         self._untouched: dict[RecordKey, tuple[int, float]] = {}
         self._recorded_early: dict[RecordKey, int] = {}
+        self._receipted = Receipted()
         self._unfinished: dict[RecordKey, _Unfinished] = {}
         """Running, blocked, waiting for a person, or due by `_horizon`. The rest are in `_asleep`."""
         self._asleep: dict[str, dict[RecordKey, _Unfinished]] = {each: {} for each in self.declarations}
@@ -144,7 +147,10 @@ class Backlog:
         store = self._store
         await self._read_news(store.events, self._read_events)
         await self._finalizing.catch_up()
+        if not self._read_up_to[store.emitted]:
+            await self._read_news(store.receipts, self._read_receipts_ahead)
         await self._read_news(store.emitted, self._read_emitted)
+        self._receipted.clear()
         await self._forget_expired()
         await self._read_if_changed(store.inbox, self._read_wakes)
         await self._read_news(
@@ -207,6 +213,14 @@ class Backlog:
             self._note(key, record, stored_at, self._read_up_to[events])
             yield revision
 
+    async def _read_receipts_ahead(self, start: int) -> AsyncIterator[int]:
+        """Before the log's first read, which would otherwise hold a key for each of a million events."""
+        async for key, (record, revision), stored_at in self._store.receipts.scan(start=start):
+            self._note(key, record, stored_at, math.inf)
+            if record and key[:2] in self._subscribers:
+                self._receipted.add(key, record.sequence)
+            yield revision
+
     async def _read_wakes(self) -> None:
         found = {}
         async for sent in self._store.inbox.waiting():
@@ -217,11 +231,15 @@ class Backlog:
 
     def _expect(self, event_key: EventKey, event: Message) -> None:
         for key in self.record_keys(event_key):
-            if self._recorded_early.pop(key, 0) < event.sequence:
+            if self._receipted.has(key, event.sequence):
+                self._untouched.pop(key, None)
+            elif self._recorded_early.pop(key, 0) < event.sequence:
                 # An object that keeps changing has been waiting since its first change.
                 self._untouched[key] = (event.sequence, self._untouched.get(key, (0, event.stored_at))[1])
 
-    def _note(self, key: RecordKey, record: Record | None, stored_at: float, events_read_up_to: int) -> None:
+    def _note(
+        self, key: RecordKey, record: Record | None, stored_at: float, events_read_up_to: float
+    ) -> None:
         version = self._versions.get(key[:2])
         if version is None:
             return
