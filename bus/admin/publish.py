@@ -8,7 +8,8 @@ import msgspec
 from bus.admin.lookup import declarations
 from bus.files import Document, Problem, read_paths
 from bus.jetstream.connection import NoResponders
-from bus.model import envelope, kinds, stored
+from bus.model import captures, envelope, kinds, stored
+from bus.model.captures import Capture
 from bus.model.declarations import Declaration
 from bus.model.envelope import Envelope, NewerFormat
 from bus.model.errors import Unavailable, UserError
@@ -24,6 +25,7 @@ _SOURCE = "/kubereactor/publish"
 @dataclasses.dataclass
 class Input:
     events: list[Envelope] = dataclasses.field(default_factory=list)
+    captures: list[Capture] = dataclasses.field(default_factory=list)
     problems: list[Problem] = dataclasses.field(default_factory=list)
     skipped: int = 0
 
@@ -37,7 +39,10 @@ def read(paths: list[str]) -> Input:
             result.skipped += 1
         else:
             try:
-                result.events.append(_event_of(item))
+                if captures.is_capture(item.value):
+                    result.captures.append(captures.from_document(item.value))
+                else:
+                    result.events.append(_event_of(item))
             except (ValueError, NewerFormat, OverflowError) as error:
                 result.problems.append(Problem(item.source, item.line, str(error)))
     return result
@@ -163,6 +168,25 @@ async def send(
             except NoResponders:
                 answers.not_running.add(name)
     return answers
+
+
+async def replay(store: Store, given: list[Capture], timeout: float, answers: Answers) -> None:
+    """Adds to `answers`. Each capture is a world of its own."""
+    for capture in given:
+        request = msgspec.json.encode(captures.packed(capture))
+        if len(request) > store.connection.largest_body:
+            raise UserError(
+                f"the capture of {capture.object} packs to {len(request)} bytes, and NATS allows "
+                f"{store.connection.largest_body}: replay it in the harness"
+            )
+        try:
+            outcomes = await _ask(store, capture.reactor, capture.object, request, timeout)
+        except NoResponders:
+            answers.not_running.add(capture.reactor)
+            continue
+        if not outcomes:
+            raise UserError(f"the kubereactor that runs {capture.reactor} is too old to replay a capture")
+        answers.outcomes += outcomes
 
 
 async def _listeners(store: Store, to: str | None) -> list[Declaration]:

@@ -4,7 +4,7 @@ import contextlib
 
 from bus.backends.applied_fields import applied
 from bus.backends.live import LiveBackend
-from bus.handler.backend import SAFE_METHODS, Function, HttpRequest, HttpResponse, Waiter
+from bus.handler.backend import SAFE_METHODS, Backend, Function, HttpRequest, HttpResponse, Waiter
 from bus.model.applied import manager_of
 from bus.model.envelope import Envelope
 from bus.model.errors import AlreadyExists, Forbidden
@@ -12,12 +12,13 @@ from bus.model.objects import Object, Ref, merged
 from bus.model.stored import JournalEntry
 
 
-class DryRunBackend(LiveBackend):
-    """Its state and wakes are real, under the dry run's own name."""
+class Unwritten:
+    """A backend's writes, answered as if they had been made."""
 
     dry_run = True
+    reactor: str
 
-    async def create(self, obj: Object, warnings: list[str]) -> Object:
+    async def create(self: Backend, obj: Object, warnings: list[str]) -> Object:
         # Where the role allows a look, the plan leaves out what an armed reactor would find existing.
         # `ctx.report` has looked already.
         with contextlib.suppress(Forbidden):
@@ -35,9 +36,6 @@ class DryRunBackend(LiveBackend):
     async def evict(self, live: Object, warnings: list[str]) -> None:
         """Only recorded."""
 
-    def function_for(self, name: str, function: Function, *, read_only: bool) -> Function | None:
-        return function if read_only else None
-
     async def patch(self, live: Object, patch: Object, warnings: list[str], *, status: bool) -> Object:
         return dict(merged(live, patch))
 
@@ -47,13 +45,20 @@ class DryRunBackend(LiveBackend):
     async def permit(self, intent: JournalEntry, waiter: Waiter) -> None:
         """A plan shows everything that would happen, however long the brakes would make it take."""
 
+    async def emit(self, event: Envelope) -> bool:
+        return True
+
+
+class DryRunBackend(Unwritten, LiveBackend):
+    """Its state and wakes are real, under the dry run's own name."""
+
+    def function_for(self, name: str, function: Function, *, read_only: bool) -> Function | None:
+        return function if read_only else None
+
     async def http(self, request: HttpRequest) -> HttpResponse:
         if request.method in SAFE_METHODS:
             return await super().http(request)
         return HttpResponse(200, {}, b"", request.host)
-
-    async def emit(self, event: Envelope) -> bool:
-        return True
 
 
 def _as_if_stored(obj: Object) -> Object:

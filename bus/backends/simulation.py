@@ -2,19 +2,38 @@
 
 import asyncio
 import datetime
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
 
 import msgspec
 
 from bus.backends.memory import MemoryBackend
 from bus.backends.server_rules import deleting
 from bus.handler.attempt import Attempt
+from bus.handler.backend import Backend
 from bus.handler.bound import BoundReactor
 from bus.model import envelope, ticks
 from bus.model.declarations import Route
 from bus.model.envelope import Envelope
 from bus.model.objects import Object, Ref, finalizers_of, is_deleting, merged
 from bus.model.outcomes import Result
+
+
+class Round(NamedTuple):
+    deliveries: list[tuple[Route, Envelope]]
+    is_clean_up: bool
+
+
+def rounds(bound: BoundReactor, backend: MemoryBackend, event: Envelope) -> Iterator[Round]:
+    """The clean-ups that hold up a deletion, and then the event, unless they have kept the object.
+
+    Each round is to be run before the next is taken.
+    """
+    if clean_ups := _stage_clean_up(bound, backend, event):
+        yield Round(clean_ups, is_clean_up=True)
+        if backend.find(Ref.of(event.payload())):
+            return
+    yield Round(stage(bound, backend, event), is_clean_up=False)
 
 
 def stage(bound: BoundReactor, backend: MemoryBackend, event: Envelope) -> list[tuple[Route, Envelope]]:
@@ -70,13 +89,10 @@ def at_tick(route: Route, event: Envelope, tick: float, objects: Iterable[Object
     ]
 
 
-def stage_clean_up(
+def _stage_clean_up(
     bound: BoundReactor, backend: MemoryBackend, event: Envelope
 ) -> list[tuple[Route, Envelope]]:
-    """For each clean-up that would hold up this deletion, the object as its finalizer keeps it.
-
-    The deletion itself is to be staged only if the object is gone after those.
-    """
+    """For each clean-up that would hold up this deletion, the object as its finalizer keeps it."""
     if event.type != envelope.DELETED or event.finalstateunknown or event.kubereactorfor:
         return []
     obj = backend.completed(event.payload())
@@ -91,10 +107,6 @@ def stage_clean_up(
     return [(route, as_watched(route, changed)) for route in routes]
 
 
-def is_kept(backend: MemoryBackend, event: Envelope) -> bool:
-    return backend.find(Ref.of(event.payload())) is not None
-
-
 def as_watched(route: Route, event: Envelope) -> Envelope:
     """An object's event with its data projected and masked, as the bridge publishes it."""
     assert route.watch
@@ -104,9 +116,11 @@ def as_watched(route: Route, event: Envelope) -> Envelope:
 
 
 async def simulate(
-    bound: BoundReactor, backend: MemoryBackend, route: Route, event: Envelope, *, woken: bool
+    bound: BoundReactor, backend: Backend, route: Route, event: Envelope, *, woken: bool, seen: Any = None
 ) -> tuple[Result, Attempt]:
+    """The secrets in `seen` are kept out of the result."""
     attempt = Attempt(bound, backend, route, msgspec.json.encode(event))
+    attempt.scrub.saw(seen)
     timer = asyncio.get_running_loop().call_later(attempt.deadline, attempt.interrupt_as_overdue)
     try:
         return await attempt.run(woken=woken, parent=event.traceparent), attempt

@@ -43,6 +43,10 @@ class TestOutcome(msgspec.Struct, kw_only=True):
     explanation: str = ""
     error: str = ""
     trace_id: str = ""
+    as_captured: bool | msgspec.UnsetType = msgspec.UNSET
+    """For a capture: whether this is the decision that it holds."""
+    uncaptured: list[str] | msgspec.UnsetType = msgspec.UNSET
+    """For a capture: what the handler asked for that it does not hold."""
 
 
 class HttpReply(msgspec.Struct, kw_only=True):

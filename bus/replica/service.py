@@ -22,6 +22,7 @@ from bus.process.tasks import end_all, first_to_end
 from bus.replica.claim import Claims
 from bus.replica.dispatcher import Dispatcher
 from bus.replica.intake import Intake
+from bus.replica.looks import Looks
 from bus.replica.registration import Registrar
 from bus.replica.settlement import AttemptReport, Settlement
 from bus.replica.simulator import answer_test_events
@@ -89,7 +90,9 @@ async def _work(
     try:
         with replica.claims.pacer.finding_lines():
             await first_to_end(
-                replica.work_until(ending), _answer(store, bound, dry_run, lambda: replica.registrar.state)
+                replica.work_until(ending),
+                _answer(store, bound, dry_run, lambda: replica.registrar.state),
+                Looks(store, bound, replica.backend).answer(),
             )
         await ender
     finally:

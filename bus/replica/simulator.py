@@ -8,19 +8,23 @@ import msgspec
 
 from bus.backends import simulation
 from bus.backends.memory import MemoryBackend
+from bus.backends.replay import replay
 from bus.handler.bound import BoundReactor
 from bus.jetstream.connection import Msg
-from bus.model import envelope
+from bus.model import captures, envelope
+from bus.model.captures import Capture
 from bus.model.declarations import Route
 from bus.model.envelope import Envelope, NewerFormat
 from bus.model.errors import Unavailable
 from bus.model.messages import HttpReply, TestOutcome
 from bus.model.outcomes import Outcome
+from bus.model.text import clip
 from bus.process.tasks import first_to_end
 from bus.store.streams import Store
 
 _AT_ONCE = 4
 _WAITING = 100
+_UNCAPTURED_SHOWN = 20
 
 
 async def answer_test_events(store: Store, bound: BoundReactor) -> None:
@@ -50,19 +54,36 @@ async def _outcomes(bound: BoundReactor, request: bytes) -> list[TestOutcome]:
     backend = MemoryBackend(bound, time.time, installed_at=0, dry_run=True)
     try:
         event, *fixtures = _events_in(request)
+        if event.type == captures.EVENT_TYPE:
+            return [await _replayed(bound, captures.unpacked(event))]
         for fixture in fixtures:
             if fixture.type == envelope.HTTP_REPLY:
                 backend.replies.append(msgspec.convert(fixture.payload(), HttpReply))
             elif fixture.type in envelope.OBJECT_TYPES:
                 backend.put(fixture.payload())
-        clean_ups = simulation.stage_clean_up(bound, backend, event)
-        deliveries = clean_ups or simulation.stage(bound, backend, event)
+        outcomes = []
+        for deliveries, _ in simulation.rounds(bound, backend, event):
+            outcomes += await _run(bound, backend, deliveries)
+        return outcomes
     except (ValueError, NewerFormat, msgspec.DecodeError, RecursionError) as error:
         return [TestOutcome(reactor=bound.name, object="", outcome=Outcome.REJECTED, error=str(error))]
-    outcomes = await _run(bound, backend, deliveries)
-    if clean_ups and not simulation.is_kept(backend, event):
-        outcomes += await _run(bound, backend, simulation.stage(bound, backend, event))
-    return outcomes
+
+
+async def _replayed(bound: BoundReactor, capture: Capture) -> TestOutcome:
+    decision, result, uncaptured = await replay(bound, capture)
+    return TestOutcome(
+        reactor=bound.name,
+        object=capture.object,
+        outcome=decision.outcome,
+        writes=decision.writes,
+        handler=capture.handler,
+        after=decision.after,
+        explanation=decision.explanation,
+        error=decision.error,
+        trace_id=result.trace_id,
+        as_captured=decision.is_same_as(capture.decision),
+        uncaptured=[clip(each, 200) for each in uncaptured[:_UNCAPTURED_SHOWN]],
+    )
 
 
 async def _run(

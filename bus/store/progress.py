@@ -10,11 +10,9 @@ from bus.jetstream.connection import REQUEST_TIMEOUT, Msg
 from bus.model.errors import ApiError
 from bus.model.stored import WatchReport
 from bus.process.tasks import first_to_end
+from bus.store import parts
 from bus.store.backlog import Tally
 from bus.store.streams import Store
-
-_PART = "Kubereactor-Part"
-"""Numbers the parts of an answer, which can be larger than a message may be. An empty part ends it."""
 
 
 class Progress(msgspec.Struct):
@@ -24,16 +22,11 @@ class Progress(msgspec.Struct):
 
 async def ask(store: Store) -> Progress | None:
     """None if no bridge gives a whole answer: none leads, it is of the first release, or we may not ask."""
-    connection, parts = store.connection, asyncio.Queue[Msg]()
-    inbox, received = connection.new_inbox(), list[bytes]()
     with contextlib.suppress(ApiError, TimeoutError, msgspec.DecodeError):
-        async with connection.listening(inbox, parts.put_nowait), asyncio.timeout(2 * REQUEST_TIMEOUT):
-            # A request fails at once if nobody listens or a permission is missing.
-            await connection.request(store.subject("progress"), inbox.encode(), timeout=1)
-            while ((part := await parts.get()).headers or {}).get(_PART) == str(len(received)) and part.data:
-                received.append(part.data)
+        async with asyncio.timeout(2 * REQUEST_TIMEOUT):
+            data = await parts.ask(store.connection, store.subject("progress"), timeout=1)
         # Not JSON, whose keys cannot be pairs.
-        return msgspec.msgpack.decode(b"".join(received), type=Progress)
+        return msgspec.msgpack.decode(data, type=Progress)
     return None
 
 
@@ -42,24 +35,17 @@ async def answer(store: Store, measure: Callable[[], Awaitable[Progress]]) -> No
 
     async def acknowledge() -> None:
         while True:
-            question = await questions.get()
-            inbox = question.data.decode(errors="replace")
-            # Anything else could be a stream, to which the asker may not be allowed to write.
-            if question.reply.startswith("_INBOX") and inbox.startswith("_INBOX"):
-                with contextlib.suppress(ApiError):
-                    await connection.publish(question.reply, b"")
-                    inboxes.put_nowait(inbox)
+            if accepted := await parts.accept(connection, await questions.get()):
+                inboxes.put_nowait(accepted.inbox)
 
     async def send_answers() -> None:
         while True:
             waiting = [await inboxes.get(), *(inboxes.get_nowait() for _ in range(inboxes.qsize()))]
-            data, size = b"", connection.largest_body
+            data = b""
             with contextlib.suppress(ApiError):
                 data = msgspec.msgpack.encode(await measure())
             for inbox in waiting:
-                with contextlib.suppress(ApiError):
-                    for number, start in enumerate(range(0, len(data) + size, size)):
-                        await connection.publish(inbox, data[start : start + size], {_PART: str(number)})
+                await parts.send(connection, inbox, data)
 
     async with connection.listening(store.subject("progress"), questions.put_nowait):
         await first_to_end(acknowledge(), send_answers())

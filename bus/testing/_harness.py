@@ -4,6 +4,7 @@ import asyncio
 import dataclasses
 import datetime
 import itertools
+import os
 import time
 from collections.abc import Iterable
 from typing import Any
@@ -28,8 +29,9 @@ from bus.model.relevance import fingerprint_of_event
 from bus.model.settings import CoreSettings
 from bus.model.stored import Record
 from bus.model.transitions import Arrival, on_arrival, on_result, on_wake
+from bus.testing import _captures
+from bus.testing._values import SOURCE, combined, object_event, plain, says_something
 
-_SOURCE = "/kubereactor/test"
 _MOST_RUNS_AT_ONE_INSTANT = 1000
 
 
@@ -62,6 +64,7 @@ class Harness:
         It is the default for a reactor that has children, references, finalizers or `changes`.
         """
         self._bound = BoundReactor(reactor, CoreSettings(), settings, resources)
+        self._reactor, self._settings = reactor, settings or {}
         if realistic is None:
             realistic = any(route.is_relay or route.changes for route in self._bound.routes)
         self._stubs: dict[str, Function] = {}
@@ -133,23 +136,23 @@ class Harness:
         """Stores the object, or removes it, and runs the handlers that watch it."""
         gone = deleted or final_state_unknown
         event_type = envelope.DELETED if gone else envelope.LEFT if left else envelope.CHANGED
-        event = _event(event_type, self._backend.completed(object), final_state_unknown)
-        if not (clean_ups := simulation.stage_clean_up(self._bound, self._backend, event)):
-            return self._run_all(simulation.stage(self._bound, self._backend, event), woken)
-        results = [self._run_all(clean_ups, woken)]
-        # The deletion that the last clean-up set off is part of what was asked for.
-        uid = event.payload()["metadata"]["uid"]
-        for (_, its_uid), work in list(self._work.items()):
-            if its_uid == uid and work.event.type == envelope.DELETED:
-                results.append(self._run(work))
-        if not self._echoes and not simulation.is_kept(self._backend, event):
-            deliveries = simulation.stage(self._bound, self._backend, event)
-            results += [self._run_all(deliveries, woken)] if deliveries else []
+        event = object_event(event_type, self._backend.completed(object), final_state_unknown)
+        uid, results = event.payload()["metadata"]["uid"], list[Result]()
+        for deliveries, is_clean_up in simulation.rounds(self._bound, self._backend, event):
+            if deliveries or not results:
+                results.append(self._run_all(deliveries, woken))
+            if is_clean_up:
+                # The deletion that the last clean-up set off is part of what was asked for.
+                for (_, its_uid), work in list(self._work.items()):
+                    if its_uid == uid and work.event.type == envelope.DELETED:
+                        results.append(self._run(work))
+                if self._echoes:
+                    break
         self._take_echoes()
-        return _combined(results)
+        return combined(results)
 
     def deliver_emitted(self, type: str, payload: Any, *, id: str = "1") -> Result:
-        event = envelope.new(type, id, _SOURCE, msgspec.json.encode(_plain(payload)))
+        event = envelope.new(type, id, SOURCE, msgspec.json.encode(plain(payload)))
         return self._run_all(simulation.stage(self._bound, self._backend, event), woken=False)
 
     def deliver_webhook(self, name: str, body: Any, *, id: str = "1", type: str = envelope.WEBHOOK) -> Result:
@@ -159,10 +162,18 @@ class Harness:
             type,
             id,
             f"/hooks/{webhook}",
-            msgspec.json.encode(masked(_plain(body))),
+            msgspec.json.encode(masked(plain(body))),
             kubereactorfor=f"webhook/{webhook}",
         )
         return self._run_all(simulation.stage(self._bound, self._backend, event), woken=False)
+
+    def replay(self, path: str | os.PathLike[str], *, same: bool = True) -> Result:
+        """Runs the handler on a file of `kubereactor capture`. The harness's own world plays no part.
+
+        With `same`, it fails unless the outcome and writes are the captured ones.
+        """
+        resources = self._bound.lifespan.resources
+        return _captures.replay(path, self._reactor, self._settings, resources, self._stubs, same=same)
 
     def trigger(self, handler: str) -> list[Result]:
         """Runs a tick of this scheduled handler now. With `each=` there is a result for each object."""
@@ -183,7 +194,7 @@ class Harness:
         """Delivers one event twice, as the bus may, and fails if the second delivery writes."""
         backend = self._backend
         deliveries = simulation.stage(
-            self._bound, backend, _event(envelope.CHANGED, backend.completed(object))
+            self._bound, backend, object_event(envelope.CHANGED, backend.completed(object))
         )
         earlier = {key: held for key, held in backend.state.items() if key.space == PREVIOUS}
         first, values = self._run_all(deliveries, woken=False, always=True), self.state
@@ -225,7 +236,7 @@ class Harness:
             self._now = max(self._now, work.record.due)
             result = self._run(work)
             # A test is about the user's code. A relay, or a clean-up with nothing to do, ran none.
-            if not (work.route.is_relay or (work.route.finalizer and not _says_something(result))):
+            if not (work.route.is_relay or (work.route.finalizer and not says_something(result))):
                 results.append(result)
             self._take_echoes()
 
@@ -234,7 +245,9 @@ class Harness:
             route, ref, uid = self._backend.wakes.pop(0)
             obj = self._backend.find(ref)
             if obj and route.watch and route.watch.selects(obj) and uid in (None, "", obj["metadata"]["uid"]):
-                self._arrive(route, simulation.as_watched(route, _event(envelope.CHANGED, obj)), woken=True)
+                self._arrive(
+                    route, simulation.as_watched(route, object_event(envelope.CHANGED, obj)), woken=True
+                )
 
     def _take_echoes(self) -> None:
         changes, self._backend.changes = self._backend.changes, []
@@ -251,7 +264,9 @@ class Harness:
                     continue
                 # A child that lost its marks names its owner only in the last state that was selected.
                 shown = before if before and event_type == envelope.LEFT and route.is_relay else after
-                self._arrive(route, simulation.as_watched(route, _event(event_type, shown)), woken=False)
+                self._arrive(
+                    route, simulation.as_watched(route, object_event(event_type, shown)), woken=False
+                )
 
     def _arrive(self, route: Route, event: Envelope, *, woken: bool, always: bool = False) -> _Work:
         """Notes an event, and a wake with it, as a replica does."""
@@ -285,7 +300,7 @@ class Harness:
             else:
                 results.append(self._run(work))
         self._take_echoes()
-        return _combined(results)
+        return combined(results)
 
     def _run(self, work: _Work) -> Result:
         return asyncio.run(self._attempt(work))
@@ -301,26 +316,3 @@ class Harness:
         if work.record.outcome == Outcome.DEAD:
             await attempt.report_failure(result)
         return result
-
-
-def _plain(payload: Any) -> Any:
-    return payload.model_dump(mode="json", by_alias=True) if hasattr(payload, "model_dump") else payload
-
-
-def _says_something(result: Result) -> bool:
-    return result.outcome != Outcome.DONE or bool(result.writes or result.requests or result.explanation)
-
-
-def _combined(results: list[Result]) -> Result:
-    """The worst of them, with the writes of all."""
-    ran = [result for result in results if result.outcome != Outcome.SKIPPED] or results
-    return dataclasses.replace(
-        max(ran, key=lambda result: (bool(result.error), result.outcome != Outcome.DONE)),
-        writes=[write for result in results for write in result.writes],
-        requests=[request for result in results for request in result.requests],
-    )
-
-
-def _event(event_type: str, obj: Object, inferred: bool = False) -> Envelope:
-    event_id = "{uid}-{resourceVersion}".format_map(obj["metadata"])
-    return envelope.new(event_type, event_id, _SOURCE, msgspec.json.encode(obj), finalstateunknown=inferred)

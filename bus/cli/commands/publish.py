@@ -18,7 +18,8 @@ def register(app: typer.Typer) -> None:
 
 def publish(
     paths: Annotated[
-        list[str] | None, typer.Argument(metavar="FILE...", help="Manifests or CloudEvents; - for stdin.")
+        list[str] | None,
+        typer.Argument(metavar="FILE...", help="Manifests, CloudEvents or captures; - for stdin."),
     ] = None,
     to: Annotated[str | None, typer.Option(metavar="REACTOR", help="Send only to this reactor.")] = None,
     deleted: Annotated[bool, typer.Option("--deleted", help="Send each object as a deletion.")] = False,
@@ -35,7 +36,8 @@ def publish(
 ) -> None:
     """Send test events to running reactors and print what they would do.
 
-    Exits 1 if a handler fails or times out or nobody listens, and 2 if some input is unreadable.
+    Exits 1 if a handler fails or times out, nobody listens, or a capture gives another decision.
+    Exits 2 if some input is unreadable.
     """
     from bus.admin import publish as publishing
     from bus.admin.lookup import on_the_bus
@@ -49,6 +51,10 @@ def publish(
     if bool(webhook) + bool(schedule) + deleted > 1:
         raise UserError("give only one of --webhook, --schedule and --deleted")
     given = publishing.read_bodies(paths or [], webhook) if webhook else publishing.read(paths or [])
+    if given.captures and (schedule or deleted):
+        raise UserError("a capture is replayed as it is: leave out --schedule and --deleted")
+    if other := next((each for each in given.captures if to not in (None, each.reactor)), None):
+        raise UserError(f"the capture of {other.object} is of {other.reactor}, not of {to}")
     if schedule:
         given.events.insert(0, publishing.tick_for(schedule))
     elif webhook and given.events and not any(event.kubereactorfor for event in given.events):
@@ -60,6 +66,8 @@ def publish(
     answers = publishing.Answers()
     if given.events:
         answers = on_the_bus(lambda store: publishing.send(store, given.events, to, deleted, seconds))
+    if given.captures:
+        on_the_bus(lambda store: publishing.replay(store, given.captures, seconds, answers))
     if output is Format.json:
         say_json(answers.outcomes)
     else:
@@ -76,7 +84,7 @@ def publish(
         )
     elif not answers.outcomes and not given.problems and not answers.not_running:
         say("no reactor got an event" if given.events else "the input holds no objects", err=True)
-    failed = not answers.outcomes or any(outcome.error for outcome in answers.outcomes)
+    failed = not answers.outcomes or any(each.error or each.as_captured is False for each in answers.outcomes)
     raise typer.Exit(2 if given.problems else 1 if failed else 0)
 
 
@@ -97,3 +105,7 @@ def _say_outcome(outcome: TestOutcome) -> None:
     say_writes(outcome.writes, "would ")
     if not outcome.writes and not outcome.error:
         say("  no writes")
+    if isinstance(outcome.as_captured, bool):
+        say(f"  this is {'' if outcome.as_captured else 'NOT '}the captured decision")
+    for read in outcome.uncaptured if isinstance(outcome.uncaptured, list) else ():
+        say(one_line(f"  not in the capture: {read}"))

@@ -1,0 +1,171 @@
+"""A look is one run of a handler that changes nothing. A capture is a look with all that it read."""
+
+import contextlib
+import datetime
+import enum
+import re
+import zlib
+from typing import Annotated, Any
+
+import msgspec
+
+from bus.model.declarations import FORMAT
+from bus.model.envelope import Envelope
+from bus.model.objects import Object
+from bus.model.stored import Write
+from bus.model.text import TIME
+
+HEADING = {"apiVersion": "kubereactor/v1", "kind": "Capture"}
+EVENT_TYPE = "kubereactor.capture"
+"""Of the test event that carries a capture."""
+LARGEST = 4 * 2**20
+"""Of what a captured handler reads, as JSON."""
+_LARGEST_UNPACKED = 4 * LARGEST
+_SLACK = 1.0
+
+Moment = Annotated[float, msgspec.Meta(ge=0, lt=2**36)]
+
+
+class Source(enum.StrEnum):
+    GET = "get"
+    LIST = "list"
+    CACHED = "cached"
+    LOGS = "logs"
+    REPLICAS = "replicas"
+    HTTP = "http"
+    CALL = "call"
+    STATE = "state"
+    STATE_LIST = "state-list"
+    RECORD = "record"
+
+
+class Failure(msgspec.Struct, omit_defaults=True):
+    type: str
+    message: str
+    status: int = 0
+    reason: str = ""
+    passing: bool = False
+    retry_after: float = 0
+
+
+class Read(msgspec.Struct, omit_defaults=True):
+    source: Source
+    of: str
+    """What was asked for. A mask in it stands for any text."""
+    answer: Any = None
+    """None for what does not exist."""
+    error: Failure | None = None
+
+
+class Reply(msgspec.Struct, omit_defaults=True):
+    status: int
+    headers: dict[str, str] = {}
+    json: Any = None
+    body: str = ""
+
+
+class Decision(msgspec.Struct, kw_only=True, omit_defaults=True):
+    outcome: str
+    after: float | None = None
+    explanation: str = ""
+    error: str = ""
+    writes: list[Write] = []
+    present: list[tuple[float, float]] = []
+    """The spans of time that a handler may have taken for now: by `ctx.now()`, and by its own clock."""
+
+    def changes(self) -> list[str]:
+        """For each write, a text that is equal for the same change. A reason often holds an age."""
+        parts = (
+            [each.verb, each.kind, each.namespace, each.name, each.diff, each.body, each.reason is None]
+            for each in self.writes
+        )
+        return [
+            TIME.sub(self._timeless, msgspec.json.encode(each, order="sorted").decode()) for each in parts
+        ]
+
+    def _timeless(self, match: re.Match[str]) -> str:
+        with contextlib.suppress(ValueError):
+            moment = datetime.datetime.fromisoformat(match[0]).timestamp()
+            if any(began - _SLACK <= moment <= ended + _SLACK for began, ended in self.present):
+                return "now"
+        return match[0]
+
+    def is_same_as(self, other: "Decision") -> bool:
+        return (self.outcome, sorted(self.changes())) == (other.outcome, sorted(other.changes()))
+
+
+class Capture(msgspec.Struct, kw_only=True, omit_defaults=True):
+    format: int
+    reactor: Annotated[str, msgspec.Meta(pattern=r"\A[a-z0-9-]{1,63}\Z")]
+    version: str = ""
+    handler: str
+    object: str
+    reproduces: bool
+    """Whether the replica that made it came to the same decision from this alone."""
+    notes: list[str] = []
+    decision: Decision
+    now: Moment
+    installed_at: Moment
+    woken: bool = False
+    namespaces: tuple[str, ...] = ()
+    settings: dict[str, Any] = {}
+    """Those that were set and are not text."""
+    event: Object
+    reads: list[Read] = []
+
+
+class Question(msgspec.Struct, kw_only=True):
+    """It names an event and does not carry one, so nobody can show a handler what is not on the bus."""
+
+    route: str
+    tail: str
+    sequence: int = 0
+    """Of an emitted event."""
+    dead: bool = False
+    """The event is that of the dead letter."""
+    capture: bool = False
+    now: Moment | None = None
+
+
+class Look(msgspec.Struct, kw_only=True, omit_defaults=True):
+    refusal: str = ""
+    decision: Decision | None = None
+    resource_version: str = ""
+    capture: Capture | None = None
+
+
+def is_capture(document: Object) -> bool:
+    return all(document.get(key) == value for key, value in HEADING.items())
+
+
+def from_document(document: Any) -> Capture:
+    """Raises ValueError."""
+    if not isinstance(document, dict) or not is_capture(document):
+        raise ValueError("not a file that `kubereactor capture` wrote")
+    if isinstance(version := document.get("format"), int) and version > FORMAT:
+        raise ValueError(f"the capture has format {version} and this release reads {FORMAT}: upgrade")
+    try:
+        return msgspec.convert(document, Capture)
+    except msgspec.ValidationError as error:
+        raise ValueError(f"not a whole capture: {error}") from error
+
+
+def as_document(capture: Capture) -> Object:
+    return {**HEADING, **msgspec.json.decode(msgspec.json.encode(capture))}
+
+
+def packed(capture: Capture) -> Envelope:
+    """As a test event. It is compressed, since that must fit one message."""
+    data = zlib.compress(msgspec.json.encode(as_document(capture)))
+    return Envelope(
+        specversion="1.0", id="capture", source="/kubereactor/publish", type=EVENT_TYPE, data_base64=data
+    )
+
+
+def unpacked(event: Envelope) -> Capture:
+    """Raises ValueError."""
+    try:
+        data = zlib.decompressobj().decompress(event.data_base64 or b"", _LARGEST_UNPACKED)
+        return from_document(msgspec.json.decode(data))
+    except (zlib.error, msgspec.DecodeError) as error:
+        raise ValueError(f"not a capture of at most {_LARGEST_UNPACKED >> 20} MiB: {error}") from error

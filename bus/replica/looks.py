@@ -1,0 +1,157 @@
+"""Answers `capture` and `plan FILE.py`. A look uses our access, so its subject is closed to testers."""
+
+import asyncio
+import contextlib
+from typing import Any
+
+import msgspec
+
+from bus.backends.live import LiveBackend
+from bus.backends.look import LookBackend, look
+from bus.backends.recording import Recording
+from bus.backends.redaction import redacted
+from bus.backends.replay import replay
+from bus.handler.bound import BoundReactor
+from bus.jetstream.connection import Msg
+from bus.model import captures, envelope, stored, ticks
+from bus.model.captures import Capture, Look, Question
+from bus.model.declarations import FORMAT
+from bus.model.envelope import Envelope, NewerFormat
+from bus.model.errors import ApiError, UserError
+from bus.model.keys import EventKey, ObjectKey, RecordKey
+from bus.model.transitions import DEATHS_ALLOWED
+from bus.process.tasks import first_to_end
+from bus.replica.sources import resource_version_in
+from bus.store import looks, parts
+from bus.store.events import types_of_emitted
+from bus.store.feeds import Feed, feeds_of
+from bus.store.streams import Store
+from bus.telemetry.log import log
+
+# Looks take no slot from real work, and so few of them leave it nearly all of the process and the API.
+_AT_ONCE = 2
+_WAITING = 100
+
+
+class Looks:
+    def __init__(self, store: Store, bound: BoundReactor, backend: LiveBackend) -> None:
+        self._store, self._bound, self._backend = store, bound, backend
+        self._declaration = bound.declaration(backend.dry_run)
+        self._feeds = {feed.route.id: feed for feed in feeds_of(store, self._declaration)}
+
+    async def answer(self) -> None:
+        connection = self._store.connection
+        questions, accepted = asyncio.Queue[Msg](_WAITING), asyncio.Queue[parts.Accepted](_WAITING)
+
+        def receive(question: Msg) -> None:
+            with contextlib.suppress(asyncio.QueueFull):
+                questions.put_nowait(question)
+
+        async def acknowledge() -> None:
+            while True:
+                if question := await parts.accept(connection, await questions.get()):
+                    await accepted.put(question)
+
+        async def send_answers() -> None:
+            while True:
+                inbox, body = await accepted.get()
+                await parts.send(connection, inbox, await self._answer_to(body))
+
+        subject = looks.subject(self._store, self._declaration)
+        async with connection.listening(subject, receive, queue="replicas"):
+            await first_to_end(acknowledge(), *(send_answers() for _ in range(_AT_ONCE)))
+
+    async def _answer_to(self, body: bytes) -> bytes:
+        try:
+            question = stored.decode(body, Question)
+            if not question or question.route not in self._feeds:
+                raise UserError("it does not understand the question")
+            return msgspec.json.encode(await self._look(question, self._feeds[question.route]))
+        except (UserError, ApiError) as error:
+            return msgspec.json.encode(Look(refusal=str(error)))
+        except Exception as error:
+            # Nothing about a look may stop the real work.
+            log.exception("a look failed")
+            return msgspec.json.encode(
+                Look(refusal=f"the look failed with {type(error).__name__}; see its log")
+            )
+
+    async def _look(self, question: Question, feed: Feed) -> Look:
+        bound, live = self._bound, self._backend
+        key = RecordKey(self._declaration.instance, feed.route.id, question.tail)
+        record = (await feed.records.read(key)).record
+        if not live.installed_at:
+            raise UserError("it is still starting")
+        letter = await self._store.dead.get(key) if question.dead or (record and record.lettered) else None
+        if max(record.deaths if record else 0, letter.deaths if letter else 0) >= DEATHS_ALLOWED:
+            raise UserError("this event has killed replicas, and a look at it could kill another")
+        now = question.now or live.now()
+        if not question.dead:
+            event = await self._latest(question, feed, now)
+        elif letter and isinstance(letter.event, dict):
+            event = _decoded(msgspec.json.encode(letter.event))
+        else:
+            raise UserError("the dead letter is gone, or does not hold its whole event")
+        woken = bool(record and record.woken and not record.done)
+        recording = Recording(live) if question.capture else None
+        backend = LookBackend(recording or live, bound.name, now=now, installed_at=live.installed_at)
+        decision, _, attempt = await look(bound, backend, feed.route, event, woken=woken)
+        if not recording:
+            return Look(decision=decision, resource_version=resource_version_in(msgspec.json.encode(event)))
+        if recording.size > captures.LARGEST:
+            raise UserError(
+                f"the handler read {recording.size:,} bytes, and a capture holds {captures.LARGEST >> 20} MiB"
+            )
+        settings, left_out = _settings_of(bound)
+        capture = Capture(
+            format=FORMAT,
+            reactor=bound.name,
+            version=self._declaration.version,
+            handler=feed.route.handler,
+            object=attempt.subject,
+            reproduces=False,
+            notes=[*recording.notes, *left_out],
+            decision=decision,
+            now=now,
+            installed_at=live.installed_at,
+            woken=woken,
+            namespaces=bound.core.namespaces,
+            settings=settings,
+            event=msgspec.json.decode(msgspec.json.encode(msgspec.structs.replace(event, traceparent=None))),
+            reads=recording.reads,
+        )
+        # Searching megabytes for secrets would stall the handlers.
+        capture = await asyncio.to_thread(redacted, capture, attempt.scrub, self._declaration.watches)
+        capture.reproduces = (await replay(bound, capture)).decision.is_same_as(capture.decision)
+        return Look(capture=capture)
+
+    async def _latest(self, question: Question, feed: Feed, now: float) -> Envelope:
+        route, store = feed.route, self._store
+        if route.watch:
+            message = await store.events.latest(EventKey(route.watch.id, question.tail))
+        elif route.schedule:
+            return ticks.at_tick(ticks.clock_event(self._bound.name), route, int(now))
+        else:
+            message = await store.emitted.at(question.sequence)
+            message = message if message and feed.source in types_of_emitted(message) else None
+        if not message:
+            raise UserError("the bus has no such event")
+        event, uid = _decoded(message.data), ObjectKey.parse(question.tail).uid
+        return ticks.at_tick(event, route, int(now), uid) if route.schedule else event
+
+
+def _decoded(data: bytes) -> Envelope:
+    try:
+        return envelope.decode(data)
+    except (ValueError, NewerFormat) as error:
+        raise UserError(f"no handler gets this event: {error}") from error
+
+
+def _settings_of(bound: BoundReactor) -> tuple[dict[str, Any], list[str]]:
+    """The numbers and switches that were set, and a note of the others. Text could be a secret."""
+    given = {name: getattr(bound.settings, name) for name in getattr(bound.settings, "model_fields_set", ())}
+    kept = {name: value for name, value in sorted(given.items()) if type(value) in (bool, int, float)}
+    others = ", ".join(sorted(given.keys() - kept.keys()))
+    return kept, [f"settings that may be secret are left out; give them to the harness: {others}"] * bool(
+        others
+    )

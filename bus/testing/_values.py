@@ -1,0 +1,36 @@
+"""The events that the harness makes of a test's values, and the results that it gives back."""
+
+import dataclasses
+from typing import Any
+
+import msgspec
+
+from bus.model import envelope
+from bus.model.envelope import Envelope
+from bus.model.objects import Object
+from bus.model.outcomes import Outcome, Result
+
+SOURCE = "/kubereactor/test"
+
+
+def plain(payload: Any) -> Any:
+    return payload.model_dump(mode="json", by_alias=True) if hasattr(payload, "model_dump") else payload
+
+
+def says_something(result: Result) -> bool:
+    return result.outcome != Outcome.DONE or bool(result.writes or result.requests or result.explanation)
+
+
+def combined(results: list[Result]) -> Result:
+    """The worst of them, with the writes of all."""
+    ran = [result for result in results if result.outcome != Outcome.SKIPPED] or results
+    return dataclasses.replace(
+        max(ran, key=lambda result: (bool(result.error), result.outcome != Outcome.DONE)),
+        writes=[write for result in results for write in result.writes],
+        requests=[request for result in results for request in result.requests],
+    )
+
+
+def object_event(event_type: str, obj: Object, inferred: bool = False) -> Envelope:
+    event_id = "{uid}-{resourceVersion}".format_map(obj["metadata"])
+    return envelope.new(event_type, event_id, SOURCE, msgspec.json.encode(obj), finalstateunknown=inferred)
