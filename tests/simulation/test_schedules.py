@@ -1,5 +1,6 @@
 """Schedules on the real replica and bridge. Times are virtual, and tick 0 is the first whole hour."""
 
+import asyncio
 import collections
 import random
 
@@ -193,3 +194,50 @@ def test_no_tick_is_lost_or_repeated_while_processes_are_killed(seed):
         assert collections.Counter(run[:2] for run in runs) == {
             (t, f"w{n}"): 1 for t in range(4) for n in range(5)
         }
+
+
+def under_faults(seed):
+    """Returns the ticks that each object's handler began, and the last two due."""
+    choose, is_faulty, began = random.Random(seed), False, collections.defaultdict(list)
+    faults = {"delay": lambda: choose.random() / 20, "loses": lambda: is_faulty and choose.random() < 0.01}
+    with World(seed, **faults) as world:
+        reactor = Reactor("sim")
+
+        @reactor.on_schedule("*/20 * * * * *")
+        @reactor.on_schedule("*/20 * * * * *", each=(API, KIND))
+        async def tick(event, ctx):
+            began[event.name].append(int(event.tick.timestamp()) // 20)
+            await asyncio.sleep(choose.choice([0, 0, 2]))
+
+        for name in "abc":
+            world.cluster.create(name)
+        processes, is_faulty = world.start(reactor, replicas=2), True
+        for _ in range(25):
+            victim, fault = choose.randrange(3), choose.choice(["edit", "edit", "kill", "freeze", "NATS"])
+            if fault == "edit":
+                world.cluster.edit(choose.choice("abc"), n=choose.random())
+            elif fault == "kill":
+                processes[victim].kill()
+                processes[victim] = world.replica(reactor) if victim else world.bridge()
+            elif fault == "freeze":
+                processes[victim].freeze()
+            else:
+                world.nats.restart(1)
+            world.run(choose.choice([0.1, 1, 3, 9]))
+            if fault == "freeze":
+                processes[victim].thaw()
+        is_faulty = False
+        world.run(110 - world.clock.now() % 20)
+        last = int(world.clock.now()) // 20
+        assert not world.letters()
+        return began, [last - 1, last]
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_ticks_never_go_back_and_outlive_any_fault(seed):
+    began, last_two = under_faults(seed)
+    assert sorted(began) == ["", "a", "b", "c"]
+    for series in began.values():
+        assert series == sorted(series)
+        assert series[-2:] == last_two
+        assert series.count(last_two[0]) == 1
