@@ -6,17 +6,16 @@ from collections.abc import Callable
 import msgspec
 
 from bus.bridge.cleanup import Cleanup
+from bus.bridge.gauges import Gauges
 from bus.model.declarations import Registration
 from bus.model.errors import ApiError
-from bus.model.outcomes import WAITS
 from bus.model.stored import BridgeReport, WatchReport, WatchState
 from bus.process import health
 from bus.process.clock import Clock
 from bus.process.tasks import first_to_end
 from bus.store import progress
-from bus.store.backlog import Backlog, Tally
+from bus.store.backlog import Backlog
 from bus.store.streams import Store
-from bus.telemetry import metrics
 from bus.telemetry.log import log
 
 _BEATS_PER_ROUND = 5
@@ -40,15 +39,20 @@ class Reporter:
         self._built_for: object = None
         self._reading = asyncio.Lock()
         self._clock, self._process, self._cleanup = clock, process, Cleanup(store, clock)
+        self._gauges = Gauges(store, reports, clock)
 
     async def run(self) -> None:
         try:
+            await self._gauges.take_over()
             await first_to_end(
-                self._keep_reporting(), self._keep_house(), progress.answer(self._store, self._progress)
+                self._keep_reporting(),
+                self._keep_house(),
+                progress.answer(self._store, self._progress),
+                self._gauges.keep_showing(),
             )
         finally:
             health.retire("sweep")
-            self._show({}, [])
+            self._gauges.end()
 
     async def _keep_reporting(self) -> None:
         reported, reported_at = None, 0.0
@@ -113,30 +117,9 @@ class Reporter:
         # Of a reactor and its dry run, the one that ran last is the one that is deployed.
         by_age = sorted(registrations.values(), key=lambda each: each.seen_at)
         self._due = {each.declaration.name: tallies[each.declaration.instance].backlog for each in by_age}
-        self._show(tallies, list(self._reports.values()))
+        self._gauges.note(backlog.declarations.values(), tallies)
         await self._cleanup.sweep_if_due(backlog, registrations)
 
     async def _records_were_lost(self) -> bool:
         before, self._last_record = self._last_record, await self._store.records.last_sequence()
         return bool(self._last_record < before)
-
-    def _show(self, tallies: dict[str, Tally], watches: list[WatchReport]) -> None:
-        for gauge in (metrics.backlog, metrics.oldest_waiting, metrics.timers, metrics.dead_letters):
-            gauge.show((getattr(tally, gauge.name), {"reactor": name}) for name, tally in tallies.items())
-        metrics.blocked.show(
-            (
-                sum(count for (outcome, _), count in tally.blocked.items() if outcome == wait),
-                {"reactor": name, "outcome": wait.value},
-            )
-            for name, tally in tallies.items()
-            for wait in WAITS
-        )
-        metrics.watch_up.show(
-            (int(each.state not in (WatchState.WAITING, WatchState.FULL)), {"watch": each.id})
-            for each in watches
-        )
-        metrics.watch_age.show(
-            (self._clock.now() - each.contact_at, {"watch": each.id})
-            for each in watches
-            if each.contact_at and each.state != WatchState.ABSENT
-        )

@@ -93,7 +93,8 @@ class Attempt:
         route, event_id = self._route, self.sent.id if self.sent else ""
         source = route.watch.id if route.watch else route.address or route.emitted_type
         attributes = tracing.messaging("process", source, event_id)
-        with tracing.span(f"process {source}", "consumer", attributes, parent=parent, link=link) as span:
+        name = f"process {self._bound.name}.{route.handler}"
+        with tracing.span(name, "consumer", attributes, parent=parent, link=link) as span:
             self._read_event(woken)
             guard = self._guard(
                 # A task that the handler leaves running must not write after the attempt.

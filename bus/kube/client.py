@@ -10,6 +10,7 @@ from urllib.parse import quote
 
 from bus.kube.errors import NotFound, error_for
 from bus.kube.identity import identity_of
+from bus.kube.measuring import APPLY
 from bus.kube.schemas import Schema
 from bus.kube.sharing import Shared
 from bus.kube.transport import JSON, Transport
@@ -26,7 +27,9 @@ Warnings = list[str] | None
 PAGE_SIZE = 500
 _USUAL_PAGE_BYTES = 2 * 2**20
 _MOST_PAGE_BYTES = 8 * 2**20
-_MERGE_PATCH, _APPLY = "application/merge-patch+json", "application/apply-patch+yaml"
+_MERGE_PATCH = "application/merge-patch+json"
+_GONE = ("NotFound",)
+_GONE_OR_UNSERVED = (*_GONE, "NotServed")
 _METADATA = "application/json;as=PartialObjectMetadata{};g=meta.k8s.io;v=v1,application/json"
 
 
@@ -108,7 +111,9 @@ class Kube:
     async def _discover(self, api_version: str) -> dict[str, Resource]:
         api_path = _api_path(api_version)
         try:
-            listed = (await self.transport.call("GET", api_path)).get("resources") or ()
+            listed = (await self.transport.call("GET", api_path, expected=_GONE_OR_UNSERVED)).get(
+                "resources"
+            ) or ()
         except NotFound:
             listed = ()
         entries = {entry["name"]: entry for entry in listed}
@@ -137,7 +142,9 @@ class Kube:
         """None only if the server says that this object is absent: a kind that is not served is an error."""
         resource = await self.resource(ref.api_version, ref.kind)
         try:
-            return dict(await self.transport.call("GET", resource.path(ref.namespace, ref.name)))
+            return dict(
+                await self.transport.call("GET", resource.path(ref.namespace, ref.name), expected=_GONE)
+            )
         except NotFound as error:
             if error.reason == "NotServed":
                 raise
@@ -237,16 +244,24 @@ class Kube:
         # The server ignores the version when it creates, and no stored object has the first one.
         expected = _preconditions(live) if live else {"resourceVersion": "1"}
         body = wanted | {"metadata": wanted["metadata"] | expected}
-        return await self.apply_regardless(body, warnings=warnings)
+        # A first try assumes that it is absent, and reads it only if that was wrong.
+        return await self._apply(body, "", warnings, expected=() if live else ("Conflict",))
 
     async def apply_regardless(
         self, body: Object, *, status: bool = False, warnings: Warnings = None
     ) -> Object:
         """As `kubectl apply --server-side --force-conflicts` does. `status` chooses that subresource."""
+        return await self._apply(body, "/status" if status else "", warnings, expected=())
+
+    async def _apply(
+        self, body: Object, subresource: str, warnings: Warnings, expected: tuple[str, ...]
+    ) -> Object:
         query = {"fieldManager": self._manager, "force": "true"}
-        path = await self._path(Ref.of(body), "/status" if status else "")
+        path = await self._path(Ref.of(body), subresource)
         return dict(
-            await self.transport.call("PATCH", path, query, body, content_type=_APPLY, warnings=warnings)
+            await self.transport.call(
+                "PATCH", path, query, body, content_type=APPLY, warnings=warnings, expected=expected
+            )
         )
 
     async def _path(self, ref: Ref, subresource: str = "") -> str:
@@ -282,7 +297,7 @@ class Kube:
         }
         with contextlib.suppress(NotFound):
             await self.transport.call(
-                "POST", await self._path(ref, "/eviction"), None, eviction, warnings=warnings
+                "POST", await self._path(ref, "/eviction"), None, eviction, warnings=warnings, expected=_GONE
             )
             return True
         return False
@@ -290,7 +305,11 @@ class Kube:
     async def logs(self, ref: Ref, query: dict[str, str]) -> bytes:
         """Empty if the pod is gone."""
         with contextlib.suppress(NotFound):
-            return bytes(await self.transport.call("GET", await self._path(ref, "/log"), query, raw=True))
+            return bytes(
+                await self.transport.call(
+                    "GET", await self._path(ref, "/log"), query, raw=True, expected=_GONE
+                )
+            )
         return b""
 
     async def delete(self, live: Object, *, warnings: Warnings = None) -> bool:
@@ -299,7 +318,12 @@ class Kube:
         options = {"apiVersion": "v1", "kind": "DeleteOptions", "propagationPolicy": "Background"}
         with contextlib.suppress(NotFound):
             await self.transport.call(
-                "DELETE", path, None, options | {"preconditions": _preconditions(live)}, warnings=warnings
+                "DELETE",
+                path,
+                None,
+                options | {"preconditions": _preconditions(live)},
+                warnings=warnings,
+                expected=_GONE,
             )
             return True
         return False

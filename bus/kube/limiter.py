@@ -5,6 +5,7 @@ import collections
 import math
 
 from bus.process.queueing import waiting_for_turn
+from bus.telemetry import metrics
 
 _USUAL_PAUSE = 1.0
 _LONGEST_PAUSE = 60.0
@@ -28,7 +29,8 @@ class Limiter:
         loop = asyncio.get_running_loop()
         if not self._waiters and self._take_turn(loop.time()):
             return
-        turn = loop.create_future()
+        turn, began = loop.create_future(), loop.time()
+        metrics.api_throttled.record(by="client")
         self._waiters.append(turn)
         self._admit()
         try:
@@ -40,6 +42,8 @@ class Limiter:
                 self._next_turn -= self._spacing
                 self.release()
             raise
+        finally:
+            metrics.api_wait.record(loop.time() - began)
 
     def release(self) -> None:
         self._in_flight -= 1

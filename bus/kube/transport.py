@@ -10,7 +10,7 @@ from urllib.parse import urlencode, urlsplit
 
 import msgspec
 
-from bus.kube import kubeconfig
+from bus.kube import kubeconfig, measuring
 from bus.kube.batching import Gatherer
 from bus.kube.credentials import Credentials, SignIn
 from bus.kube.errors import Frozen, Overloaded, error_for, warnings_in
@@ -20,7 +20,7 @@ from bus.kube.sharing import Shared
 from bus.model.errors import ApiError, Unavailable
 from bus.model.objects import decode_json
 from bus.model.settings import CoreSettings
-from bus.telemetry import tracing
+from bus.telemetry import metrics, tracing
 from bus.telemetry.log import log
 
 if TYPE_CHECKING:
@@ -68,6 +68,7 @@ class Transport:
             target = self._target
             names = {"context": target.context, "user": target.user_name} if target.files else {}
             log.info("using the cluster", server=self.server, **names)
+            measuring.start_at_zero()
             # The import is slow, so it waits for the first call, and runs beside the event loop.
             await asyncio.to_thread(importlib.import_module, "aiohttp")
             import aiohttp
@@ -171,15 +172,21 @@ class Transport:
         warnings: list[str] | None = None,
         on_progress: Callable[[int], None] | None = None,
         raw: bool = False,
+        expected: tuple[str, ...] = (),
     ) -> Any:
         """The reply, decoded unless `raw`. The server's warnings go into `warnings`, also when it refuses.
 
         `on_progress` is told how many bytes have arrived so far, and can end the call by raising.
+        A refusal whose reason is `expected` is raised like any other, but is no error in the trace.
         """
         headers = [("Accept", accept), ("Content-Type", content_type)]
         data = None if body is None else msgspec.json.encode(body)
+        verb = name = ""
+        if tracing.tracer or metrics.are_on():
+            verb, resource = measuring.request_of(method, path, content_type)
+            name = f"{verb} {resource}".strip()
         with tracing.span(
-            method, "client", {"http.request.method": method, "url.full": self.server + path}
+            name, "client", {"http.request.method": method, "url.full": self.server + path}
         ) as span:
             if span.traceparent:
                 headers.append(("traceparent", span.traceparent))
@@ -189,14 +196,24 @@ class Transport:
                     method, path, query, headers, data, warnings, on_progress
                 )
             except ApiError as error:
+                measuring.count(verb, error)
                 if error.status:
                     span.set({"http.response.status_code": error.status})
+                if error.reason in expected:
+                    span.expect(error)
                 raise
+            measuring.count(verb)
             span.set({"http.response.status_code": response.status})
             return content if raw else _decoded(content)
 
     async def headers_of(self, path: str) -> Mapping[str, str]:
-        return (await self._exchange("GET", path, None, []))[0].headers
+        try:
+            response, _ = await self._exchange("GET", path, None, [])
+        except ApiError as error:
+            measuring.count("discover", error)
+            raise
+        measuring.count("discover")
+        return response.headers
 
     async def lines(
         self, path: str, query: dict[str, str], *, accept: str, silence: float, on_open: Callable[[], None]
@@ -209,11 +226,14 @@ class Transport:
         # A watch waits for its turn, but holds no place among the requests in flight.
         await self._limiter.acquire()
         self._limiter.release()
+        is_open = False
         try:
             async with self._opening:
                 response = await self._send("GET", path, query, [("Accept", accept)], timeout=timeout)
             async with response:
                 await self._require_success(response)
+                measuring.count("watch")
+                is_open = True
                 on_open()
                 unfinished: list[bytes] = []
                 gatherer = Gatherer()
@@ -225,6 +245,8 @@ class Transport:
                     unfinished.append(rest)
                     await gatherer.pause_after(len(complete))
         except Exception as error:
+            if not is_open:
+                measuring.count("watch", error if isinstance(error, ApiError) else Unavailable(str(error)))
             self._raise_if_network(error, silence)
             raise
 

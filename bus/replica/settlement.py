@@ -33,6 +33,7 @@ T = TypeVar("T")
 _LARGEST_EVENT_KEPT = 256 * 1024
 _WRITES_PER_ENTRY = 20
 _CLUSTER_VERBS = ("create", "update", "status", "delete", "report", "apply", "scale", "evict")
+_COUNTED_VERBS = (*_CLUSTER_VERBS, "call", "http", "emit")
 
 
 class Ended(NamedTuple):
@@ -70,6 +71,9 @@ class Settlement:
         # So that a rate sees the first failure.
         for outcome in RECORDED:
             metrics.outcomes.record(0, reactor=self.instance, outcome=outcome.value)
+        for verb in _COUNTED_VERBS:
+            for counter in (metrics.writes, metrics.destructive_writes):
+                counter.record(0, reactor=self.instance, verb=verb)
 
     async def settle(self, lease: Lease, ended: Ended, result: Result) -> Known:
         """The record is written last, so a crash on the way repeats the attempt and loses no dead letter."""
@@ -92,7 +96,7 @@ class Settlement:
         after.written = ended.attempt.fights.packed() if ended.attempt.fights else b""
         after.took = round(self._clock.monotonic() - lease.taken_at, 4)
         after = ended.source.after_run(after)
-        self._measure(ended, after)
+        self._measure(ended, after, result)
         if self._on_attempt:
             self._on_attempt(
                 AttemptReport(ended.source.route.handler, _shown(ended), after.cause, after, result)
@@ -154,8 +158,15 @@ class Settlement:
             event=_kept(ended.message.data, ended.attempt),
         )
 
-    def _measure(self, ended: Ended, after: Record) -> None:
+    def _measure(self, ended: Ended, after: Record, result: Result) -> None:
+        if not metrics.are_on():
+            return
         before = ended.record
+        for write in result.writes:
+            if write.verb != "wake":
+                metrics.writes.record(reactor=self.instance, verb=write.verb)
+            if write.reason:
+                metrics.destructive_writes.record(reactor=self.instance, verb=write.verb)
         metrics.outcomes.record(reactor=self.instance, outcome=str(after.outcome))
         if after.outcome in SUCCESSES and before.outcome != Outcome.AGAIN and not before.woken:
             metrics.event_to_done.record(after.at - ended.message.stored_at, reactor=self.instance)

@@ -111,6 +111,7 @@ def _connect(metric: metrics.Metric, meter: otel_metrics.Meter) -> None:
 class _Span(tracing.Span):
     def __init__(self, span: trace.Span) -> None:
         self._span = span
+        self.expected: Exception | None = None
         ids = span.get_span_context()
         self.trace_id = f"{ids.trace_id:032x}"
         self.traceparent = f"00-{self.trace_id}-{ids.span_id:016x}-{ids.trace_flags:02x}"
@@ -121,6 +122,9 @@ class _Span(tracing.Span):
     def fail(self, error_type: str, description: str = "") -> None:
         self._span.set_attribute("error.type", error_type)
         self._span.set_status(trace.StatusCode.ERROR, description)
+
+    def expect(self, error: Exception) -> None:
+        self.expected = error
 
 
 def _context_of(traceparent: str) -> context.Context:
@@ -149,8 +153,11 @@ def _span(
     try:
         yield wrapper
     except Exception as error:
-        wrapper.fail(type(error).__name__)
+        if error is not wrapper.expected:
+            wrapper.fail(type(error).__name__)
         raise
     finally:
+        # Its traceback holds the frame that holds the span.
+        wrapper.expected = None
         context.detach(token)
         span.end()

@@ -20,6 +20,9 @@ class Span:
     def fail(self, error_type: str, description: str = "") -> None:
         """The description must be masked already."""
 
+    def expect(self, error: Exception) -> None:
+        """This error is an answer that the caller deals with, so it does not fail the span."""
+
 
 class Tracer(Protocol):
     def __call__(

@@ -13,8 +13,9 @@ def commands(env: Mapping[str, str]) -> dict[str, list[str]]:
     """The arguments that each process passes to `kubereactor`, once a shell with `env` has expanded them."""
     expanded = {}
     for name, line in parse_procfile(PROCFILE.read_text()).processes.items():
-        words = subprocess.check_output(["/bin/sh", "-c", f'printf "%s\\n" {line}'], env=env, text=True)
-        expanded[name] = words.splitlines()[1:]
+        arguments = line.partition("kubereactor ")[2]
+        words = subprocess.check_output(["/bin/sh", "-c", f'printf "%s\\n" {arguments}'], env=env, text=True)
+        expanded[name] = words.splitlines()
     return expanded
 
 

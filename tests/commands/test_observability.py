@@ -157,14 +157,16 @@ def test_retries_stay_in_the_trace_and_timers_and_replays_link_to_it(rig):
     assert letter["trace_id"] in [line["trace_id"] for line in logged(probe, "not handled")]
     assert attributes(sent)["messaging.system"] == "nats"
     reads = [span for _, span in collector.spans if span.parent_span_id == attempts[-1].span_id]
-    assert [(span.name, attributes(span)["http.response.status_code"]) for span in reads] == [("GET", 200)]
+    assert [(span.name, attributes(span)["http.response.status_code"]) for span in reads] == [
+        ("get widgets", 200)
+    ]
     [timer_sent] = spans_about(collector, "/timer", "send")
     for later, origin in ((replay, sent), (spans_about(collector, "/timer", "process")[1], timer_sent)):
         assert later.trace_id != origin.trace_id
         assert [link.span_id for link in later.links] == [origin.span_id]
     [caller] = spans_about(collector, "/caller", "send")
     in_trace = [span.name for _, span in collector.spans if span.trace_id == caller.trace_id]
-    assert {"POST", "send test.ping", "process test.ping"} <= set(in_trace)
+    assert {"POST", "send test.ping", "process probe.hear"} <= set(in_trace)
     assert {service for service, _ in collector.spans} == {"kubereactor-bridge", "kubereactor-probe"}
     for private in ("hunter2", "secret-path", "key=value"):
         assert private not in str(collector.spans)

@@ -5,6 +5,7 @@ import json
 import re
 
 import pytest
+import yaml
 
 from bus.sandbox import RequestFailed, wait_until
 from bus.store.streams import LIMITS
@@ -80,7 +81,10 @@ def test_the_alerts_metrics_are_served_and_an_outage_fails_readiness_alone(node,
     [server] = node.start_nats()
     pods = [node.start(name) for name in ("bridge", "reporting")]
     bridge, _ = (pod.wait_until_ready() for pod in pods)
-    wanted = set(re.findall(r"kubereactor_\w+", (DEPLOY / "alerts.yaml").read_text()))
+    rules = yaml.safe_load((DEPLOY / "alerts.yaml").read_text())["groups"][0]["rules"]
+    wanted = {name for rule in rules for name in re.findall(r"kubereactor_\w+", rule["expr"])}
+    # The gateway serves this one, as its own tests show.
+    wanted.remove("kubereactor_webhook_requests_total")
 
     def unserved():
         return wanted - set(re.findall(r"^\w+", bridge.get("/metrics")[1], re.MULTILINE))
