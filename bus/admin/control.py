@@ -2,8 +2,8 @@
 
 import collections
 
-from bus.admin import finalizers
-from bus.admin.lookup import declarations, find_kind, find_target, object_title, title
+from bus.admin import finalizers, wakes
+from bus.admin.lookup import OnProgress, declarations, find_kind, find_target, object_title, title, unobserved
 from bus.model.errors import UserError
 from bus.model.keys import ObjectKey, RecordKey
 from bus.model.messages import ProcessState
@@ -14,7 +14,12 @@ from bus.store.streams import Store
 
 
 async def trigger(
-    store: Store, word: str | None, path: str | None, to: str | None, namespace: str | None = None
+    store: Store,
+    word: str | None,
+    path: str | None,
+    to: str | None,
+    namespace: str | None = None,
+    on_progress: OnProgress = unobserved,
 ) -> collections.Counter[str]:
     """Wakes one object, every object of a kind, or all. Returns how many each reactor will look at."""
     found, woken = await declarations(store, to), collections.Counter[str]()
@@ -30,6 +35,7 @@ async def trigger(
     ]
     if kind and not routes:
         raise UserError(f"{to} does not watch {kind.name}" if to else f"no reactor watches {kind.name}")
+    chosen = []
     for declaration, route, watch in routes:
         if target:
             objects = list(await store.events.of_name(watch, target.namespace, target.name))
@@ -37,12 +43,12 @@ async def trigger(
             objects = await store.events.present(watch.id)
         for key in objects:
             if target or namespace in (None, ObjectKey.parse(key.tail).namespace):
-                wake = Wake(cause="a person triggered it")
-                await store.inbox.put(RecordKey(declaration.instance, route.id, key.tail), wake)
+                chosen.append(RecordKey(declaration.instance, route.id, key.tail))
                 woken[title(declaration.name, declaration.dry_run)] += 1
     if target and not woken:
         shown = object_title(target.kind.name, target.namespace, target.name)
         raise UserError(f"{shown} is not on the bus: check NAMESPACE/NAME and the reactor's selectors")
+    await wakes.send(store, chosen, Wake(cause="a person triggered it"), on_progress)
     return woken
 
 

@@ -4,7 +4,8 @@ import collections
 
 import msgspec
 
-from bus.admin.lookup import declarations, split_path, title
+from bus.admin import wakes
+from bus.admin.lookup import OnProgress, declarations, split_path, title, unobserved
 from bus.model import envelope, ticks
 from bus.model.declarations import Declaration, Route, Schedule
 from bus.model.errors import UserError
@@ -57,7 +58,9 @@ def _next_tick(schedule: Schedule, now: float) -> str:
         return "unknown"
 
 
-async def trigger(store: Store, handler: str, path: str | None, to: str | None) -> collections.Counter[str]:
+async def trigger(
+    store: Store, handler: str, path: str | None, to: str | None, on_progress: OnProgress = unobserved
+) -> collections.Counter[str]:
     """Runs a tick now, for one of its objects if `path` is given. Returns the attempts of each reactor."""
     scheduled = [
         (declaration, route)
@@ -70,17 +73,17 @@ async def trigger(store: Store, handler: str, path: str | None, to: str | None) 
         raise UserError(f"no scheduled handler is named {handler!r}; those that are scheduled: {known}")
     if len(reactors := sorted({declaration.name for declaration, _ in named})) > 1:
         raise UserError(f"{' and '.join(reactors)} each have a schedule {handler}: say which with --to")
-    woken = collections.Counter[str]()
+    woken, chosen = collections.Counter[str](), []
     # A handler with several schedules runs once.
     for declaration, route in {(each.instance, route.watch): (each, route) for each, route in named}.values():
         for tail in await _tails(store, route, path):
-            wake = Wake(tick=True, cause="a person triggered a tick")
-            await store.inbox.put(RecordKey(declaration.instance, route.id, tail), wake)
+            chosen.append(RecordKey(declaration.instance, route.id, tail))
             woken[title(declaration.name, declaration.dry_run)] += 1
     if path and not woken:
         raise UserError(
             f"the schedule {handler} has no object {path}: check NAMESPACE/NAME and its selectors"
         )
+    await wakes.send(store, chosen, Wake(tick=True, cause="a person triggered a tick"), on_progress)
     return woken
 
 

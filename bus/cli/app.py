@@ -1,9 +1,10 @@
 """Builds the command from its modules, and turns a user's mistake into one line."""
 
 import importlib
+import os
 import pkgutil
 import sys
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from typer.core import TyperGroup
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
     from importlib.metadata import EntryPoint
 
 ENTRY_POINT_GROUP = "kubereactor.commands"
+_HELP_OPTIONS = ["-h", "--help"]
 
 
 class _LazyGroup(TyperGroup):
@@ -38,11 +40,41 @@ class _LazyGroup(TyperGroup):
             self._add_installed(entry)
         return sorted(self.commands)
 
+    def resolve_command(self, ctx: Any, args: list[str]) -> Any:
+        if any(each in _HELP_OPTIONS for each in args):
+            # This gives `run` and `bridge` their examples.
+            self._add_built_in()
+        return super().resolve_command(ctx, args)
+
+    def format_commands(self, ctx: Any, formatter: Any) -> None:
+        from bus.cli import help
+
+        found = {name: self.commands[name] for name in self.list_commands(ctx)}
+        for heading, rows in help.sections(found, formatter.width):
+            with formatter.section(heading):
+                formatter.write_dl(rows)
+        formatter.write_paragraph()
+        formatter.write_text("`kubereactor COMMAND -h` shows a command's options and examples.")
+
+    def shell_complete(self, ctx: Any, incomplete: str) -> Any:
+        """Completes the names of other packages' commands without running their code."""
+        self._add_built_in()
+        for entry in _entry_points():
+            if entry.name not in self.commands:
+                app = _new_app()
+                app.command(entry.name)(lambda: None)
+                self._add(app)
+        return super().shell_complete(ctx, incomplete)
+
     def _add_built_in(self) -> None:
+        from bus.cli import help
+
         app = _new_app()
         for module in pkgutil.iter_modules(commands.__path__, f"{commands.__name__}."):
             importlib.import_module(module.name).register(app)
-        self._add(app)
+        for name, command in typer.main.get_group(app).commands.items():
+            help.add_examples(name, command)
+            self.commands[name] = command
 
     def _add_installed(self, entry: "EntryPoint") -> None:
         from bus.handler import loader
@@ -85,11 +117,38 @@ def _new_app(**options: Any) -> typer.Typer:
     return typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None, **options)
 
 
-def main() -> None:
-    app = _new_app(cls=_LazyGroup, help="Event reactors for Kubernetes, over NATS.", no_args_is_help=True)
+def _say_version(is_asked: bool, ctx: typer.Context) -> None:
+    if is_asked and not ctx.resilient_parsing:
+        from importlib import metadata
+
+        typer.echo(f"kubereactor {metadata.version('kubereactor')}")
+        raise typer.Exit
+
+
+def _root(
+    _: Annotated[
+        bool,
+        typer.Option("--version", help="Show the version and exit.", callback=_say_version, is_eager=True),
+    ] = False,
+) -> None:
+    """Event reactors for Kubernetes, over NATS."""
+
+
+def build() -> typer.Typer:
+    settings = {"help_option_names": _HELP_OPTIONS}
+    app = _new_app(cls=_LazyGroup, callback=_root, no_args_is_help=True, context_settings=settings)
     serve.register(app)
+    return app
+
+
+def main() -> None:
+    if os.environ.get(commands.COMPLETING):
+        # Typer does this itself only along with its own options, which write to the shell's start-up files.
+        from typer._completion_classes import completion_init
+
+        completion_init()
     try:
-        app(prog_name="kubereactor")
+        build()(prog_name="kubereactor", complete_var=commands.COMPLETING)
     except UserError as error:
         print(f"kubereactor: {one_line(str(error))}", file=sys.stderr)
         sys.exit(2)

@@ -121,23 +121,44 @@ def json_array() -> Iterator[Callable[[object], None]]:
 
 
 def say_table(
-    header: Sequence[str], rows: Iterable[Sequence[object]], *, fit: bool = False, wrap: bool = False
+    header: Sequence[str],
+    rows: Iterable[Sequence[object]],
+    *,
+    fit: bool = False,
+    wrap: bool = False,
+    optional: Sequence[str] = (),
+    headed: bool = True,
 ) -> None:
     """On a terminal, or if COLUMNS is set, the widest columns are cut until the table fits.
 
     With `fit` it otherwise fits 80 columns. With `wrap` the last column may take up to three lines.
+    The `optional` columns are left out, in that order, while the rest would have to be cut very short.
     """
     lines = [list(header), *([one_line(str(cell)) for cell in row] for row in rows)]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     if fit or sys.stdout.isatty() or os.environ.get("COLUMNS"):
-        room = shutil.get_terminal_size((_USUAL_WIDTH, 0)).columns - 2 * (len(header) - 1)
-        widths = _fitted(widths, [max(len(name), _NARROWEST_COLUMN) for name in header], room)
-    for *cells, last in lines:
+        fitted = _columns(header, widths, optional, shutil.get_terminal_size((_USUAL_WIDTH, 0)).columns)
+        lines, widths = [[line[number] for number in fitted] for line in lines], list(fitted.values())
+    for *cells, last in lines[0 if headed else 1 :]:
         start = "".join(f"{_cut(cell, width):{width}}  " for cell, width in zip(cells, widths, strict=False))
         ends = textwrap.wrap(last, max(widths[-1], 1)) if wrap and len(last) > widths[-1] else [last]
         ends[_WRAPPED_LINES - 1 :] = filter(None, [" ".join(ends[_WRAPPED_LINES - 1 :])])
         for number, end in enumerate(ends):
             say(((" " * len(start) if number else start) + _cut(end, widths[-1])).rstrip())
+
+
+def _columns(
+    header: Sequence[str], widths: list[int], optional: Sequence[str], screen: int
+) -> dict[int, int]:
+    """The width of each column that is shown, by its number."""
+    shown, to_drop = list(range(len(header))), [header.index(name) for name in optional]
+    while True:
+        room, names = screen - 2 * (len(shown) - 1), [len(header[number]) for number in shown]
+        readable = [max(length, _NARROWEST_COLUMN) for length in names]
+        fitted = _fitted([widths[number] for number in shown], readable, room)
+        if sum(fitted) <= room or not to_drop:
+            return dict(zip(shown, _fitted(fitted, names, room), strict=True))
+        shown.remove(to_drop.pop(0))
 
 
 def _fitted(widths: list[int], narrowest: list[int], room: int) -> list[int]:

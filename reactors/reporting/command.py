@@ -1,13 +1,32 @@
 """`kubereactor runs`: the runs that the reporting reactor keeps."""
 
+import contextlib
 import datetime
-from typing import Annotated
+import sys
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from bus.cli.plugin import Format, Output, UserError, read_state, say, say_json, say_table, span_of_time
+from bus import Entry
+from bus.cli.plugin import (
+    Format,
+    Output,
+    UserError,
+    json_array,
+    progress,
+    say,
+    say_table,
+    scan_state,
+    span_of_time,
+)
+
+if TYPE_CHECKING:
+    from reactors.reporting.reports import Run
 
 _HEADER = ("QUEUE", "JOB SET", "JOB", "RUN", "STATE", "CAUSE", "EXITS", "NODE", "UPDATED")
+_HELD_AT_ONCE = 1000
+"""The bus can hold a million runs, and gives them in the order of their last change."""
 
 
 def runs(
@@ -20,43 +39,63 @@ def runs(
     """List the latest state of each Armada run, oldest change first."""
     from typing import get_args
 
-    from pydantic import ValidationError
-
-    from reactors.reporting.reports import KEY_PREFIX, Run, State
+    from reactors.reporting.reports import State
 
     if state is not None and state.upper() not in get_args(State):
         raise UserError(f"--state {state}: expected one of {', '.join(get_args(State))}")
     wanted = {"queue": queue, "job_set": job_set, "job_id": job, "state": state and state.upper()}
-    found = []
-    for entry in read_state("reporting", KEY_PREFIX):
+    if output is Format.json:
+        with json_array() as add:
+            _in_parts(wanted, lambda part, _: [add(run.model_dump(mode="json")) for run in part])
+    elif not _in_parts(wanted, _say_rows):
+        say("No runs.", err=True)
+
+
+def _in_parts(wanted: dict[str, str | None], show: "Callable[[list[Run], bool], object]") -> int:
+    """Tells `show` each part, and whether it is the first. Returns the number of runs."""
+    from pydantic import ValidationError
+
+    from reactors.reporting.reports import KEY_PREFIX, Run
+
+    held, shown, on_terminal = dict[str, Run](), 0, sys.stdout.isatty()
+
+    def flush() -> None:
+        nonlocal shown
+        if on_terminal:
+            # The rows would run into the line of progress.
+            showing_progress.close()
+        show(sorted(held.values(), key=lambda run: (run.updated_at, run.run_id)), not shown)
+        shown += len(held)
+        held.clear()
+
+    def take(entry: Entry) -> None:
         try:
             run = Run.model_validate(entry.value)
         except ValidationError:
             say(f"warning: the entry {entry.key} is not a run that this release can read", err=True)
-            continue
+            return
         if all(value in (None, getattr(run, field)) for field, value in wanted.items()):
-            found.append(run)
-    found.sort(key=lambda run: (run.updated_at, run.run_id))
+            if len(held) >= _HELD_AT_ONCE:
+                flush()
+            held[entry.key] = run
 
-    if output is Format.json:
-        say_json([run.model_dump(mode="json") for run in found])
-    elif not found:
-        say("No runs.", err=True)
-    else:
-        now, rows = datetime.datetime.now(datetime.UTC), []
-        for run in found:
-            exits = ",".join(f"{each.container}={each.code}" for each in run.exit_codes)
-            age = f"{span_of_time((now - run.updated_at).total_seconds())} ago"
-            cells = (
-                run.queue,
-                run.job_set,
-                run.job_id,
-                run.run_id,
-                run.state,
-                run.cause,
-                exits,
-                run.node,
-                age,
-            )
-            rows.append([cell or "-" for cell in cells])
-        say_table(_HEADER, rows)
+    def on_progress(done: int, total: int) -> None:
+        if not (shown and on_terminal):
+            report(done, total)
+
+    with contextlib.ExitStack() as showing_progress:
+        report = showing_progress.enter_context(progress("reading runs"))
+        scan_state("reporting", KEY_PREFIX, take, on_progress)
+    if held:
+        flush()
+    return shown
+
+
+def _say_rows(part: "list[Run]", is_first: bool) -> None:
+    now, rows = datetime.datetime.now(datetime.UTC), []
+    for run in part:
+        exits = ",".join(f"{each.container}={each.code}" for each in run.exit_codes)
+        age = f"{span_of_time((now - run.updated_at).total_seconds())} ago"
+        cells = (run.queue, run.job_set, run.job_id, run.run_id, run.state, run.cause, exits, run.node, age)
+        rows.append([cell or "-" for cell in cells])
+    say_table(_HEADER, rows, optional=("NODE", "EXITS", "JOB SET"), headed=is_first)

@@ -86,7 +86,7 @@ def status(
 def _say_plan(planned: "list[Planned]") -> None:
     if planned:
         rows = ((each.reactor, each.verb, each.namespace or "-", each.count) for each in planned)
-        say_table(("REACTOR", "VERB", "NAMESPACE", "COUNT"), rows)
+        say_table(("REACTOR", "VERB", "NAMESPACE", "COUNT"), rows, fit=True)
     else:
         say("no dry run would write anything")
 

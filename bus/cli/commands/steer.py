@@ -5,6 +5,7 @@ from typing import Annotated
 import typer
 
 from bus.cli.output import say
+from bus.cli.progress import progress
 from bus.model.errors import UserError
 from bus.model.text import one_line
 
@@ -37,12 +38,13 @@ def trigger(
         raise UserError("--schedule runs the whole tick, or takes one NAMESPACE/NAME without a kind")
     if kind and not (path or schedule) and "/" in kind:
         kind, _, path = kind.partition("/")
-    if schedule:
-        woken = on_the_bus(lambda store: schedules.trigger(store, schedule, kind, to))
-    elif every == bool(path):
+    if not schedule and every == bool(path):
         raise UserError("give KIND NAMESPACE/NAME, --all with or without a KIND, or --schedule HANDLER")
-    else:
-        woken = on_the_bus(lambda store: control.trigger(store, kind, path, to, namespace))
+    with progress("triggering") as report:
+        if schedule:
+            woken = on_the_bus(lambda store: schedules.trigger(store, schedule, kind, to, report))
+        else:
+            woken = on_the_bus(lambda store: control.trigger(store, kind, path, to, namespace, report))
     for reactor, count in woken.items():
         say(f"{reactor}: {count} to look at")
     if not woken:
