@@ -25,8 +25,8 @@ def for_bridge(image: str) -> list[Object]:
     return workload_of(BRIDGE, image, ["bridge"], core_settings())
 
 
-def for_reactor(spec: str, image: str, dry_run: bool) -> tuple[list[Object], list[str]]:
-    """The objects, and notes on what the user must add to them."""
+def for_reactor(spec: str, image: str, flags: list[str]) -> tuple[list[Object], list[str]]:
+    """The objects, and notes on what the user must add to them. `flags` are those of `run`."""
     before = set(sys.modules)
     # What the module prints must not end up in the YAML.
     with contextlib.redirect_stdout(sys.stderr):
@@ -45,11 +45,10 @@ def for_reactor(spec: str, image: str, dry_run: bool) -> tuple[list[Object], lis
     shown, withheld = own_settings(bound)
     notes = [f"put {', '.join(withheld)} in the Secret {NAMESPACE}/{owner.full_name}"] if withheld else []
     notes += _notes_on_scope(bound)
-    args = ["run", spec, *(["--dry-run"] if dry_run else [])]
     return [
         *bound.definitions,
-        *roles_of(bound.declaration(dry_run)),
-        *workload_of(owner, image, args, core_settings() | shown, files),
+        *roles_of(bound.declaration()),
+        *workload_of(owner, image, ["run", spec, *flags], core_settings() | shown, files),
     ], notes
 
 

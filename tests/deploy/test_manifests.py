@@ -106,6 +106,7 @@ def test_a_file_travels_whole_and_a_change_restarts_its_pods(tmp_path):
     [
         (lambda _: ["nobody"], "no reactor is installed as 'nobody'"),
         (lambda _: ["bridge", "--dry-run"], "the bridge has no dry run"),
+        (lambda _: ["termination", "--dry-run", "--require-approval"], "nothing else writes"),
         (lambda _: ["validation", "--image", ""], "--image '': expected"),
         (lambda folder: [own_file(folder, name="bridge")], "rename it"),
         (lambda folder: [own_file(folder, OWN + "#" * 200_000)], "too big for a ConfigMap"),
@@ -137,3 +138,10 @@ def test_roles_follow_scope_name_and_chosen_namespaces(stack):
     assert not may(box, "pull-secret", "create", "secrets", namespace="kube-system")
     assert may(box, "bridge", "watch", "secrets", namespace=here, name="pull-secret")
     assert not may(box, "bridge", "list", "secrets", namespace=here)
+
+
+def test_a_reactor_can_be_deployed_under_approval_and_with_a_ceiling():
+    text = printed("termination", "--require-approval", env={"KUBEREACTOR_DESTRUCTIVE_PER_HOUR": "50"})
+    [container] = only(text, "Deployment")["spec"]["template"]["spec"]["containers"]
+    assert container["args"] == ["run", "termination", "--require-approval"]
+    assert {"name": "KUBEREACTOR_DESTRUCTIVE_PER_HOUR", "value": "50"} in container["env"]
