@@ -102,11 +102,8 @@ async def standing_answers(store: Store) -> dict[str, Answer]:
 
 def entries_of(declaration: Declaration, plan: Plan, answers: dict[str, Answer]) -> Iterator[PlanEntry]:
     for each in plan.writes:
-        write, answer = each.write, answers.get(each.likeness) or answers.get(each.id)
-        state = WriteState.PLANNED if declaration.dry_run else WriteState.WAITING
-        if answer:
-            state = WriteState.APPROVED if answer.approved else WriteState.DENIED
-        yield PlanEntry(
+        write = each.write
+        entry = PlanEntry(
             id=each.id,
             reactor=declaration.name,
             verb=write.verb,
@@ -116,15 +113,45 @@ def entries_of(declaration: Declaration, plan: Plan, answers: dict[str, Answer])
             reason=write.reason,
             diff=write.diff,
             destructive=write.reason is not None,
-            state=state,
+            state=WriteState.PLANNED if declaration.dry_run else WriteState.WAITING,
             dry_run=declaration.dry_run,
             handler=plan.handler,
             object=plan.object,
             explanation=plan.explanation,
             planned_at=timestamp(plan.at),
-            answered_by=answer.by if answer else None,
-            expires=timestamp(answer.expires) if answer and answer.approved else None,
+            answered_by=None,
+            expires=None,
         )
+        yield answered(entry, each.likeness, answers)
+
+
+def answered(entry: PlanEntry, likeness: str, answers: dict[str, Answer]) -> PlanEntry:
+    if not (answer := answers.get(likeness) or answers.get(entry.id)):
+        return entry
+    return msgspec.structs.replace(
+        entry,
+        state=WriteState.APPROVED if answer.approved else WriteState.DENIED,
+        answered_by=answer.by,
+        expires=timestamp(answer.expires) if answer.approved else None,
+    )
+
+
+def is_first(entry: PlanEntry, seen: set[str]) -> bool:
+    """A write that both a reactor and its dry run plan comes once. It adds to `seen`."""
+    if entry.id in seen:
+        return False
+    if entry.destructive:
+        seen.add(entry.id)
+    return True
+
+
+async def with_proper_kind(store: Store, wanted: PlanFilter) -> PlanFilter:
+    """Takes kubectl's spellings of the filter's kind."""
+    if wanted.kind:
+        # A call or a request has no kind that could be recognised, so then the word stands as it is.
+        with contextlib.suppress(UserError):
+            return dataclasses.replace(wanted, kind=(await find_kind(store, wanted.kind)).name)
+    return wanted
 
 
 def in_order(found: Iterable[Declaration]) -> list[Declaration]:
@@ -137,21 +164,16 @@ async def entries(
 ) -> AsyncIterator[tuple[RecordKey, PlanEntry]]:
     """Object by object, holding only the ids of destructive writes. One that both plan comes once."""
     answers, seen = await standing_answers(store), set[str]()
-    if wanted.kind:
-        # A call or a request has no kind that could be recognised, so then the word stands as it is.
-        with contextlib.suppress(UserError):
-            wanted = dataclasses.replace(wanted, kind=(await find_kind(store, wanted.kind)).name)
+    wanted = await with_proper_kind(store, wanted)
     for declaration in in_order(await declarations(store, wanted.reactor)):
         routes = {route.id for route in declaration.routes}
         async for key, plan, _ in store.plans.scan(declaration.instance):
             if not plan or key.route not in routes:
                 continue
             for entry in entries_of(declaration, plan, answers):
-                if entry.id not in seen and wanted.matches(entry):
+                if is_first(entry, seen) and wanted.matches(entry):
                     if totals:
                         totals.add(entry)
                     yield key, entry
-                if entry.destructive:
-                    seen.add(entry.id)
             if totals:
                 totals.left_out += plan.left_out

@@ -28,6 +28,7 @@ from bus.sandbox import KUBEREACTOR, free_port
 from bus.sandbox.servers import HOST
 
 _POLL = 0.1
+_CONSOLE_LINK = "The console is at "
 _WORKER = (sys.executable, "-P", "-m", "bus.dev.worker")
 # Workers wait with their imports done. There are two, since a formatter often saves again at once.
 _SPARES = 2
@@ -113,13 +114,18 @@ class Session:
             time.sleep(_POLL)
 
     def _start_services(self) -> None:
-        """What runs beside the reactor for the whole session. `_say_where` prints how to reach it."""
+        """What runs beside the reactor for the whole session."""
         self._start_service("bridge")
+        self._start_service("console", "--listen", f"{HOST}:0")
 
     def _start_service(self, command: str, *args: str) -> None:
-        self._services[command] = Child(
-            [*KUBEREACTOR, command, *args], lambda line: self._screen.show(line, f"{command} ")
-        )
+        def show(line: str) -> None:
+            if line.startswith(_CONSOLE_LINK):
+                self._screen.say(f"# {line}")
+            else:
+                self._screen.show(line, f"{command} ")
+
+        self._services[command] = Child([*KUBEREACTOR, command, *args], show)
 
     def _say_where(self) -> None:
         options, say = self._options, self._screen.say

@@ -1,0 +1,138 @@
+"""Pages of what `plan.entries` lists, for a process that asks again and again."""
+
+import asyncio
+import sys
+from typing import NamedTuple
+
+import msgspec
+
+from bus.admin import plan
+from bus.admin.approvals import Chosen
+from bus.admin.lookup import declarations
+from bus.admin.plan import PlanEntry, PlanFilter, Totals
+from bus.model import keys
+from bus.model.declarations import Declaration
+from bus.model.keys import RecordKey
+from bus.model.stored import Plan
+from bus.store import search
+from bus.store.base import Extent
+from bus.store.streams import Store
+
+_EVERY_PLAN = keys.joined("*", keys.PLAN, keys.EVERY)
+_CLEARED_ASKED_FOR = 500
+
+
+class _Summary(msgspec.Struct, gc=False):
+    revision: int
+    entries: tuple[PlanEntry, ...]
+    """Without answers and without their long texts."""
+    likenesses: tuple[str, ...]
+    left_out: int
+
+
+class Found(NamedTuple):
+    writes: list[Chosen]
+    """Without diff, reason and explanation, which `PlanIndex.whole` adds."""
+    totals: Totals
+
+
+class PlanIndex:
+    """Keeps a summary of each plan. Each query reads all answers, but only the plans that are new."""
+
+    def __init__(self, store: Store) -> None:
+        self._store, self._reading = store, asyncio.Lock()
+        self._declarations: dict[str, Declaration] = {}
+        self._plans: dict[RecordKey, _Summary] = {}
+        self._cleared: dict[RecordKey, int] = {}
+        self._built_for: object = None
+        self._read_up_to = 0
+        self._extent: Extent | None = None
+
+    async def find(self, wanted: PlanFilter) -> Found:
+        """The same writes as `plan.entries`, in the same order."""
+        store = self._store
+        wanted = await plan.with_proper_kind(store, wanted)
+        in_order = plan.in_order(await declarations(store, wanted.reactor))
+        answers = await plan.standing_answers(store)
+        await self.catch_up()
+        found, seen = Found([], Totals()), set[str]()
+        for declaration in in_order:
+            instance, routes = declaration.instance, {route.id for route in declaration.routes}
+            for key, summary in self._plans.items():
+                if key.instance != instance or key.route not in routes:
+                    continue
+                found.totals.left_out += summary.left_out
+                for unanswered, likeness in zip(summary.entries, summary.likenesses, strict=True):
+                    entry = plan.answered(unanswered, likeness, answers)
+                    if plan.is_first(entry, seen) and wanted.matches(entry):
+                        found.totals.add(entry)
+                        found.writes.append(Chosen(key, entry))
+        return found
+
+    async def whole(self, writes: list[Chosen]) -> list[Chosen]:
+        """For one page of what `find` gave. Leaves out those that are no longer planned."""
+        wanted, texts = {(each.key, each.entry.id) for each in writes}, {}
+        for key in dict.fromkeys(each.key for each in writes):
+            if stored := (await self._store.plans.read(key)).plan:
+                for each in stored.writes:
+                    if (key, each.id) in wanted:
+                        texts[key, each.id] = {
+                            "diff": each.write.diff,
+                            "reason": each.write.reason,
+                            "explanation": stored.explanation,
+                        }
+        return [
+            Chosen(key, msgspec.structs.replace(entry, **texts[key, entry.id]))
+            for key, entry in writes
+            if (key, entry.id) in texts
+        ]
+
+    async def catch_up(self) -> None:
+        async with self._reading:
+            store = self._store
+            found, extent = await declarations(store), await store.state.extent()
+            basis = (await search.origin(store, "state"), {each.instance for each in found})
+            if basis != self._built_for or extent.last < self._read_up_to:
+                self._plans, self._cleared, self._read_up_to, self._extent = {}, {}, 0, None
+                self._declarations, self._built_for = {each.instance: each for each in found}, basis
+            if extent == self._extent:
+                return
+            async for key, stored, revision in store.plans.scan(start=self._read_up_to + 1):
+                self._note(key, stored, revision)
+                self._read_up_to = revision
+            self._read_up_to = max(self._read_up_to, extent.last)
+            await self._forget_removed()
+            self._extent = extent
+
+    def _note(self, key: RecordKey, stored: Plan | None, revision: int) -> None:
+        self._plans.pop(key, None)
+        self._cleared.pop(key, None)
+        if stored and (declaration := self._declarations.get(key.instance)):
+            entries = tuple(map(_summarised, plan.entries_of(declaration, stored, {})))
+            likenesses = tuple(each.likeness for each in stored.writes)
+            self._plans[key] = _Summary(revision, entries, likenesses, stored.left_out)
+        else:
+            self._cleared[key] = revision
+
+    async def _forget_removed(self) -> None:
+        """A plan can be cleared and swept between two reads. That shows only in the count."""
+        stream = self._store.streams["state"]
+        if not self._count() or self._count() <= (count := await stream.count(_EVERY_PLAN)):
+            return
+        if len(self._cleared) <= _CLEARED_ASKED_FOR:
+            self._cleared = {key: each for key, each in self._cleared.items() if await stream.at(each)}
+        if self._count() > count:
+            present = {each.sequence async for each in stream.scan(_EVERY_PLAN, headers_only=True)}
+            self._plans = {key: each for key, each in self._plans.items() if each.revision in present}
+            self._cleared = {key: each for key, each in self._cleared.items() if each in present}
+
+    def _count(self) -> int:
+        return len(self._plans) + len(self._cleared)
+
+
+def _summarised(entry: PlanEntry) -> PlanEntry:
+    entry.diff, entry.explanation, entry.reason = "", "", None
+    for field in ("verb", "kind", "namespace", "handler", "planned_at"):
+        if text := getattr(entry, field):
+            setattr(entry, field, sys.intern(text))
+    return entry

@@ -1,0 +1,86 @@
+"""The console's own URLs, and the filters and page numbers in them."""
+
+import math
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple
+from urllib.parse import quote, urlencode
+
+from bus.model.errors import UserError
+
+PAGE_SIZE = 50
+_LONGEST_VALUE = 1024
+_NO_OBJECT = ("http", "call", "emit")
+
+
+def url(path: str, /, *parts: str, **query: object) -> str:
+    """Empty values are left out."""
+    given = {name: 1 if value is True else value for name, value in query.items() if value}
+    path = "/".join((path, *(quote(part, safe="") for part in parts)))
+    return f"{path}?{urlencode(given, errors='replace')}" if given else path
+
+
+def object_url(kind: str, namespace: str | None, name: str, verb: str = "") -> str | None:
+    """None for the target of a write that is not in the cluster."""
+    if verb in _NO_OBJECT:
+        return None
+    return url("/object", kind=kind, name=f"{namespace}/{name}" if namespace else name)
+
+
+def handled_url(title: str) -> str:
+    """Of what `object_title` gave."""
+    kind, _, name = title.partition(" ")
+    return url("/object", kind=kind, name=name)
+
+
+class Query:
+    """Raises UserError for a value that makes no sense. An empty one counts as absent, as forms send them."""
+
+    def __init__(self, values: Mapping[str, object]) -> None:
+        self.values = {name: value for name, value in values.items() if isinstance(value, str) and value}
+        if name := next((name for name, value in self.values.items() if len(value) > _LONGEST_VALUE), None):
+            raise UserError(f"{name} is longer than {_LONGEST_VALUE} characters")
+
+    def get(self, name: str) -> str | None:
+        return self.values.get(name)
+
+    def required(self, name: str) -> str:
+        if name not in self.values:
+            raise UserError(f"the address lacks a value for {name}")
+        return self.values[name]
+
+    def flag(self, name: str) -> bool:
+        return self.choice(name, ("0", "1")) == "1"
+
+    def choice(self, name: str, choices: Iterable[str]) -> str | None:
+        if (value := self.get(name)) not in (None, *choices):
+            raise UserError(f"{name}={value}: expected one of {', '.join(choices)}")
+        return value
+
+    def only(self, *names: str) -> dict[str, str]:
+        return {name: self.values[name] for name in names if name in self.values}
+
+    @property
+    def page(self) -> int:
+        text = self.get("page") or "1"
+        if not text.isdecimal() or not 0 < int(text) < 10**6:
+            raise UserError(f"page={text}: expected a number from 1")
+        return int(text)
+
+
+class Paging(NamedTuple):
+    page: int
+    total: int
+    size: int = PAGE_SIZE
+
+    @classmethod
+    def of(cls, query: Query, total: int, size: int = PAGE_SIZE) -> "Paging":
+        """A list can shrink under its reader, who then gets its last page."""
+        return cls(min(query.page, max(math.ceil(total / size), 1)), total, size)
+
+    @property
+    def start(self) -> int:
+        return (self.page - 1) * self.size
+
+    @property
+    def end(self) -> int:
+        return min(self.start + self.size, self.total)

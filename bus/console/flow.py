@@ -1,0 +1,167 @@
+"""Lays out the overview's diagram: sources, reactors and outcomes in three columns."""
+
+import dataclasses
+from typing import NamedTuple
+
+from bus.admin.lookup import event_kind
+from bus.admin.status import ReactorStatus, Sort, Status
+from bus.console import charts
+from bus.console.addresses import url
+from bus.console.sampler import Sample, Sampler
+from bus.console.views import counted
+from bus.model.declarations import Route
+from bus.model.keys import instance_name
+
+WIDTH = 1100
+_TOP, _GAP = 30, 10
+_MOST_SOURCES = 12
+_ACTIVE_FOR = 15.0
+
+
+class _Column(NamedTuple):
+    x: int
+    width: int
+    height: int
+
+
+_SOURCES, _REACTORS, _OUTCOMES = _Column(1, 180, 46), _Column(261, 578, 68), _Column(919, 180, 46)
+
+
+@dataclasses.dataclass
+class Node:
+    column: _Column
+    label: str
+    detail: str
+    href: str
+    tone: str = "plain"
+    y: float = 0
+
+
+class Edge(NamedTuple):
+    start: Node
+    end: Node
+    tone: str
+    is_active: bool
+
+    @property
+    def path(self) -> str:
+        left, right = self.start.column, self.end.column
+        x1, y1 = left.x + left.width, self.start.y + left.height / 2
+        x2, y2 = right.x, self.end.y + right.height / 2
+        middle = (x1 + x2) / 2
+        return f"M{x1} {y1:.0f}C{middle} {y1:.0f} {middle} {y2:.0f} {x2} {y2:.0f}"
+
+
+class Reactor(NamedTuple):
+    node: Node
+    status: ReactorStatus
+    charts: list[charts.Chart]
+
+
+class Flow(NamedTuple):
+    width: int
+    height: float
+    sources: list[Node]
+    reactors: list[Reactor]
+    outcomes: list[Node]
+    edges: list[Edge]
+
+
+def flow_of(sample: Sample, sampler: Sampler, now: float) -> Flow:
+    status, span = sample.status, charts.span_of(sampler, now)
+    unwell = {instance_name(each.reactor, each.dry_run) for each in status.findings if each.reactor}
+    reactors = {}
+    for each in status.reactors:
+        instance = instance_name(each.name, each.dry_run)
+        tone = "bad" if instance in unwell else "plain"
+        node = Node(_REACTORS, each.name, "", url("/reactors", each.name), tone)
+        points = sampler.history.get(instance, ())
+        reactors[instance] = Reactor(node, each, charts.charts_of(points, each.backlog, now, span))
+    sources, inward = _sources(sample, sampler, reactors, now)
+    outcomes, outward = _outcomes(sampler, reactors, now)
+    columns = [sources, [each.node for each in reactors.values()], outcomes]
+    heights = [sum(node.column.height + _GAP for node in column) for column in columns]
+    for column, height in zip(columns, heights, strict=True):
+        for number, node in enumerate(column):
+            node.y = _TOP + (max(heights) - height) // 2 + number * (node.column.height + _GAP)
+    return Flow(WIDTH, _TOP + max(heights), sources, list(reactors.values()), outcomes, inward + outward)
+
+
+def _sources(
+    sample: Sample, sampler: Sampler, reactors: dict[str, Reactor], now: float
+) -> tuple[list[Node], list[Edge]]:
+    """All the watches of a kind are one source. Beyond the first few, all sources are one."""
+    takers: dict[tuple[str, str], list[tuple[str, Route]]] = {}
+    for each in (each for each in sample.declarations if each.instance in reactors):
+        for route in each.routes:
+            takers.setdefault(_name_of(route), []).append((each.instance, route))
+    nodes = {name: _source(name, routes, sample.status) for name, routes in takers.items()}
+    # Those in trouble keep a node of their own, and kinds that are not installed are the first to lose it.
+    ranked = sorted(nodes, key=lambda name: ("bad", "good", "plain", "absent").index(nodes[name].tone))
+    if len(rest := ranked[_MOST_SOURCES - 1 :]) > 1:
+        more = Node(_SOURCES, f"{len(rest)} more", "sources", "#watches")
+        nodes = {name: node for name, node in nodes.items() if name not in rest} | dict.fromkeys(rest, more)
+    edges: dict[tuple[int, str], Edge] = {}
+    for name, node in nodes.items():
+        for instance, route in takers[name]:
+            is_active = now - sampler.last_attempts.get((instance, route.id), 0) < _ACTIVE_FOR
+            if is_active or (id(node), instance) not in edges:
+                edges[id(node), instance] = Edge(node, reactors[instance].node, "info", is_active)
+    return list({id(node): node for node in nodes.values()}.values()), list(edges.values())
+
+
+def _name_of(route: Route) -> tuple[str, str]:
+    if route.schedule:
+        return route.handler, f"schedule {route.schedule.cron}"
+    if route.watch:
+        return route.watch.kind, route.watch.api_version
+    return (route.webhook, "webhook") if route.webhook else (event_kind(route), "emitted event")
+
+
+def _source(name: tuple[str, str], routes: list[tuple[str, Route]], status: Status) -> Node:
+    ids = {route.watch.id for _, route in routes if route.watch and not route.schedule}
+    if not (watches := [each for each in status.watches if each.id in ids]):
+        reactor = next(
+            each for each in status.reactors if instance_name(each.name, each.dry_run) == routes[0][0]
+        )
+        return Node(_SOURCES, *name, url("/reactors", reactor.name))
+    troubled = {each.watch for each in status.findings if each.sort == Sort.WATCH}
+    if unwell := next((each for each in watches if each.id in troubled or each.state == "stopped"), None):
+        return Node(_SOURCES, name[0], unwell.state, "#watches", "bad")
+    if all(each.state == "waiting" for each in watches):
+        return Node(_SOURCES, name[0], "not installed", "#watches", "absent")
+    events = counted(sum(each.published for each in watches), "event")
+    return Node(_SOURCES, name[0], events, url("/objects", kind=name[0].lower()), "good")
+
+
+def _outcomes(sampler: Sampler, reactors: dict[str, Reactor], now: float) -> tuple[list[Node], list[Edge]]:
+    nodes, edges = list[Node](), list[Edge]()
+    recent = {each: charts.last_minute(sampler.history.get(each, ()), now).ended for each in reactors}
+
+    def add(label: str, unit: str, href: str, tone: str, counts: dict[str, int], *, flows: bool) -> None:
+        total = sum(counts.values())
+        nodes.append(node := Node(_OUTCOMES, label, f"{total:,} {unit}", href, tone if total else "plain"))
+        edges.extend(Edge(reactors[each].node, node, tone, flows) for each, count in counts.items() if count)
+
+    def standing(field: str) -> dict[str, int]:
+        return {instance: getattr(each.status, field) for instance, each in reactors.items()}
+
+    def work(state: str, counts: dict[str, int]) -> str:
+        most = max(counts, key=counts.__getitem__, default=None)
+        return url("/reactors", reactors[most].status.name, state=state) + "#work" if most else "/reactors"
+
+    succeeded = {instance: each.succeeded for instance, each in recent.items()}
+    failed, blocked = {instance: each.failed for instance, each in recent.items()}, standing("blocked")
+    add("Succeeded", "in the last minute", url("/activity"), "good", succeeded, flows=True)
+    add("Failed", "in the last minute", work("", failed), "warn", failed, flows=True)
+    add("Blocked", "now", work("blocked", blocked), "bad", blocked, flows=False)
+    add(
+        "Need approval",
+        "now",
+        url("/plan", state="waiting"),
+        "warn",
+        standing("awaiting_approval"),
+        flows=False,
+    )
+    add("Dead letters", "now", url("/dead"), "bad", standing("dead_letters"), flows=False)
+    return nodes, edges

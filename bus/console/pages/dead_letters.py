@@ -1,0 +1,145 @@
+"""Dead letters by cause, the letters of a cause, one letter, and replaying or purging them."""
+
+import json
+from collections.abc import Awaitable, Callable
+from http import HTTPStatus
+
+from bus.admin import capture, dead_letters
+from bus.admin.dead_letters import Letter
+from bus.admin.lookup import declarations, object_title, title, trace_url
+from bus.admin.replay import Replay
+from bus.console.actions import EXAMPLES, Action, Figure, Table
+from bus.console.addresses import Paging, Query, url
+from bus.console.bus_view import BusView
+from bus.console.pages.actions import ask_first
+from bus.console.trouble import Trouble
+from bus.console.views import Download, View, counted
+from bus.model.errors import UserError
+
+_FILTERS = ("reactor", "object", "cause")
+_PATIENCE = 10.0
+
+
+async def _letters(bus: BusView, query: Query) -> list[Letter]:
+    """A cause or id that has gone is no error here: that is how a replay ends."""
+    found = await bus.letters.find(reactor=query.get("reactor"), path=query.get("object"))
+    cause, letter_id = query.get("cause"), query.get("id")
+    return [each for each in found if cause in (None, each.cause_id) and letter_id in (None, each.id)]
+
+
+async def show_all(bus: BusView, query: Query) -> View:
+    letters = await _letters(bus, query)
+    groups, lists_letters = dead_letters.by_cause(letters), bool(query.only("cause", "object"))
+    rows = letters[::-1] if lists_letters else groups
+    paging = Paging.of(query, len(rows))
+    declared = {each.name for each in await declarations(bus.store)}
+    return View(
+        "dead_letters.html",
+        count=len(letters),
+        lists_letters=lists_letters,
+        cause=groups[0] if groups and query.get("cause") else None,
+        rows=rows[paging.start : paging.end],
+        paging=paging,
+        filters=query.only(*_FILTERS),
+        reactors=sorted(declared | {each.reactor for each in groups}),
+    )
+
+
+async def show(bus: BusView, query: Query) -> View:
+    found = await _letters(bus, query)
+    if not (whole := [each async for each in dead_letters.whole(bus.store, [each.key for each in found])]):
+        advice = "Its handler has succeeded since, or it was purged."
+        raise Trouble(HTTPStatus.OK, "This dead letter is gone", advice)
+    letter = whole[0]
+    return View(
+        "dead_letter.html",
+        letter=letter,
+        id=found[0].id,
+        cause_id=found[0].cause_id,
+        event=letter.event
+        if isinstance(letter.event, str)
+        else json.dumps(letter.event, indent=2, ensure_ascii=False),
+        trace_url=trace_url(bus.store.settings, letter.trace_id),
+    )
+
+
+async def download(bus: BusView, query: Query) -> Download:
+    found = await capture.of_letter(bus.store, letter_id := query.required("id"))
+    return Download.of_capture(f"letter-{letter_id}", await capture.as_file(found))
+
+
+async def replay(bus: BusView, query: Query) -> str:
+    async def work(letters: list[Letter], action: Action) -> str:
+        job = Replay(bus.store, letters)
+
+        async def figures() -> list[Figure]:
+            result = await job.result()
+            return [
+                Figure("Succeeded", result.succeeded, "good"),
+                Figure("Failed again", result.failed, "bad"),
+                Figure("Still waiting", result.waiting),
+            ]
+
+        sent = await job.send(action.report)
+        action.figures = figures
+        await job.wait(_PATIENCE, action.report)
+        orphans = f" Left out {len(job.orphans):,} whose handler is gone: purge those." * bool(job.orphans)
+        return f"Replayed {counted(sent, 'dead letter')}.{orphans}"
+
+    consequence = "Each handler tries again, on its object's current state. A success clears the letter."
+    return await _ask(bus, query, "Replay", consequence, work)
+
+
+async def purge(bus: BusView, query: Query) -> str:
+    async def work(letters: list[Letter], action: Action) -> str:
+        await bus.letters.purge(letters, action.report)
+        return f"Purged {counted(len(letters), 'dead letter')}."
+
+    consequence = "They are removed without being handled. This cannot be undone."
+    return await _ask(bus, query, "Purge", consequence, work)
+
+
+async def _ask(
+    bus: BusView,
+    query: Query,
+    verb: str,
+    consequence: str,
+    deed: Callable[[list[Letter], Action], Awaitable[str]],
+) -> str:
+    if not (chosen := await _letters(bus, query)):
+        raise UserError("no such dead letters are left")
+
+    async def work(action: Action) -> str:
+        # A later failure on the same object has the same key, but is not the letter that was shown.
+        shown = {(each.key, each.sequence) for each in chosen}
+        same = [each for each in await bus.letters.find() if (each.key, each.sequence) in shown]
+        result = await deed(same, action)
+        if others := len(chosen) - len(same):
+            result += f" Left out {others:,} that went or failed anew meanwhile."
+        return result
+
+    action = Action(
+        title=f"{verb} {counted(len(chosen), 'dead letter')}",
+        consequence=consequence,
+        is_dangerous=verb == "Purge",
+        tables=[_table(chosen)],
+        size=len(chosen),
+        back=url("/dead", **query.only(*_FILTERS)),
+        work=work,
+    )
+    return ask_first(bus, action)
+
+
+def _table(chosen: list[Letter]) -> Table:
+    if len(chosen) <= EXAMPLES:
+        letters = [
+            (title(its.reactor, its.dry_run), object_title(its.kind, its.namespace, its.name), its.cause)
+            for its in (each.summary for each in chosen)
+        ]
+        return Table("Letters", ("Reactor", "Object", "Cause"), letters)
+    groups = dead_letters.by_cause(chosen)
+    return Table(
+        "By cause" if len(groups) <= EXAMPLES else f"The {EXAMPLES} largest of {len(groups):,} causes",
+        ("Reactor", "Latest cause", "Letters"),
+        [(title(each.reactor, each.dry_run), each.cause, each.count) for each in groups[:EXAMPLES]],
+    )

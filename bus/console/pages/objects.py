@@ -1,0 +1,68 @@
+"""The search for objects, and one object's story."""
+
+import functools
+
+from bus.admin import capture, control, history
+from bus.admin.lookup import declarations, find_target, is_about
+from bus.admin.plan import PlanFilter
+from bus.console.actions import Action
+from bus.console.addresses import PAGE_SIZE, Paging, Query, url
+from bus.console.bus_view import BusView
+from bus.console.pages.actions import at_once
+from bus.console.pages.reactors import woken_text
+from bus.console.views import Download, View
+
+
+async def search(bus: BusView, query: Query) -> View:
+    found_from = functools.partial(
+        bus.objects.search,
+        (query.get("q") or "").strip(),
+        kind=query.get("kind") or "",
+        namespace=query.get("namespace") or "",
+        limit=PAGE_SIZE,
+    )
+    found = await found_from(offset=(query.page - 1) * PAGE_SIZE)
+    if (paging := Paging.of(query, found.total)).page != query.page:
+        found = await found_from(offset=paging.start)
+    return View("objects.html", found=found, paging=paging, filters=query.only("q", "kind", "namespace"))
+
+
+async def show(bus: BusView, query: Query) -> View:
+    kind, path = query.required("kind"), query.required("name")
+    target, story = await find_target(bus.store, kind, path), await history.story(bus.store, kind, path)
+    planned = await bus.plans.find(PlanFilter(None, target.namespace, target.kind.name, target.name))
+    routes = [
+        (each.name, route)
+        for each in await declarations(bus.store)
+        for route in each.routes
+        if is_about(route, target.kind)
+    ]
+    woken = {(name, route.handler) for name, route in routes if route.watch and not route.schedule}
+    return View(
+        "object.html",
+        story=story,
+        target=target,
+        planned=[each.entry for each in await bus.plans.whole(planned.writes[:PAGE_SIZE])],
+        can_trigger=any((each.reactor, each.handler) in woken for each in story.decisions),
+        relays={(name, route.handler) for name, route in routes if route.is_relay},
+        which=query.only("kind", "name"),
+    )
+
+
+async def trigger(bus: BusView, query: Query) -> str:
+    kind, path = query.required("kind"), query.required("name")
+
+    async def work(_: Action) -> str:
+        return woken_text(await control.trigger(bus.store, kind, path, query.get("reactor")))
+
+    back = url("/object", kind=kind, name=path)
+    return await at_once(bus, Action(title=f"Trigger {path}", back=back, work=work))
+
+
+async def download(bus: BusView, query: Query) -> Download:
+    """A form and not a link, since a replica runs the handler for it."""
+    target = await find_target(bus.store, query.required("kind"), query.required("name"))
+    data = await capture.capture(
+        bus.store, target, reactor=query.get("reactor"), handler=query.get("handler")
+    )
+    return Download.of_capture(f"{target.kind.name}-{target.name}", data)
