@@ -132,7 +132,8 @@ async def look(
     secrets: Any = None,
 ) -> tuple[Decision, Result, Attempt]:
     """The decision is masked. `secrets` is data that the attempt is to have seen."""
-    began = time.time()
+    # It is no part of the event's own trace.
+    began, event = time.time(), msgspec.structs.replace(event, traceparent=None)
     result, attempt = await simulation.simulate(bound, backend, route, event, woken=woken, seen=secrets)
     decision = Decision(
         outcome=result.outcome.value,

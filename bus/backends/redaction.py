@@ -40,9 +40,7 @@ def redacted(capture: Capture, scrub: Scrubber, watches: Collection[Watch]) -> C
     reads = [
         Read(
             read.source,
-            scrub(unquote_plus(scrub(unquote(scrub(read.of)))))
-            if read.source is Source.HTTP
-            else scrub(read.of),
+            public_question(read.source, read.of, scrub),
             objects[id(read)] if id(read) in objects else clean.answer(read),
             read.error and msgspec.structs.replace(read.error, message=scrub(read.error.message)),
         )
@@ -63,6 +61,11 @@ def redacted(capture: Capture, scrub: Scrubber, watches: Collection[Watch]) -> C
         event=event,
         reads=reads,
     )
+
+
+def public_question(source: Source, of: str, scrub: Scrubber) -> str:
+    """A URL is decoded, since a secret in it may have been encoded."""
+    return scrub(unquote_plus(scrub(unquote(scrub(of))))) if source is Source.HTTP else scrub(of)
 
 
 def _parts(read: Read) -> Iterator[Any]:
@@ -139,6 +142,9 @@ class _Cleaner:
             return {self._scrub(key): self._scrubbed(item) for key, item in value.items()}
         if isinstance(value, list):
             return [self._scrubbed(item) for item in value]
+        if isinstance(value, float) and value.is_integer() and abs(value) < 2**63:
+            # A file is read as kubectl reads it, and the replica must try what a file will give.
+            return int(value)
         return self._scrub(value) if isinstance(value, str) and value not in self._declared else value
 
     def _object(self, obj: Object) -> Object:

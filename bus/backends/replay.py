@@ -3,19 +3,19 @@
 import base64
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
-from urllib.parse import unquote, unquote_plus
 
 import msgspec
 
 from bus.backends import recording
 from bus.backends.look import LookBackend, look
+from bus.backends.redaction import public_question
 from bus.handler.backend import Function, HttpRequest, HttpResponse, LogRequest
 from bus.handler.bound import BoundReactor
 from bus.model import envelope, errors
 from bus.model.captures import Capture, Decision, Failure, Read, Reply, Source
 from bus.model.declarations import Route, Watch
 from bus.model.keys import StateKey, token
-from bus.model.masking import MASK
+from bus.model.masking import MASK, Scrubber
 from bus.model.objects import Object, Ref, at_path, decode_json, identity_problem
 from bus.model.outcomes import Result
 from bus.model.references import Lookup
@@ -42,7 +42,7 @@ async def replay(
         event = envelope.decode(msgspec.json.encode(capture.event))
     except envelope.NewerFormat as error:
         raise ValueError(str(error)) from error
-    reads = _Captured(capture, stubs or {})
+    reads = _Captured(capture, stubs or {}, Scrubber([*bound.secrets, _STAND_IN]))
     backend = LookBackend(reads, bound.name, now=capture.now, installed_at=capture.installed_at)
     decision, result, _ = await look(
         bound, backend, _route_of(bound, capture), event, woken=capture.woken, secrets={"password": _STAND_IN}
@@ -69,12 +69,15 @@ def _route_of(bound: BoundReactor, capture: Capture) -> Route:
 class _Captured:
     """A question gets its captured answers in their order, and then the last again."""
 
-    def __init__(self, capture: Capture, stubs: Mapping[str, Function]) -> None:
-        self._stubs = stubs
+    def __init__(self, capture: Capture, stubs: Mapping[str, Function], scrub: Scrubber) -> None:
+        self._stubs, self._scrub = stubs, scrub
         self._answers: dict[tuple[Source, str], list[Read]] = {}
         for read in reversed(capture.reads):
             self._answers.setdefault((read.source, read.of), []).append(read)
-        self._patterns = [key for key in reversed(self._answers) if MASK in key[1]]
+        # A tester may send any capture, and could guess the path of a URL letter by letter with patterns.
+        self._patterns = [
+            key for key in reversed(self._answers) if MASK in key[1] and key[0] is not Source.HTTP
+        ]
         self._objects = {Ref.of(obj): obj for obj in _live_objects(capture)}
         self.uncaptured: dict[str, None] = {}
 
@@ -85,6 +88,7 @@ class _Captured:
         return answers.pop() if len(answers) > 1 else answers[0]
 
     def _answer(self, source: Source, of: str, shape: Any, otherwise: Any = None, shown: str = "") -> Any:
+        of = public_question(source, of, self._scrub)
         if not (read := self._next(source, of)):
             self.uncaptured[f"{source} {shown or of}"] = None
         elif read.error:
@@ -131,7 +135,7 @@ class _Captured:
         return record
 
     async def http(self, request: HttpRequest) -> HttpResponse:
-        of, shown = (f"{request.method} {each}" for each in (_unquoted(request.url), request.host))
+        of, shown = (f"{request.method} {each}" for each in (request.url, self._scrub(request.host)))
         if not (reply := self._answer(Source.HTTP, of, Reply | None, shown=shown)):
             raise errors.HttpError(f"the capture has no such reply of {request.host}", passing=True)
         body = reply.body.encode() if reply.json is None else msgspec.json.encode(reply.json)
@@ -150,11 +154,6 @@ class _Captured:
     async def load_all(self, space: str) -> list[tuple[StateKey, StateValue, int]]:
         found = self._answer(Source.STATE_LIST, space, dict[str, StateValue], {})
         return [(StateKey(space, token(name)), held, 1) for name, held in found.items()]
-
-
-def _unquoted(url: str) -> str:
-    """As `redacted` leaves it."""
-    return unquote_plus(unquote(url))
 
 
 def _live_objects(capture: Capture) -> Iterator[Object]:

@@ -51,7 +51,7 @@ class Failure(msgspec.Struct, omit_defaults=True):
 class Read(msgspec.Struct, omit_defaults=True):
     source: Source
     of: str
-    """What was asked for. A mask in it stands for any text."""
+    """What was asked for. Except in a URL, a mask in it stands for any text."""
     answer: Any = None
     """None for what does not exist."""
     error: Failure | None = None

@@ -33,7 +33,10 @@ def register(app: typer.Typer) -> None:
 
 
 def plan(
-    reactor: Annotated[str | None, typer.Argument(metavar="[REACTOR]")] = None,
+    reactor: Annotated[
+        str | None,
+        typer.Argument(metavar="[REACTOR|FILE.py]", help="A name, or a candidate: file.py or module:attr."),
+    ] = None,
     namespace: InNamespace = None,
     kind: OfKind = None,
     name: OfName = None,
@@ -43,7 +46,10 @@ def plan(
     summary: Annotated[bool, typer.Option("--summary", help="Only the totals.")] = False,
     output: Output = Format.text,
 ) -> None:
-    """List what dry runs would write, and what waits for approval."""
+    """List what dry runs would write, and what waits for approval.
+
+    Given a candidate, run it once over the cluster and show where it differs from the running version.
+    """
     from bus.admin import plan as plans
     from bus.admin.lookup import on_the_bus
 
@@ -51,6 +57,15 @@ def plan(
         raise UserError(f"--state {state}: expected one of {', '.join(plans.WriteState)}")
     if summary and output is Format.json:
         raise UserError("--summary is for people; for a program, count the entries")
+    if reactor and (reactor.endswith(".py") or ":" in reactor):
+        from bus.cli import candidate
+
+        if state:
+            raise UserError("--state is for stored plans: a candidate's writes have none")
+        only = plans.PlanFilter(None, namespace, kind, name, verb, destructive)
+        raise typer.Exit(
+            1 if candidate.compare(reactor, only, summary=summary, output=output).uncompared else 0
+        )
     states = frozenset([plans.WriteState(state)] if state else ())
     wanted = plans.PlanFilter(reactor, namespace, kind, name, verb, destructive, states)
     totals = plans.Totals()
