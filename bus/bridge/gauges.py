@@ -5,7 +5,6 @@ import collections
 import contextlib
 from collections.abc import Collection
 
-from bus.jetstream.connection import Unsendable
 from bus.kube import measuring
 from bus.model.declarations import Declaration
 from bus.model.errors import ApiError
@@ -81,7 +80,7 @@ class Gauges:
             self._has_news.clear()
             # The leader's own round meets the same outage, and logs it. Readings that are above
             # max_payload are only not handed on.
-            with contextlib.suppress(ApiError, Unsendable):
+            with contextlib.suppress(ApiError):
                 await self._show()
                 readings = {gauge.name: gauge.readings for gauge in _HANDED_ON}
                 if readings != self._stored:
