@@ -67,6 +67,7 @@ groups:
         expr: >-
           max by (reactor, title, outcome) (kubereactor_blocked)
           or (kubereactor:blocked unless on () kubereactor_bridge_measured == 1)
+
       # An outage that would set off an alert for each watch and reactor has one of its own. Those others do not
       # begin meanwhile, but any that was firing before goes on.
       - record: kubereactor:outage
@@ -127,10 +128,12 @@ groups:
           summary: "The watch of {{ $labels.title }} keeps listing everything again."
           runbook_url: "{{ $externalLabels.kubereactor_docs }}docs/runbook.md#kubereactorrelisting"
 
+      # A reactor that keeps crashing counts as running here, since it is never stopped for long.
       - alert: KubereactorFallingBehind
         expr: |-
           (kubereactor:oldest_waiting_seconds > 300 or kubereactor:late_timers > 0)
-          and kubereactor:replicas > 0 and kubereactor:paused == 0
+          and max_over_time(kubereactor:replicas[10m]) > 0
+          and kubereactor:paused == 0 and kubereactor:replaced == 0
           and on (reactor) (
             kubereactor:replicas unless on () kubereactor:outage
             or ALERTS{alertname="KubereactorFallingBehind", alertstate="firing"}

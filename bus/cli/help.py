@@ -61,6 +61,7 @@ GROUPS = {
         "plan": _help(
             "List what dry runs would write, and what waits for approval.",
             "termination --destructive",
+            "website.py",
             "--summary",
         ),
         "approve": _help("Let destructive writes go ahead.", "5c1f09ae3b7d", "--reactor termination -n ci"),

@@ -23,7 +23,6 @@ PATHS = [
     for name in ROOT.list_commands(None)
     for word in ("", *getattr(ROOT.commands[name], "commands", ()))
 ]
-AWAITED = {"console"}
 
 
 def shown(*args):
@@ -34,7 +33,7 @@ def shown(*args):
 
 def test_every_command_has_one_group():
     listed = [name for group in help.GROUPS.values() for name in group]
-    assert sorted(set(BUILT_IN) | AWAITED) == sorted(listed)
+    assert sorted(listed) == BUILT_IN
     text = shown("-h")
     ours, _, theirs = text.partition(f"{help.INSTALLED}:")
     assert all(f"\n  {name} " in ours and help.HELP[name].summary in ours for name in BUILT_IN)

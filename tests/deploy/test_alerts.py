@@ -172,6 +172,11 @@ def test_what_status_calls_healthy_raises_nothing(expect, state):
     expect(scraped((state, 0, MINUTES)), {MINUTES: []})
 
 
+def test_a_reactor_that_keeps_crashing_is_behind(expect):
+    crashing = OVERDUE | {("replicas", R): lambda minute: int(minute % 6 == 0)}
+    expect(scraped((crashing, 0, MINUTES)), {minute: ["FallingBehind"] for minute in range(10, 30)})
+
+
 def test_the_first_refused_webhook_counts(expect):
     expect(scraped(({REFUSED: 1}, 10, MINUTES)), {13: ["WebhooksRefused"], 20: []})
 

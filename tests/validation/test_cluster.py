@@ -97,7 +97,7 @@ def test_one_trace_runs_from_the_bridge_to_the_write(cluster, collector):
         """The services and spans from the status write up to the root."""
         spans = {span.span_id: (service, span) for service, span in collector.spans}
         for service, span in spans.values():
-            if "PATCH" in span.name and "traced" in str(span):
+            if span.name.startswith("patch ") and "traced" in str(span):
                 chain = [(service, span)]
                 while parent := spans.get(chain[-1][1].parent_span_id):
                     chain.append(parent)
