@@ -61,6 +61,11 @@ async def pinged(event, ctx):
     ctx.explain(f"got {event.object['n']}")
 
 
+@reactor.on_webhook("alerts")
+async def alerted(event, ctx):
+    ctx.explain(f"alert {event.object['n']}")
+
+
 @reactor.on_schedule("0 0 1 1 *")
 async def yearly(event, ctx):
     ctx.explain(f"tick {event.tick.year}")

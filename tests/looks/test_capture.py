@@ -13,6 +13,7 @@ import pytest
 import yaml
 
 from bus.admin import capture, lookup
+from bus.model import envelope
 from bus.sandbox import NatsServer, wait_until
 from bus.store import looks
 from bus.testing import Harness
@@ -177,6 +178,8 @@ def test_a_paused_reactor_captures_letters_ticks_and_emitted_events(site):
             store.subject("emit", "com%2Eexample%2Eping", "b"), json.dumps(event).encode()
         )
     )
+    alert = envelope.new(envelope.WEBHOOK, "7", "/hooks/inspector/alerts", b'{"n": 5}')
+    site.with_store(lambda store: store.emitted.add_webhook("inspector/alerts", alert))
     assert site.cli("pause", "inspector").returncode == 0
     wait_until(lambda: '"message": "paused"' in site.replica.output(), "the pause")
     site.api.delete(widget)
@@ -188,6 +191,8 @@ def test_a_paused_reactor_captures_letters_ticks_and_emitted_events(site):
             assert Harness(inspector.reactor).replay(path).error == "rejected once"
         path, _, _ = captured(site, "com.example.ping", "a/b")
         assert Harness(inspector.reactor).replay(path).explanation == "got 4"
+        path, _, _ = captured(site, "webhook/inspector/alerts", "7")
+        assert Harness(inspector.reactor).replay(path).explanation == "alert 5"
         path, _, _ = captured(site, "schedule", "yearly")
         assert Harness(inspector.reactor).replay(path).explanation.startswith("tick 2")
     finally:
