@@ -1,7 +1,6 @@
 """Has a running reactor look at one object or event, and gives its decision as a file that replays it."""
 
 import asyncio
-import json
 from typing import NamedTuple
 
 from bus.admin import dead_letters, lookup
@@ -35,9 +34,7 @@ async def capture(
 
 
 async def as_file(found: Capture) -> bytes:
-    text = await asyncio.to_thread(as_yaml, [document := captures.as_document(found)])
-    # YAML reads this character back as a line break. JSON is YAML too, and escapes it.
-    data = (json.dumps(document, indent=1) if "\x85" in text else text).encode()
+    data = (await asyncio.to_thread(as_yaml, [captures.as_document(found)])).encode()
     if len(data) > MAX_BYTES:
         raise UserError(
             f"the capture comes to {len(data):,} bytes, and a file may have {MAX_BYTES >> 20} MiB"

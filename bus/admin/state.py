@@ -49,7 +49,7 @@ async def owner(store: Store, reactor: str, dry_run: bool) -> str:
 
 async def entries(store: Store, instance: str, prefix: str = "") -> list[state.Entry]:
     """All at once, so only for a caller that needs them so."""
-    found = {key: (key, held, revision) async for key, held, revision in _current(store, instance, prefix)}
+    found = {key: (key, held, revision) async for key, held, revision in current(store, instance, prefix)}
     return state.entries(found.values(), prefix, time.time())
 
 
@@ -71,7 +71,7 @@ async def page(
     last, total = await store.state.last_sequence(), 0
     rows: dict[str, StateRow] = {}
     beyond: str | None = None
-    async for stored_key, held, revision in _current(store, instance, prefix, on_progress):
+    async for stored_key, held, revision in current(store, instance, prefix, on_progress):
         total += 1
         if (key := text_of(stored_key.name)) > after and (beyond is None or key < beyond):
             preview = clip(msgspec.json.encode(held.value).decode(), _PREVIEW)
@@ -90,7 +90,7 @@ async def clear(
 ) -> int:
     """Removes the keys with this prefix that have not changed after `revision`. Returns how many."""
     removed, batch = 0, list[state.Entry]()
-    async for key, _, its_revision in _current(store, instance, prefix, on_progress):
+    async for key, _, its_revision in current(store, instance, prefix, on_progress):
         if its_revision <= revision:
             batch.append(state.Entry(text_of(key.name), None, its_revision))
         if len(batch) >= _CLEARED_AT_ONCE:
@@ -111,7 +111,7 @@ async def remove(store: Store, instance: str, chosen: Collection[state.Entry]) -
     return sum(await asyncio.gather(*map(remove_one, chosen)))
 
 
-async def _current(
+async def current(
     store: Store, instance: str, prefix: str, on_progress: OnProgress = unobserved
 ) -> AsyncIterator[tuple[StateKey, StateValue, int]]:
     extent, now = await store.state.extent(), time.time()

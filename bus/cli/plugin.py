@@ -48,7 +48,7 @@ def scan_state(
     from bus.model.keys import text_of
 
     async def scan(store: "Store") -> None:
-        async for key, held, revision in state._current(store, reactor, prefix, on_progress):
+        async for key, held, revision in state.current(store, reactor, prefix, on_progress):
             take(Entry(text_of(key.name), held.value, revision))
 
     lookup.on_the_bus(scan)

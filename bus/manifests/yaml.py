@@ -9,6 +9,7 @@ from bus.model.objects import Object
 
 # PyYAML leaves these bare, but Kubernetes' parser takes them for booleans or numbers.
 _AMBIGUOUS = re.compile(r"[yYnN]|[-+.]?[0-9][0-9a-fA-F_.oOxX+-]*")
+_OTHER_BREAKS = re.compile("[\x85\u2028\u2029]")
 
 
 class _Dumper(yaml.SafeDumper):
@@ -17,6 +18,8 @@ class _Dumper(yaml.SafeDumper):
 
     def text(self, value: str) -> yaml.Node:
         style = "|" if "\n" in value else "'" if _AMBIGUOUS.fullmatch(value) else None
+        # Unescaped, these would be read back as line breaks or spaces.
+        style = '"' if _OTHER_BREAKS.search(value) else style
         return self.represent_scalar("tag:yaml.org,2002:str", value, style)
 
     def sequence(self, items: list[object]) -> yaml.Node:

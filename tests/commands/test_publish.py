@@ -9,7 +9,7 @@ from cloudevents.core.v1.event import CloudEvent
 
 from bus.sandbox import NatsServer, wait_until
 from tests.proxies import ApiProxy
-from tests.rig import Rig, wait_for_log
+from tests.rig import API, Rig, wait_for_log
 
 
 @pytest.fixture(scope="module")
@@ -25,6 +25,7 @@ def rig(sandbox, tmp_path_factory):
         shared.probe(**proxy.env)
         shared.settle()
         wait_until(lambda: any("jwks" in path for *_, path in proxy.requests), "the check of the cluster")
+        wait_until(lambda: any(path.endswith(API) for *_, path in proxy.requests), "the check for typos")
         proxy.requests.clear()
         yield shared
         assert not proxy.requests, "a test event reached the API server or an outside service"

@@ -145,3 +145,8 @@ def test_a_reactor_can_be_deployed_under_approval_and_with_a_ceiling():
     [container] = only(text, "Deployment")["spec"]["template"]["spec"]["containers"]
     assert container["args"] == ["run", "termination", "--require-approval"]
     assert {"name": "KUBEREACTOR_DESTRUCTIVE_PER_HOUR", "value": "50"} in container["env"]
+
+
+@pytest.mark.parametrize("text", ["a\x85b", "a\n\u2028 b", "\u2029"])
+def test_a_rare_line_break_survives_the_yaml(text):
+    assert yaml.safe_load(as_yaml([{"text": text}])) == {"text": text}
