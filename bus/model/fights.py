@@ -67,20 +67,35 @@ class Fights:
                 )
 
     def note(self, live: Object, change: Object, stored: Object, now: float) -> None:
-        """After a write. A field that the server left as it was does not count."""
+        """After a write. A field that the server left as it was does not count.
+
+        Of a scale, `stored` is only the count, without metadata.
+        """
+        noted = {}
         for path, field, value in _changed(live, change):
-            if _at(stored, path) != _at(live, path):
+            if _checksum(_at(stored, path)) != _checksum(_at(live, path)):
                 earlier = self._written.get(field)
                 count = earlier.times + 1 if earlier and earlier.value == value else 1
-                self._written[field] = _Written(value, min(count, 100), int(now))
+                noted[field] = _Written(value, min(count, 100), int(now))
+        if self._written and "metadata" in stored:
+            # What we removed ourselves, or filled after emptying it, is not contested when we write it again.
+            for old, new in ((live, stored), (stored, live)):
+                for path, _, _ in _changed(old, new):
+                    for length in range(1, len(path) + 1):
+                        self._written.pop(_field(live, path[:length]), None)
+        self._written |= noted
 
 
 def _changed(live: Object, change: Object) -> Iterator[tuple[Path, int, int]]:
     """The path of each field that would change, and a checksum each of that field and of its new value."""
-    uid = zlib.crc32(str(live["metadata"].get("uid")).encode(errors="replace"))
     for path, new in itertools.islice(_differing(live, change, ()), _FIELDS_COMPARED):
         if (value := _checksum(new)) != _checksum(_at(live, path)):
-            yield path, zlib.crc32(msgspec.json.encode(path), uid), value
+            yield path, _field(live, path), value
+
+
+def _field(live: Object, path: Path) -> int:
+    uid = zlib.crc32(str(live["metadata"].get("uid")).encode(errors="replace"))
+    return zlib.crc32(msgspec.json.encode(path), uid)
 
 
 def _differing(old: Any, new: Any, path: Path) -> Iterator[tuple[Path, Any]]:

@@ -65,3 +65,47 @@ def test_these_are_fights(rounds, opponent):
 )
 def test_these_are_not(rounds, options):
     assert len(writes(rounds, **options)[0]) == 20
+
+
+def held_of(steps):
+    """How many of these writes are held. Each is what is live, what is sent and what is then stored."""
+    kept, held = b"", 0
+    for now, (live, spec, stored) in enumerate(steps):
+        fights = Fights(kept, "ours", now)
+        try:
+            fights.require_calm(owned_by("ours", **live), {"spec": spec}, now)
+            fights.note(owned_by("ours", **live), {"spec": spec}, owned_by("ours", **stored), now)
+        except Held:
+            held += 1
+        kept = fights.packed()
+    return held
+
+
+JOB = {"job": {"phase": "running"}}
+
+
+@pytest.mark.parametrize(
+    "steps",
+    [
+        [({}, JOB, JOB), (JOB, {"job": None}, {})] * 10,
+        [({"a": 1}, {"a": 1, "b": 1}, {"a": 1, "b": 1}), ({"a": 1, "b": 1}, {"a": 1}, {"a": 1})] * 10,
+        [
+            ({"a": [*stamped(n, "ok"), 0]}, {"a": stamped(n + 1, "ok")}, {"a": [*stamped(n + 1, "ok"), 0]})
+            for n in range(20)
+        ],
+    ],
+    ids=["a map that we set and clear", "a field that we apply and omit", "a heartbeat in a shared list"],
+)
+def test_what_we_undo_ourselves_is_no_fight(steps):
+    assert held_of(steps) == 0
+
+
+def test_a_scale_between_two_writes_does_not_hide_their_fight():
+    kept, live = b"", owned_by("theirs", a=2, replicas=0)
+    for now in range(5):
+        fights, scale = Fights(kept, "ours", now), {"spec": {"replicas": now + 1}}
+        fights.note(live, {"spec": {"a": 1}}, merged(live, {"spec": {"a": 1}}), now)
+        fights.note(live, scale, scale, now)
+        kept = fights.packed()
+    with pytest.raises(Held):
+        Fights(kept, "ours", 5).require_calm(live, {"spec": {"a": 1}}, 5)
