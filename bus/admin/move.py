@@ -1,6 +1,11 @@
 """Gives the prefix to another cluster, on purpose (P11)."""
 
+import time
+
+import msgspec
+
 from bus.kube.client import Kube
+from bus.model import keys
 from bus.model.errors import ApiError, UserError
 from bus.store import presence
 from bus.store.cluster import drop_work, owner_of
@@ -33,6 +38,17 @@ async def move_cluster(store: Store, *, keep_work: bool, confirmed: bool) -> str
         raise UserError(f"stop every bridge and reactor first; still running: {', '.join(running)}")
     if not keep_work:
         await drop_work(store)
+        await _drop_plans_and_ticks(store)
     # Last, so that the new cluster's processes are refused until the old work is gone.
     await owner_of(store).write(ours)
     return f"moved {prefix} {move}"
+
+
+async def _drop_plans_and_ticks(store: Store) -> None:
+    for instance, found in (await store.control.registrations()).items():
+        await store.state.purge(keys.joined(instance, keys.PLAN, keys.EVERY))
+        # Without its record, a schedule would run its last tick again, or report it as missed.
+        if since := dict.fromkeys(found.scheduled_at, time.time()):
+            await store.control.registration(instance).write(
+                msgspec.structs.replace(found, scheduled_at=since)
+            )

@@ -93,6 +93,8 @@ class Record(msgspec.Struct, kw_only=True, omit_defaults=True, gc=False):
     tick: float = 0
     """Of a schedule: the tick that is running or ran last."""
     next_tick: float = 0
+    resumed_at: float = 0
+    """When the tick's latest retry or timer was due, not counting those that wait out an outage."""
 
 
 class Wake(msgspec.Struct, kw_only=True):
@@ -151,6 +153,8 @@ class PlannedWrite(msgspec.Struct, frozen=True):
     write: Write
     likeness: str = ""
     """An id that writes share if they differ only in their change. A denial holds for all of them."""
+    ends_run: bool = False
+    """The handler stopped here to wait, so what it wants afterwards is not known."""
 
 
 class Plan(msgspec.Struct):

@@ -76,6 +76,8 @@ def before_run(record: Record, schedule: Schedule, *, now: float, since: float) 
         fresh.tick, fresh.due, fresh.next_tick = tick, tick, first_after(schedule, tick)
         fresh.cause = f"the tick of {timestamp(tick)}{also}"
         return Run(fresh)
+    if record.outcome != Outcome.OUTAGE:
+        record = replace(record, resumed_at=max(record.due, record.started_at))
     if record.woken:
         return Run(replace(record, tick=record.tick or record.wake / 1e6, next_tick=awaited))
     return Run(record) if record.next_tick else Write(replace(record, next_tick=awaited, due=awaited))
@@ -83,7 +85,8 @@ def before_run(record: Record, schedule: Schedule, *, now: float, since: float) 
 
 def why_missed(record: Record, schedule: Schedule, now: float) -> str:
     """Empty if the tick may run. A retry may, unless it was downtime that delayed it."""
-    due = record.tick if record.outcome == Outcome.OUTAGE else max(record.due, record.started_at)
+    is_outage = record.outcome == Outcome.OUTAGE
+    due = max(record.tick, record.resumed_at) if is_outage else max(record.due, record.started_at)
     if not record.tick or now - max(due, record.wake / 1e6) <= schedule.catch_up:
         return ""
     return (

@@ -179,6 +179,8 @@ class Harness:
         """Runs a tick of this scheduled handler now. With `each=` there is a result for each object."""
         if not (routes := self._bound.routes_at(f"schedule/{handler}")):
             raise AssertionError(f"{self._bound.name} has no scheduled handler named {handler!r}")
+        # As with the command, a handler with several schedules runs once.
+        routes = list({route.watch: route for route in routes}.values())
         results = [self._run(work) for route in routes for work in self._tick(route, woken=True)]
         self._take_echoes()
         return results

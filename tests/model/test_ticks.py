@@ -10,6 +10,7 @@ from bus.model import causes, ticks
 from bus.model.declarations import Schedule
 from bus.model.errors import UserError
 from bus.model.stored import Record
+from bus.testing import Harness
 
 
 def moment(text):
@@ -124,3 +125,13 @@ def test_a_cause_names_the_fields(change, cause):
     found, marks = causes.of_object(before, Record(format=1), event_of(BEFORE | change))
     assert (first, found) == ("it was first seen", cause)
     assert len(marks) <= 300
+
+
+def test_the_harness_triggers_a_handler_with_two_schedules_once():
+    reactor = Reactor("twice")
+
+    @reactor.on_schedule("0 8 * * *")
+    @reactor.on_schedule("30 20 * * *")
+    async def report(event, ctx): ...
+
+    assert len(Harness(reactor).trigger("report")) == 1

@@ -3,14 +3,17 @@
 import asyncio
 import collections
 import random
+from unittest import mock
 
 import pytest
 
 from bus import Again, Reactor, Reject
-from bus.admin import control, dead_letters, schedules
+from bus.admin import control, dead_letters, move, schedules
 from bus.admin.replay import Replay
+from bus.kube import client
+from bus.model.errors import Unavailable
 from bus.model.stored import Record
-from tests.simulation.cluster import API, KIND
+from tests.simulation.cluster import API, KIND, Cluster, Transport
 from tests.simulation.world import World
 
 HOUR = 3600
@@ -155,6 +158,46 @@ def test_trigger_runs_one_now_and_leaves_the_next_in_place(each):
         assert world.with_store(lambda store: schedules.trigger(store, "tick", None, None)) == {"sim": 1}
         world.until(1.1)
         assert ticks(runs) == [0, 0.5, 1]
+
+
+@pytest.mark.parametrize(("away", "is_missed"), [(30, False), (700, True)])
+def test_an_outage_counts_from_when_it_delays_a_tick_that_goes_on(away, is_missed):
+    def behave(event):
+        if len(runs) == 1:
+            return Again(after=1200)
+        if runs[-1][2] < 1200 + away:
+            raise Unavailable("cannot reach the API server")
+        return None
+
+    with World(**SLOW) as world:
+        reactor, runs = hourly(world, behave, catch_up=600)
+        world.start(reactor)
+        world.until(0.9)
+        assert (bool(world.letters()), runs[-1][2] < 1200 + away) == (is_missed, is_missed)
+
+
+def move_to_another_cluster(world):
+    world.cluster = Cluster(world.loop)
+    world.cluster.uid = "second"
+    with (
+        mock.patch.object(client, "Transport", lambda *_: Transport(world.cluster, world.settings)),
+        mock.patch.object(Transport, "close", mock.AsyncMock(), create=True),
+        mock.patch("time.time", world.clock.now),
+    ):
+        world.with_store(lambda store: move.move_cluster(store, keep_work=False, confirmed=True))
+
+
+def test_a_move_to_another_cluster_repeats_no_tick():
+    with World(**SLOW) as world:
+        reactor, runs = hourly(world)
+        started = world.start(reactor)
+        world.until(0.1)
+        for each in started:
+            each.kill()
+        move_to_another_cluster(world)
+        world.start(reactor)
+        world.until(1.1)
+        assert (ticks(runs), world.letters()) == ([0, 1], [])
 
 
 def test_a_failing_tick_is_retried_under_the_same_id():
