@@ -5,6 +5,8 @@ import traceback
 from collections.abc import Callable
 from typing import Any
 
+import msgspec
+
 from bus.handler import event as events
 from bus.handler.backend import Backend
 from bus.handler.bound import BoundReactor
@@ -102,7 +104,8 @@ class Attempt:
                 # Without tracing, log lines of one event still share an id.
                 span.trace_id or (parent or "")[3:35] or digest(event_id.encode(), 32),
             )
-            result = _with_unapproved(await self._guarded(guard), guard)
+            result = await self._guarded(guard)
+            stopped_to_wait, result = result.outcome == Outcome.APPROVAL, _with_unapproved(result, guard)
             if span.traceparent:
                 span.set(
                     {
@@ -120,6 +123,8 @@ class Attempt:
             result.own_versions = guard.versions_made_from(self.event.uid, self._version)
         result.saw_other_fields = self._saw_other_fields(guard)
         result.permitted, result.unapproved = guard.permitted, list(guard.unapproved)
+        if stopped_to_wait and result.unapproved:
+            result.unapproved[-1] = msgspec.structs.replace(result.unapproved[-1], ends_run=True)
         if guard.explanations:
             told = [result.explanation] * (result.outcome in UNAPPROVED) + guard.explanations
             result.explanation = self._shown("; ".join(told), _LONGEST_ERROR)

@@ -48,7 +48,8 @@ async def finalize(
     await _require_no_other_handler(writer)
     fit()
     writer.guard.keep_for_first_read(live)
-    if (result := await clean_up()).outcome == Outcome.DONE:
+    # A clean-up may have gone on past a write that waits for a person.
+    if (result := await clean_up()).outcome == Outcome.DONE and not writer.guard.unapproved:
         await _release(writer, writer.guard.latest(live), name)
     return result
 

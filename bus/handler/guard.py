@@ -192,10 +192,15 @@ class WriteGuard:
             )
         except Unapproved as error:
             self.unapproved[planned] = error
-            self.is_id_unsure |= any(time.encode() in read for time in times for read in self._read.values())
+            self.is_id_unsure |= any(map(self._was_read, times))
             raise
         self.permitted.append(planned)
         return refund
+
+    def _was_read(self, time: str) -> bool:
+        """Not in what our own writes made, where every run would find its present again."""
+        ours = {(uid, version) for (uid, _), version in self._rewritten.items()}
+        return any(time.encode() in read for key, read in self._read.items() if key not in ours)
 
     def _intent(self, write: Write) -> JournalEntry:
         return JournalEntry(

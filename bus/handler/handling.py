@@ -75,7 +75,8 @@ class Handling:
         returned = await writer.bound.handlers[self._route](event, Context(writer, event))
         if returned is not None and not isinstance(returned, Again):
             raise Reject(f"a handler returns nothing or Again(after=...), not {type(returned).__name__}")
-        if previous:
+        # After an answer, the handler must see the same change again to ask for its write again.
+        if previous and not writer.guard.unapproved:
             # An object that is too large for an event is too large for the state.
             is_kept = self._sent.type == envelope.CHANGED and not self._sent.reference
             await previous.save(bytes(self._sent.data) if is_kept else b"")

@@ -58,14 +58,15 @@ def plain(value: Any, depth: int = 12) -> Any:
     if depth and hasattr(value, "model_dump") and not isinstance(value, type):
         return plain(value.model_dump(), depth - 1)
     if depth and isinstance(value, functools.partial):
-        return plain([value.args, value.keywords], depth - 1)
+        return plain([value.func, value.args, value.keywords], depth - 1)
+    if depth and inspect.ismethod(value):
+        # In `path.unlink`, it is the method's own object that goes.
+        return plain(value.__self__, depth - 1)
     if depth and inspect.isfunction(value):
         # In `lambda: db.drop(name)`, the closure holds what would otherwise be arguments.
         with contextlib.suppress(ValueError):
-            return plain(
-                [value.__defaults__, [cell.cell_contents for cell in value.__closure__ or ()]],
-                min(depth - 1, 4),
-            )
+            closure = [cell.cell_contents for cell in value.__closure__ or ()]
+            return plain([value.__defaults__, value.__kwdefaults__, closure], min(depth - 1, 4))
     if isinstance(value, str | int | float | bytes | PurePath):
         return ascii(value)
     with contextlib.suppress(TypeError, ValueError, RecursionError):
@@ -74,6 +75,10 @@ def plain(value: Any, depth: int = 12) -> Any:
 
 
 def likeness_of(write: Write, target: Any, whose: tuple[str, ...]) -> str:
-    """A patch of a list changes with every other item, which must not get a denied write past its denial."""
-    parts = [whose, write.verb, write.kind, write.namespace, write.name, write.reason, target]
+    """A patch of a list changes with every other item, which must not get a denied write past its denial.
+
+    Nor must another event or handler. Only a call may differ in nothing but the event that it is made for.
+    """
+    asker = whose if write.verb == "call" else whose[:1]
+    parts = [asker, write.verb, write.kind, write.namespace, write.name, write.reason, target]
     return digest(msgspec.json.encode(parts, order="sorted"), 16)

@@ -23,17 +23,26 @@ class Planning:
     ) -> str:
         """`about` is the handler and its object. Returns what the record keeps as `planned`."""
         is_dry = self._declaration.dry_run
-        writes = _would_write(key, result) if is_dry else result.unapproved
+        # Work that is over, as a dead letter is, would not hear of an answer.
+        writes = _would_write(key, result) if is_dry else [] if after.done else result.unapproved
+        # A replica may have died between storing a plan and noting that.
+        if not (writes or before.planned or before.deaths):
+            return ""
         # An attempt that broke off says nothing of what the handler still wants.
         is_whole = after.done or after.outcome in (Outcome.AGAIN, *UNAPPROVED)
+        is_whole = is_whole and not await self._stopped_at_a_repeat(writes)
+        made = set() if is_dry else {each.id for each in _would_write(key, result)}
         planned = keys.digest(msgspec.json.encode([writes, result.explanation])) if writes else ""
-        # A replica may have died between storing a plan and noting that.
-        if not before.deaths and (planned == before.planned or not (writes or is_whole)):
+        if not (writes or made or is_whole or before.deaths):
             return before.planned
         while True:
+            # Read even if the record says that it is the same, since it can have been lost or swept.
             _, old, revision = await self._store.plans.read(key)
+            if old and is_whole and planned == before.planned and not before.deaths:
+                return planned
             earlier = {each.id: each for each in old.writes} if old else {}
-            wanted = ({} if is_whole else earlier) | {each.id: each for each in writes}
+            kept = {} if is_whole else {id_: each for id_, each in earlier.items() if id_ not in made}
+            wanted = kept | {each.id: each for each in writes}
             plan = self._fitting(Plan(*about, self._clock.now(), result.explanation, list(wanted.values())))
             with contextlib.suppress(Conflict):
                 if old or plan:
@@ -44,6 +53,16 @@ class Planning:
             if earlier[write_id].write.reason is not None:
                 await self._void(write_id)
         return planned if is_whole or not wanted else "partly known"
+
+    async def _stopped_at_a_repeat(self, writes: list[PlannedWrite]) -> bool:
+        """A call that was made is asked for anew in the next run, which so never gets to the write after it.
+
+        If that voided the later write's approval, the two could never be approved together.
+        """
+        if not writes or not writes[-1].ends_run or writes[-1].write.verb != "call":
+            return False
+        answer = await self._store.plans.answer(self._declaration.name, writes[-1].id)
+        return answer is not None and answer.approved
 
     def _fitting(self, plan: Plan) -> Plan | None:
         room = self._store.connection.largest_body // 2

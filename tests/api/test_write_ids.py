@@ -1,5 +1,6 @@
 import dataclasses
 import functools
+from pathlib import Path
 
 import pytest
 
@@ -41,6 +42,10 @@ class Client:
         lambda name: Table(name),
         lambda name: [Client(), name],
         lambda name: functools.partial(Client().drop, name),
+        lambda name: Path(name).unlink,
+        lambda name: functools.partial(Path(name).unlink, missing_ok=True),
+        lambda name: functools.partial(lambda client: client.drop(name), Client()),
+        lambda name: lambda *, name=name: name,
         lambda name: lambda: Client().drop(name),
         lambda name: lambda name=name: name,
         lambda name: "\ud800" + name,
