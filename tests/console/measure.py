@@ -1,0 +1,124 @@
+"""The figures of docs/console.md: `python -m tests.console.measure`. It needs only nats-server."""
+
+import asyncio
+import html
+import re
+import statistics
+import tempfile
+import time
+from pathlib import Path
+from types import SimpleNamespace
+
+import msgspec
+
+from bus.model import envelope
+from bus.model.stored import DeadLetter, JournalEntry, Record
+from bus.model.text import timestamp
+from bus.sandbox import KUBEREACTOR, NatsServer, Process
+from tests.console.filling import WATCH, for_each, key_of, place_of, plan_of, store_of
+from tests.console.site import Console
+
+OBJECTS, LETTERS, ROUNDS = 50_000, 20_000, 7
+CAUSES = ("the registry is away", "the quota is used up", "its owner is missing", "the spec is not valid")
+
+
+async def fill(env):
+    async def confirmed():
+        return True
+
+    async def put(number):
+        key, (namespace, name), now = key_of(number), place_of(number), time.time()
+        body = msgspec.json.encode({"data": {"metadata": {"name": name}, "data": "x" * 1000}})
+        headers = {envelope.HEADER: envelope.CHANGED}
+        sequence = await store.streams["event"].put(f"{WATCH.id}.{key.tail}", body, headers=headers)
+        done = Record(format=1, sequence=sequence, version="1", outcome="done", done=True, at=now)
+        is_dead, plan = number < LETTERS, plan_of(number)
+        own = {"outcome": "dead", "lettered": True} if is_dead else {"outcome": "again", "done": False}
+        await store.records.write(key, msgspec.structs.replace(done, due=now + 86400, **own), 0)
+        await store.records.write(key_of(number, dry_run=True), done, 0)
+        await store.plans.write(key_of(number, dry_run=True), plan, 0)
+        common = {"reactor": "big", "handler": "handle", "trace_id": f"{number:032x}"}
+        for dry_run in (False, True):
+            entry = JournalEntry(
+                **common,
+                at=now,
+                dry_run=dry_run,
+                object=plan.object,
+                outcome="done",
+                explanation="",
+                writes=[plan.writes[0].write],
+            )
+            await store.journal.add(("ConfigMap", namespace, name), entry)
+        if is_dead:
+            letter = DeadLetter(
+                **common,
+                id="",
+                dry_run=False,
+                kind="ConfigMap",
+                namespace=namespace,
+                name=name,
+                uid="",
+                cause=f"RuntimeError: {CAUSES[number % len(CAUSES)]} for {name}",
+                traceback="a line of a traceback\n" * 60,
+                attempts=5,
+                deaths=0,
+                first_failure=timestamp(now),
+                last_failure=timestamp(now),
+                sequence=sequence,
+                event=msgspec.json.decode(body),
+            )
+            await store.dead.put(key, letter, confirmed)
+
+    async with store_of(env) as store:
+        await for_each(range(OBJECTS), put)
+
+
+def timed(action):
+    start = time.monotonic()
+    answer = action()
+    assert answer.status in (200, 303), answer.text
+    return time.monotonic() - start
+
+
+def measure(console):
+    def link(path, pattern):
+        return html.unescape(re.search(f'href="({pattern})"', console.get(path).text)[1])
+
+    start = time.monotonic()
+    for path, text in (("/", "Flow"), ("/dead", "causes"), ("/plan", "writes"), ("/objects", "50,000")):
+        console.showing(path, text)
+    print(f"the first reading of the bus: {time.monotonic() - start:.1f} s")
+    cause, token = link("/dead", r"/dead\?cause=\w+"), console.form_token("/dead")
+    paths = [
+        *("/", "/reactors", "/reactors/big", "/reactors/big?page=1200"),
+        *("/plan", "/plan?page=1000", "/plan?namespace=team-7"),
+        *("/dead", cause, link(cause, r"/dead/\w+")),
+        *("/objects", "/objects?q=service-4999", "/objects?page=1000"),
+        "/object?kind=cm&name=team-7/settings-of-service-7",
+        *("/activity", "/activity?namespace=team-7", "/activity?namespace=none", "/activity?destructive=1"),
+    ]
+    requests = {path: lambda path=path: console.get(path) for path in paths}
+    for path in ("/plan/approve", "/dead/purge"):
+        requests[f"POST {path}"] = lambda path=path: console.post(path, token)
+    rounds = [{name: timed(request) for name, request in requests.items()} for _ in range(ROUNDS)]
+    for name in requests:
+        times = [each[name] for each in rounds]
+        print(f"{name:55} median {statistics.median(times):.2f} s, slowest {max(times):.2f} s")
+    print(re.search(r"VmHWM.*", Path(f"/proc/{console.process.pid}/status").read_text())[0])
+
+
+def main():
+    with tempfile.TemporaryDirectory() as folder, NatsServer(Path(folder)) as nats:
+        own = {"NATS_URL": nats.url, "KUBEREACTOR_PREFIX": "measure"}
+        asyncio.run(fill(own))
+
+        def spawn(*args, env):
+            return Process([*KUBEREACTOR, *args], Path(folder) / "console.log", own).start()
+
+        console = Console(SimpleNamespace(spawn=spawn))
+        with console.process:
+            measure(console)
+
+
+if __name__ == "__main__":
+    main()
