@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 
 from bus.sandbox import binary, clean_environment
+from tests.console.site import Client
 from tests.dev.terminal import Terminal, blocks, expect_as_shown
 from tests.rig import wait_for_log
 
@@ -27,6 +28,7 @@ def test_the_greeter_is_written_and_run_as_shown(tmp_path):
         stored = dev.second(f"{binary('kubectl')} --cache-dir=cache get configmap world -o json")
         assert json.loads(stored)["data"] == {"greeting": "hello, world"}
         assert "kind: Deployment" in dev.second("kubereactor manifests greeter.py")
+        Client(dev.output).showing("/activity", "hello, world")
         dev.stop(signal.SIGINT)
 
 

@@ -7,8 +7,9 @@ destructive write is taken from the audit, which lasts longer, and the journal o
 import asyncio
 import collections
 import enum
+import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
 import msgspec
@@ -24,7 +25,8 @@ from bus.store.streams import Store
 
 MOST = 2000
 """Writes on one page."""
-_FIRST_STEP, _LONGEST_STEP = 500, 50_000
+_FIRST_STEP, _STEP_WHEN_FULL, _LONGEST_STEP = 500, 4000, 50_000
+_MOST_READ_APART = 16
 _DISORDER = 5.0
 """Entries are stored in the order of their times, give or take this many seconds."""
 _WRITES_PER_ENTRY = 20
@@ -132,17 +134,30 @@ async def page(
     cursor: str | None = None,
     limit: int = 50,
     on_progress: OnProgress = unobserved,
+    writers: Collection[str] = (),
 ) -> LogPage:
-    """Newest first. It reads backwards until the page is full, and keeps only the page."""
+    """Newest first. It reads backwards until the page is full, and keeps only the page.
+
+    `writers` only makes it faster. If given, it is what `LogWriters.instances` gave.
+    """
     if not 0 < limit <= MOST:
         raise UserError(f"a page has 1 to {MOST} writes, not {limit}")
     await check_reactor(store, wanted)
     search = _Search(store, wanted, limit, cursor)
     if wanted.dry_runs or not wanted.destructive:
-        await search.read(store.journal, on_progress)
+        await search.read(store.journal, on_progress, writers)
     await search.read(store.audit, on_progress)
     found, following = search.finish()
     return LogPage(list(await asyncio.gather(*(_logged(store, each) for each in found))), following)
+
+
+def _instances_to_read(wanted: LogFilter, writers: Collection[str]) -> list[str]:
+    if wanted.reactor:
+        modes = (False, True) if wanted.dry_runs else (False,)
+        return [keys.instance_name(keys.token(wanted.reactor), dry_run) for dry_run in modes]
+    armed = sorted(each for each in writers if not each.endswith(keys.instance_name("", dry_run=True)))
+    skips_some = not wanted.dry_runs and len(armed) < len(writers)
+    return armed if skips_some and len(armed) <= _MOST_READ_APART else ["*"]
 
 
 class _Search:
@@ -162,16 +177,16 @@ class _Search:
             except ValueError as error:
                 raise UserError(f"{cursor!r} is not a cursor of the log") from error
 
-    async def read(self, table: Journal, on_progress: OnProgress) -> None:
+    async def read(self, table: Journal, on_progress: OnProgress, writers: Collection[str] = ()) -> None:
         wanted, extent, step = self._wanted, await table.extent(), _FIRST_STEP
         namespaces = [keys.token(wanted.namespace)] if wanted.namespace else ["*"]
         if wanted.namespace and table is self._store.audit:
             namespaces.append(keys.NO_VALUE)  # where calls are filed
-        instance = keys.token(wanted.reactor) if wanted.reactor and not wanted.dry_runs else "*"
+        instances = _instances_to_read(wanted, writers)
         top, bottom = int(min(self._tops[table], extent.last)), max(extent.first, 1)
         while top >= bottom:
             first, times = max(top - step + 1, bottom), []
-            for namespace in namespaces:
+            for namespace, instance in itertools.product(namespaces, instances):
                 async for filed in table.between(first, top, namespace_token=namespace, instance=instance):
                     times.append(filed.entry.at)
                     self._take(table, filed)
@@ -184,7 +199,7 @@ class _Search:
                 self._rest[table] = max(self._rest[table], top)
                 return
             # Once the page is full, little more is needed.
-            step = min(2 * step, _LONGEST_STEP) if not times or self._floor.at < 0 else step
+            step = min(2 * step, _LONGEST_STEP if not times or self._floor.at < 0 else _STEP_WHEN_FULL)
 
     def _take(self, table: Journal, filed: Filed) -> None:
         entry, wanted = filed.entry, self._wanted

@@ -9,11 +9,12 @@ from unittest import mock
 from bus.model import keys
 from bus.model.declarations import Declaration, Registration, Route, Watch
 from bus.model.keys import RecordKey
-from bus.model.stored import Plan, PlannedWrite, Write
+from bus.model.stored import JournalEntry, Plan, PlannedWrite, Write
 from bus.store.streams import opened
 
 WATCH = Watch("v1", "ConfigMap")
 ROUTE = Route("handle", WATCH)
+_BEGUN_AT = time.time() - 200
 
 
 @contextlib.asynccontextmanager
@@ -50,6 +51,23 @@ def plan_of(number):
         )
     title = f"ConfigMap {'/'.join(place_of(number))}"
     return Plan("handle", title, time.time(), "it is out of date", [PlannedWrite(f"{number:016x}", write)])
+
+
+async def add_to_journal(store, number, reactor="big", dry_run=False):
+    """Their times are those of a thousand entries a second, and the dry run's come later."""
+    plan = plan_of(number)
+    entry = JournalEntry(
+        at=_BEGUN_AT + number / 1000 + 100 * dry_run,
+        reactor=reactor,
+        dry_run=dry_run,
+        handler=plan.handler,
+        object=plan.object,
+        outcome="done",
+        explanation="",
+        writes=[plan.writes[0].write],
+        trace_id=f"{number:032x}",
+    )
+    await store.journal.add(("ConfigMap", *place_of(number)), entry)
 
 
 async def for_each(numbers, put):

@@ -7,16 +7,15 @@ import statistics
 import tempfile
 import time
 from pathlib import Path
-from types import SimpleNamespace
 
 import msgspec
 
 from bus.model import envelope
-from bus.model.stored import DeadLetter, JournalEntry, Record
+from bus.model.stored import DeadLetter, Record
 from bus.model.text import timestamp
 from bus.sandbox import KUBEREACTOR, NatsServer, Process
-from tests.console.filling import WATCH, for_each, key_of, place_of, plan_of, store_of
-from tests.console.site import Console
+from tests.console.filling import WATCH, add_to_journal, for_each, key_of, place_of, plan_of, store_of
+from tests.console.site import Client
 
 OBJECTS, LETTERS, ROUNDS = 50_000, 20_000, 7
 CAUSES = ("the registry is away", "the quota is used up", "its owner is missing", "the spec is not valid")
@@ -37,21 +36,12 @@ async def fill(env):
         await store.records.write(key, msgspec.structs.replace(done, due=now + 86400, **own), 0)
         await store.records.write(key_of(number, dry_run=True), done, 0)
         await store.plans.write(key_of(number, dry_run=True), plan, 0)
-        common = {"reactor": "big", "handler": "handle", "trace_id": f"{number:032x}"}
-        for dry_run in (False, True):
-            entry = JournalEntry(
-                **common,
-                at=now,
-                dry_run=dry_run,
-                object=plan.object,
-                outcome="done",
-                explanation="",
-                writes=[plan.writes[0].write],
-            )
-            await store.journal.add(("ConfigMap", namespace, name), entry)
+        await add_to_journal(store, number)
         if is_dead:
             letter = DeadLetter(
-                **common,
+                reactor="big",
+                handler="handle",
+                trace_id=f"{number:032x}",
                 id="",
                 dry_run=False,
                 kind="ConfigMap",
@@ -71,6 +61,7 @@ async def fill(env):
 
     async with store_of(env) as store:
         await for_each(range(OBJECTS), put)
+        await for_each(range(OBJECTS), lambda number: add_to_journal(store, number, dry_run=True))
 
 
 def timed(action):
@@ -95,7 +86,7 @@ def measure(console):
         *("/dead", cause, link(cause, r"/dead/\w+")),
         *("/objects", "/objects?q=service-4999", "/objects?page=1000"),
         "/object?kind=cm&name=team-7/settings-of-service-7",
-        *("/activity", "/activity?namespace=team-7", "/activity?namespace=none", "/activity?destructive=1"),
+        *("/activity", "/activity?namespace=team-7", "/activity?dry_runs=1", "/activity?destructive=1"),
     ]
     requests = {path: lambda path=path: console.get(path) for path in paths}
     for path in ("/plan/approve", "/dead/purge"):
@@ -104,20 +95,16 @@ def measure(console):
     for name in requests:
         times = [each[name] for each in rounds]
         print(f"{name:55} median {statistics.median(times):.2f} s, slowest {max(times):.2f} s")
-    print(re.search(r"VmHWM.*", Path(f"/proc/{console.process.pid}/status").read_text())[0])
 
 
 def main():
     with tempfile.TemporaryDirectory() as folder, NatsServer(Path(folder)) as nats:
         own = {"NATS_URL": nats.url, "KUBEREACTOR_PREFIX": "measure"}
         asyncio.run(fill(own))
-
-        def spawn(*args, env):
-            return Process([*KUBEREACTOR, *args], Path(folder) / "console.log", own).start()
-
-        console = Console(SimpleNamespace(spawn=spawn))
-        with console.process:
-            measure(console)
+        command = [*KUBEREACTOR, "console", "--listen", "127.0.0.1:0"]
+        with Process(command, Path(folder) / "console.log", own) as process:
+            measure(Client(process.output))
+            print(re.search(r"VmHWM.*", Path(f"/proc/{process.pid}/status").read_text())[0])
 
 
 if __name__ == "__main__":

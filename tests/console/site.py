@@ -19,10 +19,10 @@ class Answer(NamedTuple):
     text: str
 
 
-class Console:
-    def __init__(self, stack, *args, env=None):
-        self.process = stack.spawn("console", "--listen", "127.0.0.1:0", *args, env=env)
-        self.link = wait_until(lambda: re.search(r"(http://\S+)\n", self.process.output()), "the link", 90)[1]
+class Client:
+    def __init__(self, output):
+        """Opens the link, once `output()` has it."""
+        self.link = wait_until(lambda: re.search(r"console is at (\S+)\n", output()), "the link", 90)[1]
         self.address = urlsplit(self.link).netloc
         self.origin = f"http://{self.address}"
         self.cookie = ""
@@ -52,6 +52,12 @@ class Console:
     def post(self, path, token, **headers):
         usual = {"Origin": self.origin, "Content-Type": "application/x-www-form-urlencoded"}
         return self.request("POST", path, urlencode({"form_token": token}), **usual | headers)
+
+
+class Console(Client):
+    def __init__(self, stack, *args, env=None):
+        self.process = stack.spawn("console", "--listen", "127.0.0.1:0", *args, env=env)
+        super().__init__(self.process.output)
 
 
 def add_role(stack, name, part, **annotations):

@@ -3,7 +3,8 @@
 import asyncio
 import time
 
-from bus.admin import approvals, plan
+from bus.admin import activity, approvals, plan
+from bus.admin.log_writers import LogWriters
 from bus.admin.plan import PlanFilter, Totals, WriteState
 from bus.admin.plan_index import PlanIndex
 from bus.admin.rates import Ended, RateReader
@@ -12,7 +13,7 @@ from bus.console.actions import Action, Actions
 from bus.console.sampler import Point
 from bus.model.stored import Record
 from bus.process.tasks import end_all
-from tests.console.filling import ROUTE, for_each, key_of, plan_of, store_of
+from tests.console.filling import ROUTE, add_to_journal, for_each, key_of, plan_of, store_of
 
 FILTERS = [
     PlanFilter(),
@@ -63,6 +64,35 @@ def test_the_index_of_plans_agrees_with_the_command_and_reads_only_what_is_new(s
 
             await store.forget("big_dry-run")
             assert len(await require_agreement(store, index)) == 3
+
+    asyncio.run(check())
+
+
+def test_the_log_skips_a_dry_runs_entries_and_keeps_those_of_a_forgotten_reactor(stack):
+    async def every_page(store, writers):
+        found, cursor = [], None
+        while cursor or not found:
+            page = await activity.page(store, activity.LogFilter(), cursor=cursor, limit=7, writers=writers)
+            found, cursor = found + page.writes, page.next
+        return found
+
+    async def check():
+        async with store_of(stack.env) as store:
+            writers = LogWriters(store)
+            await for_each(range(1, 20, 2), lambda n: add_to_journal(store, n))
+            assert await writers.instances() == {"big"}
+            await for_each(range(21, 40, 2), lambda n: add_to_journal(store, n, "forgotten"))
+            await for_each(range(600), lambda n: add_to_journal(store, n, dry_run=True))
+            expected, read, between = await every_page(store, ()), [], store.journal.between
+
+            async def counting(*span, **options):
+                async for each in between(*span, **options):
+                    read.append(each.entry.dry_run)
+                    yield each
+
+            store.journal.between = counting
+            assert await every_page(store, await writers.instances()) == expected
+            assert len(expected) == 20 and read and not any(read)
 
     asyncio.run(check())
 

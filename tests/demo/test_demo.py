@@ -9,6 +9,7 @@ import pytest
 from bus.sandbox import KUBEREACTOR, binary, wait_until
 from bus.sandbox.binaries import cache_directory
 from reactors._demo.show import Scene, find_scenes, perform
+from tests.console.site import Client
 from tests.demo.terminal import Job
 
 
@@ -52,6 +53,26 @@ def test_every_scene_plays_and_nothing_of_the_users_is_touched_or_left(tmp_path,
     assert not select.select([users_cluster], [], [], 0)[0]
     assert list((tmp_path / "home").rglob("*")) == [kubeconfig.parent, kubeconfig]
     assert json.loads(kubeconfig.read_text()) == config
+
+
+@pytest.mark.slow
+def test_the_demo_keeps_something_on_every_page_of_the_console(tmp_path):
+    with Job([*KUBEREACTOR, "demo", "--console"], tmp_path) as demo:
+        demo.wait_for("Ctrl-C stops everything")
+        console = Client(demo.output)
+        for path, text in (
+            ("/", 'class="edge info active"'),
+            ("/reactors/autoscaler", "note_size"),
+            ("/plan?state=planned", "<ins>"),
+            ("/plan?state=waiting", "12 writes"),
+            ("/dead", "12 letters of 3 causes"),
+            ("/object?kind=deploy&name=shop/checkout", "spec.replicas"),
+            ("/activity", "jobs are queued"),
+        ):
+            console.showing(path, text)
+        demo.send(signal.SIGINT)
+        assert demo.wait() == 0
+        assert demo.leftovers() == []
 
 
 def when_running(demo, program):

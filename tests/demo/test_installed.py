@@ -6,6 +6,8 @@ from pathlib import Path
 
 import pytest
 
+from bus.sandbox import NatsServer
+from tests.console.site import Client
 from tests.demo.terminal import Job
 
 ROOT = Path(__file__).parents[2]
@@ -37,3 +39,10 @@ def test_the_demo_runs_outside_the_checkout(tmp_path, source):
         assert demo.wait() == 0
         assert demo.leftovers() == []
     assert "Every scene saw its result" in demo.output()
+
+    with NatsServer(tmp_path / "bus") as nats:
+        command = [programs / "kubereactor", "console", "--listen", "127.0.0.1:0"]
+        with Job(command, tmp_path / "bus", {"PYTHONPATH": "", "NATS_URL": nats.url}) as console:
+            client = Client(console.output)
+            client.showing("/", "Nothing has run here yet")
+            client.showing("/static/console.css", "--accent")

@@ -23,7 +23,10 @@ async def show(bus: BusView, query: Query) -> View:
         destructive=query.flag("destructive"),
         dry_runs=query.flag("dry_runs"),
     )
-    page = await activity.page(bus.store, wanted, cursor=query.get("before"), limit=PAGE_SIZE)
+    writers = await bus.log_writers.instances()
+    page = await activity.page(
+        bus.store, wanted, cursor=query.get("before"), limit=PAGE_SIZE, writers=writers
+    )
     return View(
         "activity.html",
         writes=_by_row_id(page.writes),
