@@ -183,6 +183,8 @@ class _Search:
         if wanted.namespace and table is self._store.audit:
             namespaces.append(keys.NO_VALUE)  # where calls are filed
         instances = _instances_to_read(wanted, writers)
+        # A step over skipped entries costs little, and a long one could land among thousands that are wanted.
+        longest = _STEP_WHEN_FULL if writers and instances != ["*"] else _LONGEST_STEP
         top, bottom = int(min(self._tops[table], extent.last)), max(extent.first, 1)
         while top >= bottom:
             first, times = max(top - step + 1, bottom), []
@@ -199,7 +201,7 @@ class _Search:
                 self._rest[table] = max(self._rest[table], top)
                 return
             # Once the page is full, little more is needed.
-            step = min(2 * step, _LONGEST_STEP if not times or self._floor.at < 0 else _STEP_WHEN_FULL)
+            step = min(2 * step, longest if not times or self._floor.at < 0 else _STEP_WHEN_FULL)
 
     def _take(self, table: Journal, filed: Filed) -> None:
         entry, wanted = filed.entry, self._wanted

@@ -27,8 +27,10 @@ def object_url(kind: str, namespace: str | None, name: str, verb: str = "") -> s
 
 
 def handled_url(title: str) -> str:
-    """Of what `object_title` gave."""
+    """Of the `object` of a plan or a journal entry. The ticks of a schedule share one page."""
     kind, _, name = title.partition(" ")
+    if kind.startswith("schedule/"):
+        kind, _, name = kind.partition("/")
     return url("/object", kind=kind, name=name)
 
 

@@ -8,8 +8,8 @@ from typing import NamedTuple
 from bus.admin.rates import Ended
 from bus.console.sampler import HISTORY, Point, Sampler
 
-_SPANS = (120, 300, HISTORY)
-_STEPS = 30
+_STEPS, _MOST_STEPS = (4, 10, 30), 35
+"""Seconds. They are fixed, so that a line keeps its shape as it moves."""
 _WIDTH, _HEIGHT = 100, 30
 _RECENT = 60
 
@@ -49,7 +49,7 @@ class Total:
 def span_of(sampler: Sampler, now: float) -> int:
     """The seconds that all charts cover. It grows while the console runs."""
     known = now - min((points[0].at for points in sampler.history.values() if points), default=now)
-    return next((span for span in _SPANS if known <= span), HISTORY)
+    return min(max(round(known), _RECENT), HISTORY)
 
 
 def last_minute(points: Sequence[Point], now: float) -> Total:
@@ -58,7 +58,8 @@ def last_minute(points: Sequence[Point], now: float) -> Total:
 
 def charts_of(points: Sequence[Point], backlog: int, now: float, span: int) -> list[Chart]:
     """A line breaks where the console has no samples."""
-    step, runs = span / _STEPS, list[list[Point]]()
+    step = next((each for each in _STEPS if span / each <= _MOST_STEPS), _STEPS[-1])
+    runs: list[list[Point]] = []
     for point in (each for each in points if each.at > now - span):
         if not runs or runs[-1][-1].at != point.since:
             runs.append([])

@@ -4,6 +4,7 @@ import dataclasses
 from typing import NamedTuple
 
 from bus.admin.lookup import event_kind
+from bus.admin.spellings import Kind
 from bus.admin.status import ReactorStatus, Sort, Status
 from bus.console import charts
 from bus.console.addresses import url
@@ -11,10 +12,11 @@ from bus.console.sampler import Sample, Sampler
 from bus.console.views import counted
 from bus.model.declarations import Route
 from bus.model.keys import instance_name
+from bus.model.kinds import group_of
 
 WIDTH = 1100
-_TOP, _GAP = 30, 10
-_MOST_SOURCES = 12
+_TOP, _GAP, _WIDEST_GAP = 30, 10, 44
+_MOST_SOURCES = 10
 _ACTIVE_FOR = 15.0
 
 
@@ -80,11 +82,19 @@ def flow_of(sample: Sample, sampler: Sampler, now: float) -> Flow:
     sources, inward = _sources(sample, sampler, reactors, now)
     outcomes, outward = _outcomes(sampler, reactors, now)
     columns = [sources, [each.node for each in reactors.values()], outcomes]
-    heights = [sum(node.column.height + _GAP for node in column) for column in columns]
-    for column, height in zip(columns, heights, strict=True):
-        for number, node in enumerate(column):
-            node.y = _TOP + (max(heights) - height) // 2 + number * (node.column.height + _GAP)
-    return Flow(WIDTH, _TOP + max(heights), sources, list(reactors.values()), outcomes, inward + outward)
+    height = max(sum(node.column.height + _GAP for node in column) for column in columns) - _GAP
+    for column in filter(None, columns):
+        _spread(column, height)
+    edges = sorted(inward + outward, key=lambda edge: edge.is_active)
+    return Flow(WIDTH, _TOP + height + _GAP, sources, list(reactors.values()), outcomes, edges)
+
+
+def _spread(column: list[Node], height: int) -> None:
+    """Over as much of the height as it can fill, which keeps the edges flat."""
+    each, gaps = column[0].column.height, len(column) - 1
+    step = each + min((height - each * len(column)) // max(gaps, 1), _WIDEST_GAP)
+    for number, node in enumerate(column):
+        node.y = _TOP + (height - each - step * gaps) // 2 + number * step
 
 
 def _sources(
@@ -111,10 +121,11 @@ def _sources(
 
 
 def _name_of(route: Route) -> tuple[str, str]:
+    """Its label, and what tells it from others of that label."""
     if route.schedule:
         return route.handler, f"schedule {route.schedule.cron}"
     if route.watch:
-        return route.watch.kind, route.watch.api_version
+        return route.watch.kind, Kind(group_of(route.watch.api_version), route.watch.kind).spelling
     return (route.webhook, "webhook") if route.webhook else (event_kind(route), "emitted event")
 
 
@@ -131,7 +142,7 @@ def _source(name: tuple[str, str], routes: list[tuple[str, Route]], status: Stat
     if all(each.state == "waiting" for each in watches):
         return Node(_SOURCES, name[0], "not installed", "#watches", "absent")
     events = counted(sum(each.published for each in watches), "event")
-    return Node(_SOURCES, name[0], events, url("/objects", kind=name[0].lower()), "good")
+    return Node(_SOURCES, name[0], events, url("/objects", kind=name[1]), "good")
 
 
 def _outcomes(sampler: Sampler, reactors: dict[str, Reactor], now: float) -> tuple[list[Node], list[Edge]]:

@@ -341,7 +341,7 @@ def faults_of(page):
         if page.evaluate("document.documentElement.scrollWidth") > size["width"]:
             found.append((page.url, size, "it scrolls sideways"))
         # Only colours differ in the dark.
-        for scheme, rules in (("light", {}), ("dark", {"runOnly": ["cat.color"]})):
+        for scheme, rules in (("light", {}), ("dark", {"runOnly": ["color-contrast", "link-in-text-block"]})):
             page.emulate_media(color_scheme=scheme)
             options = {"resultTypes": ["violations"], **rules}
             for each in page.evaluate("async options => (await axe.run(options)).violations", options):
