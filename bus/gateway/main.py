@@ -1,6 +1,7 @@
 """The gateway as a process. It never talks to Kubernetes."""
 
 import asyncio
+import itertools
 
 from bus.gateway.credentials import SecretsFolder
 from bus.gateway.server import Server
@@ -9,6 +10,7 @@ from bus.gateway.settings import GatewaySettings
 from bus.jetstream.connection import Connection
 from bus.process import health, main
 from bus.store.streams import Store
+from bus.telemetry import metrics
 from bus.telemetry.log import log
 
 
@@ -22,7 +24,11 @@ def run(address: str) -> None:
     async def serve(stopping: asyncio.Event) -> None:
         async with store.connection.kept(patient=True), server.listening(address):
             health.retire("gateway")
-            log.info("taking webhooks", address=address, hooks=folder.hooks_at_start())
+            hooks = folder.hooks_at_start()
+            # So that a rate sees the first of each.
+            for hook, status in itertools.product(hooks, ("202", "500", "503")):
+                metrics.webhooks.record(0, hook=hook, status=status)
+            log.info("taking webhooks", address=address, hooks=hooks)
             await stopping.wait()
 
     health.set_problem("gateway", "not listening yet")

@@ -344,6 +344,7 @@ class Context(Generic[S]):
             claimant=claimant,
             claim_lasts=(route.deadline or core.deadline) + core.lease,
             require_lease=self._guard.require_lease,
+            unapproved=lambda: len(self._guard.unapproved),
         )
 
 

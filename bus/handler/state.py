@@ -82,8 +82,12 @@ async def once(
     claimant: str,
     claim_lasts: float,
     require_lease: Callable[[], None],
+    unapproved: Callable[[], int],
 ) -> bool:
-    """The key is claimed first, since handlers of different objects may share it and run together."""
+    """The key is claimed first, since handlers of different objects may share it and run together.
+
+    `unapproved` counts the attempt's writes that wait for a person.
+    """
     stored_key = StateKey("once", digest(key.encode(errors="replace"), 32))
     held, revision = await backend.load(stored_key)
     if held and not held.expired(backend.now()):
@@ -95,6 +99,7 @@ async def once(
     claim = StateValue(value=claimant, expires=backend.now() + claim_lasts)
     require_lease()
     revision = await backend.save(stored_key, claim, revision)
+    waited_before = unapproved()
     try:
         require_lease()
         await effect()
@@ -103,5 +108,6 @@ async def once(
             await backend.save(stored_key, REMOVED, revision)
         raise
     done = StateValue(value=True, expires=None if ttl is None else backend.now() + ttl)
-    await backend.save(stored_key, done, revision)
+    # An effect that went on past such a write has to run again once that is answered.
+    await backend.save(stored_key, done if unapproved() == waited_before else REMOVED, revision)
     return True

@@ -55,7 +55,8 @@ def plain(value: Any, depth: int = 12) -> Any:
     if depth and isinstance(value, list | tuple | set | frozenset):
         items = [plain(item, depth - 1) for item in value]
         return items if isinstance(value, list | tuple) else sorted(items, key=str)
-    if depth and hasattr(value, "model_dump") and not isinstance(value, type):
+    # Of its type, since a client can make up any method that it is asked for.
+    if depth and hasattr(type(value), "model_dump"):
         return plain(value.model_dump(), depth - 1)
     if depth and isinstance(value, functools.partial):
         return plain([value.func, value.args, value.keywords], depth - 1)

@@ -25,7 +25,8 @@ def rig(sandbox, tmp_path_factory):
         shared.probe(**proxy.env)
         shared.settle()
         wait_until(lambda: any("jwks" in path for *_, path in proxy.requests), "the check of the cluster")
-        wait_until(lambda: any(path.endswith(API) for *_, path in proxy.requests), "the check for typos")
+        # Discovery is asked for the kind's scope, and a moment later for typos.
+        wait_until(lambda: sum(path.endswith(API) for *_, path in proxy.requests) > 1, "the check for typos")
         proxy.requests.clear()
         yield shared
         assert not proxy.requests, "a test event reached the API server or an outside service"

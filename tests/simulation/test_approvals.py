@@ -291,3 +291,20 @@ def test_under_faults_no_write_is_made_more_often_than_it_was_approved(seed):
         before, waiting = len(desk.dropped), desk.choose("drop")
         desk.answer(waiting, then=60)
         assert len(desk.dropped) - before == len(waiting) > 0
+
+
+def test_an_effect_that_went_on_past_a_waiting_write_is_not_done(desk):
+    @desk.reactor.on(API, KIND)
+    async def once(event, ctx):
+        async def effect():
+            with contextlib.suppress(Held):
+                await ctx.call("drop", desk.drop, "x", destructive="unused")
+
+        await ctx.once("drop", effect)
+
+    desk.cluster.create("a", seen=True)
+    desk.start(asks=True)
+    desk.answer(desk.choose("drop"))
+    desk.cluster.edit("a", n=1)
+    desk.world.run(30)
+    assert (desk.dropped, desk.plan()) == (["x"], [])
