@@ -12,7 +12,7 @@ from bus.sandbox import KUBEREACTOR, Process, Sandbox, binary, free_port, wait_u
 from tests.deploy.generated import ROOT, printed
 from tests.deploy.install import NAMESPACE, apply, install
 from tests.deploy.pods import Node
-from tests.deploy.test_nats_users import AS_A_REACTOR, AS_THE_BRIDGE, DESTROYING, READING, UNPAUSING, refused
+from tests.deploy.test_nats_users import AS_A_REACTOR, AS_THE_BRIDGE, DESTROYING, READING, STEERING, refused
 from tests.gateway.sending import BEARER, SECRET, post
 from tests.rig import wait_for_log
 
@@ -67,7 +67,7 @@ def test_its_user_can_store_webhooks_and_nothing_else(site):
     others = [
         *AS_THE_BRIDGE,
         *DESTROYING,
-        *UNPAUSING,
+        *STEERING,
         *AS_A_REACTOR,
         *READING,
         "kubereactor.test.x",
