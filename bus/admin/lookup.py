@@ -11,6 +11,7 @@ from bus.model import keys
 from bus.model.declarations import Declaration, Route
 from bus.model.errors import UserError
 from bus.model.settings import CoreSettings
+from bus.model.text import title as title
 from bus.store import search
 from bus.store.streams import Store, opened
 
@@ -141,10 +142,6 @@ async def _namespaces_with(store: Store, kind: Kind, name: str) -> set[str | Non
     for table in (store.journal, store.audit):
         places |= {subject[1] async for subject in table.subjects(kind.name, name)}
     return places
-
-
-def title(reactor: str, dry_run: bool) -> str:
-    return f"{reactor} (dry run)" if dry_run else reactor
 
 
 def object_title(kind: str, namespace: str | None, name: str) -> str:

@@ -10,6 +10,7 @@ from bus.model.declarations import Declaration
 from bus.model.errors import ApiError
 from bus.model.outcomes import WAITS, Outcome
 from bus.model.stored import WatchReport, WatchState
+from bus.model.text import title
 from bus.process.clock import Clock
 from bus.store import presence
 from bus.store.backlog import Tally
@@ -95,8 +96,7 @@ class Gauges:
         running = collections.Counter(each.instance for each in await presence.ping(self._store))
         readings: Readings = collections.defaultdict(list)
         for declaration, tally in self._latest:
-            title = f"{declaration.name} (dry run)" if declaration.dry_run else declaration.name
-            labels = {"reactor": declaration.instance, "title": title}
+            labels = {"reactor": declaration.instance, "title": title(declaration.name, declaration.dry_run)}
             for name, value in (await self._figures(declaration, tally, running)).items():
                 readings[name].append((int(value) if isinstance(value, bool) else value, labels))
             for wait in WAITS:

@@ -38,3 +38,7 @@ def span_of_time(seconds: float) -> str:
         if seconds >= 2 * size:
             return f"{seconds / size:.0f}{unit}"
     return f"{max(seconds, 0):.0f}s"
+
+
+def title(reactor: str, dry_run: bool) -> str:
+    return f"{reactor} (dry run)" if dry_run else reactor

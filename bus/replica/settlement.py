@@ -50,7 +50,6 @@ class Ended(NamedTuple):
 class AttemptReport(NamedTuple):
     handler: str
     object: str
-    cause: str
     record: Record
     """As it is after the attempt."""
     result: Result
@@ -98,9 +97,7 @@ class Settlement:
         after = ended.source.after_run(after)
         self._measure(ended, after, result)
         if self._on_attempt:
-            self._on_attempt(
-                AttemptReport(ended.source.route.handler, _shown(ended), after.cause, after, result)
-            )
+            self._on_attempt(AttemptReport(ended.source.route.handler, _shown(ended), after, result))
         if _is_news(before, after, result):
             await self._report(ended, after, result)
         try:
