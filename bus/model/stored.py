@@ -95,6 +95,8 @@ class Record(msgspec.Struct, kw_only=True, omit_defaults=True, gc=False):
     next_tick: float = 0
     resumed_at: float = 0
     """When the tick's latest retry or timer was due, not counting those that wait out an outage."""
+    asked_at: float = 0
+    """When the tick began to wait for approval, if that was in a retry, a timer or a replay."""
 
 
 class Wake(msgspec.Struct, kw_only=True):

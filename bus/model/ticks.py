@@ -95,10 +95,26 @@ def why_missed(record: Record, schedule: Schedule, now: float) -> str:
     )
 
 
+def why_too_late_unasked(record: Record, schedule: Schedule, now: float) -> str:
+    """For a tick that nobody is asked about any more. Its wait for approval then counts as a delay."""
+    due = max(record.tick, record.asked_at)
+    if record.outcome != Outcome.APPROVAL or not record.tick or now - due <= schedule.catch_up:
+        return ""
+    return (
+        f"the tick of {timestamp(record.tick)} was missed: it waited for approval past "
+        f"catch_up={span_of_time(schedule.catch_up)}, and would now run unapproved. A replay runs it now"
+    )
+
+
 def after_run(record: Record) -> Record:
     """However the tick ended, the next one comes. It takes the place of a retry that would be later."""
     if not record.next_tick:
         return record
+    asked_at = record.asked_at or max(record.resumed_at, record.wake / 1e6)
+    record = replace(record, asked_at=asked_at if record.outcome == Outcome.APPROVAL else 0)
+    if record.outcome == Outcome.DENIED:
+        # Only a person's answer runs it again. A timer could come at any time of day.
+        return replace(record, due=record.next_tick)
     if not record.done:
         return replace(record, due=min(record.due, record.next_tick))
     # A killer that was dead-lettered gets one more run, alone.

@@ -124,6 +124,9 @@ def under(brake: str, record: Record | None, now: float) -> Record | None:
     if record and record.plan and not record.planned:
         # A dry run of the first release kept only totals, so it looks again.
         return replace(record, done=False, due=0)
+    if record and record.tick and record.outcome == Outcome.DENIED:
+        # The denial holds under any brake, and the rest of the tick must not run late.
+        return record
     return on_answer(record, now) if record and record.brake != brake else record
 
 

@@ -73,6 +73,10 @@ class Source(abc.ABC):
         """If anything, the run becomes a dead letter instead."""
         return ""
 
+    async def refusal(self, record: Record, now: float) -> str:
+        """If anything, the run becomes a dead letter instead."""
+        return self.why_not_run(record, now)
+
     def after_run(self, record: Record) -> Record:
         return record
 
@@ -136,15 +140,18 @@ class EmittedSource(Source):
 class ScheduleSource(Source):
     """One record for each of the watch's objects, or without a watch just one."""
 
-    def __init__(self, store: Store, feed: Feed, schedule: Schedule, reactor: str, since: float) -> None:
+    def __init__(
+        self, store: Store, feed: Feed, schedule: Schedule, declaration: Declaration, since: float
+    ) -> None:
         super().__init__(store, feed)
+        self._declaration = declaration
         self._schedule, self._objects = (
             schedule,
             feed.route.watch and WatchSource(store, feed, feed.route.watch),
         )
         self._since = since
         self.watch_id = feed.source
-        event = msgspec.json.encode(ticks.clock_event(reactor))
+        event = msgspec.json.encode(ticks.clock_event(declaration.name))
         self.own_event = None if self._objects else Message("", 1, 0, event)
 
     async def _stored(self, key: RecordKey, record: Record | None) -> Message | None:
@@ -185,6 +192,16 @@ class ScheduleSource(Source):
     def why_not_run(self, record: Record, now: float) -> str:
         return ticks.why_missed(record, self._schedule, now)
 
+    async def refusal(self, record: Record, now: float) -> str:
+        too_late = ticks.why_too_late_unasked(record, self._schedule, now)
+        return too_late if too_late and not await self._asks_a_person() else self.why_not_run(record, now)
+
+    async def _asks_a_person(self) -> bool:
+        if self._declaration.ceiling is None:
+            return self._declaration.requires_approval
+        budget = (await self._store.control.budget(self._declaration.name).read()).value
+        return bool(budget and budget.ceiling_reached_at)
+
     def after_run(self, record: Record) -> Record:
         return ticks.after_run(record)
 
@@ -194,7 +211,7 @@ def sources_of(store: Store, declaration: Declaration, scheduled_at: dict[str, f
 
     def source_of(feed: Feed) -> Source:
         if schedule := feed.route.schedule:
-            return ScheduleSource(store, feed, schedule, declaration.name, scheduled_at[feed.route.id])
+            return ScheduleSource(store, feed, schedule, declaration, scheduled_at[feed.route.id])
         return WatchSource(store, feed, watch) if (watch := feed.route.watch) else EmittedSource(store, feed)
 
     return {feed.route.id: source_of(feed) for feed in feeds_of(store, declaration)}
