@@ -126,9 +126,17 @@ class Follower:
 class SharedConsumer:
     """Gives each message to one of the replicas, again and again until it is acknowledged."""
 
-    def __init__(self, stream: Stream, name: str, pattern: str, patience: float) -> None:
+    def __init__(
+        self,
+        stream: Stream,
+        name: str,
+        pattern: str,
+        patience: float,
+        start: Callable[[], Awaitable[int]] | None = None,
+    ) -> None:
+        """`start` gives the sequence to begin at, whenever the consumer has to be made."""
         self._stream, self._name, self._pattern, self._patience = stream, name, pattern, patience
-        self._idle_with_backlog = 0
+        self._start, self._idle_with_backlog = start, 0
 
     async def serve(
         self, take: Callable[[Message], Awaitable[None]], room: Callable[[], bool] = lambda: True
@@ -158,6 +166,7 @@ class SharedConsumer:
             await self._stream.delete_consumer(self._name)
             info, self._idle_with_backlog = None, 0
         if not info:
+            start = await self._start() if self._start else 1
             await self._stream.create_consumer(
                 self._name,
                 self._pattern,
@@ -166,6 +175,7 @@ class SharedConsumer:
                 ack_wait=int(self._patience * SECOND),
                 max_ack_pending=-1,
                 max_deliver=-1,
+                **({"deliver_policy": "by_start_sequence", "opt_start_seq": start} if start > 1 else {}),
             )
 
     async def acknowledge(self, message: Message) -> None:
