@@ -13,7 +13,7 @@ from typing import Any
 import msgspec
 
 from bus.model.keys import digest
-from bus.model.masking import masked
+from bus.model.masking import masked_by_name
 from bus.model.objects import Object, at_path, merged
 
 APPLIER_LABEL = "kubereactor/applied-by"
@@ -53,7 +53,7 @@ def with_plain_data(obj: Object) -> Object:
 
 def stamped(wanted: Object, reactor: str) -> Object:
     """With a digest of its content. Secrets are masked in it, since annotations are shown to more people."""
-    content = digest(msgspec.json.encode(masked(wanted), order="sorted"), 20)
+    content = digest(msgspec.json.encode(masked_by_name(wanted), order="sorted"), 20)
     return dict(merged(wanted, {"metadata": {"annotations": {STAMP_PREFIX + reactor: content}}}))
 
 
@@ -66,7 +66,7 @@ def is_intact(live: Object, wanted: Object, reactor: str) -> bool:
     ):
         return False
     untracked = {"apiVersion": None, "kind": None, "metadata": {"name": None, "namespace": None}}
-    tracked, public = merged(wanted, untracked), merged(masked(wanted), untracked)
+    tracked, public = merged(wanted, untracked), merged(masked_by_name(wanted), untracked)
     return _is_kept(tracked, public, live, entries[0].get("fieldsV1") or {})
 
 

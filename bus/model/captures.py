@@ -1,5 +1,6 @@
 """A look is one run of a handler that changes nothing. A capture is a look with all that it read."""
 
+import collections
 import contextlib
 import datetime
 import enum
@@ -10,7 +11,9 @@ from typing import Annotated, Any
 import msgspec
 
 from bus.model.declarations import FORMAT
+from bus.model.diff import CONTEXT
 from bus.model.envelope import Envelope
+from bus.model.masking import MASK, fits_masked
 from bus.model.objects import Object
 from bus.model.stored import Write
 from bus.model.text import TIME
@@ -76,7 +79,7 @@ class Decision(msgspec.Struct, kw_only=True, omit_defaults=True):
     def changes(self) -> list[str]:
         """For each write, a text that is equal for the same change. A reason often holds an age."""
         parts = (
-            [each.verb, each.kind, each.namespace, each.name, each.diff, each.body, each.reason is None]
+            [each.verb, each.kind, each.namespace, each.name, _changed(each), each.body, each.reason is None]
             for each in self.writes
         )
         return [
@@ -91,7 +94,30 @@ class Decision(msgspec.Struct, kw_only=True, omit_defaults=True):
         return match[0]
 
     def is_same_as(self, other: "Decision") -> bool:
-        return (self.outcome, sorted(self.changes())) == (other.outcome, sorted(other.changes()))
+        """A masked value stands for any, since a capture may show what a replay of it masks."""
+        if self.outcome != other.outcome or len(self.writes) != len(other.writes):
+            return False
+        ours, theirs = collections.Counter(self.changes()), collections.Counter(other.changes())
+        pairs = zip((ours - theirs).elements(), (theirs - ours).elements(), strict=True)
+        return all(_is_alike(*map(msgspec.json.decode, pair)) for pair in pairs)
+
+
+def _changed(write: Write) -> list[str]:
+    """A mask is quoted, also where it stands for a number."""
+    lines = (line for line in write.diff.split("\n") if not line.startswith(CONTEXT))
+    return [line.replace(f': "{MASK}"', f": {MASK}") for line in lines]
+
+
+def _is_alike(ours: Any, theirs: Any) -> bool:
+    if isinstance(ours, dict) and isinstance(theirs, dict):
+        return ours.keys() == theirs.keys() and all(
+            _is_alike(item, theirs[key]) for key, item in ours.items()
+        )
+    if isinstance(ours, list) and isinstance(theirs, list):
+        return len(ours) == len(theirs) and all(map(_is_alike, ours, theirs))
+    if isinstance(ours, str) and isinstance(theirs, str):
+        return fits_masked(ours, theirs) or fits_masked(theirs, ours)
+    return bool(ours == theirs) or MASK in (ours, theirs)
 
 
 class Capture(msgspec.Struct, kw_only=True, omit_defaults=True):

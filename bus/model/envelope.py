@@ -226,7 +226,7 @@ def public_json(watch: Watch, obj: Object) -> bytes:
     if not masking.may_hold_secrets(data):
         return data
     found: set[str] = set()
-    public = masking.masked(projected, found)
+    public = masking.masked_by_name(projected, found)
     # Checked here too, since a declaration on the bus need not come from our own code.
     if (watch.api_version, watch.kind) != ("v1", "Secret"):
         for path in (*watch.references, *watch.unmasked):

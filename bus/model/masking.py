@@ -1,32 +1,45 @@
-"""Best-effort masking of secrets (P9). Shape and references to secrets are kept.
+"""Masks secrets (P9), by their place, their shape and their names. Shape and references to secrets are kept.
 
 This runs on the event loop, on input that anyone with access to a namespace can write, so the cost of
 everything here must stay linear in the size of that input.
 """
 
 import base64
-import bisect
 import contextlib
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import msgspec
 
+from bus.model import environment, secret_parts
 from bus.model.objects import MAX_DEPTH, Object, decode_json
+from bus.model.public_texts import PublicTexts
 from bus.model.secret_names import (
     WORDS,
     folded,
+    is_credential,
     is_harmless,
     is_quantity,
     is_secret_number,
     looks_secret,
     mentions_secret,
 )
+from bus.model.secret_parts import Part
+from bus.model.secret_shapes import (
+    TOKEN,
+    credential_spans,
+    is_common_setting,
+    is_plain,
+    is_plain_token,
+    is_random,
+    may_hold_credentials,
+)
+from bus.model.text_search import SHORTEST, KnownTexts, TooManyAlike, stands_alone, texts_in
 
 MASK = "***masked***"
 A_NUMBER = "\0"
-"""Among the values that `masked` found if one was a number, which the mask does not show."""
+"""Among the values that `masked` found if one was not text, which the mask does not show."""
 
 _REFERENCE_FIELDS = frozenset({"key", "items", "optional", "defaultMode", "audience", "expirationSeconds"})
 # Folded JSON that most pods hold, and that has a secret-looking word but no secret.
@@ -45,11 +58,15 @@ _IN_URL = re.compile(r"://(?P<name>)[^\s/:@]{0,100}+:(?P<value>[^\s/@]{1,200}+)@
 _NAME_THEN_VALUE = re.compile(rf"""{_NAME}["']?,?\s{{1,80}}+["']?value["']?: ?{_VALUE}""")
 _ASSIGNMENT = re.compile(rf"""{_NAME}(?:["']? ?= ?|["']: ?|: ){_VALUE}""")
 _SHORTEST_WITH_SECRET = len("://:x@")
-_SHORTEST_SCRUBBED = 4
+_SHORTEST_DOUBTFUL = 8
+_SHORT_NAMES = re.compile(rb'(?:ass|ASS|wd|WD|uth)":"')
+"""The ends of the fields that `is_credential` knows, and the words of `masked_by_name` do not."""
 _LONGEST_QUANTITY = 10
-_SPARE_COMPARISONS = 200_000
 _DECIDING_FIELDS = frozenset({"kind", "metadata", "name", "path"})
 """Whether a value is secret can depend on these beside it."""
+
+Show = Callable[[str, Any], bool]
+"""Whether the environment variable with this name and value is left as it is."""
 
 _plain_keys: set[str] = set()
 """Keys that were found not to look secret. Nearly all objects use the same few hundred."""
@@ -57,6 +74,10 @@ _plain_keys: set[str] = set()
 
 def may_hold_secrets(encoded: bytes) -> bool:
     """A cheap test on JSON text, which lets most objects skip `masked`."""
+    return environment.may_hold_variables(encoded) or may_hold_credentials(encoded) or _names_secrets(encoded)
+
+
+def _names_secrets(encoded: bytes) -> bool:
     lowered = folded(encoded.decode(errors="replace"))
     if "secret" in lowered:
         for usual in _USUAL:
@@ -66,13 +87,13 @@ def may_hold_secrets(encoded: bytes) -> bool:
     return "@" in lowered and _USER_IN_URL.search(lowered) is not None
 
 
-def masked_part(value: Any, other: Any) -> Any:
+def masked_part(value: Any, other: Any, show: Show) -> Any:
     """`value` without secrets, and without most of the fields that are the very same object in `other`."""
     part = _unshared(value, other, 0)
     with contextlib.suppress(RecursionError, UnicodeError):
         if not may_hold_secrets(msgspec.json.encode(part)):
             return part
-    return masked(part)
+    return masked(part, show=show)
 
 
 def _unshared(value: Any, other: Any, depth: int) -> Any:
@@ -85,9 +106,76 @@ def _unshared(value: Any, other: Any, depth: int) -> Any:
     }
 
 
-def masked(value: Any, found: set[str] | None = None) -> Any:
-    """A copy without secret-looking values, which are added to `found`.
+def masked(value: Any, found: set[str] | None = None, *, show: Show | None = None) -> Any:
+    """A copy without the values of environment variables, credentials in text, and `masked_by_name`."""
+    return _without_credentials(masked_by_name(_without_variables(value, found, show), found), 0)
 
+
+def masked_quickly(value: Any, encoded: bytes, found: set[str]) -> Any:
+    """As `masked`, but without the walks that its JSON shows to be needless. It shares parts of `value`."""
+    if environment.may_hold_variables(encoded):
+        encoded = msgspec.json.encode(value := _without_variables(value, found, None))
+    if _names_secrets(encoded):
+        value = masked_by_name(value, found)
+    return _without_credentials(value, 0) if may_hold_credentials(encoded) else value
+
+
+def _without_variables(value: Any, found: set[str] | None, show: Show | None) -> Any:
+    def replace(name: str, item: Any) -> Any:
+        if show and show(name, item):
+            return item
+        if found is not None and not isinstance(item, str):
+            found.add(A_NUMBER)
+        return MASK
+
+    return environment.with_values(value, replace)
+
+
+def _without_credentials(value: Any, depth: int) -> Any:
+    if isinstance(value, str):
+        return _mask_credentials(value)
+    if depth > MAX_DEPTH and isinstance(value, dict | list):
+        return None
+    if isinstance(value, dict):
+        return {_mask_credentials(key): _without_credentials(item, depth + 1) for key, item in value.items()}
+    return [_without_credentials(item, depth + 1) for item in value] if isinstance(value, list) else value
+
+
+def _mask_credentials(text: str) -> str:
+    if "://" not in text and "PRIVATE KEY" not in text and "LS0tLS1" not in text:
+        return text
+    return _with_masks(text, credential_spans(text))
+
+
+def _with_masks(text: str, spans: list[tuple[int, int]]) -> str:
+    """Spans that overlap become one mask."""
+    pieces, position = [], 0
+    for start, end in sorted(spans):
+        if start >= position:
+            pieces.append(text[position:start])
+        position = max(position, end)
+    return MASK.join([*pieces, text[position:]])
+
+
+def fits_masked(shown: str, text: str) -> bool:
+    """Whether `shown` is `text` with some parts of it masked, or none."""
+    if MASK not in shown:
+        return shown == text
+    first, *middle, last = shown.split(MASK)
+    if not text.startswith(first):
+        return False
+    position = len(first)
+    for piece in middle:
+        if (position := text.find(piece, position)) < 0:
+            return False
+        position += len(piece)
+    return text[position:].endswith(last)
+
+
+def masked_by_name(value: Any, found: set[str] | None = None) -> Any:
+    """A copy without the values whose names look secret, which are added to `found`.
+
+    The stamps of applied objects are digests of this, so a change to what it masks applies them all again.
     A secret number becomes the text mask too, since a write that holds the mask is refused.
     """
     found = set() if found is None else found
@@ -214,73 +302,136 @@ def _mask_matches(pattern: re.Pattern[str], text: str, lowered: str, found: set[
 class Scrubber:
     """Remembers the secrets that one attempt has seen, to keep them out of any text that it produces.
 
-    Text that resembles so many secrets that it cannot be searched in linear time is masked whole.
+    Data is JSON, plain or encoded, and is searched only once there is text to scrub. Text that resembles so
+    many secrets that it cannot be searched in linear time is masked whole.
     """
 
     def __init__(self, known: Iterable[str] = ()) -> None:
-        self._unread: list[Any] = []
-        self._secrets: set[str] = set()
-        self._lengths: dict[str, list[int]] = {}
-        """Of the secrets, in rising order, by their first characters."""
-        self._comparisons_left = _SPARE_COMPARISONS
-        self._learn(known)
+        """`known` are credentials, such as the values of `SecretStr` settings."""
+        self.is_for_storage = True
+        """False for a test or a look, whose result goes only to whoever asked."""
+        self._unlearnt = list(known)
+        self._unread: list[tuple[Any, bool]] = []
+        self._hidden = KnownTexts()
+        self._telling = KnownTexts()
+        """Those of the hidden texts that were really read, and give a secret away."""
+        self._doubtful = KnownTexts()
+        """The values of variables that have innocent names, but look like no words."""
+        self._public = PublicTexts(masked)
 
     def saw(self, value: Any) -> None:
-        """Takes JSON data, plain or encoded. It is searched only when there is text to scrub."""
-        self._unread.append(value)
+        """For an object that was read or is written, and for what a request sends."""
+        self._unread.append((value, True))
+        self._public.add_object(value)
+
+    def saw_in_payload(self, value: Any) -> None:
+        """For the payload of a webhook or an emitted event: masked when shown, but free to be passed on."""
+        self._unread.append((value, False))
+        self._public.add_event(value)
+
+    def saw_on_the_bus(self, value: Any) -> None:
+        """For the object of a watch's event. What it shows in clear gives nothing away."""
+        self._public.add_event(value)
 
     def __call__(self, text: str) -> str:
-        if len(text) < _SHORTEST_SCRUBBED:
+        if len(text) < SHORTEST:
             return text
-        if self._unread:
-            self._read()
-        return _mask_text(self._without_known(text) if self._secrets else text, set())
+        self._read()
+        try:
+            spans = list(self._hidden.spans_in(text)) if self._hidden else []
+            if self._doubtful:
+                found = self._doubtful.spans_in(text)
+                spans += (span for span in found if not self.is_harmless(text[slice(*span)]))
+        except TooManyAlike:
+            return MASK
+        return _mask_credentials(_mask_text(_with_masks(text, spans), set()))
+
+    def key(self, text: str) -> str:
+        """A key can be a secret, as in a map from tokens to users. A word is kept, for the shape's sake."""
+        return text if text.isalpha() and is_plain_token(text) else self(text)
 
     def data(self, value: Any) -> Any:
-        """Scrubs every string of a JSON value."""
-        return self._strings(masked(value))
+        """Scrubs every string of a JSON value, keys too."""
+        return self._strings(masked(value, show=self.is_ordinary))
+
+    def finds_secret(self, value: Any) -> bool:
+        """Whether a JSON value holds a telling part of a secret that the attempt has really read."""
+        self._read()
+        if not self._telling:
+            return False
+        try:
+            return any(
+                stands_alone(text, start, end) and not self._public.is_name(text[start:end])
+                for text in texts_in(value)
+                for start, end in self._telling.spans_in(text)
+            )
+        except TooManyAlike:
+            return True
+
+    def is_harmless(self, text: str) -> bool:
+        """Whether it is all plain words, and text that the event or an object shows in clear."""
+        return all(map(self._is_harmless_token, TOKEN.findall(text)))
+
+    def is_ordinary(self, name: str, value: Any) -> bool:
+        """Whether nothing about a variable suggests a credential."""
+        return not is_credential(name) and self.is_harmless(str(value))
+
+    def shows_variable(self, name: str, value: Any) -> bool:
+        """In a diff. One that is stored shows only a value that can be no secret, or is on the bus anyway."""
+        if not self.is_for_storage:
+            return self.is_ordinary(name, value)
+        text = str(value)
+        return not is_credential(name) and (is_common_setting(text) or self._public.is_in_event(text))
+
+    def only_harmless(self, text: str) -> str:
+        """For text that may hold a secret which the attempt got elsewhere, and which nothing announces."""
+        return TOKEN.sub(lambda token: token[0] if self._is_harmless_token(token[0]) else MASK, self(text))
+
+    def _is_harmless_token(self, token: str) -> bool:
+        return is_plain_token(token) or self._public.has_token(token)
 
     def _strings(self, value: Any) -> Any:
         if isinstance(value, dict):
-            return {key: self._strings(item) for key, item in value.items()}
+            return {self.key(key): self._strings(item) for key, item in value.items()}
         if isinstance(value, list):
             return [self._strings(item) for item in value]
         return self(value) if isinstance(value, str) else value
 
     def _read(self) -> None:
-        found: set[str] = set()
-        for value in self._unread:
-            if not isinstance(value, bytes):
-                masked(value, found)
-            elif may_hold_secrets(value):
-                masked(decode_json(value), found)
-        self._unread.clear()
-        self._learn(found)
+        while self._unlearnt:
+            self._learn(secret_parts.parts_of_credential(self._unlearnt.pop()), is_read=True)
+        while self._unread:
+            value, is_read = self._unread.pop()
+            if isinstance(value, bytes):
+                if not may_hold_secrets(value) and not _SHORT_NAMES.search(value):
+                    continue
+                value = decode_json(value)
+            guessed: set[str] = set()
+            masked_by_name(value, guessed)
+            self._learn((Part(text, False) for text in guessed), is_read=False)
+            if isinstance(value, dict):
+                is_object = isinstance(value.get("kind"), str) and ("metadata" in value or _is_secret(value))
+                self._learn(secret_parts.parts_in(value), is_read=is_read and is_object)
+            for _, text in secret_parts.variables_in(value):
+                if len(text) >= _SHORTEST_DOUBTFUL and not is_plain(text):
+                    for each in (text, *secret_parts.odd_tokens(text)):
+                        self._doubtful.add(each)
 
-    def _learn(self, secrets: Iterable[str]) -> None:
-        for secret in secrets:
-            if len(secret) < _SHORTEST_SCRUBBED or secret in MASK or secret.lower() in ("true", "false"):
+    def _learn(self, parts: Iterable[Part], *, is_read: bool) -> None:
+        for text, is_telling in set(parts):
+            if len(text) < SHORTEST or text in MASK or MASK in text or text.lower() in ("true", "false"):
                 continue
-            self._secrets.add(secret)
-            lengths = self._lengths.setdefault(secret[:_SHORTEST_SCRUBBED], [])
-            place = bisect.bisect_left(lengths, len(secret))
-            if lengths[place : place + 1] != [len(secret)]:
-                lengths.insert(place, len(secret))
+            if not is_telling:
+                self._hidden.add(text)
+                continue
+            is_refused = is_read and not self._public.is_within_event(text)
+            for spelled in secret_parts.spellings(text):
+                # Of a URL or a sentence, a stretch may be a host or plain words.
+                in_part = spelled == text and TOKEN.fullmatch(text) is not None and is_random(text)
+                self._hidden.add(spelled, also_in_part=in_part)
+                if is_refused:
+                    self._telling.add(spelled, also_in_part=in_part)
 
-    def _without_known(self, text: str) -> str:
-        """Secrets that overlap become one mask."""
-        self._comparisons_left = max(self._comparisons_left, 0) + len(text) // 2
-        pieces, position = [], 0
-        for start in range(len(text) - _SHORTEST_SCRUBBED + 1):
-            for length in self._lengths.get(text[start : start + _SHORTEST_SCRUBBED], ()):
-                end = start + length
-                if end > len(text):
-                    break
-                self._comparisons_left -= 1 + length // 256
-                if self._comparisons_left < 0:
-                    return MASK
-                if end > position and text[start:end] in self._secrets:
-                    if start >= position:
-                        pieces.append(text[position:start])
-                    position = end
-        return MASK.join([*pieces, text[position:]])
+
+def _is_secret(obj: Object) -> bool:
+    return obj.get("kind") == "Secret"

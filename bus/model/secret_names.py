@@ -28,6 +28,29 @@ _QUANTITY_WORDS = """
 """
 _QUANTITIES = frozenset(_QUANTITY_WORDS.split())
 _LONGEST_NAME = 100
+_CREDENTIALS = frozenset(["pass", "pw", "pin", "pat", "auth", "creds", "authorization", "cookie", "jwt"])
+_CREDENTIAL_ENDINGS = (
+    *("password", "passwd", "passphrase", "secret", "token", "credential", "credentials"),
+    *("apikey", "privatekey", "accesskey", "secretkey"),
+)
+_KEY_WORDS = """
+    api private access secret signing encryption license licence master auth app ssh tls client account
+    session subscription routing integration shared hmac admin
+"""
+_KINDS_OF_KEY = frozenset(_KEY_WORDS.split())
+_ENCODINGS = frozenset(["b", "base", "hex", "pem", "json", "value", "data", "string"])
+_OTHER_WORDS = """
+    page next continue continuation pagination sync resume idempotency cursor max min num per eos bos pad unk
+    existing pull automount use enable skip require first second
+"""
+_NOT_CREDENTIALS = frozenset(_OTHER_WORDS.split())
+"""Before the last word of a name, they make it a bookmark, a quantity, a reference or a switch."""
+_PUBLIC_WORDS = """
+    user username login email host hostname hosts server servers address addr port database db dbname schema
+    name namespace region zone bucket type provider driver engine protocol scheme sslmode mode version id
+    project tenant domain realm issuer audience cluster context channel topic crt cert certificate ca pub
+"""
+_PUBLIC_PARTS = frozenset(_PUBLIC_WORDS.split())
 
 
 def folded(text: str) -> str:
@@ -79,3 +102,38 @@ def _meaning(name: str) -> tuple[bool, bool]:
         counts = bool(_COUNTS_TOKENS.search(lowered))
         return counts, not counts
     return not _QUANTITIES.isdisjoint(map(str.lower, _WORD_OF_NAME.findall(name))), False
+
+
+def is_credential(name: str) -> bool:
+    """Whether a name plainly stands for a credential itself, as `DB_PASS` does and `secretId` does not."""
+    return _is_credential(name[-_LONGEST_NAME:])
+
+
+@functools.lru_cache(maxsize=4096)
+def _is_credential(name: str) -> bool:
+    words = _words_of(name)
+    while words and words[-1] in _ENCODINGS:
+        words.pop()
+    if not words or is_harmless(name) or not _NOT_CREDENTIALS.isdisjoint(words[-3:-1]):
+        return False
+    if words[-1] in ("key", "keys"):
+        return len(words) > 1 and words[-2] in _KINDS_OF_KEY
+    if words[-1] == "pwd":
+        # Alone, it is the shell's working directory.
+        return name not in ("PWD", "OLDPWD")
+    return words[-1] in _CREDENTIALS or words[-1].endswith(_CREDENTIAL_ENDINGS)
+
+
+def is_password(name: str) -> bool:
+    """Whether even a plain word under this name is a credential. One under `secret` may name a Secret."""
+    return is_credential(name) and any("pass" in word or word in ("pwd", "pw") for word in _words_of(name))
+
+
+def is_public_part(name: str) -> bool:
+    """Whether an entry of a Secret says only who or where, as `username`, `host` and `ca.crt` do."""
+    words = _words_of(name)
+    return bool(words) and words[-1] in _PUBLIC_PARTS and not is_credential(name)
+
+
+def _words_of(name: str) -> list[str]:
+    return [word.lower() for word in _WORD_OF_NAME.findall(name[-_LONGEST_NAME:])]

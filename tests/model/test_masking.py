@@ -214,6 +214,7 @@ def test_the_work_of_an_update_grows_no_faster_than_its_passwords():
 
 def test_a_write_with_no_secret_costs_the_same_for_an_object_of_any_size():
     small, large = (POD | {"spec": {f"k{n}": [n] for n in range(count)}} for count in (100, 5000))
+    write(small, {"status": {"phase": "Done"}})  # fills the caches of names
     assert write(large, {"status": {"phase": "Done"}}) == write(small, {"status": {"phase": "Done"}}) < 300
 
 
