@@ -23,6 +23,7 @@ LARGEST_BODY = 256 * 1024
 DEEPEST = 100
 LONGEST_ATTRIBUTE = 1024
 _ID_HEADERS = ("idempotency-key", "x-github-delivery", "x-gitea-delivery", "webhook-id")
+_SHAPING_ATTRIBUTES = ("id", "source", "type", "subject", "time", "datacontenttype")
 _TRACEPARENT = re.compile(r"00-(?!0{32})[0-9a-f]{32}-(?!0{16})[0-9a-f]{16}-[0-9a-f]{2}")
 _TOO_DEEP = f"the JSON is nested more than {DEEPEST} deep"
 _RESERVED = "types that start with kubereactor. and sources that start with /kubereactor/ are reserved"
@@ -39,9 +40,8 @@ def _unsupported(text: str) -> Refusal:
 def event_of(hook: str, headers: Mapping[str, str], body: bytes, secrets: Secrets) -> Envelope:
     """The names of `headers` are in lower case. Raises Refusal."""
     body = _unpacked(body, headers.get("content-encoding", ""))
-    media_type = headers.get("content-type", "").partition(";")[0].strip().lower()
-    if media_type.startswith("application/cloudevents") or "ce-specversion" in headers:
-        sent = _cloud_event(media_type, headers, body, secrets)
+    if _is_cloud_event(headers):
+        sent = _cloud_event(_media_type(headers), headers, body, secrets)
     else:
         sent = _plain_event(hook, headers, body)
     scrub = Scrubber()
@@ -60,6 +60,33 @@ def event_of(hook: str, headers: Mapping[str, str], body: bytes, secrets: Secret
     return event
 
 
+def has_own_id(headers: Mapping[str, str]) -> bool:
+    return _is_cloud_event(headers) or bool(_id_in(headers))
+
+
+def shaping_headers(headers: Mapping[str, str]) -> list[str]:
+    """What besides its body decides a request's event, in ASCII. Not the trace, since a retry has another."""
+    if not _is_cloud_event(headers):
+        values = [_id_in(headers), headers.get("x-github-event", "")]
+    elif (media_type := _media_type(headers)) == envelope.CONTENT_TYPE:
+        values = [media_type]
+    else:
+        values = [media_type, *(headers.get(f"ce-{name}", "") for name in _SHAPING_ATTRIBUTES)]
+    return [ascii(value) for value in values]
+
+
+def _media_type(headers: Mapping[str, str]) -> str:
+    return headers.get("content-type", "").partition(";")[0].strip().lower()
+
+
+def _is_cloud_event(headers: Mapping[str, str]) -> bool:
+    return _media_type(headers).startswith("application/cloudevents") or "ce-specversion" in headers
+
+
+def _id_in(headers: Mapping[str, str]) -> str:
+    return next(filter(None, map(headers.get, _ID_HEADERS)), "")
+
+
 def _unpacked(body: bytes, encoding: str) -> bytes:
     encoding = encoding.strip().lower()
     if encoding in ("", "identity"):
@@ -76,7 +103,7 @@ def _unpacked(body: bytes, encoding: str) -> bytes:
 
 
 def _plain_event(hook: str, headers: Mapping[str, str], body: bytes) -> Envelope:
-    event_id = next(filter(None, map(headers.get, _ID_HEADERS)), None) or str(uuid.uuid4())
+    event_id = _id_in(headers) or str(uuid.uuid4())
     kind = f"com.github.{named}" if (named := headers.get("x-github-event")) else envelope.WEBHOOK
     return Envelope(
         specversion="1.0", id=event_id, source=f"/hooks/{hook}", type=kind, data=msgspec.Raw(body)

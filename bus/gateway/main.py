@@ -9,6 +9,7 @@ from bus.gateway.service import Gateway
 from bus.gateway.settings import GatewaySettings
 from bus.jetstream.connection import Connection
 from bus.process import health, main
+from bus.process.tasks import end_all
 from bus.store.streams import Store
 from bus.telemetry import metrics
 from bus.telemetry.log import log
@@ -29,7 +30,11 @@ def run(address: str) -> None:
             for hook, status in itertools.product(hooks, ("202", "500", "503")):
                 metrics.webhooks.record(0, hook=hook, status=status)
             log.info("taking webhooks", address=address, hooks=hooks)
-            await stopping.wait()
+            preparing = asyncio.create_task(gateway.prepare())
+            try:
+                await stopping.wait()
+            finally:
+                await end_all([preparing])
 
     health.set_problem("gateway", "not listening yet")
     main.run("gateway", settings, serve)

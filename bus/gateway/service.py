@@ -6,6 +6,7 @@ import functools
 import math
 import re
 import traceback
+from collections.abc import Awaitable, Callable, Mapping
 from http import HTTPStatus
 
 from aiohttp import HttpVersion11, web
@@ -15,27 +16,44 @@ from bus.gateway.allowance import Allowance, Room
 from bus.gateway.credentials import NAME, Secrets, SecretsFolder
 from bus.gateway.events import LARGEST_BODY, event_of, too_large
 from bus.gateway.refusal import Refusal, bad_request, not_now
+from bus.gateway.replays import add_once
 from bus.gateway.server import Connection, answer_to, too_slow
 from bus.gateway.settings import GatewaySettings
-from bus.jetstream.connection import REQUEST_TIMEOUT, Unsendable
+from bus.jetstream.connection import REQUEST_TIMEOUT, NotPermitted, Unsendable
 from bus.model.envelope import Envelope
-from bus.model.errors import Postponed
+from bus.model.errors import Postponed, Unavailable
+from bus.store.signed_bodies import SignedBodies
 from bus.store.streams import Store
 from bus.telemetry import metrics, tracing
 from bus.telemetry.log import log
 
+_Add = Callable[[Envelope], Awaitable[bool]]
 _PATH = re.compile(rf"/hooks/({NAME}/{NAME})")
 _SMALL_BODY = 8 * 1024
 """Masking this much takes a few milliseconds at worst."""
 _LOGGED_EVERY = 10.0
+_PREPARED_EVERY = 2.0
 
 
 class Gateway:
     def __init__(self, store: Store, settings: GatewaySettings, folder: SecretsFolder) -> None:
         self._store, self._settings, self._folder = store, settings, folder
+        self._signed = SignedBodies(store)
         self._room = Room(store.emitted, settings.gateway_max_bytes)
         self._allowances = collections.defaultdict[str, Allowance](lambda: Allowance(settings.gateway_rate))
         self._logged_at: dict[tuple[str, int], float] = {}
+
+    async def prepare(self) -> None:
+        """Creates the stream of signed bodies as soon as it can, so that a lack of permission shows early."""
+        while True:
+            await self._store.connection.up.wait()
+            try:
+                return await self._signed.ensure()
+            except Unavailable as error:
+                if isinstance(error, NotPermitted):
+                    log.warning("signed requests will be refused", cause=str(error))
+                    return None
+                await asyncio.sleep(_PREPARED_EVERY)
 
     async def handle(self, request: web.BaseRequest, connection: Connection) -> web.Response:
         # A name without a secret is anyone's text, so it reaches neither a label nor the log.
@@ -47,13 +65,16 @@ class Gateway:
                 raise Refusal(HTTPStatus.METHOD_NOT_ALLOWED, "a webhook is a POST")
             if secrets := self._folder.read(path[1]):
                 hook = path[1]
-            body = await self._authenticate(request, connection, secrets)
+            signed = await self._authenticate(request, connection, secrets)
             self._allowances[hook].take(asyncio.get_running_loop().time())
-            if body is None:
-                body = await self._read(request, connection)
+            body = await self._read(request, connection) if signed is None else signed
+            headers = {name.lower(): value.strip() for name, value in request.headers.items()}
             with connection.authenticated():
-                event = await self._event(hook, request, body, secrets)
-                is_new = await self._add(hook, event)
+                event = await self._event(hook, headers, body, secrets)
+                add: _Add = functools.partial(self._store.emitted.add_webhook, hook)
+                if signed is not None:
+                    add = functools.partial(add_once, self._signed, hook, headers, body, add=add)
+                is_new = await self._add(hook, event, add)
         except Refusal as refusal:
             # An error can end up in a cycle with its frames, which would keep each refused body in memory.
             traceback.clear_frames(refusal.__traceback__)
@@ -79,7 +100,7 @@ class Gateway:
     async def _authenticate(
         self, request: web.BaseRequest, connection: Connection, secrets: Secrets
     ) -> bytes | None:
-        """Returns the body if it had to be read. A hook without a secret answers like any other."""
+        """Returns the body if its signature was the proof. A hook without a secret answers like any other."""
         if secrets.accept_token(request.headers.get("Authorization", "")):
             return None
         if signature := request.headers.get("X-Hub-Signature-256"):
@@ -111,14 +132,13 @@ class Gateway:
             raise bad_request("the body was cut off, or its chunks are not valid") from error
         return bytes(body)
 
-    async def _event(self, hook: str, request: web.BaseRequest, body: bytes, secrets: Secrets) -> Envelope:
-        headers = {name.lower(): value.strip() for name, value in request.headers.items()}
+    async def _event(self, hook: str, headers: Mapping[str, str], body: bytes, secrets: Secrets) -> Envelope:
         work = functools.partial(event_of, hook, headers, body, secrets)
         if len(body) <= _SMALL_BODY and "content-encoding" not in headers:
             return work()
         return await self._allowances[hook].in_turn(work)
 
-    async def _add(self, hook: str, event: Envelope) -> bool:
+    async def _add(self, hook: str, event: Envelope, add: _Add) -> bool:
         destination = f"/hooks/{hook}"
         attributes = tracing.messaging("send", destination, event.id)
         try:
@@ -128,7 +148,7 @@ class Gateway:
                 event.traceparent = span.traceparent or event.traceparent
                 async with asyncio.timeout(REQUEST_TIMEOUT):
                     await self._room.take(len(event.data))
-                    return await self._store.emitted.add_webhook(hook, event)
+                    return await add(event)
         except Postponed as error:
             raise not_now(str(error)) from error
         except TimeoutError as error:

@@ -115,6 +115,10 @@ def hook_source(webhook: str) -> str:
     return joined(_HOOK, token(reactor), token(hook))
 
 
+def signed_body_key(webhook: str, body: bytes) -> str:
+    return joined(token(webhook), digest(body, 32))
+
+
 class RecordKey(NamedTuple):
     """One handler's work on one object or emitted event: the key of its record, wake and dead letter."""
 

@@ -13,7 +13,7 @@ from tests.deploy.generated import ROOT, printed
 from tests.deploy.install import NAMESPACE, apply, install
 from tests.deploy.pods import Node
 from tests.deploy.test_nats_users import AS_A_REACTOR, AS_THE_BRIDGE, DESTROYING, READING, STEERING, refused
-from tests.gateway.sending import BEARER, SECRET, post
+from tests.gateway.sending import BEARER, SECRET, post, signed
 from tests.rig import wait_for_log
 
 
@@ -23,7 +23,7 @@ def site(tmp_path_factory):
     with Sandbox() as box, Node(box, folder / "node") as node:
         install(box, folder, enable=["components/gateway"])
         metadata = {"name": "kubereactor-hooks", "namespace": NAMESPACE}
-        hooks = dict.fromkeys(["hooked.in", "scale-on-alert.alerts"], SECRET + "\n")
+        hooks = dict.fromkeys(["hooked.in", "scale-on-alert.alerts", "unused.in"], SECRET + "\n")
         box.api.create({"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "stringData": hooks})
         [nats] = node.start_nats()
         bridge, gateway = node.start("bridge"), node.start("gateway")
@@ -79,6 +79,14 @@ def test_its_user_can_store_webhooks_and_nothing_else(site):
     assert refused(site.node, "gateway", "publish", allowed + others) == others
     others = [">", "_INBOX.>", "_INBOX.reactor.>", "kubereactor.emit._hook.>", "kubereactor.event.>"]
     assert refused(site.node, "gateway", "subscribe", ["_INBOX.gateway.a", *others]) == others
+
+
+def test_its_user_can_tell_a_signed_body_that_came_before(site):
+    def status(delivery):
+        headers = signed(b"[1]") | {"X-GitHub-Delivery": delivery}
+        return post(site.address, "unused/in", b"[1]", headers).status
+
+    assert [status(each) for each in ("a", "b", "a")] == [202, 409, 202]
 
 
 @pytest.mark.slow

@@ -1,0 +1,77 @@
+"""The webhook bodies that came with a signature, so that none becomes a second event.
+
+They have a stream of their own, which only the gateway uses and so creates. A signature is valid until its
+secret is rotated, which is far longer than the log keeps an event.
+"""
+
+import contextlib
+
+import msgspec
+
+from bus.jetstream.stream import NO_SUCH_STREAM, SECOND, JetStreamError, Stream
+from bus.model import keys
+from bus.model.errors import Conflict, Unavailable
+from bus.store.streams import Store
+
+REMEMBERED = 1_000_000
+
+
+class FirstUse(msgspec.Struct, frozen=True):
+    event_id: str
+    headers: str
+    """A digest of the headers that shape the event, which the signature does not cover."""
+    is_stored: bool = False
+    """Whether the event is known to have reached the log. Until then, the same request may try again."""
+
+
+class SignedBodies:
+    def __init__(self, store: Store) -> None:
+        self._stream, self._log = (
+            Stream(store.connection, store.settings.prefix, "signed"),
+            store.streams["emit"],
+        )
+        self._stream.missing = True
+
+    async def ensure(self) -> None:
+        """Creates the stream if it is missing, with as many replicas as the log has. Raises Unavailable."""
+        try:
+            await self._stream.state()
+        except JetStreamError as error:
+            if error.status != NO_SUCH_STREAM:
+                raise
+            config = {
+                "name": self._stream.name,
+                "subjects": [self._stream.base + keys.EVERY],
+                "storage": "file",
+                "num_replicas": (await self._log.info())["config"]["num_replicas"],
+                "duplicate_window": SECOND,
+                "max_msgs_per_subject": 1,
+                "max_msgs": REMEMBERED,
+                "discard": "old",
+            }
+            try:
+                await self._stream.api("STREAM.CREATE", config)
+            except JetStreamError as refusal:
+                # Another gateway may have created it meanwhile.
+                try:
+                    await self._stream.state()
+                except JetStreamError:
+                    raise refusal from None
+        self._stream.missing = False
+
+    async def claim(self, hook: str, body: bytes, use: FirstUse) -> FirstUse:
+        """Stores `use` unless the hook has had this body. Returns whichever came first."""
+        if self._stream.missing:
+            await self.ensure()
+        key = keys.signed_body_key(hook, body)
+        with contextlib.suppress(Conflict):
+            await self._stream.put(key, msgspec.json.encode(use), replaces=0)
+            return use
+        first, _ = await self._stream.read(key, FirstUse)
+        if not first:
+            raise Unavailable(f"stream {self._stream.name} has no readable entry {key}")
+        return first
+
+    async def mark_stored(self, hook: str, body: bytes, use: FirstUse) -> None:
+        stored = msgspec.structs.replace(use, is_stored=True)
+        await self._stream.put(keys.signed_body_key(hook, body), msgspec.json.encode(stored))
