@@ -22,6 +22,8 @@ from bus.store.shares import is_crowded
 from bus.store.streams import LIMITS, Store
 
 _OLDEST_NATS = (2, 9)
+_OLDEST_DURABLE_NATS = (2, 10, 23)
+"""2.9 has no `sync_interval`, and 2.10.20 to 2.10.22 can lose whole streams in a crash."""
 _ROLES = "apply the roles that `kubereactor manifests REACTOR` prints"
 _AS_OPERATOR = "to check that too, run `kubereactor doctor` as the NATS user `operator`"
 _REVIEWS = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews"
@@ -53,6 +55,10 @@ class Doctor:
                 yield Finding("problem", f"nats-server {version} is too old", "upgrade it to 2.9 or later")
                 return
             yield Finding("ok", f"NATS {version} accepts these credentials")
+            if tuple(map(int, version.split("."))) < _OLDEST_DURABLE_NATS:
+                message = f"nats-server {version} can lose acknowledged writes in a power cut"
+                fix = "upgrade it to 2.10.23 or later, and set `sync_interval: always` in its jetstream block"
+                yield Finding("note", message, fix)
             try:
                 account = await nats_limits.account_limits(store)
             except NotPermitted as error:
@@ -92,6 +98,9 @@ class Doctor:
             if setting in wanted and config.get(setting) != wanted[setting]:
                 message = f"stream {stream.name} has {setting}={config.get(setting)}, which can lose work"
                 found.append(Finding("problem", message, f"set it to {wanted[setting]}"))
+        if config.get("persist_mode") == "async":
+            message = f"stream {stream.name} has persist_mode=async, which can lose acknowledged writes"
+            found.append(Finding("problem", message, "make the stream again without it"))
         for setting in ("max_age", "max_msgs", "max_bytes"):
             if setting not in wanted and config.get(setting, 0) > 0:
                 message = f"stream {stream.name} has {setting}={config[setting]}, which can lose work"

@@ -69,6 +69,9 @@ nats:
     size: 10Gi
     # Empty is the cluster's default class.
     className: ""
+  # `always` syncs each write to disk before it is acknowledged. A time such as 2m is faster, but a power cut can then
+  # lose that much of accepted webhooks, state, pauses and answers.
+  syncInterval: always
   image: nats:2.15.1-alpine
   resources:
     requests: {cpu: 100m, memory: 256Mi}

@@ -23,6 +23,7 @@ DESTROYING = [
     for operation in ("DELETE", "PURGE", "UPDATE", "MSG.DELETE")
     for stream in ("event", "audit")
 ]
+AS_THE_GATEWAY = ["kubereactor.emit._hook.website.alerts.id", "kubereactor.signed.hook.digest"]
 AS_A_REACTOR = ["kubereactor.emit.type.id", "kubereactor.inbox.x.y", "kubereactor.control.reactor.x"]
 READING = ["$JS.API.STREAM.MSG.GET.kubereactor_event", "$JS.API.CONSUMER.CREATE.kubereactor_event.a.b"]
 STEERING = [
@@ -43,6 +44,10 @@ def node(tmp_path_factory):
         for name in ("reporting", "bridge"):
             own.start(name).wait_until_ready()
         yield own
+
+
+def test_each_write_is_synced_before_it_is_acknowledged(node):
+    assert json.loads(node.pods[0].get("/varz", "monitor")[1])["jetstream"]["config"]["sync_always"] is True
 
 
 def refused(node, user, action, subjects):
@@ -69,6 +74,8 @@ def refused(node, user, action, subjects):
     ("user", "allowed", "forbidden"),
     [
         ("reactor", "$JS.API.STREAM.INFO.kubereactor_event", AS_THE_BRIDGE + DESTROYING + STEERING),
+        ("reactor", "kubereactor.emit.type.id", AS_THE_GATEWAY),
+        ("tester", "kubereactor.ping", AS_THE_GATEWAY),
         ("tester", "kubereactor.test.x", AS_THE_BRIDGE + DESTROYING + STEERING + AS_A_REACTOR + READING),
         ("operator", "$JS.API.STREAM.NAMES", AS_THE_BRIDGE[:1]),
     ],

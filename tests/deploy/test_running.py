@@ -56,6 +56,9 @@ def test_three_nats_nodes_each_hold_every_stream(node, tmp_path):
     held = [json.loads(server.get("/jsz", "monitor")[1])["streams"] for server in servers]
     # Three more streams are the reserve.
     assert held == [len(LIMITS) + 3] * 3
+    assert [json.loads(each.get("/jsz", "monitor")[1])["config"]["sync_always"] for each in servers] == [
+        True
+    ] * 3
     for server in servers[1:]:
         server.kill()
     assert servers[0].passes("livenessProbe")

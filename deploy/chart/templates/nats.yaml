@@ -10,6 +10,9 @@
 {{- $limit := ternary (print (div $store 1024) "GB") (print $store "MB") (eq (mod $store 1024) 0) }}
 {{- $files := dict "users.conf" (.Files.Get "files/users.conf") }}
 {{- $_ := set $files "nats.conf" (regexReplaceAll "max_file_store: .*" (.Files.Get "files/nats.conf") (print "max_file_store: " $limit)) }}
+{{- if ne $nats.syncInterval "always" }}
+{{- $_ := set $files "nats.conf" (replace "sync_interval: always" (print "sync_interval: " (quote $nats.syncInterval)) (get $files "nats.conf")) }}
+{{- end }}
 {{- $users := list "bridge" "reactor" "tester" "operator" }}
 {{- if .Values.gateway.enabled }}{{ $users = append $users "gateway" }}{{ end }}
 {{- if $isCluster }}
