@@ -2,7 +2,6 @@
 
 from typing import TYPE_CHECKING
 
-from bus.handler.backend import HttpResponse
 from bus.handler.context import Context
 from bus.handler.event import Event
 from bus.handler.reactor import Reactor
@@ -18,6 +17,7 @@ from bus.model.errors import (
     Reject,
     Unavailable,
 )
+from bus.model.http import HttpResponse
 from bus.model.objects import Cached
 from bus.model.outcomes import Again
 

@@ -18,8 +18,8 @@ from bus.admin.differences import Difference, Subject, Totals
 from bus.admin.lookup import OnProgress, find_kind, unobserved
 from bus.admin.plan import PlanFilter
 from bus.backends.listed import ListedBackend, listed
-from bus.backends.look import LookBackend, look
 from bus.backends.ownership import check_cluster
+from bus.backends.preview import preview
 from bus.backends.scopes import discover_scopes
 from bus.handler.bound import BoundReactor
 from bus.handler.reactor import Reactor
@@ -62,7 +62,6 @@ class Trial:
     bound: BoundReactor
     reads: ListedBackend
     running: Declaration | None
-    installed_at: float
     note: Callable[[str], None]
 
     def __post_init__(self) -> None:
@@ -184,8 +183,7 @@ class Trial:
                 event = envelope.new(envelope.CHANGED, event_id, "/kubereactor/plan", bytes(data))
             if route.schedule:
                 event = ticks.at_tick(event, route, int(now), uid)
-            backend = LookBackend(self.reads, bound.name, now=now, installed_at=self.installed_at)
-            decisions.append((await look(bound, backend, route, event, woken=False))[0])
+            decisions.append((await preview(bound, self.reads, route, event, now=now, woken=False))[0])
         return decisions
 
 
@@ -225,16 +223,15 @@ async def trial(store: Store, reactor: Reactor[object], note: Callable[[str], No
             bound.check_settings()
             bound = bound.with_scopes(await discover_scopes(kube, bound))
             declaration = bound.declaration(bool(basis and basis.declaration.dry_run))
-            reads = ListedBackend(store, kube, declaration, is_registered=bool(basis))
+            reads = ListedBackend(store, kube, declaration, basis.installed_at if basis else None)
             stack.push_async_callback(reads.close)
             if untried := sorted(
                 {each.handler for each in bound.routes if not (each.watch or each.schedule)}
             ):
                 note(f"handlers of emitted events and webhooks are not tried: {', '.join(untried)}")
             await stack.enter_async_context(bound.lifespan.running(Scrubber(bound.secrets)))
-            installed_at = basis.installed_at if basis else time.time()
             theirs = running.declaration if running else None
-            yield Trial(store, kube, bound, reads, theirs, installed_at, note)
+            yield Trial(store, kube, bound, reads, theirs, note)
         except ApiError as error:
             raise UserError(str(error)) from error
 

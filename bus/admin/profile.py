@@ -3,7 +3,8 @@
 import msgspec
 
 from bus.admin.lookup import declarations
-from bus.model.declarations import WRITE_VERBS, Declaration
+from bus.model.declarations import Declaration
+from bus.model.verbs import FOR_WRITES
 from bus.store.streams import Store
 
 
@@ -57,7 +58,7 @@ def _intakes(declaration: Declaration) -> list[Intake]:
 def _permissions(declaration: Declaration) -> list[Permission]:
     places: dict[tuple[str, str, tuple[str, ...], str | None], set[str]] = {}
     for access in declaration.access:
-        if verbs := tuple(verb for verb in access.verbs if verb in WRITE_VERBS):
+        if verbs := tuple(verb for verb in access.verbs if verb in FOR_WRITES):
             key = (access.api_version, access.kind, verbs, access.name)
             places.setdefault(key, set()).add(access.namespace or "")
     return [

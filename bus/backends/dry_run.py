@@ -1,64 +1,51 @@
 """A dry run reads the cluster and outside services, and changes none of them (P8)."""
 
 import contextlib
+from typing import Any
 
 from bus.backends.applied_fields import applied
-from bus.backends.live import LiveBackend
-from bus.handler.backend import SAFE_METHODS, Backend, Function, HttpRequest, HttpResponse, Waiter
+from bus.handler.backend import Backend, Wrapper
+from bus.model import effects
 from bus.model.applied import manager_of
-from bus.model.envelope import Envelope
 from bus.model.errors import AlreadyExists, Forbidden
+from bus.model.http import HttpResponse
 from bus.model.objects import Object, Ref, merged
-from bus.model.stored import JournalEntry
 
 
-class Unwritten:
-    """A backend's writes, answered as if they had been made."""
+class DryRun(Wrapper):
+    """Answers each write as if it had been made. Its state and wakes are real, under the dry run's name."""
 
-    dry_run = True
-    reactor: str
+    def __init__(self, inner: Backend, reactor: str) -> None:
+        super().__init__(inner)
+        self._manager = manager_of(reactor)
 
-    async def create(self: Backend, obj: Object, warnings: list[str]) -> Object:
-        # Where the role allows a look, the plan leaves out what an armed reactor would find existing.
-        # `ctx.report` has looked already.
-        with contextlib.suppress(Forbidden):
-            if obj["kind"] != "Event" and await self.get(Ref.of(obj)):
-                raise AlreadyExists(f"{Ref.of(obj)} already exists", status=409, reason="AlreadyExists")
-        return _as_if_stored(obj)
-
-    async def apply(self, wanted: Object, live: Object | None, warnings: list[str]) -> Object:
-        result = applied(live, wanted, manager_of(self.reactor))
-        return result if live else _as_if_stored(result)
-
-    async def scale(self, live: Object, replicas: int, warnings: list[str]) -> None:
-        """Only recorded."""
-
-    async def evict(self, live: Object, warnings: list[str]) -> None:
-        """Only recorded."""
-
-    async def patch(self, live: Object, patch: Object, warnings: list[str], *, status: bool) -> Object:
-        return dict(merged(live, patch))
-
-    async def delete(self, live: Object, warnings: list[str]) -> None:
-        """Only recorded."""
-
-    async def permit(self, intent: JournalEntry, waiter: Waiter) -> None:
-        """A plan shows everything that would happen, however long the brakes would make it take."""
-
-    async def emit(self, event: Envelope) -> bool:
+    @property
+    def dry_run(self) -> bool:
         return True
 
+    async def perform(self, effect: effects.Effect[Any]) -> Any:
+        if not effect.writes or isinstance(effect, effects.SetState | effects.Wake):
+            return await self.inner.perform(effect)
+        match effect:
+            case effects.Patch(live, patch):
+                return merged(live, patch)
+            case effects.Create(obj):
+                await self._require_absent(Ref.of(obj))
+                return _as_if_stored(obj)
+            case effects.Apply(wanted, existing):
+                result = applied(existing, wanted, self._manager)
+                return result if existing else _as_if_stored(result)
+            case effects.Http():
+                return HttpResponse(200, {}, b"", effect.host)
+            case effects.Emit():
+                return True
+        return None
 
-class DryRunBackend(Unwritten, LiveBackend):
-    """Its state and wakes are real, under the dry run's own name."""
-
-    def function_for(self, name: str, function: Function, *, read_only: bool) -> Function | None:
-        return function if read_only else None
-
-    async def http(self, request: HttpRequest) -> HttpResponse:
-        if request.method in SAFE_METHODS:
-            return await super().http(request)
-        return HttpResponse(200, {}, b"", request.host)
+    async def _require_absent(self, ref: Ref) -> None:
+        """If the role lets us read it, the plan leaves out what an armed reactor would find existing."""
+        with contextlib.suppress(Forbidden):
+            if await self.inner.perform(effects.Get(ref)):
+                raise AlreadyExists(f"{ref} already exists", status=409, reason="AlreadyExists")
 
 
 def _as_if_stored(obj: Object) -> Object:

@@ -5,8 +5,9 @@ import importlib
 from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
-from bus.handler.backend import HttpRequest, HttpResponse
+from bus.model.effects import Http
 from bus.model.errors import HttpError
+from bus.model.http import HttpResponse
 from bus.telemetry import tracing
 
 if TYPE_CHECKING:
@@ -21,7 +22,7 @@ class HttpClient:
         if self._session:
             await self._session.close()
 
-    async def send(self, request: HttpRequest) -> HttpResponse:
+    async def send(self, request: Http) -> HttpResponse:
         parts = urlsplit(request.url)
         attributes: tracing.Attributes = {
             "http.request.method": request.method,
@@ -39,7 +40,7 @@ class HttpClient:
                 span.fail(str(response.status))
             return response
 
-    async def _exchange(self, request: HttpRequest, sent_headers: dict[str, str]) -> HttpResponse:
+    async def _exchange(self, request: Http, sent_headers: dict[str, str]) -> HttpResponse:
         if not self._session:
             await asyncio.to_thread(importlib.import_module, "aiohttp")
         import aiohttp
@@ -55,7 +56,7 @@ class HttpClient:
                     request.method,
                     request.url,
                     headers=sent_headers,
-                    data=request.body,
+                    data=request.data,
                     allow_redirects=False,
                     timeout=aiohttp.ClientTimeout(),
                 ) as response,

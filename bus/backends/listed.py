@@ -4,16 +4,15 @@ import asyncio
 import contextlib
 import sqlite3
 from collections.abc import AsyncIterator
+from typing import Any
 
 from bus.backends.live import LiveBackend
 from bus.kube.client import Kube
 from bus.kube.errors import NotFound
-from bus.model import envelope
-from bus.model.declarations import Declaration, Route, Watch
-from bus.model.keys import StateKey
+from bus.model import effects, envelope
+from bus.model.declarations import Declaration, Watch
 from bus.model.objects import Object, decode_json
 from bus.model.references import Lookup, terms_of
-from bus.model.stored import Record, StateValue
 from bus.process.clock import Clock
 from bus.store.streams import Store
 
@@ -33,12 +32,15 @@ async def listed(kube: Kube, watch: Watch) -> AsyncIterator[Object]:
 class ListedBackend(LiveBackend):
     """A cached read lists its watch once, into a temporary file, so memory does not grow with the cluster.
 
-    Only a `LookBackend` may stand on it. Its state is that of the registered reactor, if there is one.
+    Only a preview may use it. Its state is that of the registered reactor, if there is one.
     """
 
-    def __init__(self, store: Store, kube: Kube, declaration: Declaration, *, is_registered: bool) -> None:
-        super().__init__(store, kube, declaration, Clock(), lambda: 0)
-        self._is_registered = is_registered
+    def __init__(
+        self, store: Store, kube: Kube, declaration: Declaration, installed_at: float | None
+    ) -> None:
+        """`installed_at` is None if no version of the reactor is registered."""
+        super().__init__(store, kube, declaration, Clock(), lambda: installed_at or self._began_at)
+        self._is_registered, self._began_at = installed_at is not None, self.now()
         self._listing, self._listed = asyncio.Lock(), set[Watch]()
         self._file = sqlite3.connect("")
         self._file.executescript(
@@ -50,9 +52,19 @@ class ListedBackend(LiveBackend):
         self._file.close()
         await super().close()
 
-    async def cached(
-        self, watch: Watch, lookup: Lookup, since: float, *, listed: bool = False
-    ) -> list[Object]:
+    async def perform(self, effect: effects.Effect[Any]) -> Any:
+        match effect:
+            case effects.ListCached(watch, lookup):
+                return await self._find(watch, lookup)
+            case effects.GetRecord() if not self._is_registered:
+                return None
+            case effects.GetState() if not self._is_registered:
+                return None, 0
+            case effects.ListState() if not self._is_registered:
+                return []
+        return await super().perform(effect)
+
+    async def _find(self, watch: Watch, lookup: Lookup) -> list[Object]:
         async with self._listing:
             if watch not in self._listed:
                 await self._list(watch)
@@ -76,12 +88,3 @@ class ListedBackend(LiveBackend):
                 row = self._file.execute("insert into objects values (?)", (data,)).lastrowid
                 terms = ((watch.id, term, row) for term in {0, *terms_of(obj, ())})
                 self._file.executemany("insert into terms values (?, ?, ?)", terms)
-
-    async def record_of(self, route: Route, tail: str) -> Record | None:
-        return await super().record_of(route, tail) if self._is_registered else None
-
-    async def load(self, key: StateKey) -> tuple[StateValue | None, int]:
-        return await super().load(key) if self._is_registered else (None, 0)
-
-    async def load_all(self, space: str) -> list[tuple[StateKey, StateValue, int]]:
-        return await super().load_all(space) if self._is_registered else []

@@ -1,30 +1,21 @@
 """The real thing: the cluster, the bus and outside services."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
+from typing import Any
 
 import msgspec
 
-from bus.backends.brakes import Brakes
+from bus.backends.calls import run_call
 from bus.backends.http import HttpClient
-from bus.handler.backend import (
-    Function,
-    HttpRequest,
-    HttpResponse,
-    LogRequest,
-    Waiter,
-    over_budget,
-)
 from bus.kube.client import Kube
 from bus.kube.errors import OverBudget
-from bus.model import envelope, stored
-from bus.model.declarations import Declaration, Route, Watch
+from bus.model import effects, envelope, stored
+from bus.model.declarations import Declaration
 from bus.model.envelope import Envelope
-from bus.model.errors import went_away
-from bus.model.keys import RecordKey, StateKey, object_key
+from bus.model.errors import over_budget, went_away
+from bus.model.keys import RecordKey, object_key
 from bus.model.kinds import is_namespaced
 from bus.model.objects import Object, Ref, at_path, decode_json
-from bus.model.references import Lookup
-from bus.model.stored import JournalEntry, Record, StateValue
 from bus.model.text import clip
 from bus.process.clock import Clock
 from bus.store.index import indexes_of
@@ -44,10 +35,9 @@ class LiveBackend:
         installed_at: Callable[[], float],
     ) -> None:
         self._store, self._kube, self._instance = store, kube, declaration.instance
-        self._clock, self._installed_at, self.reactor = clock, installed_at, declaration.name
+        self._clock, self._installed_at = clock, installed_at
         self._http = HttpClient()
         self._indexes = indexes_of(store, declaration, clock)
-        self.brakes = Brakes(store, declaration, clock)
 
     async def close(self) -> None:
         await self._http.close()
@@ -62,97 +52,97 @@ class LiveBackend:
     def monotonic(self) -> float:
         return self._clock.monotonic()
 
-    async def get(self, ref: Ref) -> Object | None:
-        return await self._kube.get(ref)
+    async def perform(self, effect: effects.Effect[Any]) -> Any:
+        if effect.verb.reaches == "cluster":
+            return await self._in_cluster(effect)
+        store, instance = self._store, self._instance
+        match effect:
+            case effects.ListCached():
+                return await self._cached(effect)
+            case effects.GetState(key):
+                return await store.state.load(instance, key)
+            case effects.SetState(key, value, replaces):
+                return await store.state.save(instance, key, value, replaces)
+            case effects.ListState(space):
+                return await store.state.load_all(instance, space)
+            case effects.GetRecord(route, tail):
+                return (await store.records.read(RecordKey(instance, route.id, tail))).record
+            case effects.Wake():
+                return await self._wake(effect)
+            case effects.Emit(event):
+                return await self._emit(event)
+            case effects.Http():
+                return await self._http.send(effect)
+            case effects.Call():
+                return await run_call(effect, effect.function)
+        raise NotImplementedError(effect.verb.name)
 
-    async def select(self, watch: Watch, limit: int | None) -> list[Object]:
-        return await self._kube.list(watch, limit)
+    async def _in_cluster(self, effect: effects.Effect[Any]) -> Any:
+        kube = self._kube
+        match effect:
+            case effects.Get(ref):
+                return await kube.get(ref)
+            case effects.List(watch, limit):
+                return await kube.list(watch, limit)
+            case effects.Patch(live, patch):
+                is_status = isinstance(effect, effects.PatchStatus)
+                return await kube.patch(live, patch, status=is_status, warnings=effect.warnings)
+            case effects.Create(obj) | effects.Report(obj):
+                return await kube.create(obj, warnings=effect.warnings)
+            case effects.Apply(wanted, existing):
+                return await kube.apply(wanted, existing, warnings=effect.warnings)
+            case effects.Scale(live, replicas):
+                return await kube.scale(live, replicas, warnings=effect.warnings)
+            case effects.Delete() | effects.Evict():
+                return await self._remove(effect)
+            case effects.GetReplicas(live):
+                return await self._replicas(live)
+            case effects.Logs(pod, container, lines, previous, max_bytes):
+                query = {"tailLines": str(lines), "limitBytes": str(max_bytes)}
+                query |= {"container": container} if container else {}
+                return await kube.logs(pod, query | ({"previous": "true"} if previous else {}))
+        raise NotImplementedError(effect.verb.name)
 
-    async def cached(
-        self, watch: Watch, lookup: Lookup, since: float, *, listed: bool = False
-    ) -> list[Object]:
-        index = self._indexes[watch]
-        if listed:
-            since = await index.wait_until_listed(watch, since)
-        found = []
-        for obj, is_reference in await index.find(watch, lookup, since):
-            # An object that is too large for the bus is the one case that costs an API call.
-            if not is_reference:
-                found.append(obj)
-            elif (live := await self.get(Ref.of(obj))) and watch.selects(live) and lookup.matches(live):
-                found.append(decode_json(envelope.public_json(watch, live)))
-        return found
+    async def _remove(self, effect: effects.Delete | effects.Evict) -> None:
+        remove = self._kube.evict if isinstance(effect, effects.Evict) else self._kube.delete
+        try:
+            if not await remove(effect.live, warnings=effect.warnings):
+                raise went_away(effect.subject)
+        except OverBudget as error:
+            raise over_budget(effect.subject.namespace, error.retry_after) from error
 
-    async def logs(self, pod: Ref, request: LogRequest) -> bytes:
-        query = {"tailLines": str(request.lines), "limitBytes": str(request.max_bytes)}
-        query |= {"container": request.container} if request.container else {}
-        return await self._kube.logs(pod, query | ({"previous": "true"} if request.previous else {}))
-
-    async def replicas(self, live: Object) -> int:
+    async def _replicas(self, live: Object) -> int:
         ref, count = Ref.of(live), at_path(live, "spec.replicas")
         # Only its CRD knows where a custom kind keeps the count.
         if isinstance(count, int) and is_namespaced(ref.api_version, ref.kind):
             return count
         return await self._kube.replicas(ref)
 
-    async def create(self, obj: Object, warnings: list[str]) -> Object:
-        return await self._kube.create(obj, warnings=warnings)
+    async def _cached(self, effect: effects.ListCached) -> list[Object]:
+        watch, lookup, index = effect.watch, effect.lookup, self._indexes[effect.watch]
+        since = await index.wait_until_listed(watch, effect.since) if effect.listed else effect.since
+        found = []
+        for obj, is_reference in await index.find(watch, lookup, since):
+            # An object that is too large for the bus is the one case that costs an API call.
+            if not is_reference:
+                found.append(obj)
+            elif (live := await self._kube.get(Ref.of(obj))) and watch.selects(live) and lookup.matches(live):
+                found.append(decode_json(envelope.public_json(watch, live)))
+        return found
 
-    async def patch(self, live: Object, patch: Object, warnings: list[str], *, status: bool) -> Object:
-        return await self._kube.patch(live, patch, status=status, warnings=warnings)
-
-    async def apply(self, wanted: Object, live: Object | None, warnings: list[str]) -> Object:
-        return await self._kube.apply(wanted, live, warnings=warnings)
-
-    async def scale(self, live: Object, replicas: int, warnings: list[str]) -> None:
-        await self._kube.scale(live, replicas, warnings=warnings)
-
-    async def delete(self, live: Object, warnings: list[str]) -> None:
-        if not await self._kube.delete(live, warnings=warnings):
-            raise went_away(Ref.of(live))
-
-    async def evict(self, live: Object, warnings: list[str]) -> None:
-        try:
-            if not await self._kube.evict(live, warnings=warnings):
-                raise went_away(Ref.of(live))
-        except OverBudget as error:
-            raise over_budget(Ref.of(live), error.retry_after) from error
-
-    def function_for(self, name: str, function: Function, *, read_only: bool) -> Function | None:
-        return function
-
-    async def record_of(self, route: Route, tail: str) -> Record | None:
-        return (await self._store.records.read(RecordKey(self._instance, route.id, tail))).record
-
-    async def permit(self, intent: JournalEntry, waiter: Waiter) -> Callable[[], Awaitable[None]] | None:
-        return await self.brakes.permit(intent, waiter)
-
-    async def http(self, request: HttpRequest) -> HttpResponse:
-        return await self._http.send(request)
-
-    async def emit(self, event: Envelope) -> bool:
+    async def _emit(self, event: Envelope) -> bool:
         attributes = tracing.messaging("send", event.type, event.id)
         with tracing.span(f"send {event.type}", "producer", attributes) as span:
             return await self._store.emitted.add(msgspec.structs.replace(event, traceparent=span.traceparent))
 
-    async def wake(self, route: Route, ref: Ref, uid: str | None, cause: str) -> None:
-        assert route.watch
-        if uid:
-            tails = [object_key(ref.namespace, ref.name, uid)]
-        else:
-            tails = [
-                key.tail for key in await self._store.events.of_name(route.watch, ref.namespace, ref.name)
-            ]
-        for tail in tails:
-            await self._store.inbox.put(
-                RecordKey(self._instance, route.id, tail), stored.Wake(cause=clip(cause, 300))
-            )
-
-    async def load(self, key: StateKey) -> tuple[StateValue | None, int]:
-        return await self._store.state.load(self._instance, key)
-
-    async def save(self, key: StateKey, value: StateValue, replaces: int) -> int:
-        return await self._store.state.save(self._instance, key, value, replaces)
-
-    async def load_all(self, space: str) -> list[tuple[StateKey, StateValue, int]]:
-        return await self._store.state.load_all(self._instance, space)
+    async def _wake(self, effect: effects.Wake) -> None:
+        _, _, namespace, name = effect.ref
+        wake = stored.Wake(cause=clip(effect.cause, 300))
+        for route in effect.routes:
+            assert route.watch
+            if effect.uid:
+                tails = [object_key(namespace, name, effect.uid)]
+            else:
+                tails = [key.tail for key in await self._store.events.of_name(route.watch, namespace, name)]
+            for tail in tails:
+                await self._store.inbox.put(RecordKey(self._instance, route.id, tail), wake)

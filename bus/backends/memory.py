@@ -3,32 +3,27 @@
 import itertools
 import uuid
 from collections.abc import Callable
+from typing import Any
 
 import msgspec
 
 from bus.backends import applied_fields, server_rules
+from bus.backends.calls import Function, run_call
 from bus.backends.schema_defaults import with_defaults
-from bus.handler.backend import (
-    Function,
-    HttpRequest,
-    HttpResponse,
-    LogRequest,
-    Waiter,
-    over_budget,
-)
 from bus.handler.bound import BoundReactor
-from bus.model import kinds
+from bus.model import effects, kinds
 from bus.model.applied import APPLIER_LABEL, manager_of, with_plain_data
 from bus.model.declarations import FORMAT, Route, Watch
-from bus.model.envelope import Envelope, public_json
-from bus.model.errors import AlreadyExists, Conflict, HttpError, Reject, went_away
+from bus.model.envelope import public_json
+from bus.model.errors import AlreadyExists, Conflict, HttpError, Reject, over_budget, went_away
 from bus.model.fields import nested
+from bus.model.http import HttpResponse
 from bus.model.keys import ObjectKey, StateKey
 from bus.model.messages import HttpReply
 from bus.model.objects import Object, Ref, at_path, copied, decode_json, identity_problem, is_deleting, merged
 from bus.model.outcomes import Outcome
 from bus.model.references import Lookup, controller_of
-from bus.model.stored import JournalEntry, Record, StateValue
+from bus.model.stored import Record, StateValue
 from bus.model.text import timestamp
 
 LOG_ANNOTATION = "kubereactor/test-log"
@@ -152,14 +147,65 @@ class MemoryBackend:
         found = self.objects.get(self._placed(ref))
         return copied(found) if found else None
 
-    async def get(self, ref: Ref) -> Object | None:
+    async def perform(self, effect: effects.Effect[Any]) -> Any:
+        match effect:
+            case effects.Get(ref):
+                return self._get(ref)
+            case effects.List(watch, limit):
+                return self._list(watch, limit)
+            case effects.ListCached(watch, lookup):
+                selected = filter(watch.selects, self.objects.values())
+                return list(
+                    filter(lookup.matches, (decode_json(public_json(watch, obj)) for obj in selected))
+                )
+            case effects.Logs(pod, _, lines, _, max_bytes):
+                text = str((at_path(self.find(pod), "metadata.annotations") or {}).get(LOG_ANNOTATION, ""))
+                return "".join(text.splitlines(keepends=True)[-lines:]).encode()[:max_bytes]
+            case effects.GetReplicas(live):
+                return int(at_path(live, self._replicas_path(live)) or 0)
+            case effects.Create(obj) | effects.Report(obj):
+                return self._create(obj)
+            case effects.Patch(live, patch):
+                return self._patch(live, patch, status=isinstance(effect, effects.PatchStatus))
+            case effects.Apply(wanted, existing):
+                return self._apply(wanted, existing)
+            case effects.Scale(live, replicas):
+                self._patch(live, nested(self._replicas_path(live), replicas), status=False)
+            case effects.Delete(live):
+                self._require_current(live)
+                self._delete(live)
+            case effects.Evict(live):
+                self._evict(live)
+            case effects.Http():
+                return self._http(effect)
+            case effects.Call():
+                return await self._call(effect)
+            case effects.Emit(event):
+                is_new = (event.type, event.id) not in self._emitted
+                self._emitted.add((event.type, event.id))
+                return is_new
+            case effects.Wake(routes, ref, uid):
+                self.wakes += ((route, ref, uid) for route in routes)
+            case effects.GetRecord(route, tail):
+                return self._record_of(route, tail)
+            case effects.GetState(key):
+                return self._load(key)
+            case effects.ListState(space):
+                return self.state_in(space)
+            case effects.SetState(key, value, replaces):
+                return self._save(key, value, replaces)
+            case _:
+                raise NotImplementedError(effect.verb.name)
+        return None
+
+    def _get(self, ref: Ref) -> Object | None:
         kinds.require_names(ref.namespace, ref.name)
         if self._is_namespaced(ref) and not ref.namespace:
             plural = kinds.plural_of(ref.kind)
             raise Reject(f"{plural} are namespaced: say which namespace {ref.name!r} is in")
         return self.find(ref)
 
-    async def select(self, watch: Watch, limit: int | None) -> list[Object]:
+    def _list(self, watch: Watch, limit: int | None) -> list[Object]:
         kinds.require_names(watch.namespace)
         if self._is_namespaced(Ref(watch.api_version, watch.kind, None, "")) is False:
             watch = msgspec.structs.replace(watch, namespace=None)
@@ -167,24 +213,10 @@ class MemoryBackend:
         found = [obj for obj in self.objects.values() if watch.selects(obj)]
         return list(copied(sorted(found, key=lambda obj: Ref.of(obj).path)[:limit]))
 
-    async def cached(
-        self, watch: Watch, lookup: Lookup, since: float, *, listed: bool = False
-    ) -> list[Object]:
-        shown = (decode_json(public_json(watch, obj)) for obj in self.objects.values() if watch.selects(obj))
-        return list(filter(lookup.matches, shown))
-
-    async def logs(self, pod: Ref, request: LogRequest) -> bytes:
-        text = at_path(self.find(pod), "metadata.annotations") or {}
-        lines = str(text.get(LOG_ANNOTATION, "")).splitlines(keepends=True)
-        return "".join(lines[-request.lines :]).encode()[: request.max_bytes]
-
-    async def replicas(self, live: Object) -> int:
-        return int(at_path(live, self._replicas_path(live)) or 0)
-
     def _replicas_path(self, live: Object) -> str:
         return server_rules.replicas_path(live, self._definition(Ref.of(live)))
 
-    async def create(self, obj: Object, warnings: list[str]) -> Object:
+    def _create(self, obj: Object) -> Object:
         kinds.require_names((ref := Ref.of(obj)).namespace)
         obj = server_rules.created(obj, bool(self._is_namespaced(ref)), bool(self._has_status(ref)))
         if self.find(ref):
@@ -215,7 +247,7 @@ class MemoryBackend:
             if is_child and APPLIER_LABEL in (obj["metadata"].get("labels") or ()) and not is_deleting(obj):
                 self._delete(obj)
 
-    async def patch(self, live: Object, patch: Object, warnings: list[str], *, status: bool) -> Object:
+    def _patch(self, live: Object, patch: Object, *, status: bool) -> Object:
         self._require_current(live)
         result = server_rules.patched(live, patch, not status and bool(self._has_status(Ref.of(live))))
         if (result := self._tidied(self._as_accepted(result))) == self._tidied(live):
@@ -225,7 +257,7 @@ class MemoryBackend:
             return dict(copied(result))
         return self._store(live, result)
 
-    async def apply(self, wanted: Object, live: Object | None, warnings: list[str]) -> Object:
+    def _apply(self, wanted: Object, live: Object | None) -> Object:
         ref, manager = Ref.of(wanted), manager_of(self._bound.name)
         kinds.require_names(ref.namespace, ref.name)
         if live:
@@ -237,17 +269,10 @@ class MemoryBackend:
         result = self._tidied(self._as_accepted(applied_fields.applied(live, wanted, manager)))
         return dict(copied(live)) if result == live else self._store(live, result, is_applied=True)
 
-    async def scale(self, live: Object, replicas: int, warnings: list[str]) -> None:
-        await self.patch(live, nested(self._replicas_path(live), replicas), warnings, status=False)
-
-    async def evict(self, live: Object, warnings: list[str]) -> None:
+    def _evict(self, live: Object) -> None:
         self._require_current(live)
         if any(server_rules.forbids_eviction(each, live) for each in self.objects.values()):
-            raise over_budget(Ref.of(live))
-        self._delete(live)
-
-    async def delete(self, live: Object, warnings: list[str]) -> None:
-        self._require_current(live)
+            raise over_budget(Ref.of(live).namespace)
         self._delete(live)
 
     def _delete(self, live: Object) -> None:
@@ -256,12 +281,12 @@ class MemoryBackend:
         else:
             self._remove(live)
 
-    def function_for(self, name: str, function: Function, *, read_only: bool) -> Function | None:
-        if self._stubs is not None:
-            return self._stubs.get(name)
-        return function if read_only else None
+    async def _call(self, call: effects.Call) -> Any:
+        real = call.function if call.read_only else None
+        function = real if self._stubs is None else self._stubs.get(call.name)
+        return await run_call(call, function) if function else None
 
-    async def record_of(self, route: Route, tail: str) -> Record | None:
+    def _record_of(self, route: Route, tail: str) -> Record | None:
         """Handlers run one after the other here, so each counts as having had its turn."""
         assert route.watch
         namespace, name, _ = ObjectKey.parse(tail)
@@ -272,10 +297,7 @@ class MemoryBackend:
             else None
         )
 
-    async def permit(self, intent: JournalEntry, waiter: Waiter) -> None:
-        """Nothing here can be destroyed, so there are no brakes."""
-
-    async def http(self, request: HttpRequest) -> HttpResponse:
+    def _http(self, request: effects.Http) -> HttpResponse:
         reply = next(
             (each for each in reversed(self.replies) if each.answers(request.method, request.url)),
             HttpReply(url=""),
@@ -290,22 +312,14 @@ class MemoryBackend:
             raise HttpError(f"the reply of {request.host} is above {request.max_bytes} bytes")
         return HttpResponse(reply.status, headers, body, request.host)
 
-    async def emit(self, event: Envelope) -> bool:
-        is_new = (event.type, event.id) not in self._emitted
-        self._emitted.add((event.type, event.id))
-        return is_new
-
-    async def wake(self, route: Route, ref: Ref, uid: str | None, cause: str) -> None:
-        self.wakes.append((route, ref, uid))
-
-    async def load(self, key: StateKey) -> tuple[StateValue | None, int]:
+    def _load(self, key: StateKey) -> tuple[StateValue | None, int]:
         if key not in self.state:
             return None, 0
         held, revision = self.state[key]
         return StateValue(value=copied(held.value), expires=held.expires), revision
 
-    async def save(self, key: StateKey, value: StateValue, replaces: int) -> int:
-        if (await self.load(key))[1] != replaces:
+    def _save(self, key: StateKey, value: StateValue, replaces: int) -> int:
+        if self._load(key)[1] != replaces:
             raise Conflict("the entry changed after it was read", status=409, reason="Conflict")
         self.state[key] = (
             StateValue(value=copied(value.value), expires=value.expires),
@@ -313,6 +327,6 @@ class MemoryBackend:
         )
         return self.state[key][1]
 
-    async def load_all(self, space: str) -> list[tuple[StateKey, StateValue, int]]:
-        loaded = [(key, *await self.load(key)) for key in self.state if key.space == space]
+    def state_in(self, space: str) -> list[tuple[StateKey, StateValue, int]]:
+        loaded = [(key, *self._load(key)) for key in self.state if key.space == space]
         return [(key, held, revision) for key, held, revision in loaded if held]

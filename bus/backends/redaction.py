@@ -6,10 +6,10 @@ from urllib.parse import unquote, unquote_plus
 
 import msgspec
 
-from bus.backends.recording import PREVIOUS_OBJECT
 from bus.model import fields
 from bus.model.captures import Capture, Read, Source
 from bus.model.declarations import Watch
+from bus.model.effects import PREVIOUS_OBJECT
 from bus.model.masking import MASK, Scrubber, masked
 from bus.model.objects import Object, Ref, identity_problem
 

@@ -6,19 +6,18 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from bus.backends import recording
-from bus.backends.look import LookBackend, look
+from bus.backends.calls import Function, run_call
+from bus.backends.preview import preview
 from bus.backends.redaction import public_question
-from bus.handler.backend import Function, HttpRequest, HttpResponse, LogRequest
 from bus.handler.bound import BoundReactor
-from bus.model import envelope, errors
+from bus.model import effects, envelope, errors
 from bus.model.captures import Capture, Decision, Failure, Read, Reply, Source
-from bus.model.declarations import Route, Watch
+from bus.model.declarations import Route
+from bus.model.http import HttpResponse
 from bus.model.keys import StateKey, token
 from bus.model.masking import MASK, Scrubber
 from bus.model.objects import Object, Ref, at_path, decode_json, identity_problem
 from bus.model.outcomes import Result
-from bus.model.references import Lookup
 from bus.model.stored import Record, StateValue
 
 _STAND_IN = "a-masked-value"
@@ -43,9 +42,9 @@ async def replay(
     except envelope.NewerFormat as error:
         raise ValueError(str(error)) from error
     reads = _Captured(capture, stubs or {}, Scrubber([*bound.secrets, _STAND_IN]))
-    backend = LookBackend(reads, bound.name, now=capture.now, installed_at=capture.installed_at)
-    decision, result, _ = await look(
-        bound, backend, _route_of(bound, capture), event, woken=capture.woken, secrets={"password": _STAND_IN}
+    route, secrets = _route_of(bound, capture), {"password": _STAND_IN}
+    decision, result, _ = await preview(
+        bound, reads, route, event, now=capture.now, woken=capture.woken, secrets=secrets
     )
     return Replayed(decision, result, list(reads.uncaptured))
 
@@ -67,10 +66,13 @@ def _route_of(bound: BoundReactor, capture: Capture) -> Route:
 
 
 class _Captured:
-    """A question gets its captured answers in their order, and then the last again."""
+    """A backend for reads. A question gets its captured answers in their order, and then the last again."""
+
+    dry_run = True
 
     def __init__(self, capture: Capture, stubs: Mapping[str, Function], scrub: Scrubber) -> None:
         self._stubs, self._scrub = stubs, scrub
+        self._now, self.installed_at = capture.now, capture.installed_at
         self._answers: dict[tuple[Source, str], list[Read]] = {}
         for read in reversed(capture.reads):
             self._answers.setdefault((read.source, read.of), []).append(read)
@@ -87,15 +89,61 @@ class _Captured:
             return None
         return answers.pop() if len(answers) > 1 else answers[0]
 
-    def _answer(self, source: Source, of: str, shape: Any, otherwise: Any = None, shown: str = "") -> Any:
-        of = public_question(source, of, self._scrub)
+    def now(self) -> float:
+        return self._now
+
+    def monotonic(self) -> float:
+        return 0
+
+    async def perform(self, effect: effects.Effect[Any]) -> Any:
+        """A read that the capture lacks is answered from the objects in it."""
+        objects = self._objects.values()
+        match effect:
+            case effects.Get(ref):
+                found = self._answer(effect, Object | None, self._objects.get(ref))
+                return _decodable(found) if found else None
+            case effects.List(watch, limit):
+                selected = [obj for obj in objects if watch.selects(obj)][:limit]
+                return list(map(_decodable, self._answer(effect, list[Object], selected)))
+            case effects.ListCached(watch, lookup):
+                matching = (obj for obj in objects if watch.selects(obj) and lookup.matches(obj))
+                shown = [decode_json(envelope.public_json(watch, obj)) for obj in matching]
+                return self._answer(effect, list[Object], shown)
+            case effects.Logs():
+                return self._answer(effect, str, "").encode()
+            case effects.GetReplicas(live):
+                return self._answer(effect, int, at_path(live, "spec.replicas") or 0)
+            case effects.GetRecord():
+                return self._answer(effect, Record | None)
+            case effects.Http():
+                return self._http(effect)
+            case effects.Call(name) if name in self._stubs:
+                return await run_call(effect, self._stubs[name])
+            case effects.GetState():
+                held = self._answer(effect, StateValue | None)
+                return held, int(held is not None)
+            case effects.ListState(space):
+                values = self._answer(effect, dict[str, StateValue], {})
+                return [(StateKey(space, token(name)), held, 1) for name, held in values.items()]
+        return self._answer(effect, Any)
+
+    def _http(self, request: effects.Http) -> HttpResponse:
+        shown = f"{request.method} {self._scrub(request.host)}"
+        if not (reply := self._answer(request, Reply | None, shown=shown)):
+            raise errors.HttpError(f"the capture has no such reply of {request.host}", passing=True)
+        body = reply.body.encode() if reply.json is None else msgspec.json.encode(reply.json)
+        return HttpResponse(reply.status, reply.headers, body, request.host)
+
+    def _answer(self, effect: effects.Effect[Any], shape: Any, otherwise: Any = None, shown: str = "") -> Any:
+        source = Source(effect.verb.name)
+        of = public_question(source, effect.question, self._scrub)
         if not (read := self._next(source, of)):
             self.uncaptured[f"{source} {shown or of}"] = None
         elif read.error:
             raise _error_of(read.error)
         data = msgspec.json.encode(read.answer if read else otherwise)
         # What came from the bus was masked when the handler first saw it.
-        if source is not Source.CACHED and of != recording.PREVIOUS_OBJECT:
+        if source is not Source.CACHED and of != effects.PREVIOUS_OBJECT:
             data = data.replace(MASK.encode(), _STAND_IN.encode())
         try:
             return msgspec.json.decode(data, type=shape)
@@ -103,57 +151,6 @@ class _Captured:
             raise errors.Reject(
                 f"the capture's answer to {source} {shown or of} is wrong: {error}"
             ) from error
-
-    def monotonic(self) -> float:
-        return 0
-
-    async def get(self, ref: Ref) -> Object | None:
-        found = self._answer(Source.GET, recording.of_object(ref), Object | None, self._objects.get(ref))
-        return _decodable(found) if found else None
-
-    async def select(self, watch: Watch, limit: int | None) -> list[Object]:
-        seen = [obj for obj in self._objects.values() if watch.selects(obj)][:limit]
-        found = self._answer(Source.LIST, recording.of_list(watch, limit), list[Object], seen)
-        return list(map(_decodable, found))
-
-    async def cached(
-        self, watch: Watch, lookup: Lookup, since: float, *, listed: bool = False
-    ) -> list[Object]:
-        matching = (obj for obj in self._objects.values() if watch.selects(obj) and lookup.matches(obj))
-        seen = [decode_json(envelope.public_json(watch, obj)) for obj in matching]
-        return list(self._answer(Source.CACHED, recording.of_lookup(watch, lookup), list[Object], seen))
-
-    async def logs(self, pod: Ref, request: LogRequest) -> bytes:
-        return str(self._answer(Source.LOGS, recording.of_logs(pod, request), str, "")).encode()
-
-    async def replicas(self, live: Object) -> int:
-        count = at_path(live, "spec.replicas") or 0
-        return int(self._answer(Source.REPLICAS, recording.of_object(Ref.of(live)), int, count))
-
-    async def record_of(self, route: Route, tail: str) -> Record | None:
-        record: Record | None = self._answer(Source.RECORD, route.handler, Record | None)
-        return record
-
-    async def http(self, request: HttpRequest) -> HttpResponse:
-        of, shown = (f"{request.method} {each}" for each in (request.url, self._scrub(request.host)))
-        if not (reply := self._answer(Source.HTTP, of, Reply | None, shown=shown)):
-            raise errors.HttpError(f"the capture has no such reply of {request.host}", passing=True)
-        body = reply.body.encode() if reply.json is None else msgspec.json.encode(reply.json)
-        return HttpResponse(reply.status, reply.headers, body, request.host)
-
-    def function_for(self, name: str, function: Function, *, read_only: bool) -> Function | None:
-        async def captured(*_: Any, **__: Any) -> Any:
-            return self._answer(Source.CALL, name, Any)
-
-        return self._stubs.get(name, captured)
-
-    async def load(self, key: StateKey) -> tuple[StateValue | None, int]:
-        held = self._answer(Source.STATE, recording.of_state(key), StateValue | None)
-        return held, int(held is not None)
-
-    async def load_all(self, space: str) -> list[tuple[StateKey, StateValue, int]]:
-        found = self._answer(Source.STATE_LIST, space, dict[str, StateValue], {})
-        return [(StateKey(space, token(name)), held, 1) for name, held in found.items()]
 
 
 def _live_objects(capture: Capture) -> Iterator[Object]:

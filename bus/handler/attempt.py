@@ -8,11 +8,11 @@ from typing import Any
 import msgspec
 
 from bus.handler import event as events
-from bus.handler.backend import Backend
+from bus.handler.backend import Backend, Brakes
 from bus.handler.bound import BoundReactor
-from bus.handler.guard import WriteGuard
+from bus.handler.cluster import Cluster
 from bus.handler.handling import Handling
-from bus.handler.writer import Writer
+from bus.handler.pipeline import Pipeline
 from bus.model import envelope, relevance
 from bus.model.declarations import Route
 from bus.model.envelope import Envelope, NewerFormat
@@ -34,6 +34,7 @@ _LONGEST_MASKED = 2**16
 _LOOK_AGAIN, _LOOK_AGAIN_IF_UNSURE = 86400.0, 2.0
 """For work that waits for a person. Their answer ends the sleep."""
 _SELF_EXPLANATORY = (ApiError, HttpError, NewerFormat, Reject)
+_UNREADABLE = events.Event[Any](object=None, id="", type="", source="")
 
 
 class Attempt:
@@ -46,9 +47,11 @@ class Attempt:
         route: Route,
         data: bytes,
         lease_holds: Callable[[], bool] = lambda: True,
+        *,
+        brakes: Brakes | None = None,
         fights: Fights | None = None,
     ) -> None:
-        self.fights = fights
+        self._brakes, self.fights = brakes, fights
         self._bound, self._backend, self._route = bound, backend, route
         self._lease_holds = lease_holds
         self.deadline = route.deadline or bound.core.deadline
@@ -98,14 +101,14 @@ class Attempt:
         name = f"process {self._bound.name}.{route.handler}"
         with tracing.span(name, "consumer", attributes, parent=parent, link=link) as span:
             self._read_event(woken)
-            guard = self._guard(
+            pipeline = self._pipeline(
                 # A task that the handler leaves running must not write after the attempt.
                 lambda: self._task is not None and self._lease_holds(),
                 # Without tracing, log lines of one event still share an id.
                 span.trace_id or (parent or "")[3:35] or digest(event_id.encode(), 32),
             )
-            result = await self._guarded(guard)
-            stopped_to_wait, result = result.outcome == Outcome.APPROVAL, _with_unapproved(result, guard)
+            result = await self._result_of_handler(pipeline)
+            stopped_to_wait, result = result.outcome == Outcome.APPROVAL, _with_unapproved(result, pipeline)
             if span.traceparent:
                 span.set(
                     {
@@ -117,39 +120,41 @@ class Attempt:
                 )
                 if result.error:
                     span.fail(result.outcome.value, result.error)
-        result.trace_id, result.traceparent = guard.trace_id, span.traceparent or ""
-        result.writes, result.requests = guard.writes, guard.requests
-        if guard.writes and self.event:
-            result.own_versions = guard.versions_made_from(self.event.uid, self._version)
-        result.saw_other_fields = self._saw_other_fields(guard)
-        result.permitted, result.unapproved = guard.permitted, list(guard.unapproved)
+        result.trace_id, result.traceparent = pipeline.trace_id, span.traceparent or ""
+        result.writes, result.requests = pipeline.writes, pipeline.requests
+        if pipeline.writes and self.event:
+            result.own_versions = pipeline.reads.versions_made_from(self.event.uid, self._version)
+        result.saw_other_fields = self._saw_other_fields(pipeline)
+        result.permitted, result.unapproved = pipeline.permitted, list(pipeline.unapproved)
         if stopped_to_wait and result.unapproved:
             result.unapproved[-1] = msgspec.structs.replace(result.unapproved[-1], ends_run=True)
-        if guard.explanations:
-            told = [result.explanation] * (result.outcome in UNAPPROVED) + guard.explanations
+        if pipeline.explanations:
+            told = [result.explanation] * (result.outcome in UNAPPROVED) + pipeline.explanations
             result.explanation = self._shown("; ".join(told), _LONGEST_ERROR)
         return result
 
-    def _guard(self, lease_holds: Callable[[], bool], trace_id: str) -> WriteGuard:
-        return WriteGuard(
+    def _pipeline(self, lease_holds: Callable[[], bool], trace_id: str) -> Pipeline:
+        return Pipeline(
             self._bound,
-            self._backend,
             self._route,
-            self.scrub,
-            lease_holds,
+            self.event or _UNREADABLE,
+            self._backend,
+            scrub=self.scrub,
+            lease_holds=lease_holds,
             subject=self.subject,
             trace_id=trace_id,
+            brakes=self._brakes,
             fights=self.fights,
         )
 
-    def _saw_other_fields(self, guard: WriteGuard) -> bool:
+    def _saw_other_fields(self, pipeline: Pipeline) -> bool:
         route, watch = self._route, self._route.watch
         if not (route.changes and watch and self.event and self.sent):
             return False
         try:
             others = {
                 relevance.fingerprint(route, decode_json(envelope.public_json(watch, each)))
-                for each in guard.versions_seen(self.event.uid, other_than=self._version)
+                for each in pipeline.reads.versions_seen(self.event.uid, other_than=self._version)
             }
             return bool(others) and others != {relevance.fingerprint(route, self.sent.payload())}
         except RecursionError:
@@ -173,14 +178,15 @@ class Attempt:
         except Exception as error:
             self._unreadable = error
 
-    async def _guarded(self, guard: WriteGuard) -> Result:
+    async def _result_of_handler(self, pipeline: Pipeline) -> Result:
         self._task = task = asyncio.current_task()
         assert task
-        account, started = queueing.current.set(self._queue_time), threads.current.set(guard.threads)
+        own_threads = threads.Threads()
+        account, started = queueing.current.set(self._queue_time), threads.current.set(own_threads)
         try:
             if self._unreadable or not self.event or not self.sent:
                 raise self._unreadable or Reject("unreadable")
-            result = await Handling(Writer(guard, self.event), self.sent).run()
+            result = await Handling(Cluster(pipeline), self.sent).run()
         except asyncio.CancelledError as error:
             if task.cancelling() and not self._interruption:
                 raise
@@ -194,7 +200,7 @@ class Attempt:
             while self._interruption and task.uncancel():
                 pass
         # A thread that the handler itself left to the executor may be meant to go on.
-        if running := guard.threads.running(also_in_executor=bool(self._interruption)):
+        if running := own_threads.running(also_in_executor=bool(self._interruption)):
             log.warning(
                 "an attempt keeps its lease until its thread ends", object=self.subject, cause=result.error
             )
@@ -208,14 +214,14 @@ class Attempt:
         event = self.event
         if not self._bound.reports_failures or not event or not event.kind or event.deleted:
             return
-        writer = Writer(self._guard(self._lease_holds, result.trace_id), event)
+        cluster = Cluster(pipeline := self._pipeline(self._lease_holds, result.trace_id))
         message = f"{self._bound.name} could not handle this: {result.error}"
         try:
-            await writer.report(writer.own_identity(), "HandlingFailed", message, warning=True, key=None)
+            await cluster.report(cluster.own_identity(), "HandlingFailed", message, warning=True, key=None)
         except ApiError as error:
             # The dead letter is the record, and must not wait for this.
-            writer.log.warning("cannot report the failure on its object", cause=str(error))
-        result.writes += writer.guard.writes
+            pipeline.log.warning("cannot report the failure on its object", cause=str(error))
+        result.writes += pipeline.writes
 
     def _failure(self, cause: BaseException, raised: BaseException) -> Result:
         # Under a TaskGroup, an outage is still an outage.
@@ -248,16 +254,16 @@ class Attempt:
         return clip(self.scrub(clip(text, _LONGEST_MASKED)), limit)
 
 
-def _with_unapproved(result: Result, guard: WriteGuard) -> Result:
+def _with_unapproved(result: Result, pipeline: Pipeline) -> Result:
     """Work is not over while a write waits for a person, even if the handler went on without it."""
-    if not guard.unapproved or result.outcome not in (*SUCCESSES, Outcome.APPROVAL):
+    if not pipeline.unapproved or result.outcome not in (*SUCCESSES, Outcome.APPROVAL):
         return result
-    errors = list(guard.unapproved.values())
+    errors = list(pipeline.unapproved.values())
     waiting = [error for error in errors if error.reason != "Denied"]
     more = f" (and {len(errors) - 1} more)" if len(errors) > 1 else ""
     timer = max(result.after or 0, 0.001) if result.outcome == Outcome.AGAIN else _LOOK_AGAIN
     return Result(
         Outcome.APPROVAL if waiting else Outcome.DENIED,
-        after=min(timer, _LOOK_AGAIN_IF_UNSURE if guard.is_id_unsure else _LOOK_AGAIN),
+        after=min(timer, _LOOK_AGAIN_IF_UNSURE if pipeline.is_id_unsure else _LOOK_AGAIN),
         explanation=f"{(waiting or errors)[0]}{more}",
     )

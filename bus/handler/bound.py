@@ -10,8 +10,8 @@ from msgspec.structs import replace
 from bus.handler import arguments, inspection
 from bus.handler.lifespan import Lifespan
 from bus.handler.reactor import Reactor
-from bus.model import kinds
-from bus.model.declarations import BLOCK_DELETION, READ_VERBS, Access, Declaration, Route, Watch
+from bus.model import kinds, verbs
+from bus.model.declarations import Access, Declaration, Route, Watch
 from bus.model.errors import Reject, UserError
 from bus.model.fields import nested
 from bus.model.kinds import group_of
@@ -180,7 +180,8 @@ class BoundReactor:
             return []
         watches = (route.watch for route in self._reactor._handlers if route.watch and not route.finalizer)
         return [
-            Access(each.api_version, each.kind, "", (BLOCK_DELETION,), each.namespace) for each in watches
+            Access(each.api_version, each.kind, "", (verbs.BLOCK_DELETION.name,), each.namespace)
+            for each in watches
         ]
 
     def _scoped(self, accesses: list[Access]) -> tuple[Access, ...]:
@@ -198,7 +199,7 @@ class BoundReactor:
 
     def require(self, verb: str, ref: Ref) -> None:
         if not any(access.allows(verb, ref) for access in self._reactor._access.own):
-            method = "reads" if verb in READ_VERBS else "writes"
+            method = "reads" if verb in verbs.FOR_READS else "writes"
             line = f'reactor.{method}("{ref.api_version}", "{ref.kind}", "{verb}")'
             if verb == "apply":
                 line = f'reactor.owns("{ref.api_version}", "{ref.kind}") for a child, or else {line}'

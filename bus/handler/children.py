@@ -6,10 +6,12 @@ from typing import Any
 
 import msgspec
 
-from bus.handler import changes
-from bus.handler.writer import Writer
-from bus.model import applied, diff
+from bus.handler.bound import BoundReactor
+from bus.handler.cluster import Cluster
+from bus.handler.pipeline import Pipeline
+from bus.model import applied
 from bus.model.declarations import Watch
+from bus.model.effects import Apply, Delete, Get, ListCached
 from bus.model.errors import Conflict, Refused, Reject, Unapproved
 from bus.model.kinds import group_of
 from bus.model.masking import MASK
@@ -28,46 +30,47 @@ from bus.model.references import Lookup, controller_of, owners_of
 _SET_BY_THE_SERVER = ("resourceVersion", "uid", "managedFields")
 
 
-async def apply(writer: Writer, given: Object, owner: Any, adopt: bool, reason: str | None) -> Object:
-    parent = None if owner is None else await writer.original(owner)
-    wanted = _wanted(writer, given, parent)
-    writer.bound.require("apply", ref := Ref.of(wanted))
-    writer.guard.scrub.saw(wanted)
+async def apply(cluster: Cluster, given: Object, owner: Any, adopt: bool, reason: str | None) -> Object:
+    pipeline, reactor = cluster.pipeline, cluster.pipeline.bound.name
+    parent = None if owner is None else await cluster.original(owner)
+    wanted = _wanted(pipeline.bound, given, parent)
+    pipeline.require_declared(as_new := Apply(wanted, None))
+    pipeline.scrub.saw(wanted)
     if parent and is_deleting(parent):
-        return await _leave_to_the_collector(writer, wanted)
-    reactor = writer.bound.name
+        return await _leave_to_the_collector(pipeline, wanted)
     # The bus may be behind. But whatever it has yet to show will wake this very owner again.
-    is_own = parent and parent["metadata"]["uid"] == writer.event.uid
-    if is_own and not writer.guard.has_read(ref) and (watch := writer.bound.owned_watch(ref)):
-        seen = await writer.backend.cached(watch, Lookup(ref.namespace, ref.name), writer.guard.began)
-        if not seen and not writer.backend.dry_run:
+    ref, is_own = Ref.of(wanted), parent and parent["metadata"]["uid"] == pipeline.event.uid
+    if is_own and not pipeline.reads.has(ref) and (watch := pipeline.bound.owned_watch(ref)):
+        seen = await pipeline.perform(ListCached(watch, Lookup(ref.namespace, ref.name), pipeline.began))
+        if not seen and not pipeline.backend.dry_run:
             with contextlib.suppress(Conflict):
-                return await _send(writer, wanted, None, reason)
+                return await pipeline.perform(as_new, reason)
         elif seen and _is_whole(watch, seen[-1]) and applied.is_intact(seen[-1], wanted, reactor):
-            return writer.guard.vouch_for(seen[-1])
-    if live := await writer.read(ref):
+            pipeline.reads.add_from_the_bus(seen[-1])
+            return seen[-1]
+    if live := await pipeline.perform(Get(ref)):
         _require_ours(live, parent, applied.manager_of(reactor), adopt)
         if applied.is_intact(live, wanted, reactor):
             return live
-        live = await writer.original(live)
-        if parent and not controller_of(live) and not await _is_still_living(writer, parent):
+        live = await cluster.original(live)
+        if parent and not controller_of(live) and not await _is_still_living(pipeline, parent):
             # It may have just been orphaned on purpose, and as a child again would be deleted.
-            return await _leave_to_the_collector(writer, wanted)
-    return await _send(writer, wanted, live, reason)
+            return await _leave_to_the_collector(pipeline, wanted)
+    return await pipeline.perform(Apply(wanted, live), reason)
 
 
-async def _leave_to_the_collector(writer: Writer, wanted: Object) -> Object:
+async def _leave_to_the_collector(pipeline: Pipeline, wanted: Object) -> Object:
     """The garbage collector is removing or releasing the owner's children, and would be fought."""
-    writer.guard.explanations.append(f"{Ref.of(wanted)} is not applied, since its owner is being deleted")
-    return await writer.read(Ref.of(wanted)) or wanted
+    pipeline.explanations.append(f"{Ref.of(wanted)} is not applied, since its owner is being deleted")
+    return await pipeline.perform(Get(Ref.of(wanted))) or wanted
 
 
-async def _is_still_living(writer: Writer, parent: Object) -> bool:
-    now = await writer.backend.get(Ref.of(parent))
+async def _is_still_living(pipeline: Pipeline, parent: Object) -> bool:
+    now = await pipeline.perform(Get(Ref.of(parent)))
     return now is not None and now["metadata"]["uid"] == parent["metadata"]["uid"] and not is_deleting(now)
 
 
-def _wanted(writer: Writer, given: Object, parent: Object | None) -> Object:
+def _wanted(bound: BoundReactor, given: Object, parent: Object | None) -> Object:
     if problem := identity_problem(given):
         raise Reject(f"cannot apply this: {problem}")
     if field := next((each for each in _SET_BY_THE_SERVER if given["metadata"].get(each)), None):
@@ -76,13 +79,11 @@ def _wanted(writer: Writer, given: Object, parent: Object | None) -> Object:
         )
     wanted = applied.with_plain_data(_without_nulls(copied(given) | {"status": None}))
     ref, metadata = Ref.of(wanted), wanted["metadata"]
-    if writer.bound.is_namespaced(ref.api_version, ref.kind) is False:
+    if bound.is_namespaced(ref.api_version, ref.kind) is False:
         metadata.pop("namespace", None)
     elif parent and not ref.namespace and (namespace := Ref.of(parent).namespace):
         metadata["namespace"] = namespace
-    return applied.stamped(
-        _as_child(wanted, parent, writer.bound.name) if parent else wanted, writer.bound.name
-    )
+    return applied.stamped(_as_child(wanted, parent, bound.name) if parent else wanted, bound.name)
 
 
 def _without_nulls(value: Any) -> Any:
@@ -132,29 +133,13 @@ def _require_ours(live: Object, parent: Object | None, manager: str, adopt: bool
         )
 
 
-async def _send(writer: Writer, wanted: Object, live: Object | None, reason: str | None) -> Object:
-    guard = writer.guard
-    intended = "" if reason is None else diff.describe(live, merged(live, wanted), guard.scrub)
-    write = writer.describe("apply", Ref.of(wanted), wanted, intended, reason)
-    if live:
-        guard.require_calm(live, wanted)
-    async with writer.sending(write, live and live["metadata"].get("uid")) as warnings:
-        result = guard.remember(await writer.backend.apply(wanted, live, warnings))
-    if live:
-        guard.note_rewrite(live, result)
-        guard.note_change(live, wanted, result)
-    change = changes.of_patch(live, result, guard.scrub) if live else changes.of_create(result, guard.scrub)
-    writer.note(write, change, warnings)
-    return result
-
-
-async def prune(writer: Writer, owner: Any, keep: Iterable[Object | None], reason: str) -> None:
-    parent, bound = await writer.original(owner), writer.bound
+async def prune(cluster: Cluster, owner: Any, keep: Iterable[Object | None], reason: str) -> None:
+    parent, pipeline, bound = await cluster.original(owner), cluster.pipeline, cluster.pipeline.bound
     if not (watches := bound.owned_watches(Ref.of(parent).namespace)):
         raise Reject(
             f"cannot prune the children of {Ref.of(parent)}: name their kinds with reactor.owns(...)"
         )
-    kept = {_identity(writer, each, parent) for each in keep if each is not None}
+    kept = {_identity(bound, each, parent) for each in keep if each is not None}
     if is_deleting(parent):
         # Whoever deleted it has chosen whether its children go too.
         return
@@ -162,10 +147,10 @@ async def prune(writer: Writer, owner: Any, keep: Iterable[Object | None], reaso
     unapproved = None
     for watch in watches:
         # A child that has yet to reach the bus will wake its owner when it does.
-        for seen in await writer.backend.cached(watch, Lookup(owner=uid), writer.guard.began):
-            if _identity(writer, seen, parent) in kept or is_deleting(seen):
+        for seen in await pipeline.perform(ListCached(watch, Lookup(owner=uid), pipeline.began)):
+            if _identity(bound, seen, parent) in kept or is_deleting(seen):
                 continue
-            live = await writer.read(Ref.of(seen))
+            live = await pipeline.perform(Get(Ref.of(seen)))
             if (
                 not live
                 or (controller_of(live) or {}).get("uid") != uid
@@ -173,12 +158,12 @@ async def prune(writer: Writer, owner: Any, keep: Iterable[Object | None], reaso
             ):
                 continue
             if is_ignored(live):
-                writer.guard.explanations.append(
+                pipeline.explanations.append(
                     f"{Ref.of(live)} is not pruned: it is annotated {IGNORE_ANNOTATION}"
                 )
             else:
                 try:
-                    await writer.remove("delete", live, reason)
+                    await cluster.remove(Delete(live), reason)
                 except Unapproved as error:
                     # So that a person sees all of them at once.
                     unapproved = error
@@ -186,12 +171,12 @@ async def prune(writer: Writer, owner: Any, keep: Iterable[Object | None], reaso
         raise unapproved
 
 
-def _identity(writer: Writer, obj: Object, parent: Object) -> tuple[str, str, str | None, str]:
+def _identity(bound: BoundReactor, obj: Object, parent: Object) -> tuple[str, str, str | None, str]:
     """By name, so that the objects which were given to `apply` can be kept as well as those it returned."""
     if problem := identity_problem(obj):
         raise Reject(f"keep is a list of objects, and of this one {problem}")
     ref = Ref.of(obj)
-    is_wide = writer.bound.is_namespaced(ref.api_version, ref.kind) is False
+    is_wide = bound.is_namespaced(ref.api_version, ref.kind) is False
     return (
         group_of(ref.api_version),
         ref.kind,

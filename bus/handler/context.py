@@ -10,16 +10,16 @@ from urllib.parse import urlsplit
 import msgspec
 from typing_extensions import TypeVar
 
-from bus.handler import calls, changes, children, conditions, state
-from bus.handler.backend import SAFE_METHODS, HttpRequest, HttpResponse, LogRequest
+from bus.handler import children, conditions, state
+from bus.handler.cluster import Cluster
 from bus.handler.event import Event, fitted
-from bus.handler.writer import Writer
-from bus.model import diff, envelope, kinds
+from bus.model import effects, envelope, kinds
 from bus.model.declarations import Watch
 from bus.model.errors import HttpError, Refused, Reject
-from bus.model.objects import Cached, Object, Ref, copied, identity_problem, merged
+from bus.model.http import HttpResponse
+from bus.model.objects import Cached, Object, Ref, copied, identity_problem
 from bus.model.references import Lookup
-from bus.model.stored import Write
+from bus.model.text import clip
 from bus.telemetry.log import Logger
 
 S = TypeVar("S", default=Any)
@@ -27,14 +27,16 @@ M = TypeVar("M")
 Live = Any
 """An object that was read in this attempt: a dict, or the model that `ctx.live(Model)` gave."""
 _LARGEST_LOG = 2**20
+_LONGEST_CALL_NAME = 200
 
 
 class Context(Generic[S]):
     """Valid for one attempt. Reads are live and unmasked; writes are guarded by what was read."""
 
-    def __init__(self, writer: Writer, event: Event[Any]) -> None:
-        self._writer, self._guard, self._event = writer, writer.guard, event
-        self._backend, self._bound = writer.backend, writer.bound
+    def __init__(self, cluster: Cluster, event: Event[Any]) -> None:
+        self._cluster, self._pipeline, self._event = cluster, cluster.pipeline, event
+        self._backend, self._bound = self._pipeline.backend, self._pipeline.bound
+        self._perform, self._scrub = self._pipeline.perform, self._pipeline.scrub
 
     @property
     def settings(self) -> S:
@@ -59,15 +61,15 @@ class Context(Generic[S]):
 
     @property
     def log(self) -> Logger:
-        return self._writer.log
+        return self._pipeline.log
 
     @functools.cached_property
     def state(self) -> state.State:
-        return state.State(self._backend, self._guard.require_lease)
+        return state.State(self._pipeline)
 
     def explain(self, text: str) -> None:
         """Says what was decided, for `kubereactor why` and `publish`."""
-        self._guard.explanations.append(str(text))
+        self._pipeline.explanations.append(str(text))
 
     @overload
     async def live(self) -> Object | None: ...
@@ -81,10 +83,9 @@ class Context(Generic[S]):
         With a pydantic `model` it is one of those, and raises Reject if the object does not fit.
         """
         if not self._event.kind:
-            raise Reject(f"{self._guard.subject} has no object of its own: use ctx.get")
-        self._bound.require("get", self._writer.own_ref)
+            raise Reject(f"{self._pipeline.subject} has no object of its own: use ctx.get")
         try:
-            found = self._guard.first_read() or await self._writer.read_own()
+            found = self._cluster.take_kept() or await self._cluster.read_own()
         except Refused as error:
             # Removing a CRD deletes its objects first. Without that word from the cluster, an object may
             # well exist: under another version, or in an aggregated API that is not registered just now.
@@ -93,7 +94,7 @@ class Context(Generic[S]):
             raise
         if not found or not model:
             return found
-        self._guard.remember_model(instance := fitted(copied(found), model), found)
+        self._pipeline.reads.add_model(instance := fitted(copied(found), model), found)
         return instance
 
     async def get(
@@ -105,8 +106,7 @@ class Context(Generic[S]):
             if not namespace and self._bound.is_namespaced(api_version, kind):
                 raise Reject(f"{kinds.plural_of(kind)} are namespaced: say which namespace {name!r} is in")
             return next(iter(await self._cached(api_version, kind, Lookup(namespace or None, name))), None)
-        self._bound.require("get", ref := Ref(api_version, kind, namespace, name))
-        return await self._writer.read(ref)
+        return await self._perform(effects.Get(Ref(api_version, kind, namespace, name)))
 
     async def list(
         self,
@@ -126,16 +126,17 @@ class Context(Generic[S]):
             ]
         found = []
         for scope in self._bound.scopes(kind, namespace, api_version):
-            self._bound.require("list", Ref(api_version, kind, scope, ""))
-            found += await self._backend.select(Watch(api_version, kind, scope, labels, fields), limit)
-        return [self._guard.remember(obj) for obj in found[:limit]]
+            found += await self._perform(effects.List(Watch(api_version, kind, scope, labels, fields), limit))
+        return found[:limit]
 
     async def _cached(self, api_version: str, kind: str, lookup: Lookup) -> builtins.list[Object]:
         lookup.require_valid()
         found = {
             Ref.of(obj).path: obj
             for watch in self._bound.watches_for_reading(api_version, kind, lookup.namespace)
-            for obj in await self._backend.cached(watch, lookup, self._guard.began, listed=True)
+            for obj in await self._perform(
+                effects.ListCached(watch, lookup, self._pipeline.began, listed=True)
+            )
         }
         return [Cached(found[path]) for path in sorted(found)]
 
@@ -150,49 +151,41 @@ class Context(Generic[S]):
     ) -> str:
         """The end of a container's log, or with `previous` of its last run. Empty if the pod is gone."""
         pod = (
-            self._writer.own_identity()
+            self._cluster.own_identity()
             if self._event.kind and pod is self._event.object
-            else self._guard.plain(pod)
+            else self._pipeline.reads.plain(pod)
         )
         if identity_problem(pod) or (ref := Ref.of(pod))[:2] != ("v1", "Pod"):
             raise Reject("ctx.logs takes a pod, such as event.object or what ctx.get returned")
         if not (type(lines) is type(max_bytes) is int and lines > 0 and 0 < max_bytes <= _LARGEST_LOG):
             raise Reject(f"ctx.logs takes at least one line, and from 1 to {_LARGEST_LOG} as max_bytes")
-        self._bound.require("logs", ref)
-        self._guard.requests.append(Write("logs", ref.kind, ref.namespace, ref.name))
-        data = await self._backend.logs(ref, LogRequest(container, lines, previous, _LARGEST_LOG))
+        data = await self._perform(effects.Logs(ref, container, lines, previous, _LARGEST_LOG))
         return data[-max_bytes:].decode(errors="replace")
-
-    async def _writable(self, verb: str, live: Live) -> Object:
-        original = await self._writer.original(live)
-        self._bound.require(verb, Ref.of(original))
-        return original
 
     async def update(self, live: Live, patch: Object, *, destructive: str | None = None) -> Object:
         """A JSON merge patch. Raises Conflict if the object changed since it was read."""
-        return await self._writer.patch(
-            "update", await self._writable("update", live), copied(patch), destructive
-        )
+        effect = effects.Patch(await self._cluster.original(live), copied(patch))
+        return await self._cluster.patch(effect, destructive)
 
     async def update_status(self, live: Live, status: Object, *, destructive: str | None = None) -> Object:
-        original = await self._writable("status", live)
-        return await self._writer.patch("status", original, {"status": copied(status)}, destructive)
+        effect = effects.PatchStatus(await self._cluster.original(live), {"status": copied(status)})
+        return await self._cluster.patch(effect, destructive)
 
     async def condition(
         self, live: Live, type: str, status: bool | None, *, reason: str, message: str = ""
     ) -> Object:
         """Sets one of status.conditions. It builds on this attempt's own earlier writes to the object."""
-        original = self._guard.latest(await self._writable("status", live))
+        original = self._pipeline.reads.latest(await self._cluster.original(live))
         fields = conditions.status_with(
             original,
             type,
             status,
             reason,
-            self._guard.scrub(str(message)),
+            self._scrub(str(message)),
             now=self._backend.now(),
             is_ours=self._bound.defines(Ref.of(original)),
         )
-        return await self._writer.patch("status", original, {"status": fields}, None)
+        return await self._cluster.patch(effects.PatchStatus(original, {"status": fields}))
 
     async def create(self, object: Object, *, destructive: str | None = None) -> Object:
         """Raises AlreadyExists, which is how a repeated event finds its earlier work."""
@@ -201,15 +194,8 @@ class Context(Generic[S]):
         if object["metadata"].get("resourceVersion"):
             # The server's answer to this looks like an outage, which would be waited out for ever.
             raise Reject(f"cannot create {Ref.of(object)} with a metadata.resourceVersion: leave it out")
-        object, writer = copied(object), self._writer
-        self._bound.require("create", ref := Ref.of(object))
-        self._guard.scrub.saw(object)
-        intended = "" if destructive is None else diff.describe(None, object, self._guard.scrub)
-        write = writer.describe("create", ref, object, intended, destructive)
-        async with writer.sending(write, None) as warnings:
-            result = self._guard.remember(await self._backend.create(object, warnings))
-        writer.note(write, changes.of_create(result, self._guard.scrub), warnings)
-        return result
+        self._scrub.saw(object := copied(object))
+        return await self._perform(effects.Create(object), destructive)
 
     async def apply(
         self, object: Object, *, owner: Live = None, adopt: bool = False, destructive: str | None = None
@@ -218,43 +204,35 @@ class Context(Generic[S]):
 
         Raises Refused if another owner controls it, or if it would become a child and is not ours.
         """
-        return await children.apply(self._writer, object, owner, adopt, destructive)
+        return await children.apply(self._cluster, object, owner, adopt, destructive)
 
     async def prune(self, owner: Live, *, keep: Iterable[Object | None], reason: str) -> None:
         """Deletes the children that this reactor applied for this very owner, except those in `keep`."""
-        await children.prune(self._writer, owner, keep, reason)
+        await children.prune(self._cluster, owner, keep, reason)
 
     async def delete(self, live: Live, *, reason: str) -> None:
         """Raises Conflict if the object changed since it was read; one that is gone is no error."""
-        await self._writer.remove("delete", await self._writable("delete", live), reason)
+        await self._cluster.remove(effects.Delete(await self._cluster.original(live)), reason)
 
     async def evict(self, pod: Live, *, reason: str) -> None:
         """As `delete`, but it raises Held while a disruption budget forbids it."""
-        await self._writer.remove("evict", await self._writable("evict", pod), reason)
+        await self._cluster.remove(effects.Evict(await self._cluster.original(pod)), reason)
 
     async def scale(self, live: Live, replicas: int, *, destructive: str | None = None) -> None:
         """Through the scale subresource. Raises Conflict if the object changed since it was read."""
         if type(replicas) is not int or replicas < 0:
             raise Reject(f"replicas is a whole number of at least 0, not {replicas!r}")
-        original, writer = await self._writable("scale", live), self._writer
-        if (before := await self._backend.replicas(original)) != replicas:
-            change = f"- replicas: {before}\n+ replicas: {replicas}"
-            write = writer.describe("scale", Ref.of(original), {"replicas": replicas}, change, destructive)
-            # As the scale subresource shows it, wherever the kind keeps the count.
-            seen, wanted = merged(original, {"spec": {"replicas": before}}), {"spec": {"replicas": replicas}}
-            self._guard.require_calm(seen, wanted)
-            async with writer.sending(write, original["metadata"].get("uid")) as warnings:
-                await self._backend.scale(original, replicas, warnings)
-            self._guard.note_change(seen, wanted, wanted)
-            writer.note(write, change, warnings)
+        original = await self._cluster.original(live)
+        if (before := await self._perform(effects.GetReplicas(original))) != replicas:
+            await self._perform(effects.Scale(original, replicas, before), destructive)
 
     async def report(
         self, object: Live, reason: str, message: str, *, warning: bool = False, key: str | None = None
     ) -> None:
         """A Kubernetes Event on the object, unless one with the same reason and key exists."""
-        if problem := identity_problem(object := self._guard.plain(object)):
+        if problem := identity_problem(object := self._pipeline.reads.plain(object)):
             raise Reject(f"cannot report on this: {problem}")
-        await self._writer.report(object, reason, message, warning=warning, key=key)
+        await self._cluster.report(object, reason, message, warning=warning, key=key)
 
     async def call(
         self,
@@ -270,9 +248,15 @@ class Context(Generic[S]):
 
         In a dry run or a test event it is only recorded and gives None, unless it is `read_only`.
         """
-        return await calls.call(
-            self._writer, name, function, args, kwargs, reason=destructive, read_only=read_only
-        )
+        if not isinstance(name, str) or not name.strip() or not callable(function):
+            raise Reject(
+                'ctx.call takes a name and a function, not its result: ctx.call("drop it", db.drop, name)'
+            )
+        if read_only and destructive is not None:
+            raise Reject(f"the call {name!r} cannot be both read-only and destructive")
+        self._scrub.saw({key: value for key, value in kwargs.items() if isinstance(value, str)})
+        shown = clip(self._scrub(name), _LONGEST_CALL_NAME)
+        return await self._perform(effects.Call(name, shown, function, args, kwargs, read_only), destructive)
 
     async def http(
         self,
@@ -293,14 +277,9 @@ class Context(Generic[S]):
             data, shown = msgspec.json.encode(json), copied(json)
             if "content-type" not in map(str.lower, headers):
                 headers["Content-Type"] = "application/json"
-        self._guard.scrub.saw(headers)
-        self._guard.scrub.saw(shown)
-        # Only the host is ever shown, since the path of a webhook is often its password.
-        write = Write("http", method, None, host, shown, diff.describe(None, shown, self._guard.scrub))
-        self._guard.require_lease()
-        # Recorded first: a request that times out may still have arrived.
-        (self._guard.requests if method in SAFE_METHODS else self._guard.writes).append(write)
-        return await self._backend.http(HttpRequest(method, url, host, headers, data, timeout, max_bytes))
+        self._scrub.saw(headers)
+        self._scrub.saw(shown)
+        return await self._perform(effects.Http(method, url, host, headers, data, timeout, max_bytes, shown))
 
     async def emit(self, type: str, payload: Any, *, id: str) -> None:
         """Sends a CloudEvent to the reactors that take this type, unless this id was sent before."""
@@ -308,15 +287,12 @@ class Context(Generic[S]):
             raise Reject("ctx.emit needs a type, and an id that is the same each time for the same event")
         if hasattr(payload, "model_dump"):
             payload = payload.model_dump(mode="json", by_alias=True)
-        payload = self._guard.scrub.data(copied(payload))
+        payload = self._scrub.data(copied(payload))
         if len(data := msgspec.json.encode(payload)) > envelope.LARGEST_EMITTED:
             raise Reject(
                 f"the payload of {type} has {len(data)} bytes; the limit is {envelope.LARGEST_EMITTED}"
             )
-        self._guard.require_lease()
-        if await self._backend.emit(envelope.new(type, id, f"/kubereactor/{self._bound.name}", data)):
-            change = diff.describe(None, payload, self._guard.scrub)
-            self._guard.writes.append(Write("emit", type, None, id, payload, change))
+        await self._perform(effects.Emit(envelope.new(type, id, f"/kubereactor/{self._bound.name}", data)))
 
     async def wake(
         self, api_version: str, kind: str, name: str, namespace: str | None = None, *, uid: str | None = None
@@ -325,27 +301,14 @@ class Context(Generic[S]):
         ref = Ref(api_version, kind, namespace, name)
         if not self._bound.handles_kind(ref):
             raise Reject(f'cannot wake {ref}: add a handler with @reactor.on("{api_version}", "{kind}")')
-        self._guard.require_lease()
-        for route in self._bound.handlers_of_kind(ref):
-            await self._backend.wake(route, ref, uid, f"ctx.wake, in the run for {self._guard.subject}")
-        self._guard.writes.append(Write("wake", kind, namespace, name))
+        cause = f"ctx.wake, in the run for {self._pipeline.subject}"
+        await self._perform(effects.Wake(tuple(self._bound.handlers_of_kind(ref)), ref, uid, cause))
 
     async def once(
         self, key: str, effect: Callable[[], Awaitable[object]], *, ttl: float | None = None
     ) -> bool:
         """Awaits `effect()` unless it already succeeded under this key; returns whether it ran."""
-        core, route = self._bound.core, self._guard.route
-        claimant = f"{route.id} {self._event.uid or self._event.id}"
-        return await state.once(
-            self._backend,
-            key,
-            effect,
-            ttl=ttl,
-            claimant=claimant,
-            claim_lasts=(route.deadline or core.deadline) + core.lease,
-            require_lease=self._guard.require_lease,
-            unapproved=lambda: len(self._guard.unapproved),
-        )
+        return await state.once(self._pipeline, key, effect, ttl)
 
 
 def _host_of(url: str) -> str:

@@ -8,7 +8,9 @@ waits until none of them holds a lease.
 
 from collections.abc import Awaitable, Callable
 
-from bus.handler.writer import Writer
+from bus.handler.cluster import Cluster
+from bus.handler.pipeline import Pipeline
+from bus.model.effects import GetRecord, PatchFinalizers
 from bus.model.errors import Conflict, Held
 from bus.model.objects import Object, finalizers_of, is_deleting
 from bus.model.outcomes import Outcome, Result
@@ -17,78 +19,79 @@ GONE = "it is gone, and its deletion follows"
 _TRIES_TO_RELEASE = 5
 
 
-async def protect(writer: Writer, names: list[str]) -> str:
+async def protect(cluster: Cluster, names: list[str]) -> str:
     """Adds those that are missing. Returns why no handler may run, or nothing."""
-    if not (live := await writer.read_own()):
+    if not (live := await cluster.read_own()):
         return GONE
     if is_deleting(live):
         return "it is being deleted, so only its clean-up runs"
     if missing := [name for name in names if name not in finalizers_of(live)]:
-        live = await _set(writer, live, [*finalizers_of(live), *missing])
-    writer.guard.keep_for_first_read(live)
+        live = await _set(cluster, live, [*finalizers_of(live), *missing])
+    cluster.keep_for_handler(live)
     return ""
 
 
 async def finalize(
-    writer: Writer, seen: Object, fit: Callable[[], object], clean_up: Callable[[], Awaitable[Result]]
+    cluster: Cluster, seen: Object, fit: Callable[[], object], clean_up: Callable[[], Awaitable[Result]]
 ) -> Result:
     """One attempt of a clean-up's route. `fit` raises Reject if the clean-up could not read this object."""
-    name = writer.guard.route.finalizer
-    if writer.event.deleted:
+    pipeline = cluster.pipeline
+    name = pipeline.route.finalizer
+    if pipeline.event.deleted:
         return Result(Outcome.DONE)
     if not is_deleting(seen):
-        if name not in finalizers_of(seen) and await _is_left_to_us(writer):
+        if name not in finalizers_of(seen) and await _is_left_to_us(pipeline):
             fit()
-            return Result(Outcome.DONE, explanation=await protect(writer, [name]))
+            return Result(Outcome.DONE, explanation=await protect(cluster, [name]))
         return Result(Outcome.DONE)
-    live = await writer.read_own() if name in finalizers_of(seen) else None
+    live = await cluster.read_own() if name in finalizers_of(seen) else None
     if not live or not is_deleting(live) or name not in finalizers_of(live):
         return Result(Outcome.DONE)
-    await writer.original(live)
-    await _require_no_other_handler(writer)
+    await cluster.original(live)
+    await _require_no_other_handler(pipeline)
     fit()
-    writer.guard.keep_for_first_read(live)
+    cluster.keep_for_handler(live)
     # A clean-up may have gone on past a write that waits for a person.
-    if (result := await clean_up()).outcome == Outcome.DONE and not writer.guard.unapproved:
-        await _release(writer, writer.guard.latest(live), name)
+    if (result := await clean_up()).outcome == Outcome.DONE and not pipeline.unapproved:
+        await _release(cluster, pipeline.reads.latest(live), name)
     return result
 
 
-async def _is_left_to_us(writer: Writer) -> bool:
+async def _is_left_to_us(pipeline: Pipeline) -> bool:
     """Whether the object should have the finalizer, and no handler is about to add it."""
-    if not writer.bound.handles_kind(writer.own_ref):
+    if not pipeline.bound.handles_kind(pipeline.own_ref):
         return True
     # A handler that has yet to run adds it, and one that has no record does not select the object.
-    for route in writer.bound.handlers_of_kind(writer.own_ref):
-        record = await writer.backend.record_of(route, writer.record_tail())
+    for route in pipeline.bound.handlers_of_kind(pipeline.own_ref):
+        record = await pipeline.perform(GetRecord(route, pipeline.record_tail))
         if record and record.outcome and not record.gone:
             return True
     return False
 
 
-async def _require_no_other_handler(writer: Writer) -> None:
-    for route in writer.bound.routes_of_kind(writer.own_ref):
+async def _require_no_other_handler(pipeline: Pipeline) -> None:
+    for route in pipeline.bound.routes_of_kind(pipeline.own_ref):
         if not (route.handles_changes or route.schedule):
             continue
-        if (record := await writer.backend.record_of(route, writer.record_tail())) and record.holder:
-            pause = writer.bound.core.heartbeat
+        if (record := await pipeline.perform(GetRecord(route, pipeline.record_tail))) and record.holder:
+            pause = pipeline.bound.core.heartbeat
             raise Held(f"the clean-up waits for the handler {route.handler} to end", retry_after=pause)
 
 
-async def _release(writer: Writer, live: Object | None, name: str) -> None:
+async def _release(cluster: Cluster, live: Object | None, name: str) -> None:
     """A conflict is settled here if it can be, so that the clean-up need not run again."""
     for tries_left in reversed(range(_TRIES_TO_RELEASE)):
         if not live:
             return
         try:
-            await _set(writer, live, [each for each in finalizers_of(live) if each != name])
+            await _set(cluster, live, [each for each in finalizers_of(live) if each != name])
             return
         except Conflict:
             if not tries_left:
                 raise
-            live = await writer.read_own()
+            live = await cluster.read_own()
 
 
-async def _set(writer: Writer, live: Object, names: list[str]) -> Object:
+async def _set(cluster: Cluster, live: Object, names: list[str]) -> Object:
     patch = {"metadata": {"finalizers": names or None}}
-    return await writer.patch("update", await writer.original(live), patch, None)
+    return await cluster.patch(PatchFinalizers(await cluster.original(live), patch))

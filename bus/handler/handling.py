@@ -5,10 +5,11 @@ from typing import Any
 
 from bus.handler import event as events
 from bus.handler import finalizers, relays
+from bus.handler.cluster import Cluster
 from bus.handler.context import Context
 from bus.handler.previous import Previous
-from bus.handler.writer import Writer
 from bus.model import envelope
+from bus.model.effects import Get
 from bus.model.envelope import Envelope
 from bus.model.errors import Reject
 from bus.model.objects import IGNORE_ANNOTATION, Object, decode_json, is_ignored
@@ -18,33 +19,33 @@ from bus.model.outcomes import Again, Outcome, Result
 class Handling:
     """It raises what the handler raises."""
 
-    def __init__(self, writer: Writer, sent: Envelope) -> None:
-        self._writer, self._sent, self._route = writer, sent, writer.guard.route
-        self._object = writer.event.object
+    def __init__(self, cluster: Cluster, sent: Envelope) -> None:
+        self._cluster, self._pipeline, self._sent = cluster, cluster.pipeline, sent
+        self._route, self._object = cluster.pipeline.route, cluster.pipeline.event.object
 
     async def run(self) -> Result:
-        writer, route = self._writer, self._route
+        pipeline, route = self._pipeline, self._route
         if not route.watch:
             return await self._call()
         if route.is_relay:
             # `kubereactor/ignore` keeps us from writing to an object. Others must still hear of it.
-            return await relays.pass_on(writer, self._object)
+            return await relays.pass_on(pipeline, self._object)
         exists = self._sent.type == envelope.CHANGED
         if route.schedule and not exists:
             return Result(Outcome.DONE, explanation="it is gone, and gets no more ticks")
         if self._sent.reference and exists:
-            live = await writer.backend.get(writer.own_ref)
-            if not live or live["metadata"].get("uid") != writer.event.uid:
+            live = await pipeline.perform(Get(pipeline.own_ref))
+            if not live or live["metadata"].get("uid") != pipeline.event.uid:
                 return Result(Outcome.DONE, explanation=finalizers.GONE)
             self._object = decode_json(envelope.public_json(route.watch, live))
         if is_ignored(self._object):
             return Result(Outcome.IGNORED, explanation=f"it is annotated {IGNORE_ANNOTATION}")
         if route.finalizer:
-            return await finalizers.finalize(writer, self._object, lambda: self._event, self._call)
-        if exists and (routes := writer.bound.finalizers_of_kind(writer.own_ref)):
+            return await finalizers.finalize(self._cluster, self._object, lambda: self._event, self._call)
+        if exists and (routes := pipeline.bound.finalizers_of_kind(pipeline.own_ref)):
             # An object that the handler cannot read gets no finalizer, which would make it hard to delete.
             _ = self._event
-            if refusal := await finalizers.protect(writer, [each.finalizer for each in routes]):
+            if refusal := await finalizers.protect(self._cluster, [each.finalizer for each in routes]):
                 return Result(Outcome.DONE, explanation=refusal)
         return await self._call()
 
@@ -52,11 +53,13 @@ class Handling:
     def _event(self) -> events.Event[Any]:
         """Raises Reject if the object does not fit the handler's model."""
         fitted = events.fitted(self._object, self._model) if self._model else self._object
-        return events.with_object(self._writer.event, fitted, events.NOT_KEPT if self._route.watch else None)
+        return events.with_object(
+            self._pipeline.event, fitted, events.NOT_KEPT if self._route.watch else None
+        )
 
     @property
     def _model(self) -> Any:
-        bound = self._writer.bound
+        bound = self._pipeline.bound
         return bound.models[bound.handlers[self._route]]
 
     def _fitted_or_none(self, previous: Object | None) -> Any:
@@ -67,16 +70,16 @@ class Handling:
             return None
 
     async def _call(self) -> Result:
-        writer, event, previous = self._writer, self._event, None
-        if writer.bound.keeps_previous(self._route):
-            previous = Previous(writer)
+        pipeline, event, previous = self._pipeline, self._event, None
+        if pipeline.bound.keeps_previous(self._route):
+            previous = Previous(pipeline)
             event = events.with_object(event, event.object, self._fitted_or_none(await previous.load()))
-        writer.guard.require_lease()
-        returned = await writer.bound.handlers[self._route](event, Context(writer, event))
+        pipeline.require_lease()
+        returned = await pipeline.bound.handlers[self._route](event, Context(self._cluster, event))
         if returned is not None and not isinstance(returned, Again):
             raise Reject(f"a handler returns nothing or Again(after=...), not {type(returned).__name__}")
         # After an answer, the handler must see the same change again to ask for its write again.
-        if previous and not writer.guard.unapproved:
+        if previous and not pipeline.unapproved:
             # An object that is too large for an event is too large for the state.
             is_kept = self._sent.type == envelope.CHANGED and not self._sent.reference
             await previous.save(bytes(self._sent.data) if is_kept else b"")

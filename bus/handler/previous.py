@@ -2,22 +2,22 @@
 
 import msgspec
 
-from bus.handler.writer import Writer
+from bus.handler.pipeline import Pipeline
+from bus.model.effects import GetState, SetState
 from bus.model.keys import previous_key
 from bus.model.objects import Object
 from bus.model.stored import REMOVED, StateValue
 
 
 class Previous:
-    def __init__(self, writer: Writer) -> None:
-        self._writer = writer
-        self._key = previous_key(writer.guard.route.id, writer.record_tail())
+    def __init__(self, pipeline: Pipeline) -> None:
+        self._pipeline = pipeline
+        self._key = previous_key(pipeline.route.id, pipeline.record_tail)
         self._revision, self._encoded = 0, b""
 
     async def load(self) -> Object | None:
-        backend = self._writer.backend
-        held, self._revision = await backend.load(self._key)
-        if not held or held.expired(backend.now()):
+        held, self._revision = await self._pipeline.perform(GetState(self._key))
+        if not held or held.expired(self._pipeline.backend.now()):
             return None
         self._encoded = msgspec.json.encode(held.value)
         return dict(held.value)
@@ -25,6 +25,5 @@ class Previous:
     async def save(self, encoded: bytes) -> None:
         """Empty removes it. By compare-and-set, so that a late attempt cannot undo its successor's."""
         if encoded != self._encoded:
-            self._writer.guard.require_lease()
             value = StateValue(value=msgspec.Raw(encoded), expires=None) if encoded else REMOVED
-            await self._writer.backend.save(self._key, value, self._revision)
+            await self._pipeline.perform(SetState(self._key, value, self._revision))

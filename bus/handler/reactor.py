@@ -13,10 +13,11 @@ from typing_extensions import TypeVar
 from bus.handler import arguments
 from bus.handler.access import AccessList
 from bus.model import applied, selectors
-from bus.model.declarations import FINALIZE, READ_VERBS, WRITE_VERBS, Route, Watch
+from bus.model.declarations import Route, Watch
 from bus.model.errors import UserError
 from bus.model.objects import Object
 from bus.model.outcomes import Again
+from bus.model.verbs import FINALIZE, FOR_READS, FOR_WRITES
 
 Handler = Callable[[Any, Any], Awaitable[Again | None]]
 Hook = Callable[[], AsyncIterator[Any]]
@@ -179,7 +180,7 @@ class Reactor(Generic[S]):
             arguments.require_finalizer_name(name)
             # With a selector, an object could leave the watch and keep the finalizer for ever.
             watch = _watch(api_version, kind, namespace, "", "", only, unmasked)
-            self._allow(watch, ("get", FINALIZE), plural, namespaced)
+            self._allow(watch, ("get", FINALIZE.name), plural, namespaced)
             seconds = arguments.deadline(deadline)
             route = Route("", watch, changes=("metadata.finalizers",), deadline=seconds, finalizer=name)
         return functools.partial(self._add, route)
@@ -294,7 +295,7 @@ class Reactor(Generic[S]):
         """Allows `get`, `list` or a pod's `logs`. With no verb it allows the first two."""
         with self._declaring():
             verbs = verbs or (("get",) if name else ("get", "list"))
-            arguments.require_verbs("reads", verbs, READ_VERBS)
+            arguments.require_verbs("reads", verbs, FOR_READS)
             self._access.own.append(
                 self._access.checked(api_version, kind, verbs, namespace, name, plural, namespaced)
             )
@@ -311,7 +312,7 @@ class Reactor(Generic[S]):
     ) -> None:
         """Allows `create`, `update`, `status`, `delete`, `apply`, `scale` or `evict`, with `get`."""
         with self._declaring():
-            arguments.require_verbs("writes", verbs, WRITE_VERBS)
+            arguments.require_verbs("writes", verbs, FOR_WRITES)
             # `ctx.report` looks before it creates.
             if set(verbs) != {"create"} or kind == "Event":
                 verbs = ("get", *verbs)

@@ -6,24 +6,14 @@ from collections.abc import Iterable, Iterator
 from typing import Literal
 
 from bus.manifests.owner import BRIDGE, Owner, install_namespace
-from bus.model.declarations import BLOCK_DELETION, FINALIZE, Access, Declaration
+from bus.model.declarations import Access, Declaration
 from bus.model.kinds import group_of
 from bus.model.objects import Object
+from bus.model.verbs import BY_NAME, CREATE
 
 RBAC = "rbac.authorization.k8s.io"
 SCOPE_LABEL = "kubereactor/scope"
 """Marks the bindings that an install for chosen namespaces replaces with one in each."""
-_RBAC_OF: dict[str, tuple[str, tuple[str, ...]]] = {
-    "update": ("", ("patch",)),
-    "status": ("/status", ("patch",)),
-    "apply": ("", ("create", "patch")),
-    "scale": ("/scale", ("get", "patch")),
-    "evict": ("/eviction", ("create",)),
-    "logs": ("/log", ("get",)),
-    FINALIZE: ("", ("patch",)),
-    BLOCK_DELETION: ("/finalizers", ("update",)),
-}
-"""The subresource and verbs behind each of our verbs that is not the same word in RBAC."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -99,11 +89,10 @@ def _role_and_bindings(grant: Grant, owner: Owner, watched: tuple[str, ...]) -> 
 def rules_for(access: Iterable[Access]) -> list[Object]:
     verbs: dict[tuple[str, str, str], set[str]] = defaultdict(set)
     for each in access:
-        for verb in each.verbs:
-            subresource, allowed = _RBAC_OF.get(verb, ("", (verb,)))
+        for verb in map(BY_NAME.__getitem__, each.verbs):
             # RBAC sees no name in a create, so a named rule would refuse it. `ctx` still checks the name.
-            name = "" if verb == "create" else each.name or ""
-            verbs[group_of(each.api_version), each.plural + subresource, name].update(allowed)
+            name = "" if verb is CREATE else each.name or ""
+            verbs[group_of(each.api_version), each.plural + verb.subresource, name].update(verb.rbac)
     resources: dict[tuple[str, str, tuple[str, ...]], list[str]] = defaultdict(list)
     for (group, resource, name), granted in sorted(verbs.items()):
         resources[group, name, tuple(sorted(granted))].append(resource)

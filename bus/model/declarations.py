@@ -14,10 +14,6 @@ from bus.model.objects import Object, Ref, at_path
 FORMAT = 1
 """Of envelopes and of everything stored."""
 
-READ_VERBS = ("get", "list", "logs")
-WRITE_VERBS = ("create", "update", "status", "delete", "apply", "scale", "evict")
-FINALIZE, BLOCK_DELETION = "finalize", "block-deletion"
-"""Verbs that follow from other declarations, and allow no call of `ctx`."""
 
 # Annotations in which deployment tools keep a copy of the whole object.
 _COPIES = frozenset(

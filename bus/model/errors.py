@@ -72,6 +72,11 @@ def went_away(what: object, reason: str = "NotFound") -> Conflict:
     return Conflict(f"{what} went away after it was read", status=404, reason=reason)
 
 
+def over_budget(namespace: str | None, retry_after: float = 0) -> Held:
+    cause = f"a disruption budget in {namespace} allows no eviction now"
+    return Held(cause, status=429, reason="DisruptionBudget", retry_after=retry_after)
+
+
 def can_pass(error: BaseException) -> bool:
     """Whether a failure may end by itself, so that its event is tried again after its dead letter."""
     if isinstance(error, HttpError):

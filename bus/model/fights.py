@@ -51,7 +51,7 @@ class Fights:
         kept = sorted(self._written.items(), key=lambda each: (each[1].times, each[1].at))[-_FIELDS_KEPT:]
         return b"".join(_ENTRY.pack(field, *written) for field, written in kept)
 
-    def require_calm(self, live: Object, change: Object, now: float) -> None:
+    def require_no_fight(self, live: Object, change: Object, now: float) -> None:
         """Raises Held if `change`, a part of an object, writes a contested field back too soon."""
         if not any(written.pause for written in self._written.values()):
             return

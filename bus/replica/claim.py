@@ -5,7 +5,7 @@ from collections.abc import Callable
 import msgspec
 
 from bus.handler.attempt import Attempt
-from bus.handler.backend import Backend
+from bus.handler.backend import Backend, Brakes
 from bus.handler.bound import BoundReactor
 from bus.model.applied import manager_of
 from bus.model.errors import Conflict
@@ -30,9 +30,15 @@ _KILLER = (
 
 class Claims:
     def __init__(
-        self, bound: BoundReactor, backend: Backend, settlement: Settlement, clock: Clock, process: str
+        self,
+        bound: BoundReactor,
+        backend: Backend,
+        brakes: Brakes | None,
+        settlement: Settlement,
+        clock: Clock,
+        process: str,
     ) -> None:
-        self._bound, self._backend, self._settlement = bound, backend, settlement
+        self._bound, self._backend, self._brakes, self._settlement = bound, backend, brakes, settlement
         self._clock, self._process, self._manager = clock, process, manager_of(bound.name)
         self.leases = Leases(bound.core, clock)
         self.pacer = Pacer(clock)
@@ -81,7 +87,15 @@ class Claims:
             return await insisting(lambda: lease.end(msgspec.structs.replace(record, holder="")))
         # A dry run's writes do not land, so each would look like a write back.
         fights = None if self._backend.dry_run else Fights(record.written, self._manager, self._clock.now())
-        attempt = Attempt(self._bound, self._backend, source.route, message.data, lease.holds, fights)
+        attempt = Attempt(
+            self._bound,
+            self._backend,
+            source.route,
+            message.data,
+            lease.holds,
+            brakes=self._brakes,
+            fights=fights,
+        )
         self.leases.add(lease, attempt)
         try:
             result = await self.pacer.run(

@@ -6,11 +6,11 @@ from typing import Any
 
 import msgspec
 
-from bus.backends.live import LiveBackend
-from bus.backends.look import LookBackend, look
+from bus.backends.preview import preview
 from bus.backends.recording import Recording
 from bus.backends.redaction import redacted
 from bus.backends.replay import replay
+from bus.handler.backend import Backend
 from bus.handler.bound import BoundReactor
 from bus.jetstream.connection import Msg
 from bus.model import captures, envelope, stored, ticks
@@ -34,7 +34,7 @@ _WAITING = 100
 
 
 class Looks:
-    def __init__(self, store: Store, bound: BoundReactor, backend: LiveBackend) -> None:
+    def __init__(self, store: Store, bound: BoundReactor, backend: Backend) -> None:
         self._store, self._bound, self._backend = store, bound, backend
         self._declaration = bound.declaration(backend.dry_run)
         self._feeds = {feed.route.id: feed for feed in feeds_of(store, self._declaration)}
@@ -94,8 +94,9 @@ class Looks:
             raise UserError("the dead letter is gone, or does not hold its whole event")
         woken = bool(record and record.woken and not record.done)
         recording = Recording(live) if question.capture else None
-        backend = LookBackend(recording or live, bound.name, now=now, installed_at=live.installed_at)
-        decision, _, attempt = await look(bound, backend, feed.route, event, woken=woken)
+        decision, _, attempt = await preview(
+            bound, recording or live, feed.route, event, now=now, woken=woken
+        )
         if not recording:
             return Look(decision=decision, resource_version=resource_version_in(msgspec.json.encode(event)))
         if recording.size > captures.LARGEST:

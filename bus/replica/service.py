@@ -3,11 +3,13 @@
 import asyncio
 from collections.abc import Callable
 
-from bus.backends.dry_run import DryRunBackend
+from bus.backends.brakes import Brakes
+from bus.backends.dry_run import DryRun
 from bus.backends.live import LiveBackend
 from bus.backends.ownership import Ownership
 from bus.backends.scopes import wait_for_other_scopes, with_discovered_scopes
 from bus.backends.typos import warn_of_typos
+from bus.handler.backend import Backend
 from bus.handler.bound import BoundReactor
 from bus.jetstream.connection import Connection
 from bus.kube.client import Kube
@@ -97,7 +99,7 @@ async def _work(
         await ender
     finally:
         await end_all([ender])
-        await replica.backend.close()
+        await replica.live.close()
     return bound
 
 
@@ -127,11 +129,13 @@ class Replica:
         self._settings, declaration = store.settings, bound.declaration(dry_run)
         self._ownership = ownership = Ownership(store, kube, claims=False)
         self.registrar = Registrar(store, declaration, clock, ownership.require, bound.code_digest)
-        self.backend = (DryRunBackend if dry_run else LiveBackend)(
+        self.live = LiveBackend(
             store, kube.guarded_by(ownership.require), declaration, clock, lambda: self.registrar.installed_at
         )
+        self.backend: Backend = DryRun(self.live, bound.name) if dry_run else self.live
+        self._brakes = None if dry_run else Brakes(store, declaration, clock)
         settlement = Settlement(store, declaration, bound.attempts, clock, on_attempt)
-        self.claims = Claims(bound, self.backend, settlement, clock, process)
+        self.claims = Claims(bound, self.backend, self._brakes, settlement, clock, process)
         self._dispatcher = Dispatcher(store.settings, clock, self.claims, lambda: store.connection.generation)
         self._intake = Intake(store, declaration, self._dispatcher, clock, process)
 
@@ -144,8 +148,7 @@ class Replica:
 
     async def _work_then_drain(self, stopping: asyncio.Event) -> None:
         refused = self._ownership.refused
-        # A dry run shares the armed reactor's budget, and must not hand out its turns.
-        calling = () if self.backend.dry_run else (self.backend.brakes.keep_calling(),)
+        calling = (self._brakes.keep_calling(),) if self._brakes else ()
         await first_to_end(
             stopping.wait(), refused.wait(), self._work_while_allowed(), self.registrar.run(), *calling
         )

@@ -5,8 +5,8 @@ import os
 from typing import Any
 
 from bus.backends import replay as replaying
+from bus.backends.calls import Function
 from bus.files import read_value
-from bus.handler.backend import Function
 from bus.handler.bound import BoundReactor
 from bus.handler.reactor import Reactor
 from bus.model import captures

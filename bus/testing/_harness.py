@@ -12,9 +12,9 @@ from typing import Any
 import msgspec
 
 from bus.backends import simulation
+from bus.backends.calls import Function
 from bus.backends.memory import MemoryBackend
 from bus.handler import state
-from bus.handler.backend import Function
 from bus.handler.bound import BoundReactor
 from bus.handler.reactor import Reactor
 from bus.model import envelope, ticks
@@ -97,7 +97,7 @@ class Harness:
     @property
     def state(self) -> dict[str, Any]:
         """A copy of the values in `ctx.state`."""
-        found = asyncio.run(self._backend.load_all(state.VALUES))
+        found = self._backend.state_in(state.VALUES)
         return {entry.key: entry.value for entry in state.entries(found, "", self._now)}
 
     def reply(

@@ -9,8 +9,9 @@ import time
 import pytest
 
 from bus.backends.http import HttpClient
-from bus.handler.backend import HttpRequest, HttpResponse
+from bus.model.effects import Http
 from bus.model.errors import HttpError, can_pass, pause_asked_by
+from bus.model.http import HttpResponse
 from bus.sandbox import free_port
 from bus.telemetry import tracing
 
@@ -35,7 +36,7 @@ def exchange(reply, url="http://127.0.0.1:{port}/private", headers=None, timeout
         async with await asyncio.start_server(answer, "127.0.0.1") as server:
             target = url.format(port=server.sockets[0].getsockname()[1], closed=free_port())
             try:
-                await client.send(HttpRequest("GET", target, "host", headers or {}, None, timeout, 10))
+                await client.send(Http("GET", target, "host", headers or {}, None, timeout, 10))
             finally:
                 await client.close()
 

@@ -7,9 +7,8 @@ import pytest
 
 from bus import AlreadyExists, Conflict, HttpError, Reactor, Refused, Reject
 from bus.backends.memory import MemoryBackend
-from bus.handler.backend import HttpRequest
 from bus.handler.bound import BoundReactor
-from bus.model import envelope
+from bus.model import effects, envelope
 from bus.model.declarations import Watch
 from bus.model.errors import can_pass
 from bus.model.keys import StateKey
@@ -43,23 +42,24 @@ class Subject:
     def __init__(self, backend, run, namespace):
         self.backend, self.run, self.namespace = backend, run, namespace
 
+    def perform(self, effect):
+        return self.run(self.backend.perform(effect))
+
     def new(self, name="a", kind="Gadget", api=API, metadata=None, **fields):
         metadata = {"name": name, "namespace": self.namespace, **(metadata or {})}
-        return self.run(
-            self.backend.create({"apiVersion": api, "kind": kind, "metadata": metadata, **fields}, [])
-        )
+        return self.perform(effects.Create({"apiVersion": api, "kind": kind, "metadata": metadata, **fields}))
 
     def get(self, obj, **other):
-        return self.run(self.backend.get(Ref.of(obj)._replace(**other)))
+        return self.perform(effects.Get(Ref.of(obj)._replace(**other)))
 
     def patch(self, obj, patch, status=False):
-        return self.run(self.backend.patch(obj, patch, [], status=status))
+        return self.perform((effects.PatchStatus if status else effects.Patch)(obj, patch))
 
     def delete(self, obj):
-        self.run(self.backend.delete(obj, []))
+        self.perform(effects.Delete(obj))
 
     def names(self, kind="Gadget", limit=None, **selectors):
-        found = self.run(self.backend.select(Watch(API, kind, self.namespace, **selectors), limit))
+        found = self.perform(effects.List(Watch(API, kind, self.namespace, **selectors), limit))
         return [each["metadata"]["name"] for each in found]
 
 
@@ -114,7 +114,7 @@ def test_a_cluster_wide_object_has_no_namespace_whatever_was_said(it, api, kind)
     made = it.new(it.namespace, kind, api)
     assert "namespace" not in made["metadata"]
     assert it.get(made) == it.get(made, namespace="any") == made
-    assert made in it.run(it.backend.select(Watch(api, kind, "any"), None))
+    assert made in it.perform(effects.List(Watch(api, kind, "any"), None))
 
 
 def test_the_name_of_a_kind_does_not_make_it_cluster_wide(it):
@@ -195,16 +195,18 @@ def test_a_list_is_sorted_selected_and_limited(it):
 
 def test_state_is_compare_and_set(it):
     key, value = StateKey("value", "a"), StateValue(value=[1], expires=None)
-    assert it.run(it.backend.load(key)) == (None, 0)
-    revision = it.run(it.backend.save(key, value, 0))
+    assert it.perform(effects.GetState(key)) == (None, 0)
+    revision = it.perform(effects.SetState(key, value, 0))
     with pytest.raises(Conflict):
-        it.run(it.backend.save(key, value, 0))
-    assert it.run(it.backend.load_all("value")) == [(key, value, revision)]
-    assert it.run(it.backend.load_all("once")) == []
+        it.perform(effects.SetState(key, value, 0))
+    assert it.perform(effects.ListState("value")) == [(key, value, revision)]
+    assert it.perform(effects.ListState("once")) == []
 
 
 def test_an_id_is_emitted_once_for_each_type(it):
-    sent = [it.run(it.backend.emit(envelope.new(each, "1", "/kubereactor/contract", b"1"))) for each in "aab"]
+    sent = [
+        it.perform(effects.Emit(envelope.new(each, "1", "/kubereactor/contract", b"1"))) for each in "aab"
+    ]
     assert sent == [True, False, True]
 
 
@@ -213,5 +215,5 @@ def test_a_failed_connection_can_pass(it):
     if isinstance(it.backend, MemoryBackend):
         it.backend.replies.append(HttpReply(method="GET", url=f"http://{host}/", status=0))
     with pytest.raises(HttpError, match=f"cannot reach {host}") as raised:
-        it.run(it.backend.http(HttpRequest("GET", f"http://{host}/", host, {}, None, 5, 100)))
+        it.perform(effects.Http("GET", f"http://{host}/", host, {}, None, 5, 100))
     assert can_pass(raised.value)

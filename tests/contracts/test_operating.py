@@ -11,7 +11,7 @@ from bus import Reactor
 from bus.backends.memory import MemoryBackend
 from bus.handler.attempt import Attempt
 from bus.handler.bound import BoundReactor
-from bus.model import envelope
+from bus.model import effects, envelope
 from bus.model.applied import stamped
 from bus.model.objects import Ref, merged
 from bus.model.settings import CoreSettings
@@ -59,7 +59,7 @@ class Cluster:
         return self.api.create(obj) if self.api else self.backend.put(obj)
 
     def get(self, obj):
-        return self.run(self.backend.get(Ref.of(obj)))
+        return self.run(self.backend.perform(effects.Get(Ref.of(obj))))
 
     def edit(self, obj, patch, status=False):
         """As somebody else."""
@@ -275,10 +275,10 @@ def test_an_apply_cannot_hit_what_it_has_not_read(it):
     theirs = it.add(wanted | {"data": {"a": "theirs"}})
     newer = it.edit(theirs, {"data": {"b": "1"}, "metadata": {"resourceVersion": None}})
     for live in (None, theirs):
-        assert it.handle(lambda *_: it.backend.apply(wanted, live, [])).outcome == "conflict"  # noqa: B023
+        assert it.handle(lambda *_: it.backend.perform(effects.Apply(wanted, live))).outcome == "conflict"  # noqa: B023
     assert it.get(wanted) == newer
-    it.run(it.backend.delete(newer, []))
-    assert it.handle(lambda *_: it.backend.apply(wanted, newer, [])).outcome == "conflict"
+    it.run(it.backend.perform(effects.Delete(newer)))
+    assert it.handle(lambda *_: it.backend.perform(effects.Apply(wanted, newer))).outcome == "conflict"
     assert it.get(wanted) is None
 
 
@@ -368,9 +368,9 @@ def test_a_child_that_is_orphaned_while_the_handler_runs_is_not_taken_back(it):
     it.apply(child := it.object("v1", "ConfigMap", "c", data={"a": "1"}))
 
     async def apply_late(ctx, live):
-        orphan = await it.backend.get(Ref.of(child))
-        await it.backend.patch(orphan, {"metadata": {"ownerReferences": None}}, [], status=False)
-        await it.backend.delete(live, [])
+        orphan = await it.backend.perform(effects.Get(Ref.of(child)))
+        await it.backend.perform(effects.Patch(orphan, {"metadata": {"ownerReferences": None}}))
+        await it.backend.perform(effects.Delete(live))
         await ctx.apply(child, owner=live)
 
     assert (verbs(it.handle(apply_late)), it.get(child)["metadata"].get("ownerReferences")) == ([], None)

@@ -17,7 +17,7 @@ def writes(rounds, every=1, *, lands=True):
     for number, (live, spec) in enumerate(rounds):
         fights = Fights(kept, "ours", now := 1000 + number * every)
         try:
-            fights.require_calm(live, {"spec": spec}, now)
+            fights.require_no_fight(live, {"spec": spec}, now)
             fights.note(live, {"spec": spec}, merged(live, {"spec": spec}) if lands else live, now)
             made.append(now - 1000)
         except Held as error:
@@ -73,7 +73,7 @@ def held_of(steps):
     for now, (live, spec, stored) in enumerate(steps):
         fights = Fights(kept, "ours", now)
         try:
-            fights.require_calm(owned_by("ours", **live), {"spec": spec}, now)
+            fights.require_no_fight(owned_by("ours", **live), {"spec": spec}, now)
             fights.note(owned_by("ours", **live), {"spec": spec}, owned_by("ours", **stored), now)
         except Held:
             held += 1
@@ -108,4 +108,4 @@ def test_a_scale_between_two_writes_does_not_hide_their_fight():
         fights.note(live, scale, scale, now)
         kept = fights.packed()
     with pytest.raises(Held):
-        Fights(kept, "ours", 5).require_calm(live, {"spec": {"a": 1}}, 5)
+        Fights(kept, "ours", 5).require_no_fight(live, {"spec": {"a": 1}}, 5)

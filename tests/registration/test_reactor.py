@@ -288,14 +288,14 @@ def test_a_deleted_config_map_is_not_brought_back(cloud):
 @pytest.fixture
 def refusal(monkeypatch):
     """Its `error`, while it has one, answers every patch."""
-    refusal, patch = SimpleNamespace(error=None), MemoryBackend.patch
+    refusal, patch = SimpleNamespace(error=None), MemoryBackend._patch
 
-    async def refuse(*args, **options):
+    def refuse(*args, **options):
         if refusal.error:
             raise refusal.error
-        return await patch(*args, **options)
+        return patch(*args, **options)
 
-    monkeypatch.setattr(MemoryBackend, "patch", refuse)
+    monkeypatch.setattr(MemoryBackend, "_patch", refuse)
     return refusal
 
 

@@ -4,9 +4,9 @@ from pathlib import Path
 
 import pytest
 
-from bus.handler.write_ids import id_of, plain
 from bus.model.stored import Write
 from bus.model.text import timestamp
+from bus.model.write_ids import id_of, plain
 
 NOW = 1_800_000_000
 
