@@ -15,7 +15,7 @@ from bus.model.captures import Capture, Decision, Failure, Read, Reply, Source
 from bus.model.declarations import Route
 from bus.model.http import HttpResponse
 from bus.model.keys import StateKey, token
-from bus.model.masking import MASK, Scrubber
+from bus.model.masking import MASK, Scrubber, fits_masked
 from bus.model.objects import Object, Ref, at_path, decode_json, identity_problem
 from bus.model.outcomes import Result
 from bus.model.stored import Record, StateValue
@@ -84,7 +84,9 @@ class _Captured:
         self.uncaptured: dict[str, None] = {}
 
     def _next(self, source: Source, of: str) -> Read | None:
-        fitting = (self._answers[key] for key in self._patterns if key[0] is source and _fits(key[1], of))
+        fitting = (
+            self._answers[key] for key in self._patterns if key[0] is source and fits_masked(key[1], of)
+        )
         if not (answers := self._answers.get((source, of)) or next(fitting, None)):
             return None
         return answers.pop() if len(answers) > 1 else answers[0]
@@ -165,18 +167,6 @@ def _decodable(obj: Object) -> Object:
         encoded = base64.b64encode(_STAND_IN.encode()).decode()
         obj["data"] = {key: encoded if value == _STAND_IN else value for key, value in data.items()}
     return obj
-
-
-def _fits(pattern: str, text: str) -> bool:
-    first, *middle, last = pattern.split(MASK)
-    if not text.startswith(first):
-        return False
-    position = len(first)
-    for piece in middle:
-        if (position := text.find(piece, position)) < 0:
-            return False
-        position += len(piece)
-    return text[position:].endswith(last)
 
 
 def _error_of(failure: Failure) -> Exception:

@@ -121,6 +121,7 @@ async def simulate(
     """The secrets in `seen` are kept out of the result."""
     attempt = Attempt(bound, backend, route, msgspec.json.encode(event))
     attempt.scrub.saw(seen)
+    attempt.scrub.is_for_storage = False
     timer = asyncio.get_running_loop().call_later(attempt.deadline, attempt.interrupt_as_overdue)
     try:
         return await attempt.run(woken=woken, parent=event.traceparent), attempt

@@ -169,10 +169,11 @@ class Attempt:
                 self.event = events.of_object(self.sent, woken)
                 self.subject = str(Ref.of(self.event.object))
                 self._version = str(self.event.object["metadata"].get("resourceVersion"))
+                self.scrub.saw_on_the_bus(bytes(self.sent.data))
             else:
                 self.subject = f"{route.address or route.emitted_type} {clip(self.sent.id, 256)}"
                 self.event = events.of_emitted(self.sent, route.emitted_type, woken)
-                self.scrub.saw(bytes(self.sent.data))
+                self.scrub.saw_in_payload(bytes(self.sent.data))
             if route.schedule and self.sent.kubereactortick:
                 self.event = events.at_tick(self.event, self.sent.kubereactortick, route.schedule.zone)
         except Exception as error:

@@ -99,7 +99,7 @@ class Claims:
         self.leases.add(lease, attempt)
         try:
             result = await self.pacer.run(
-                self._attempted(attempt, record, source.why_not_run(record, self._clock.now())),
+                self._attempted(attempt, record, await source.refusal(record, self._clock.now())),
                 self._bound.handlers.get(source.route),
                 attempt.stop_without_lease,
             )
