@@ -4,8 +4,8 @@ import collections
 
 import msgspec
 
-from bus.admin import wakes
-from bus.admin.lookup import OnProgress, declarations, split_path, title, unobserved
+from bus.admin import instances, wakes
+from bus.admin.lookup import OnProgress, split_path, title, unobserved
 from bus.model import envelope, ticks
 from bus.model.declarations import Declaration, Route, Schedule
 from bus.model.errors import UserError
@@ -59,12 +59,18 @@ def _next_tick(schedule: Schedule, now: float) -> str:
 
 
 async def trigger(
-    store: Store, handler: str, path: str | None, to: str | None, on_progress: OnProgress = unobserved
+    store: Store,
+    handler: str,
+    path: str | None,
+    to: str | None,
+    on_progress: OnProgress = unobserved,
+    *,
+    of_dry_run: bool | None = None,
 ) -> collections.Counter[str]:
     """Runs a tick now, for one of its objects if `path` is given. Returns the attempts of each reactor."""
     scheduled = [
         (declaration, route)
-        for declaration in await declarations(store, to)
+        for declaration in await instances.meant(store, to, of_dry_run)
         for route in declaration.routes
         if route.schedule
     ]
@@ -73,6 +79,7 @@ async def trigger(
         raise UserError(f"no scheduled handler is named {handler!r}; those that are scheduled: {known}")
     if len(reactors := sorted({declaration.name for declaration, _ in named})) > 1:
         raise UserError(f"{' and '.join(reactors)} each have a schedule {handler}: say which with --to")
+    instances.require_one_each(declaration for declaration, _ in named)
     woken, chosen = collections.Counter[str](), []
     # A handler with several schedules runs once.
     for declaration, route in {(each.instance, route.watch): (each, route) for each, route in named}.values():

@@ -9,11 +9,15 @@ import msgspec
 from bus.jetstream.stream import Stream
 from bus.model import keys, stored
 from bus.model.declarations import Declaration, Registration
+from bus.model.errors import Conflict
 from bus.model.stored import BridgeReport, Budget, Emitters, Flag, Leader, Replicas
 from bus.store.base import Table
 
 T = TypeVar("T")
 _EVERY_REACTOR = keys.joined("reactor", "*")
+_BOTH = frozenset([False, True])
+_PAUSE_TEXTS = {frozenset(): "", frozenset([False]): "armed", frozenset([True]): "dry-run", _BOTH: "paused"}
+"""By the values of `dry_run` that are paused."""
 
 
 class Reading(NamedTuple, Generic[T]):
@@ -83,13 +87,27 @@ class Control(Table):
         ):
             yield
 
-    async def is_paused(self, reactor: str) -> bool:
-        """Garbage counts as a pause."""
-        flag, revision, _ = await self._pause(reactor).read()
-        return bool(revision) and (not flag or bool(flag.value))
+    async def is_paused(self, reactor: str, dry_run: bool = False) -> bool:
+        return dry_run in _paused_in(await self._pause(reactor).read())
 
-    async def set_paused(self, reactor: str, paused: bool) -> None:
-        await self._pause(reactor).write(Flag(value="paused" if paused else ""))
+    async def set_paused(self, reactor: str, paused: bool, of_dry_run: bool | None = None) -> None:
+        """For one instance, or with None for both."""
+        document = self._pause(reactor)
+        if of_dry_run is None:
+            await document.write(Flag(value=_PAUSE_TEXTS[_BOTH if paused else frozenset()]))
+            return
+        while True:
+            before = _paused_in(reading := await document.read())
+            after = before | {of_dry_run} if paused else before - {of_dry_run}
+            with contextlib.suppress(Conflict):
+                await document.write(Flag(value=_PAUSE_TEXTS[after]), replaces=reading.revision)
+                return
 
     def _pause(self, reactor: str) -> Document[Flag]:
         return Document(self._stream, Flag, "paused", keys.token(reactor))
+
+
+def _paused_in(reading: Reading[Flag]) -> frozenset[bool]:
+    """Garbage counts as a pause of both instances."""
+    text = reading.value.value if reading.value else None if reading.revision else ""
+    return next((paused for paused, known in _PAUSE_TEXTS.items() if known == text), _BOTH)
