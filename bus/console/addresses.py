@@ -19,6 +19,11 @@ def url(path: str, /, *parts: str, **query: object) -> str:
     return f"{path}?{urlencode(given, errors='replace')}" if given else path
 
 
+def which_instance(dry_run: bool) -> str:
+    """The value of `of` in an address."""
+    return "dry-run" if dry_run else "armed"
+
+
 def object_url(kind: str, namespace: str | None, name: str, verb: str = "") -> str | None:
     """None for the target of a write that is not in the cluster."""
     if verb in _NO_OBJECT:
@@ -57,6 +62,11 @@ class Query:
         if (value := self.get(name)) not in (None, *choices):
             raise UserError(f"{name}={value}: expected one of {', '.join(choices)}")
         return value
+
+    @property
+    def of_dry_run(self) -> bool | None:
+        """Which instance of a reactor is meant, if the address says so."""
+        return {None: None, "armed": False, "dry-run": True}[self.choice("of", ("armed", "dry-run"))]
 
     def only(self, *names: str) -> dict[str, str]:
         return {name: self.values[name] for name in names if name in self.values}
