@@ -29,8 +29,8 @@ class Bugs(logging.Handler):
         self.found = []
 
     def handle(self, record):
-        if record.exc_info:
-            self.found.append(logging.Formatter().formatException(record.exc_info))
+        if traceback := getattr(record, "fields", {}).get("traceback"):
+            self.found.append(f"{record.getMessage()}\n{traceback}")
 
 
 class World:
