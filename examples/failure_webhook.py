@@ -25,7 +25,9 @@ async def announce(event: Event, ctx: Context[WebhookSettings]) -> None:
         return
 
     async def post() -> None:
-        text = f"TaskRun {event.namespace}/{event.name} failed: {failures[0].get('message', 'no message')}"
+        # ctx.http refuses the mask, since it is usually a password that should have been read live.
+        message = failures[0].get("message", "no message").replace("***masked***", "(hidden)")
+        text = f"TaskRun {event.namespace}/{event.name} failed: {message}"
         response = await ctx.http("POST", ctx.settings.url.get_secret_value(), json={"text": text})
         response.raise_for_status()
 

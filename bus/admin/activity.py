@@ -32,7 +32,6 @@ _DISORDER = 5.0
 _WRITES_PER_ENTRY = 20
 _INTENT_SERVES_FOR = 2 * 3600.0
 """The retries of a refused write use its entry in the audit for an hour, and the last can be slow."""
-_NOT_IN_THE_CLUSTER = ("http", "call", "emit")
 
 
 class LogFilter(msgspec.Struct, frozen=True, kw_only=True):
@@ -48,7 +47,7 @@ class LogFilter(msgspec.Struct, frozen=True, kw_only=True):
         return self.reactor in (None, name) and (self.dry_runs or not dry_run)
 
     def takes(self, write: Write, handled_namespace: str | None) -> bool:
-        namespace = handled_namespace if write.verb in _NOT_IN_THE_CLUSTER else write.namespace
+        namespace = write.namespace_for(handled_namespace)
         return self.namespace in (None, namespace) and (not self.destructive or write.reason is not None)
 
 

@@ -6,14 +6,14 @@ import getpass
 import socket
 import time
 from collections.abc import Collection
-from typing import NamedTuple
 
 import msgspec
 
 from bus.admin import plan
 from bus.admin.lookup import OnProgress, declarations, unobserved
-from bus.admin.plan import PlanEntry, PlanFilter, WriteState
-from bus.model import keys
+from bus.admin.plan import Chosen, PlanEntry, PlanFilter, WriteState
+from bus.model import denials, keys
+from bus.model.denials import Scope
 from bus.model.errors import ApiError, Conflict, UserError
 from bus.model.keys import RecordKey
 from bus.model.stored import Answer, JournalEntry, Wake
@@ -23,13 +23,6 @@ from bus.store.streams import Store
 LASTS = 86400.0
 _LONGEST = 30 * 86400.0
 _AT_ONCE = 32
-
-
-class Chosen(NamedTuple):
-    """A write as a person was shown it, without its diff."""
-
-    key: RecordKey
-    entry: PlanEntry
 
 
 def giver(name: str | None = None) -> str:
@@ -55,11 +48,11 @@ async def choose(store: Store, ids: Collection[str], wanted: PlanFilter) -> list
     Raises UserError if one of `ids` is no such write, or fails the filter.
     """
     found, harmless, ids = [], set(), set(ids)
-    async for key, entry in plan.entries(store, wanted):
+    async for key, entry, scope in plan.entries(store, wanted):
         if entry.id not in ids if ids else entry.answered_by is not None:
             continue
         if entry.destructive:
-            found.append(Chosen(key, msgspec.structs.replace(entry, diff="", explanation="")))
+            found.append(Chosen(key, msgspec.structs.replace(entry, diff="", explanation=""), scope))
         elif ids:
             harmless.add(entry.id)
     if harmless:
@@ -99,36 +92,56 @@ async def _answer(store: Store, chosen: list[Chosen], approved: bool, by: str, l
     """For the writes of one record."""
     key, reactor, now = chosen[0].key, chosen[0].entry.reactor, time.time()
     given = Answer(approved=approved, by=by, at=now, expires=now + lasts if approved else 0)
-    still = await _wanted_by(store, key)
-    for each in chosen:
-        if each.entry.id in still or not approved:
-            await store.plans.give(reactor, each.entry.id, given)
-            if likeness := still.get(each.entry.id):
-                await _answer_alike(store, reactor, likeness, given)
-            await _note(store, each.entry, given)
-    # Read again after the answer is stored: a replica that drops the write looks for answers after that.
-    gone = [each for each in chosen if approved and each.entry.id not in still]
-    if approved:
-        later = await _wanted_by(store, key)
-        for each in (each for each in chosen if each.entry.id in still.keys() - later):
-            if await store.plans.spend(reactor, each.entry.id, given):
-                gone.append(each)
+    wanted = await _wanted_by(store, reactor, key)
+    gone = await _approve(store, chosen, wanted, given) if approved else []
+    if not approved:
+        await _deny(store, chosen, wanted, given)
     armed = key._replace(instance=keys.instance_name(reactor, dry_run=False))
     if key == armed or (await store.plans.read(armed)).plan:
         await store.inbox.put(armed, Wake(answered=True))
     return gone
 
 
-async def _answer_alike(store: Store, reactor: str, likeness: str, given: Answer) -> None:
-    """An approval only lifts a denial here, and allows nothing."""
-    if not given.approved or await store.plans.answer(reactor, likeness):
-        await store.plans.give(reactor, likeness, msgspec.structs.replace(given, expires=0))
+async def _approve(
+    store: Store, chosen: list[Chosen], wanted: dict[str, Scope], given: Answer
+) -> list[Chosen]:
+    key, reactor = chosen[0].key, chosen[0].entry.reactor
+    for each in chosen:
+        if scope := wanted.get(each.entry.id):
+            await store.plans.give(reactor, scope.write_id, given)
+            for wider in scope.keys[1:]:
+                if scope.is_denied_by(await store.plans.answer(reactor, wider)):
+                    # An approval that has expired lifts the denial, and allows nothing.
+                    await store.plans.give(reactor, wider, msgspec.structs.replace(given, expires=0))
+            await _note(store, each.entry, given)
+    # A replica may be dropping a write right now. It stores the plan and then reads the answer, and we
+    # store the answer and then read the plan, so at least one of us voids the approval.
+    dropped = wanted.keys() - await _wanted_by(store, reactor, key)
+    return [
+        each
+        for each in chosen
+        if each.entry.id not in wanted
+        or (each.entry.id in dropped and await store.plans.void(reactor, each.entry.id, given))
+    ]
 
 
-async def _wanted_by(store: Store, key: RecordKey) -> dict[str, str]:
-    """The likeness of each write, by its id."""
+async def _deny(store: Store, chosen: list[Chosen], wanted: dict[str, Scope], given: Answer) -> None:
+    """It goes by the scope that the person was shown, since the write may have changed its id meanwhile."""
+    reactor, denied = chosen[0].entry.reactor, {each.entry.id: each.scope for each in chosen if each.scope}
+    askers = {scope.of_asker for scope in denied.values() if scope.of_asker}
+    earlier = {key: await store.plans.answer(reactor, key) for key in sorted(askers)}
+    others = (each for each in wanted.values() if each.write_id not in denied and not each.denial_in(earlier))
+    for key, answer in denials.to_store(given, denied.values(), others).items():
+        await store.plans.give(reactor, key, answer)
+    for each in chosen:
+        await _note(store, each.entry, given)
+
+
+async def _wanted_by(store: Store, reactor: str, key: RecordKey) -> dict[str, Scope]:
+    """The record's destructive writes, by id."""
     found = (await store.plans.read(key)).plan
-    return {each.id: each.likeness for each in found.writes} if found else {}
+    writes = (each for each in found.writes if each.write.reason is not None) if found else ()
+    return {each.id: denials.scope_of(reactor, each, key.tail) for each in writes}
 
 
 async def _note(store: Store, entry: PlanEntry, given: Answer) -> None:

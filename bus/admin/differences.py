@@ -77,7 +77,7 @@ def filtered(found: Difference, wanted: PlanFilter) -> Difference | None:
             writes=[
                 each
                 for each in side.writes
-                if is_wanted(each.kind, each.namespace, each.name)
+                if is_wanted(each.kind, each.namespace_for(found.namespace), each.name)
                 and wanted.verb in (None, each.verb)
                 and (each.reason is not None or not wanted.destructive)
             ],

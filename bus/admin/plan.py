@@ -6,13 +6,15 @@ import dataclasses
 import enum
 import time
 from collections.abc import AsyncIterator, Iterable, Iterator
+from typing import NamedTuple
 
 import msgspec
 
 from bus.admin.lookup import declarations, find_kind
 from bus.model.declarations import Declaration
+from bus.model.denials import Scope, scope_of
 from bus.model.errors import UserError
-from bus.model.keys import RecordKey
+from bus.model.keys import ObjectKey, RecordKey
 from bus.model.stored import Answer, Plan
 from bus.model.text import timestamp
 from bus.store.streams import Store
@@ -33,6 +35,7 @@ class PlanEntry(msgspec.Struct, kw_only=True):
     verb: str
     kind: str
     namespace: str | None
+    """For a call, request or emitted event, that of the object whose handling makes it."""
     name: str
     reason: str | None
     diff: str
@@ -46,6 +49,15 @@ class PlanEntry(msgspec.Struct, kw_only=True):
     planned_at: str
     answered_by: str | None
     expires: str | None
+
+
+class Chosen(NamedTuple):
+    """A write as a person is shown it."""
+
+    key: RecordKey
+    entry: PlanEntry
+    scope: Scope | None
+    """Only a destructive write has one."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -100,7 +112,10 @@ async def standing_answers(store: Store) -> dict[str, Answer]:
     }
 
 
-def entries_of(declaration: Declaration, plan: Plan, answers: dict[str, Answer]) -> Iterator[PlanEntry]:
+def entries_of(
+    declaration: Declaration, key: RecordKey, plan: Plan
+) -> Iterator[tuple[PlanEntry, Scope | None]]:
+    """Without their answers. Only a destructive write has a scope."""
     for each in plan.writes:
         write = each.write
         entry = PlanEntry(
@@ -108,7 +123,7 @@ def entries_of(declaration: Declaration, plan: Plan, answers: dict[str, Answer])
             reactor=declaration.name,
             verb=write.verb,
             kind=write.kind,
-            namespace=write.namespace,
+            namespace=write.namespace_for(ObjectKey.parse(key.tail).namespace),
             name=write.name,
             reason=write.reason,
             diff=write.diff,
@@ -122,11 +137,11 @@ def entries_of(declaration: Declaration, plan: Plan, answers: dict[str, Answer])
             answered_by=None,
             expires=None,
         )
-        yield answered(entry, each.likeness, answers)
+        yield entry, scope_of(declaration.name, each, key.tail) if entry.destructive else None
 
 
-def answered(entry: PlanEntry, likeness: str, answers: dict[str, Answer]) -> PlanEntry:
-    if not (answer := answers.get(likeness) or answers.get(entry.id)):
+def answered(entry: PlanEntry, scope: Scope | None, answers: dict[str, Answer]) -> PlanEntry:
+    if not scope or not (answer := scope.denial_in(answers) or answers.get(entry.id)):
         return entry
     return msgspec.structs.replace(
         entry,
@@ -159,9 +174,7 @@ def in_order(found: Iterable[Declaration]) -> list[Declaration]:
     return sorted(found, key=lambda each: (each.name, each.dry_run))
 
 
-async def entries(
-    store: Store, wanted: PlanFilter, totals: Totals | None = None
-) -> AsyncIterator[tuple[RecordKey, PlanEntry]]:
+async def entries(store: Store, wanted: PlanFilter, totals: Totals | None = None) -> AsyncIterator[Chosen]:
     """Object by object, holding only the ids of destructive writes. One that both plan comes once."""
     answers, seen = await standing_answers(store), set[str]()
     wanted = await with_proper_kind(store, wanted)
@@ -170,10 +183,11 @@ async def entries(
         async for key, plan, _ in store.plans.scan(declaration.instance):
             if not plan or key.route not in routes:
                 continue
-            for entry in entries_of(declaration, plan, answers):
+            for unanswered, scope in entries_of(declaration, key, plan):
+                entry = answered(unanswered, scope, answers)
                 if is_first(entry, seen) and wanted.matches(entry):
                     if totals:
                         totals.add(entry)
-                    yield key, entry
+                    yield Chosen(key, entry, scope)
             if totals:
                 totals.left_out += plan.left_out

@@ -7,11 +7,11 @@ from typing import NamedTuple
 import msgspec
 
 from bus.admin import plan
-from bus.admin.approvals import Chosen
 from bus.admin.lookup import declarations
-from bus.admin.plan import PlanEntry, PlanFilter, Totals
+from bus.admin.plan import Chosen, PlanEntry, PlanFilter, Totals
 from bus.model import keys
 from bus.model.declarations import Declaration
+from bus.model.denials import Scope
 from bus.model.keys import RecordKey
 from bus.model.stored import Plan
 from bus.store import search
@@ -24,9 +24,8 @@ _CLEARED_ASKED_FOR = 500
 
 class _Summary(msgspec.Struct, gc=False):
     revision: int
-    entries: tuple[PlanEntry, ...]
+    entries: tuple[tuple[PlanEntry, Scope | None], ...]
     """Without answers and without their long texts."""
-    likenesses: tuple[str, ...]
     left_out: int
 
 
@@ -62,11 +61,11 @@ class PlanIndex:
                 if key.instance != instance or key.route not in routes:
                     continue
                 found.totals.left_out += summary.left_out
-                for unanswered, likeness in zip(summary.entries, summary.likenesses, strict=True):
-                    entry = plan.answered(unanswered, likeness, answers)
+                for unanswered, scope in summary.entries:
+                    entry = plan.answered(unanswered, scope, answers)
                     if plan.is_first(entry, seen) and wanted.matches(entry):
                         found.totals.add(entry)
-                        found.writes.append(Chosen(key, entry))
+                        found.writes.append(Chosen(key, entry, scope))
         return found
 
     async def whole(self, writes: list[Chosen]) -> list[Chosen]:
@@ -82,8 +81,8 @@ class PlanIndex:
                             "explanation": stored.explanation,
                         }
         return [
-            Chosen(key, msgspec.structs.replace(entry, **texts[key, entry.id]))
-            for key, entry in writes
+            Chosen(key, msgspec.structs.replace(entry, **texts[key, entry.id]), scope)
+            for key, entry, scope in writes
             if (key, entry.id) in texts
         ]
 
@@ -108,9 +107,8 @@ class PlanIndex:
         self._plans.pop(key, None)
         self._cleared.pop(key, None)
         if stored and (declaration := self._declarations.get(key.instance)):
-            entries = tuple(map(_summarised, plan.entries_of(declaration, stored, {})))
-            likenesses = tuple(each.likeness for each in stored.writes)
-            self._plans[key] = _Summary(revision, entries, likenesses, stored.left_out)
+            entries = tuple((_summarised(e), scope) for e, scope in plan.entries_of(declaration, key, stored))
+            self._plans[key] = _Summary(revision, entries, stored.left_out)
         else:
             self._cleared[key] = revision
 

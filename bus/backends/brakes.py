@@ -3,19 +3,19 @@
 import asyncio
 import contextlib
 import math
-from collections.abc import Awaitable, Callable, Hashable
+from collections.abc import Callable, Hashable
 from typing import TypeVar
 
 import msgspec
 
 from bus.backends import approvals
-from bus.backends.turns import Turns
-from bus.handler.backend import Waiter
+from bus.backends.line import HeldTicket, Line
+from bus.handler.backend import DestructiveWrite, Refund
 from bus.model.declarations import Declaration
 from bus.model.errors import ApiError, Conflict, Held
 from bus.model.stored import Budget, JournalEntry
 from bus.process.clock import Clock
-from bus.process.tasks import wait_at_most
+from bus.process.tasks import first_to_end, wait_at_most
 from bus.store.streams import Store
 from bus.telemetry.log import log
 
@@ -29,7 +29,7 @@ _CALL_LASTS = 10.0
 
 
 class Brakes:
-    """Held work sleeps. In each replica, `keep_calling` calls the first in line when there is room."""
+    """Held work sleeps. In each replica, `run` calls the first in line when there is room."""
 
     def __init__(self, store: Store, declaration: Declaration, clock: Clock) -> None:
         self._store, self._reactor, self._clock = store, declaration.name, clock
@@ -37,67 +37,69 @@ class Brakes:
         self._ceiling, self._asks = declaration.ceiling, declaration.requires_approval
         self._approvals = approvals.Approvals(store, declaration.name, clock)
         self._budget, self._changing = store.control.budget(declaration.name), asyncio.Lock()
-        self._turns = Turns(store, declaration, clock)
+        self._line = Line(store, declaration, clock)
         self._someone_joined = asyncio.Event()
-        self._refused: dict[Hashable, float] = {}
-        """Writes that were audited and then refused, with the time of their entry."""
+        self._audited: dict[Hashable, float] = {}
+        """Writes that have an entry in the audit but were not made, with the time of that entry."""
 
-    async def permit(self, intent: JournalEntry, waiter: Waiter) -> Callable[[], Awaitable[None]]:
-        """Counts and audits a destructive write, or raises Held. Returns the refund for one that is refused.
-
-        Refusals cost nothing of the cap, so their retries would flood the audit: they reuse a recent entry.
-        """
-        approval = await self._approvals.find(waiter.write_id, waiter.likeness)
-        give_back = approval and await self._approvals.spend(waiter.write_id, approval)
+    async def permit(self, intent: JournalEntry, write: DestructiveWrite) -> Refund:
+        """Counts and audits a destructive write, or raises Held."""
+        approval = await self._approvals.find(write)
+        if self._asks and not approval:
+            raise approvals.awaited(write.planned.id)
+        if await self._store.control.is_paused(self._reactor):
+            raise Held(f"{self._reactor} is paused")
+        ticket = await self._line.ticket_of(write)
+        spent_at = await self._count(write, ticket, is_approved=approval is not None)
+        entry = msgspec.structs.replace(intent, approved_by=approval.by if approval else "")
+        audited = (write.route, write.tail, write.planned, entry.approved_by)
         try:
-            approved_by = approval.by if approval and give_back else ""
-            refund = await self._count(msgspec.structs.replace(intent, approved_by=approved_by), waiter)
+            await self._line.leave(ticket)
+            await self._audit(entry, audited, spent_at)
+            # Spent last, so that nothing which can hold the write back comes between this and sending it.
+            use = await self._approvals.spend(write, approval) if approval else None
         except ApiError:
-            if give_back:
-                await give_back()
+            await self._refund(spent_at)
             raise
-
-        async def refund_both() -> None:
-            await refund()
-            if give_back:
-                await give_back()
-
-        return refund_both
-
-    async def _count(self, intent: JournalEntry, waiter: Waiter) -> Callable[[], Awaitable[None]]:
-        spent_at, write = await self._spend(waiter, bool(intent.approved_by)), intent.writes[0]
-        audited_at = self._refused.pop((waiter, write), -math.inf)
-        if spent_at > audited_at + _ENTRY_REUSED_FOR:
-            try:
-                await self._store.audit.add((write.kind, write.namespace, write.name), intent)
-            except ApiError:
-                await self._refund(spent_at)
-                raise
-            audited_at = spent_at
+        audited_at = self._audited.pop(audited, spent_at)
 
         async def refund() -> None:
-            if len(self._refused) >= _REFUSALS_KEPT:
-                self._refused.clear()
-            self._refused[waiter, write] = audited_at
+            self._note_audited(audited, audited_at)
+            if use:
+                await self._approvals.give_back(use)
             await self._refund(spent_at)
+            await self._line.put_back(ticket)
 
         return refund
 
-    async def _spend(self, waiter: Waiter, is_approved: bool) -> float:
+    async def _audit(self, entry: JournalEntry, audited: Hashable, now: float) -> None:
+        """Refusals cost nothing of the cap, so their retries would flood the audit: they share an entry."""
+        if now > self._audited.get(audited, -math.inf) + _ENTRY_REUSED_FOR:
+            write = entry.writes[0]
+            await self._store.audit.add((write.kind, write.namespace, write.name), entry)
+            self._note_audited(audited, now)
+
+    def _note_audited(self, audited: Hashable, at: float) -> None:
+        if len(self._audited) >= _REFUSALS_KEPT:
+            self._audited.clear()
+        self._audited[audited] = at
+
+    async def _count(self, write: DestructiveWrite, ticket: HeldTicket | None, *, is_approved: bool) -> float:
         """Uses up one write of this minute, and returns its time."""
-        if self._asks and not is_approved:
-            raise approvals.awaited(waiter.write_id)
-        if await self._store.control.is_paused(self._reactor):
-            raise Held(f"{self._reactor} is paused")
-        spent_at, is_over_ceiling = await self._change(lambda budget: self._take_place(budget, is_approved))
+        is_called = ticket is not None and ticket.ticket.called
+
+        def take_place(budget: Budget) -> tuple[float | None, bool]:
+            return self._take_place(budget, is_approved, is_called, write.follows_another)
+
+        spent_at, is_over_ceiling = await self._change(take_place)
         if is_over_ceiling:
             why = f", since the ceiling was reached (KUBEREACTOR_DESTRUCTIVE_PER_HOUR={self._ceiling})"
-            raise approvals.awaited(waiter.write_id, why)
+            raise approvals.awaited(write.planned.id, why)
         if spent_at is not None:
             return spent_at
         raise Held(
             f"the cap on destructive writes is reached (KUBEREACTOR_DESTRUCTIVE_PER_MINUTE={self._cap})",
-            retry_after=await self._get_in_line(waiter),
+            retry_after=await self._get_in_line(write),
         )
 
     async def _refund(self, spent_at: float) -> None:
@@ -111,22 +113,29 @@ class Brakes:
         with contextlib.suppress(ApiError):
             await self._change(refund)
 
-    def _take_place(self, budget: Budget, is_approved: bool) -> tuple[float | None, bool]:
+    def _take_place(
+        self, budget: Budget, is_approved: bool, is_called: bool, follows_another: bool
+    ) -> tuple[float | None, bool]:
         """The time of the write if there is room, and whether it needs an approval that it lacks."""
         now, counts = self._clock.now(), self._ceiling is not None and not is_approved
         if counts and (budget.ceiling_reached_at or len(budget.this_hour) >= (self._ceiling or 0)):
             budget.ceiling_reached_at = budget.ceiling_reached_at or now
             # If it was called to a place, the next in line can have that.
-            del budget.called_at[:1]
+            del budget.called_at[:is_called]
             return None, True
-        if len(budget.spent_at) >= self._cap:
+        if is_called:
+            has_place = len(budget.spent_at) < self._cap
+        else:
+            # Nobody passes those who wait. But a run that has had its turn may use what is left over.
+            has_place = self._room_in(budget) > 0 and (follows_another or not budget.last_turn)
+        if not has_place:
             return None, False
         budget.spent_at.append(now)
         budget.this_hour += [now] * counts
-        del budget.called_at[:1]
+        del budget.called_at[:is_called]
         return now, False
 
-    async def _get_in_line(self, waiter: Waiter) -> float:
+    async def _get_in_line(self, write: DestructiveWrite) -> float:
         """Returns the longest to sleep. Without a ticket nobody would call, so then it is short."""
 
         def next_turn(budget: Budget) -> float:
@@ -134,7 +143,7 @@ class Brakes:
             return budget.last_turn
 
         try:
-            sleep = await self._turns.join(waiter, lambda: self._change(next_turn))
+            sleep = await self._line.join(write, lambda: self._change(next_turn))
         except ApiError:
             return self._store.settings.parked_retry
         self._someone_joined.set()
@@ -160,7 +169,16 @@ class Brakes:
                         await self._budget.write(budget, replaces=revision)
                     return result
 
-    async def keep_calling(self) -> None:
+    async def run(self) -> None:
+        await first_to_end(self._keep_calling(), self._keep_giving_back())
+
+    async def _keep_giving_back(self) -> None:
+        while True:
+            await asyncio.sleep(self._store.settings.heartbeat)
+            with contextlib.suppress(ApiError):
+                await self._approvals.give_back_owed()
+
+    async def _keep_calling(self) -> None:
         settings, anyone_waits = self._store.settings, False
         while True:
             anyone_waits = anyone_waits or self._someone_joined.is_set()
@@ -184,7 +202,7 @@ class Brakes:
             return False
         if not self._room_in(seen) or await self._store.control.is_paused(self._reactor):
             return True
-        if not await self._turns.anyone_waits():
+        if not await self._line.anyone_waits():
 
             def end_line(budget: Budget) -> None:
                 if budget.last_turn == seen.last_turn:
@@ -203,7 +221,7 @@ class Brakes:
             del budget.called_at[-unused:]
 
         room = await self._change(reserve)
-        if unused := room - await self._turns.call(room):
+        if unused := room - await self._line.call(room):
             await self._change(release)
         return True
 

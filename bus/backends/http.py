@@ -77,4 +77,5 @@ class HttpClient:
             lost = isinstance(error, aiohttp.ClientConnectionError | aiohttp.ClientPayloadError | OSError)
             # A wrong certificate or scheme needs a person.
             passing = lost and not isinstance(error, aiohttp.ClientSSLError)
-            raise HttpError(f"cannot reach {request.host}: {cause}", passing=passing) from None
+            unsent = isinstance(error, aiohttp.ClientConnectorError)
+            raise HttpError(f"cannot reach {request.host}: {cause}", passing=passing, unsent=unsent) from None

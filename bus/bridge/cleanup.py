@@ -23,7 +23,7 @@ _READS_PER_DELETION = 10
 _DELETED_AT_ONCE = 64
 _EMITTERS_COUNTED = 50
 _ANSWER_KEPT = 30 * 86400.0
-"""At least. An answer stays for as long as a plan has its write."""
+"""After an approval has expired. A denial stays until a person lifts it."""
 # Parts of the log's limit. Room is made before the log is so crowded that anyone has to wait.
 _LOG_TRIMMED_AT, _LOG_TRIMMED_TO, _LOG_KEPT_OF_EACH = 0.75, 0.7, 0.01
 
@@ -181,19 +181,15 @@ class Cleanup:
     async def _sweep_plans(self) -> None:
         """Clears the plans of records that are gone or over, and removes answers that no longer matter."""
         store, now = self._store, self._clock.now()
-        answers = [each async for each in store.plans.answers()]
-        old = {
-            id_: sequence
-            for id_, answer, sequence in answers
-            if now > max(answer.at, answer.expires) + _ANSWER_KEPT
-        }
+        old = [
+            sequence
+            async for _, answer, sequence in store.plans.answers()
+            if answer.approved and now > max(answer.at, answer.expires) + _ANSWER_KEPT
+        ]
         plans = []
         async for key, plan, revision in store.plans.scan():
             if plan and now - plan.at > self._settings.sweep:
                 plans.append((key, revision))
-            for each in plan.writes if plan else ():
-                old.pop(each.id, None)
-                old.pop(each.likeness, None)
         registrations = await store.control.registrations() if plans else {}
         tables = {
             (instance, feed.route.id): (feed.records, each.declaration.dry_run)
@@ -206,7 +202,7 @@ class Cleanup:
             if not record or not (record.holder or (record.planned and (is_dry or not record.done))):
                 with contextlib.suppress(Conflict):
                     await store.plans.write(key, None, revision)
-        for sequence in old.values():
+        for sequence in old:
             await store.plans.delete_answer(sequence)
 
     async def _sweep_receipts(self) -> None:

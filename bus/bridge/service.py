@@ -16,6 +16,7 @@ from bus.model.stored import WatchReport, WatchState
 from bus.process import health
 from bus.process.clock import Clock
 from bus.process.tasks import first_to_end, wait_at_most
+from bus.store.migrations import migrate
 from bus.store.reserve import ELECTION_PATIENCE, may_be_full
 from bus.store.streams import Store
 from bus.telemetry import metrics
@@ -131,9 +132,9 @@ class Bridge:
         except ApiError as error:
             log.warning("cannot raise the streams to KUBEREACTOR_STREAM_REPLICAS", cause=str(error))
         try:
-            await self._store.raise_first_limits()
+            await migrate(self._store)
         except ApiError as error:
-            log.warning("cannot raise the limits of the streams", cause=str(error))
+            log.warning("cannot migrate what an earlier release stored", cause=str(error))
         proven_at = self._clock.monotonic() + self.settings.lease
         while True:
             if self._store.reserve.is_short or self._clock.monotonic() > proven_at:

@@ -5,11 +5,11 @@ from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 from urllib.parse import quote, urlencode
 
+from bus.model import verbs
 from bus.model.errors import UserError
 
 PAGE_SIZE = 50
 _LONGEST_VALUE = 1024
-_NO_OBJECT = ("http", "call", "emit")
 
 
 def url(path: str, /, *parts: str, **query: object) -> str:
@@ -26,7 +26,7 @@ def which_instance(dry_run: bool) -> str:
 
 def object_url(kind: str, namespace: str | None, name: str, verb: str = "") -> str | None:
     """None for the target of a write that is not in the cluster."""
-    if verb in _NO_OBJECT:
+    if not verbs.named(verb).has_object:
         return None
     return url("/object", kind=kind, name=f"{namespace}/{name}" if namespace else name)
 

@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable
 from typing import Any, NamedTuple, Protocol
 
 from bus.model.effects import Effect
-from bus.model.stored import JournalEntry
+from bus.model.stored import JournalEntry, PlannedWrite
 
 
 class Backend(Protocol):
@@ -47,13 +47,15 @@ class Wrapper:
         return await self.inner.perform(effect)
 
 
-class Waiter(NamedTuple):
-    """A destructive write: the key of its record without the reactor, and its ids as in `PlannedWrite`."""
-
+class DestructiveWrite(NamedTuple):
+    planned: PlannedWrite
     route: str
     tail: str
-    write_id: str
-    likeness: str
+    """With `route`, the key of its record."""
+    precondition: str
+    """As `Effect.precondition`."""
+    follows_another: bool
+    """The brakes have let an earlier write of this attempt through."""
 
 
 Refund = Callable[[], Awaitable[None]]
@@ -63,5 +65,5 @@ Refund = Callable[[], Awaitable[None]]
 class Brakes(Protocol):
     """Only an armed replica has them. A plan shows all that would happen, however long it would take."""
 
-    async def permit(self, intent: JournalEntry, waiter: Waiter) -> Refund:
+    async def permit(self, intent: JournalEntry, write: DestructiveWrite) -> Refund:
         """Raises Held unless this destructive write may be made now."""

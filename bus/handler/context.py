@@ -268,18 +268,26 @@ class Context(Generic[S]):
         body: bytes | str | None = None,
         timeout: float = 10,
         max_bytes: int = 2**20,
+        destructive: str | None = None,
     ) -> HttpResponse:
-        """Any status is returned; a time-out, a refusal or an oversized reply raises HttpError."""
+        """Any status is returned; a time-out, a refusal or an oversized reply raises HttpError.
+
+        A DELETE is destructive even if no reason is given.
+        """
         method, host, headers = method.upper(), _host_of(url), dict(headers or {})
         data = body.encode() if isinstance(body, str) else body
-        shown = None if data is None else data.decode(errors="replace")
+        shown = None if data is None else data.decode(errors="backslashreplace")
         if json is not None:
             data, shown = msgspec.json.encode(json), copied(json)
             if "content-type" not in map(str.lower, headers):
                 headers["Content-Type"] = "application/json"
         self._scrub.saw(headers)
         self._scrub.saw(shown)
-        return await self._perform(effects.Http(method, url, host, headers, data, timeout, max_bytes, shown))
+        reason = "it is a DELETE request" if method == "DELETE" and destructive is None else destructive
+        request = effects.Http(
+            method, url, host, headers, data, timeout, max_bytes, shown, reason is not None
+        )
+        return await self._perform(request, reason)
 
     async def emit(self, type: str, payload: Any, *, id: str) -> None:
         """Sends a CloudEvent to the reactors that take this type, unless this id was sent before."""

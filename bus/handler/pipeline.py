@@ -11,27 +11,22 @@ from typing import Any, TypeVar, cast
 
 from msgspec.structs import replace
 
-from bus.handler.backend import Backend, Brakes, Waiter
+from bus.handler.backend import Backend, Brakes, DestructiveWrite
 from bus.handler.bound import BoundReactor
 from bus.handler.event import Event
 from bus.handler.live_reads import LiveReads
 from bus.model import write_ids
 from bus.model.declarations import Route
-from bus.model.effects import ClusterWrite, Effect, Emit, Get, List
+from bus.model.effects import Call, ClusterWrite, Effect, Emit, Get, List
 from bus.model.errors import (
-    ApiError,
-    Conflict,
-    Forbidden,
-    Held,
-    Refused,
     Reject,
     Unapproved,
     Unavailable,
-    WebhookUnreachable,
+    surely_failed,
 )
 from bus.model.fights import Fights
 from bus.model.keys import NO_VALUE, emitted_key, object_key
-from bus.model.masking import Scrubber
+from bus.model.masking import MASK, Scrubber
 from bus.model.objects import Object, Ref
 from bus.model.stored import JournalEntry, PlannedWrite, Write
 from bus.model.text import clip
@@ -113,7 +108,7 @@ class Pipeline:
         write = self._describe(effect, reason)
         what = f"the {write.verb} of {write.kind} {write.name}"
         if effect.holds_mask():
-            raise Reject(f"{what} holds a masked value: read it live")
+            raise Reject(f"{what} holds a masked value: read it live, or take {MASK} out of the text")
         if write.reason is not None and not write.reason.strip():
             raise Reject(f"{what} needs a reason")
         self.require_lease()
@@ -175,10 +170,13 @@ class Pipeline:
         identity, now = effect.identity, self.backend.now()
         write_id, times = write_ids.id_of(write, identity, whose, began=self._began_at, now=now)
         likeness = write_ids.likeness_of(write, identity, whose)
-        planned = PlannedWrite(write_id, replace(write, body=None), likeness)
-        waiter = Waiter(self.route.id, self.record_tail, write_id, likeness)
+        target = write_ids.target_of(identity)
+        planned = PlannedWrite(write_id, replace(write, body=None), likeness, target=target)
+        asked = DestructiveWrite(
+            planned, self.route.id, self.record_tail, effect.precondition, bool(self.permitted)
+        )
         try:
-            refund = await self._brakes.permit(self._intent(planned.write), waiter) if self._brakes else None
+            refund = await self._brakes.permit(self._intent(planned.write), asked) if self._brakes else None
         except Unapproved as error:
             self.unapproved[planned] = error
             self.is_id_unsure |= any(map(self.reads.contain, times))
@@ -189,8 +187,9 @@ class Pipeline:
             self.require_lease()
             is_sent = True
             yield
-        except ApiError as error:
-            if refund and (not is_sent or _is_definite(error)):
+        except Exception as error:
+            # Whatever the function of a call raises, it may have done its work before.
+            if refund and (not is_sent or (surely_failed(error) and not isinstance(effect, Call))):
                 await refund()
             raise
 
@@ -206,9 +205,3 @@ class Pipeline:
             writes=[write],
             trace_id=self.trace_id,
         )
-
-
-def _is_definite(error: ApiError) -> bool:
-    """A server error can come after the write was stored, unless it is admission that failed."""
-    is_refusal = isinstance(error, Conflict | Forbidden | Refused)
-    return isinstance(error, WebhookUnreachable | Held) or (is_refusal and error.status < 500)

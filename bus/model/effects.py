@@ -3,8 +3,11 @@
 Each class says what the pipeline needs to know in order to check, brake, show and capture it.
 """
 
+import base64
+import contextlib
 from collections.abc import Callable
 from typing import Any, ClassVar, Generic, TypeVar
+from urllib.parse import unquote
 
 import msgspec
 
@@ -61,6 +64,11 @@ class Effect(msgspec.Struct, Generic[T], frozen=True):
     def identity(self) -> Any:
         """What tells it from a write that is shown the same way, such as the uid of its object."""
         return None
+
+    @property
+    def precondition(self) -> str:
+        """Of writes that share one, at most one can take effect. Empty if each would."""
+        return ""
 
     def holds_mask(self) -> bool:
         """Whether it would send the mask in place of a value that the bus does not show."""
@@ -165,6 +173,12 @@ class ClusterWrite(Effect[T], frozen=True, kw_only=True):
     @property
     def identity(self) -> Any:
         return self.before and self.before["metadata"].get("uid")
+
+    @property
+    def precondition(self) -> str:
+        # A uid can be removed only once, whatever its version.
+        field = "uid" if self.verb.removes else "resourceVersion"
+        return str(self.before["metadata"].get(field) or "") if self.before else ""
 
 
 class Create(ClusterWrite[Object], frozen=True):
@@ -332,10 +346,11 @@ class Http(Effect[HttpResponse], frozen=True):
     max_bytes: int = 2**20
     content: Any = None
     """`data` as JSON data or text."""
+    is_destructive: bool = False
 
     @property
     def writes(self) -> bool:
-        return self.method not in ("GET", "HEAD")
+        return self.is_destructive or self.method not in ("GET", "HEAD")
 
     @property
     def subject(self) -> Ref:
@@ -350,11 +365,24 @@ class Http(Effect[HttpResponse], frozen=True):
     def body(self) -> Any:
         return self.content
 
+    @property
+    def identity(self) -> str:
+        """Without the headers, where a token may be new each time."""
+        return ascii(self.url)
+
     def holds_mask(self) -> bool:
-        return False
+        texts = (self.url, *map(str, self.headers.values()), (self.data or b"").decode(errors="replace"))
+        return any(MASK in unquote(text) or MASK in _basic_credentials(text) for text in texts)
 
     def planned_diff(self, scrub: Scrubber) -> str:
-        return diff.describe(None, self.content, scrub)
+        return diff.describe_request(self.content, scrub)
+
+
+def _basic_credentials(header: str) -> str:
+    with contextlib.suppress(ValueError):
+        if header[:6].lower() == "basic ":
+            return base64.b64decode(header[6:]).decode()
+    return ""
 
 
 class Call(Effect[Any], frozen=True):

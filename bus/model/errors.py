@@ -61,8 +61,12 @@ class Unapproved(Held):
 class HttpError(Exception):
     """An outside HTTP call failed. The message names the host, never the path or query."""
 
-    def __init__(self, *args: object, passing: bool = False, retry_after: float = 0) -> None:
+    def __init__(
+        self, *args: object, passing: bool = False, retry_after: float = 0, unsent: bool = False
+    ) -> None:
         super().__init__(*args)
+        self._unsent = unsent
+        """No connection was made, so the request cannot have arrived."""
         self._passing = passing
         """A time-out, a failed connection, or a status of 408, 429 or 5xx (P13)."""
         self._retry_after = retry_after
@@ -82,6 +86,15 @@ def can_pass(error: BaseException) -> bool:
     if isinstance(error, HttpError):
         return error._passing
     return isinstance(error, WebhookUnreachable | TimeoutError | ConnectionError)
+
+
+def surely_failed(error: BaseException) -> bool:
+    """Whether the write to the cluster, or the HTTP request, that raised this cannot have taken effect."""
+    if isinstance(error, HttpError):
+        return error._unsent
+    # A server error can come after the write was stored, unless it is admission that failed.
+    is_refusal = isinstance(error, Conflict | Forbidden | Refused) and error.status < 500
+    return is_refusal or isinstance(error, WebhookUnreachable | Held)
 
 
 def pause_asked_by(error: BaseException) -> float:

@@ -53,6 +53,10 @@ def instance_name(reactor: str, dry_run: bool) -> str:
     return reactor + _DRY_RUN if dry_run else reactor
 
 
+def reactor_of(instance: str) -> str:
+    return instance.removesuffix(_DRY_RUN)
+
+
 def object_key(namespace: str | None, name: str, uid: str) -> str:
     """Ends in the uid, or a successor of the same name would replace its predecessor's deletion."""
     return f"{token(namespace)}.{token(name)}.{token(uid)}"

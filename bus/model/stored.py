@@ -5,6 +5,7 @@ from typing import Annotated, Any, TypeVar
 
 import msgspec
 
+from bus.model import verbs
 from bus.model.declarations import FORMAT, Watch
 
 T = TypeVar("T")
@@ -30,6 +31,10 @@ class Write(msgspec.Struct, frozen=True):
     reason: str | None = None
     warnings: tuple[str, ...] | msgspec.UnsetType = msgspec.UNSET
     """What the API server warned of, masked. Unset if nothing, so that other writes are stored as before."""
+
+    def namespace_for(self, handled: str | None) -> str | None:
+        """What filters go by. A call, request or emitted event is in that of the object that is handled."""
+        return self.namespace if verbs.named(self.verb).has_object else handled
 
 
 class Record(msgspec.Struct, kw_only=True, omit_defaults=True, gc=False):
@@ -154,9 +159,11 @@ class PlannedWrite(msgspec.Struct, frozen=True):
     id: str
     write: Write
     likeness: str = ""
-    """An id that writes share if they differ only in their change. A denial holds for all of them."""
+    """The key under which ccaecf3 stored a denial of this write."""
     ends_run: bool = False
     """The handler stopped here to wait, so what it wants afterwards is not known."""
+    target: str = ""
+    """A digest of the object's uid, a call's arguments or a request's URL. Empty if it is not known."""
 
 
 class Plan(msgspec.Struct):
@@ -180,6 +187,10 @@ class Answer(msgspec.Struct, kw_only=True):
     at: float
     expires: float = 0
     """Of an approval."""
+    target: str = ""
+    """Of a denial: if it holds only for one uid, the `PlannedWrite.target` of that."""
+    spares: tuple[str, ...] = ()
+    """Of a denial: the targets or ids of writes for which it does not hold."""
 
     def allows(self, now: float) -> bool:
         return self.approved and now < self.expires and self.format <= FORMAT
@@ -196,6 +207,18 @@ class StateValue(msgspec.Struct, kw_only=True):
 
 REMOVED = StateValue(value=None, expires=0)
 """Reactors may not delete messages, so they expire them and the bridge sweeps up."""
+
+
+class SpentApproval(StateValue, kw_only=True):
+    """Its value is the time at which the approval was given."""
+
+    use: str = ""
+    """Identifies the use, so that only its own replica gives it back. Empty once the approval is void."""
+    precondition: str = ""
+
+    def allows_retry(self, precondition: str) -> bool:
+        """The API server accepts at most one of the writes that share a precondition."""
+        return bool(precondition) and precondition == self.precondition
 
 
 class Budget(msgspec.Struct, kw_only=True):

@@ -20,6 +20,11 @@ class Verb(NamedTuple):
     phrase: str = ""
     """What commands print before its target, if that is not its name."""
 
+    @property
+    def has_object(self) -> bool:
+        """Whether the kind, namespace and name that it is shown with are those of a Kubernetes object."""
+        return self.reaches == "cluster" or self is WAKE
+
 
 GET = Verb("get", "cluster", rbac=("get",), declarable=True, listed=False)
 LIST = Verb("list", "cluster", rbac=("list",), declarable=True, listed=False)

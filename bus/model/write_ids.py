@@ -75,11 +75,15 @@ def plain(value: Any, depth: int = 12) -> Any:
     return type(value).__qualname__
 
 
-def likeness_of(write: Write, target: Any, whose: tuple[str, ...]) -> str:
-    """A patch of a list changes with every other item, which must not get a denied write past its denial.
+def target_of(identity: Any) -> str:
+    """For denials. Times are left out, since an argument such as "older than" moves with each run."""
+    if identity is None:
+        return ""
+    return digest(TIME.sub("", msgspec.json.encode(identity, order="sorted").decode()).encode(), 16)
 
-    Nor must another event or handler. Only a call may differ in nothing but the event that it is made for.
-    """
+
+def likeness_of(write: Write, target: Any, whose: tuple[str, ...]) -> str:
+    """The key under which ccaecf3 stored a denial of this write."""
     asker = whose if write.verb == "call" else whose[:1]
     parts = [asker, write.verb, write.kind, write.namespace, write.name, write.reason, target]
     return digest(msgspec.json.encode(parts, order="sorted"), 16)

@@ -4,7 +4,7 @@ import contextlib
 
 import msgspec
 
-from bus.model import keys
+from bus.model import keys, verbs
 from bus.model.declarations import Declaration
 from bus.model.errors import Conflict
 from bus.model.keys import RecordKey
@@ -48,18 +48,19 @@ class Planning:
                 if old or plan:
                     await self._store.plans.write(key, plan, revision)
                 break
-        # After the plan, which `approve` reads after storing its answer: so one of the two sees the other.
+        # A person may be approving a dropped write right now. We store the plan and then read the answer,
+        # and `approve` stores the answer and then reads the plan, so at least one of us voids it.
         for write_id in sorted(earlier.keys() - wanted.keys()):
             if earlier[write_id].write.reason is not None:
                 await self._void(write_id)
         return planned if is_whole or not wanted else "partly known"
 
     async def _stopped_at_a_repeat(self, writes: list[PlannedWrite]) -> bool:
-        """A call that was made is asked for anew in the next run, which so never gets to the write after it.
+        """A call or request that was made is asked for anew in the next run, which stops there to wait.
 
-        If that voided the later write's approval, the two could never be approved together.
+        If that voided the approval of the write after it, the two could never be approved together.
         """
-        if not writes or not writes[-1].ends_run or writes[-1].write.verb != "call":
+        if not writes or not writes[-1].ends_run or verbs.named(writes[-1].write.verb).reaches != "service":
             return False
         answer = await self._store.plans.answer(self._declaration.name, writes[-1].id)
         return answer is not None and answer.approved
@@ -76,7 +77,7 @@ class Planning:
         """An approval holds only while the reactor still wants the write."""
         reactor, plans = self._declaration.name, self._store.plans
         if (answer := await plans.answer(reactor, write_id)) and answer.allows(self._clock.now()):
-            await plans.spend(reactor, write_id, answer)
+            await plans.void(reactor, write_id, answer)
 
 
 def _would_write(key: RecordKey, result: Result) -> list[PlannedWrite]:

@@ -148,7 +148,7 @@ class Replica:
 
     async def _work_then_drain(self, stopping: asyncio.Event) -> None:
         refused = self._ownership.refused
-        calling = (self._brakes.keep_calling(),) if self._brakes else ()
+        calling = (self._brakes.run(),) if self._brakes else ()
         await first_to_end(
             stopping.wait(), refused.wait(), self._work_while_allowed(), self.registrar.run(), *calling
         )

@@ -14,7 +14,7 @@ from bus.jetstream.stream import Message, Stream
 from bus.model import keys, stored
 from bus.model.errors import Conflict
 from bus.model.keys import RecordKey, StateKey
-from bus.model.stored import REMOVED, Answer, Plan, StateValue
+from bus.model.stored import REMOVED, Answer, Plan, SpentApproval, StateValue
 from bus.store.state import StateValues
 
 _ANSWER, _SPENT = "answer", "spent"
@@ -75,23 +75,49 @@ class Plans:
         await self._control.delete(sequence)
 
     async def spent(self) -> dict[str, float]:
-        """By the id of a write, the time of its approval that was used or has become void."""
+        """By the id of a write, the time of its approval that was used or has become void.
+
+        An approval is left out while its write can still be retried.
+        """
         return {
             StateKey.parse(message.key).name: held.value
             async for message in self._state_stream.scan(keys.joined("*", _SPENT, "*"))
-            if (held := stored.decode(message.data, StateValue))
+            if (held := stored.decode(message.data, SpentApproval)) and not held.precondition
         }
 
-    async def spend(self, reactor: str, write_id: str, approval: Answer) -> int | None:
-        """Returns the revision for `unspend`, or None if the approval was spent already."""
-        key = StateKey(_SPENT, write_id)
-        while True:
-            held, revision = await self._state.load(reactor, key)
-            if held and held.value == approval.at:
-                return None
-            with contextlib.suppress(Conflict):
-                value = StateValue(value=approval.at, expires=approval.expires + _SPENT_KEPT)
-                return await self._state.save(reactor, key, value, revision)
+    async def spent_on(self, reactor: str, write_id: str, approval: Answer) -> SpentApproval | None:
+        held, _ = await self._read_spent(reactor, write_id)
+        return held if held and held.value == approval.at else None
 
-    async def unspend(self, reactor: str, write_id: str, revision: int) -> None:
-        await self._state.save(reactor, StateKey(_SPENT, write_id), REMOVED, revision)
+    async def spend(self, reactor: str, write_id: str, approval: Answer, use: str, precondition: str) -> bool:
+        """Returns whether the write may be sent."""
+        earlier = await self._mark_spent(reactor, write_id, approval, use, precondition)
+        return earlier is None or earlier.allows_retry(precondition)
+
+    async def void(self, reactor: str, write_id: str, approval: Answer) -> bool:
+        """Nobody can use it or give it back afterwards. Returns whether it was unused."""
+        return await self._mark_spent(reactor, write_id, approval, "", "") is None
+
+    async def _mark_spent(
+        self, reactor: str, write_id: str, approval: Answer, use: str, precondition: str
+    ) -> SpentApproval | None:
+        """Returns the earlier mark. Only voiding replaces one."""
+        expires = approval.expires + _SPENT_KEPT
+        mark = SpentApproval(value=approval.at, expires=expires, use=use, precondition=precondition)
+        while True:
+            held, revision = await self._read_spent(reactor, write_id)
+            earlier = held if held and held.value == approval.at else None
+            with contextlib.suppress(Conflict):
+                if not earlier or (earlier.use and not use):
+                    await self._state.save(reactor, StateKey(_SPENT, write_id), mark, revision)
+                return earlier
+
+    async def unspend(self, reactor: str, write_id: str, use: str) -> None:
+        held, revision = await self._read_spent(reactor, write_id)
+        if held and held.use == use:
+            # A conflict means that it has just been voided.
+            with contextlib.suppress(Conflict):
+                await self._state.save(reactor, StateKey(_SPENT, write_id), REMOVED, revision)
+
+    async def _read_spent(self, reactor: str, write_id: str) -> tuple[SpentApproval | None, int]:
+        return await self._state_stream.read(keys.joined(reactor, _SPENT, write_id), SpentApproval)

@@ -40,8 +40,6 @@ LIMITS: dict[str, dict[str, Any]] = {
     "journal": {"max_age": 7 * DAY, "max_msgs": 100_000, "max_msgs_per_subject": 10, "discard": "old"},
     "audit": {"max_age": 30 * DAY, "max_msgs": 1_250_000},
 }
-_FIRST_LIMITS = {"state": 1_000_000, "dead": 20_000, "emit": 1_000_000, "audit": 1_000_000}
-"""Those of the first release. One reactor can still use that much, and the rest is kept for the others."""
 _CREATED_MEANWHILE = (10058, 10065)
 _SHARED_CONSUMER = re.compile(r"(?P<instance>[a-z0-9-]+(_dry-run)?)_[0-9a-f]{10}_([0-9a-f]{6}|log|all)")
 
@@ -115,13 +113,6 @@ class Store:
             config = (await stream.api("STREAM.INFO"))["config"]
             if config["num_replicas"] < self.settings.stream_replicas:
                 await stream.api("STREAM.UPDATE", config | {"num_replicas": self.settings.stream_replicas})
-
-    async def raise_first_limits(self) -> None:
-        """A limit that a person has changed stays."""
-        for kind, first in _FIRST_LIMITS.items():
-            config = (await self.streams[kind].info())["config"]
-            if config.get("max_msgs") == first:
-                await self.streams[kind].api("STREAM.UPDATE", config | {"max_msgs": LIMITS[kind]["max_msgs"]})
 
     async def forget(self, instance: str) -> None:
         """Removes a reactor's watches, consumers and records. Its state, dead letters and journal stay."""

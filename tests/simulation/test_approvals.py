@@ -57,7 +57,7 @@ class Desk:
 
     def plan(self):
         async def read(store):
-            return [entry async for _, entry in plan.entries(store, plan.PlanFilter(destructive=True))]
+            return [each.entry async for each in plan.entries(store, plan.PlanFilter(destructive=True))]
 
         return self.world.with_store(read)
 

@@ -1,5 +1,6 @@
 """The cap on destructive writes, and the line of work that it holds. Times are virtual."""
 
+import collections
 import dataclasses
 
 import pytest
@@ -149,3 +150,26 @@ def test_retries_of_a_refused_deletion_do_not_flood_the_audit():
         world.cluster.create("w0")
         world.run(1)
         assert len(deletions) == len(world.stored("audit", JournalEntry)) == 4
+
+
+@pytest.mark.parametrize("replicas", [1, 2])
+def test_objects_that_keep_wanting_writes_take_turns(replicas):
+    reactor, made = Reactor("sim"), collections.Counter()
+
+    @reactor.on(API, KIND)
+    async def handle(event, ctx):
+        async def purge():
+            made[event.name] += 1
+
+        await ctx.call("purge", purge, destructive="it is a minute old")
+        return Again(after=60)
+
+    with World() as world:
+        for n in range(60):
+            world.cluster.create(f"w{n}")
+        world.start(reactor, replicas)
+        for _ in range(10):
+            world.run(60)
+            counts = [made[f"w{n}"] for n in range(60)]
+            assert max(counts) - min(counts) <= 1
+        assert made.total() >= 10 * CAP

@@ -8,6 +8,7 @@ import typer
 
 from bus.cli.output import Format, Output, confirm, json_array, say, say_table
 from bus.cli.progress import progress
+from bus.model import verbs
 from bus.model.errors import UserError
 from bus.model.settings import parse_duration
 from bus.model.text import counted, one_line
@@ -73,7 +74,7 @@ def plan(
     async def show(store: "Store") -> None:
         with json_array() if output is Format.json else contextlib.nullcontext() as add:
             last = None
-            async for key, entry in plans.entries(store, wanted, totals):
+            async for key, entry, _ in plans.entries(store, wanted, totals):
                 if add:
                     add(entry)
                 elif not summary:
@@ -99,7 +100,8 @@ def _say_entry(entry: "PlanEntry", *, is_first: bool) -> None:
         say(one_line(f"{title(entry.reactor, entry.dry_run)}: {entry.object}"))
         if entry.dry_run and entry.explanation:
             say(textwrap.indent(entry.explanation, "  "))
-    path = "/".join(filter(None, (entry.namespace, entry.name)))
+    is_namespaced = entry.namespace and verbs.named(entry.verb).has_object
+    path = f"{entry.namespace}/{entry.name}" if is_namespaced else entry.name
     reason = f": {entry.reason}" if entry.reason else ""
     giver = f" (by {entry.answered_by})" if entry.answered_by else ""
     mark = "!" if entry.destructive else " "

@@ -3,9 +3,8 @@
 import itertools
 
 from bus.admin import approvals
-from bus.admin.approvals import Chosen
 from bus.admin.lookup import declarations, object_title
-from bus.admin.plan import PlanFilter, Totals, WriteState
+from bus.admin.plan import Chosen, PlanFilter, Totals, WriteState
 from bus.console.actions import EXAMPLES, Action, Table
 from bus.console.addresses import Paging, Query, url
 from bus.console.bus_view import BusView
@@ -79,9 +78,7 @@ async def _ask(bus: BusView, query: Query, *, approved: bool) -> str:
         if ahead := sum(each.entry.dry_run for each in chosen):
             consequence += f" Those of a dry run ({ahead:,}) are made once it runs with `--require-approval`."
     else:
-        consequence = (
-            "A denied write is not made for as long as its reactor wants it, even once that is armed."
-        )
+        consequence = "A denied write is not made until someone approves it, even once its reactor is armed."
     action = Action(
         title=f"{'Approve' if approved else 'Deny'} {counted(len(chosen), 'write')}",
         consequence=consequence,
@@ -103,7 +100,7 @@ def _tables(chosen: list[Chosen], examples: list[Chosen]) -> list[Table]:
         ("Reactor", "Write", "Reason"),
         [
             (its.reactor, f"{its.verb} {object_title(its.kind, its.namespace, its.name)}", its.reason)
-            for _, its in examples
+            for _, its, _ in examples
         ],
     )
     rows = [(*group[:4], count) for group, count in sorted(totals.writes.items())]
@@ -115,7 +112,7 @@ async def _answer(bus: BusView, chosen: list[Chosen], action: Action, *, approve
     # Somebody else's answer that came after the confirmation stands.
     answered = {
         its.id: (its.state, its.answered_by)
-        for _, its in (await bus.plans.find(PlanFilter())).writes
+        for _, its, _ in (await bus.plans.find(PlanFilter())).writes
         if its.answered_by is not None
     }
     unchanged = [

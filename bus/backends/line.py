@@ -7,15 +7,16 @@ only says whom to call first: losing one delays its work, and can never let a wr
 import collections
 import contextlib
 from collections.abc import Awaitable, Callable
+from typing import NamedTuple
 
 import msgspec
 
-from bus.handler.backend import Waiter
+from bus.handler.backend import DestructiveWrite
 from bus.model.declarations import FORMAT, Declaration
-from bus.model.errors import Conflict
+from bus.model.errors import ApiError, Conflict
 from bus.model.keys import RecordKey, StateKey, digest
 from bus.model.outcomes import Outcome
-from bus.model.stored import StateValue
+from bus.model.stored import REMOVED, StateValue
 from bus.model.transitions import on_turn
 from bus.process.clock import Clock
 from bus.store.feeds import feeds_of
@@ -36,6 +37,11 @@ class Ticket(msgspec.Struct, frozen=True):
     called: bool = False
 
 
+class HeldTicket(NamedTuple):
+    ticket: Ticket
+    revision: int
+
+
 def _ticket_in(value: StateValue | None, now: float) -> Ticket | None:
     with contextlib.suppress(msgspec.ValidationError):
         return msgspec.convert(value.value, Ticket) if value and not value.expired(now) else None
@@ -46,7 +52,7 @@ def _key_of(route: str, tail: str) -> StateKey:
     return StateKey(_SPACE, digest(f"{route} {tail}".encode(), 32))
 
 
-class Turns:
+class Line:
     def __init__(self, store: Store, declaration: Declaration, clock: Clock) -> None:
         self._store, self._instance, self._clock = store, declaration.instance, clock
         self._records = {feed.route.id: feed.records for feed in feeds_of(store, declaration)}
@@ -54,8 +60,30 @@ class Turns:
         """As last listed, with the revision of each."""
         self._listed_at = 0.0
 
-    async def join(self, waiter: Waiter, next_turn: Callable[[], Awaitable[float]]) -> float:
-        """Returns how long to sleep at most. A waiter that has a turn keeps it."""
+    async def ticket_of(self, write: DestructiveWrite) -> HeldTicket | None:
+        held, revision = await self._store.state.load(self._instance, _key_of(write.route, write.tail))
+        ticket = _ticket_in(held, self._clock.now())
+        return HeldTicket(ticket, revision) if ticket else None
+
+    async def leave(self, held: HeldTicket | None) -> None:
+        """Its holder has taken a place. For its next write it goes to the end of the line."""
+        while held:
+            key = _key_of(held.ticket.route, held.ticket.tail)
+            try:
+                await self._store.state.save(self._instance, key, REMOVED, held.revision)
+                return
+            except Conflict:
+                held = held._replace(revision=(await self._store.state.load(self._instance, key))[1])
+
+    async def put_back(self, held: HeldTicket | None) -> None:
+        """Undoes `leave` for a write that was refused, so that its retry need not wait for another turn."""
+        if held:
+            with contextlib.suppress(ApiError):
+                key = _key_of(held.ticket.route, held.ticket.tail)
+                await self._save(held.ticket, (await self._store.state.load(self._instance, key))[1], _KEPT)
+
+    async def join(self, waiter: DestructiveWrite, next_turn: Callable[[], Awaitable[float]]) -> float:
+        """Returns how long to sleep at most. A waiter that has not had its turn yet keeps it."""
         key, now = _key_of(waiter.route, waiter.tail), self._clock.now()
         held, revision = await self._store.state.load(self._instance, key)
         earlier = _ticket_in(held, now)
