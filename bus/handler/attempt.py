@@ -16,7 +16,16 @@ from bus.handler.pipeline import Pipeline
 from bus.model import envelope, relevance
 from bus.model.declarations import Route
 from bus.model.envelope import Envelope, NewerFormat
-from bus.model.errors import ApiError, HttpError, Reject, Unapproved, Unavailable, can_pass, pause_asked_by
+from bus.model.errors import (
+    ApiError,
+    HttpError,
+    LostRace,
+    Reject,
+    Unapproved,
+    Unavailable,
+    can_pass,
+    pause_asked_by,
+)
 from bus.model.fights import Fights
 from bus.model.keys import digest
 from bus.model.masking import Scrubber
@@ -239,6 +248,7 @@ class Attempt:
         return Result(
             outcome_of(cause),
             after=pause_asked_by(cause) or None,
+            lost_race=isinstance(cause, LostRace),
             can_pass=self._is_tried_for_ever(cause),
             error=self._shown(text, _LONGEST_ERROR),
             traceback=self._shown("".join(traceback.format_exception(raised)), _LONGEST_TRACEBACK),

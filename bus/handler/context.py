@@ -1,5 +1,6 @@
 """Everything that leaves a handler goes through here, which is what keeps P7, P8 and P10 for any reactor."""
 
+import asyncio
 import builtins
 import datetime
 import functools
@@ -17,7 +18,8 @@ from bus.model import effects, envelope, kinds
 from bus.model.declarations import Watch
 from bus.model.errors import HttpError, Refused, Reject
 from bus.model.http import HttpResponse
-from bus.model.objects import Cached, Object, Ref, copied, identity_problem
+from bus.model.masking import MASK
+from bus.model.objects import Cached, Object, Ref, copied, decode_json, identity_problem
 from bus.model.references import Lookup
 from bus.model.text import clip
 from bus.telemetry.log import Logger
@@ -37,6 +39,7 @@ class Context(Generic[S]):
         self._cluster, self._pipeline, self._event = cluster, cluster.pipeline, event
         self._backend, self._bound = self._pipeline.backend, self._pipeline.bound
         self._perform, self._scrub = self._pipeline.perform, self._pipeline.scrub
+        self._once_locks: dict[str, asyncio.Lock] = {}
 
     @property
     def settings(self) -> S:
@@ -181,7 +184,8 @@ class Context(Generic[S]):
             type,
             status,
             reason,
-            self._scrub(str(message)),
+            # A write that holds the mask itself is refused.
+            self._scrub(str(message)).replace(MASK, "(hidden)"),
             now=self._backend.now(),
             is_ours=self._bound.defines(Ref.of(original)),
         )
@@ -295,10 +299,14 @@ class Context(Generic[S]):
             raise Reject("ctx.emit needs a type, and an id that is the same each time for the same event")
         if hasattr(payload, "model_dump"):
             payload = payload.model_dump(mode="json", by_alias=True)
-        payload = self._scrub.data(copied(payload))
         if len(data := msgspec.json.encode(payload)) > envelope.LARGEST_EMITTED:
             raise Reject(
                 f"the payload of {type} has {len(data)} bytes; the limit is {envelope.LARGEST_EMITTED}"
+            )
+        if self._scrub.finds_secret([type, id, decode_json(data)]):
+            raise Reject(
+                f"the id or payload of {type} holds a secret that this attempt has read, and every reactor "
+                "can read the bus: send the Secret's name instead"
             )
         await self._perform(effects.Emit(envelope.new(type, id, f"/kubereactor/{self._bound.name}", data)))
 
@@ -316,7 +324,9 @@ class Context(Generic[S]):
         self, key: str, effect: Callable[[], Awaitable[object]], *, ttl: float | None = None
     ) -> bool:
         """Awaits `effect()` unless it already succeeded under this key; returns whether it ran."""
-        return await state.once(self._pipeline, key, effect, ttl)
+        # The claim on the bus cannot tell two tasks of one attempt apart.
+        async with self._once_locks.setdefault(key, asyncio.Lock()):
+            return await state.once(self._pipeline, key, effect, ttl)
 
 
 def _host_of(url: str) -> str:

@@ -146,6 +146,9 @@ class Pipeline:
         diff = "" if is_shown_later else effect.planned_diff(self.scrub)
         reason = reason and clip(self.scrub(reason), _LONGEST_REASON)
         _, kind, namespace, name = effect.subject
+        if isinstance(effect, Emit):
+            # An id may be made of a webhook's payload, which is masked wherever it is shown.
+            name = self.scrub(name)
         return Write(effect.verb.name, kind, namespace, name, effect.body, diff, reason)
 
     def _log_warnings(self, effect: ClusterWrite[Any], write: Write) -> tuple[str, ...]:

@@ -1,5 +1,7 @@
 """`ctx.state`, and `ctx.once` on top of the same store."""
 
+import asyncio
+import builtins
 import contextlib
 import dataclasses
 from collections.abc import Awaitable, Callable, Iterable
@@ -9,7 +11,7 @@ import msgspec
 
 from bus.handler.pipeline import Pipeline
 from bus.model.effects import GetState, ListState, SetState
-from bus.model.errors import ApiError, Conflict, Held, Reject
+from bus.model.errors import ApiError, Conflict, Held, LostRace, Reject
 from bus.model.keys import StateKey, digest, text_of, token
 from bus.model.stored import REMOVED, StateValue
 
@@ -38,32 +40,62 @@ class State:
     """A small store on the bus, shared by the replicas of one reactor."""
 
     def __init__(self, pipeline: Pipeline) -> None:
-        self._perform, self._now = pipeline.perform, pipeline.backend.now
+        self._perform, self._now, self._scrub = pipeline.perform, pipeline.backend.now, pipeline.scrub
+        self._known: dict[str, Entry | None] = {}
+        """What this attempt last read or wrote under each key."""
+        self._listed: builtins.list[str] = []
+        self._writing = asyncio.Lock()
 
     async def get(self, key: str) -> Entry | None:
         held, revision = await self._perform(GetState(_stored_key(key)))
-        return Entry(key, held.value, revision) if held and not held.expired(self._now()) else None
+        entry = Entry(key, held.value, revision) if held and not held.expired(self._now()) else None
+        self._known[key] = entry
+        return entry
 
     async def set(self, key: str, value: Any, *, replaces: Entry | None, ttl: float | None = None) -> Entry:
         """Raises Conflict unless the key still holds `replaces`, or nothing if that is None."""
         data = msgspec.json.encode(value)
         if len(data) > _LARGEST_VALUE:
             raise Reject(f"the value for {key!r} has {len(data)} bytes; the limit is {_LARGEST_VALUE}")
-        now = self._now()
-        if replaces:
-            revision = replaces.revision
-        else:
-            held, revision = await self._perform(GetState(_stored_key(key)))
-            if held and not held.expired(now):
-                raise Conflict(f"the state already has {key!r}", status=409, reason="Conflict")
-        new = StateValue(value=msgspec.json.decode(data), expires=None if ttl is None else now + ttl)
-        return Entry(key, new.value, await self._perform(SetState(_stored_key(key), new, revision)))
+        new = StateValue(value=msgspec.json.decode(data), expires=None if ttl is None else self._now() + ttl)
+        if self._scrub.finds_secret([key, new.value]):
+            raise Reject(
+                f"the state {key!r} would hold a secret that this attempt has read, and the bus is no place "
+                "for one: store a hash of it, or the Secret's name"
+            )
+        async with self._writing:
+            entry = self._known[key] = Entry(key, new.value, await self._replace(key, replaces, new))
+        return entry
 
     async def delete(self, entry: Entry) -> None:
-        await self._perform(SetState(_stored_key(entry.key), REMOVED, entry.revision))
+        async with self._writing:
+            await self._replace(entry.key, entry, REMOVED)
+            self._known[entry.key] = None
+
+    async def _replace(self, key: str, old: Entry | None, new: StateValue) -> int:
+        stored_key, was_current = _stored_key(key), self._was_last_seen(key, old)
+        held, revision = (None, old.revision) if old else await self._perform(GetState(stored_key))
+        if not held or held.expired(self._now()):
+            with contextlib.suppress(Conflict):
+                return await self._perform(SetState(stored_key, new, revision))
+        if was_current:
+            raise LostRace(f"another handler changed the state {key!r} after it was read")
+        # The handler passed something else than it had read, and would do so again in every attempt.
+        problem = "has changed since that entry was read" if old else "exists already"
+        raise Conflict(f"the state {key!r} {problem}", status=409, reason="Conflict")
+
+    def _was_last_seen(self, key: str, entry: Entry | None) -> bool:
+        if key not in self._known:
+            return entry is None and key.startswith(tuple(self._listed))
+        known = self._known[key]
+        return (known and known.revision) == (entry and entry.revision)
 
     async def list(self, prefix: str = "") -> list[Entry]:
-        return entries(await self._perform(ListState(VALUES)), prefix, self._now())
+        found = entries(await self._perform(ListState(VALUES)), prefix, self._now())
+        self._known = {key: each for key, each in self._known.items() if not key.startswith(prefix)}
+        self._known |= {entry.key: entry for entry in found}
+        self._listed.append(prefix)
+        return found
 
 
 def _stored_key(key: str) -> StateKey:
@@ -78,16 +110,19 @@ async def once(
     """The key is claimed first, since handlers of different objects may share it and run together."""
     backend, core, route = pipeline.backend, pipeline.bound.core, pipeline.route
     stored_key = StateKey("once", digest(key.encode(errors="replace"), 32))
-    claimant = f"{route.id} {pipeline.event.uid or pipeline.event.id}"
+    claimant = f"{route.id} {pipeline.record_tail}"
     held, revision = await pipeline.perform(GetState(stored_key))
     if held and not held.expired(backend.now()):
         if held.value is True:
             return False
         # We hold the claimant's lease, so a claim in our own name was left by an attempt that is over.
         if held.value != claimant:
-            raise Held("another handler is running this effect")
+            raise Held(f"another handler is running the effect {key!r}")
     claim = StateValue(value=claimant, expires=backend.now() + (route.deadline or core.deadline) + core.lease)
-    revision = await pipeline.perform(SetState(stored_key, claim, revision))
+    try:
+        revision = await pipeline.perform(SetState(stored_key, claim, revision))
+    except Conflict as error:
+        raise LostRace(f"another handler has just claimed the effect {key!r}") from error
     unapproved_before = len(pipeline.unapproved)
 
     async def end_claim(value: StateValue) -> None:

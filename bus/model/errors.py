@@ -22,6 +22,13 @@ class Conflict(ApiError):
     """The object or entry changed since it was read."""
 
 
+class LostRace(Conflict):
+    """A neighbour changed a key of the state first. That was progress, so it spends no attempt."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(message, status=409, reason="Conflict")
+
+
 class Forbidden(ApiError):
     """RBAC does not allow the call."""
 

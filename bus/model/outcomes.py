@@ -76,6 +76,8 @@ class Result:
     traceparent: str = ""
     can_pass: bool = False
     """The failure may end by itself (P13)."""
+    lost_race: bool = False
+    """The conflict was a `LostRace`."""
     own_versions: tuple[str, ...] = ()
     """Versions of the event's object that differ from the event only by the handler's own writes."""
     permitted: list[PlannedWrite] = dataclasses.field(default_factory=list, repr=False, compare=False)

@@ -3,6 +3,7 @@
 docs/architecture.md draws the states.
 """
 
+import random
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -163,7 +164,10 @@ def on_result(record: Record, result: Result, *, now: float, attempts: int, sett
     else:
         after.traceparent = result.traceparent
         after.own_versions = (*record.own_versions, *result.own_versions)[-_OWN_VERSIONS_KEPT:]
-        if outcome == Outcome.CONFLICT and record.conflicts < FREE_CONFLICTS:
+        if result.lost_race:
+            after.waits += 1
+            after.due = now + _pause_after_a_race(record, settings.retry)
+        elif outcome == Outcome.CONFLICT and record.conflicts < FREE_CONFLICTS:
             after.conflicts += 1
             after.due = now
         elif outcome in WAITS or outcome in UNAPPROVED:
@@ -191,6 +195,12 @@ def _count_failure(record: Record, result: Result, now: float, attempts: int, re
         record.outcome, record.lettered = Outcome.DEAD, True
     record.done = is_spent and not result.can_pass
     record.due = 0 if record.done else now + pause
+
+
+def _pause_after_a_race(record: Record, retry: float) -> float:
+    """Different for each record and each try, or those who lost together would collide again."""
+    spread = random.Random(f"{record.sequence} {record.checksum} {record.at}").random()
+    return _backoff(retry / 20, record.waits, _RETRIES_UNTIL_A_CHANGE_RUNS * retry) * spread
 
 
 def _backoff(first: float, repeats: int, longest: float) -> float:
