@@ -6,14 +6,12 @@ import functools
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from typing import NamedTuple
 
-import msgspec
-
 from bus.jetstream.stream import Message
 from bus.model import keys, stored
 from bus.model.errors import Conflict
 from bus.model.keys import RecordKey
 from bus.model.stored import DeadLetter
-from bus.store import letter_summaries
+from bus.store import fitting, letter_summaries
 from bus.store.base import SweptTable
 from bus.store.letter_summaries import Summary
 from bus.store.shares import Shares
@@ -61,11 +59,14 @@ class DeadLetters(SweptTable):
         return Shares(self, stream.name, lambda owner: stream.count(keys.joined(owner, keys.EVERY)), advice)
 
     async def put(self, key: RecordKey, letter: DeadLetter, confirm: Confirm) -> None:
-        """Raises Held if the key has no letter yet and the reactor has used its share."""
-        data = msgspec.json.encode(letter)
+        """Shortens it to fit. Raises Held if the key has no letter yet and the reactor has used its share."""
         summary = letter_summaries.as_header(letter_summaries.summary_of(letter))
-        has_room = len(data) + len(summary) <= self._stream.connection.largest_body
-        await self._replace(key, data, confirm, {letter_summaries.HEADER: summary} if has_room else None)
+
+        async def put(data: bytes) -> None:
+            has_room = len(data) + len(summary) <= self._stream.connection.largest_body
+            await self._replace(key, data, confirm, {letter_summaries.HEADER: summary} if has_room else None)
+
+        await fitting.put_fitted(self._stream, fitting.versions_of_letter(letter), put)
 
     async def clear(self, key: RecordKey, confirm: Confirm) -> None:
         # Reactors may not delete messages, so an empty one takes its place until the bridge sweeps.

@@ -6,11 +6,10 @@ import functools
 from collections.abc import AsyncGenerator, AsyncIterator
 from typing import NamedTuple, cast
 
-import msgspec
-
 from bus.jetstream.stream import Message
 from bus.model import keys, stored
 from bus.model.stored import JournalEntry
+from bus.store import fitting
 from bus.store.base import Table
 from bus.store.shares import Shares
 
@@ -30,8 +29,10 @@ class Filed(NamedTuple):
 
 class Journal(Table):
     async def add(self, subject: Subject, entry: JournalEntry) -> None:
-        instance = keys.instance_name(entry.reactor, entry.dry_run)
-        await self._stream.put(keys.joined(keys.journal_key(*subject), instance), msgspec.json.encode(entry))
+        """Shortens it to fit."""
+        key = keys.joined(keys.journal_key(*subject), keys.instance_name(entry.reactor, entry.dry_run))
+        put = functools.partial(self._stream.put, key)
+        await fitting.put_fitted(self._stream, fitting.versions_of_entry(entry), put)
 
     async def about(self, subject: Subject) -> list[JournalEntry]:
         """The last hundred."""

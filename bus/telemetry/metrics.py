@@ -32,6 +32,7 @@ outcomes = Metric("outcomes", "counter", "{attempt}", "Attempts, by outcome")
 webhooks = Metric("webhook.requests", "counter", "{request}", "Requests to the gateway, by hook and status")
 writes = Metric("writes", "counter", "{write}", "Writes that handlers made, or in a dry run planned")
 destructive_writes = Metric("destructive_writes", "counter", "{write}", "Writes that needed a reason")
+journal_failures = Metric("journal.failures", "counter", "{entry}", "Journal entries that NATS did not take")
 api_requests = Metric("api.requests", "counter", "{request}", "Requests to the API server")
 api_throttled = Metric(
     "api.throttled", "counter", "{request}", "Requests that waited for a turn here, or got a 429 there"

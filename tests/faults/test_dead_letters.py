@@ -1,8 +1,12 @@
 """P4: dead letters, and the commands that work on them."""
 
 import pytest
+from msgspec.structs import replace
 
-from bus.sandbox import wait_until
+from bus.model.keys import RecordKey
+from bus.model.stored import DeadLetter, JournalEntry, Write
+from bus.sandbox import NatsServer, wait_until
+from tests.rig import Rig
 
 
 @pytest.mark.slow
@@ -94,3 +98,52 @@ def test_when_no_letter_can_be_stored_the_event_waits(rig):
     rig.problem(r"1 waiting \(held\): .*is full.*second")
     rig.cli("dead", "purge", "--all")
     assert [each["name"] for each in rig.letters()] == ["b"]
+
+
+@pytest.mark.parametrize(("config", "limit"), [("max_payload: 16384", None), ("", 8000)])
+def test_a_letter_and_a_journal_entry_are_shortened_to_what_nats_takes(sandbox, tmp_path, config, limit):
+    quotes, names = '"\x01' * 2000, {"reactor": "a", "dry_run": False, "handler": "b", "trace_id": ""}
+    letter = DeadLetter(
+        **names,
+        **dict.fromkeys(("id", "kind", "name", "uid", "first_failure", "last_failure"), "c"),
+        **dict.fromkeys(("attempts", "deaths", "sequence"), 1),
+        namespace=None,
+        cause=quotes,
+        traceback=quotes * 4,
+        event={"data": "x" * 3000},
+    )
+    writes = [Write("update", "Pod", None, f"p{n}", diff=quotes) for n in range(20)]
+    entry = JournalEntry(**names, at=0, object="c", outcome="done", explanation=quotes, writes=writes)
+
+    async def wanted():
+        return True
+
+    async def stored(store):
+        await store.ready()
+        for stream in (store.streams["dead"], store.streams["journal"]) if limit else ():
+            await stream.api("STREAM.UPDATE", (await stream.info())["config"] | {"max_msg_size": limit})
+        small, large = (RecordKey("a", "b", each) for each in ("small", "large"))
+        await store.dead.put(small, letter, wanted)
+        await store.dead.put(large, replace(letter, event={"data": quotes * 2}), wanted)
+        await store.journal.add(("Pod", None, "c"), entry)
+        return (
+            await store.dead.get(small),
+            await store.dead.get(large),
+            await store.journal.about(("Pod", None, "c")),
+        )
+
+    with NatsServer(tmp_path, config) as server, Rig(sandbox, server, tmp_path) as rig:
+        small, large, [kept] = rig.with_store(stored)
+    assert (small.event, small.cause[:20]) == (letter.event, quotes[:20])
+    assert ("does not fit" in large.event, large.cause[:20]) == (True, quotes[:20])
+    assert [each.name for each in kept.writes] == [each.name for each in writes]
+
+
+@pytest.mark.slow
+def test_an_event_full_of_quotes_becomes_a_letter_under_a_low_max_payload(sandbox, tmp_path):
+    with NatsServer(tmp_path, "max_payload: 131072") as server, Rig(sandbox, server, tmp_path) as rig:
+        rig.start()
+        rig.create("a", reject='"' * 63_000)
+        [letter] = rig.letters()
+        assert letter["cause"].startswith('"' * 100)
+        assert len(rig.calls("a", "start")) == 1
