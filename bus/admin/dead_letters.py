@@ -1,19 +1,26 @@
 """Finding, grouping and removing dead letters. No query holds more than a few whole letters."""
 
 import asyncio
+import contextlib
 from collections.abc import AsyncIterator, Collection, Sequence
+from typing import Any
 
 import msgspec
 
 from bus.admin.lookup import OnProgress, declarations, split_path, unobserved
-from bus.model.errors import UserError
+from bus.model import purging
+from bus.model.errors import Conflict, UserError
+from bus.model.masking import MASK, Scrubber
 from bus.model.stored import DeadLetter
+from bus.model.text import counted
 from bus.store import search
-from bus.store.dead_letters import letter_id
+from bus.store.dead_letters import StoredLetter, letter_id
+from bus.store.feeds import Feed, feeds_of
 from bus.store.letter_summaries import Summary, shortened, summary_of
 from bus.store.streams import Store
 
 _CLEARED_ASKED_FOR = 500
+_PURGED_AT_ONCE = 8
 
 
 class Letter(msgspec.Struct, gc=False):
@@ -80,13 +87,27 @@ class LetterReader:
             and namespace in (None, each.summary.namespace)
         ]
 
-    async def purge(self, chosen: Sequence[Letter], on_progress: OnProgress = unobserved) -> None:
-        """A letter that has been replaced since it was chosen stays."""
-        for done, each in enumerate(chosen, 1):
-            await self._store.dead.delete(each.sequence)
-            if self._letters.get(each.key) is each:
-                del self._letters[each.key]
-            on_progress(done, len(chosen))
+    async def purge(self, chosen: Sequence[Letter], on_progress: OnProgress = unobserved) -> int:
+        """Ends their replays and retries too. Returns how many were being handled at that very moment.
+
+        A letter that has been replaced since it was chosen stays.
+        """
+        dead, feeds, running = self._store.dead, await feeds_by_route(self._store), 0
+        for start in range(0, len(chosen), _PURGED_AT_ONCE):
+            part = chosen[start : start + _PURGED_AT_ONCE]
+            sequences = {each.sequence for each in part}
+            found = [
+                each async for each in dead.whole([each.key for each in part]) if each.sequence in sequences
+            ]
+            # The letters go first: a replica that notes a replay after we read its record finds none.
+            for done, each in enumerate(part, start + 1):
+                await dead.delete(each.sequence)
+                if self._letters.get(each.key) is each:
+                    del self._letters[each.key]
+                on_progress(done, len(chosen))
+            ending = (_end_work(each, feeds[each.key[:2]]) for each in found if each.key[:2] in feeds)
+            running += (await asyncio.gather(*ending)).count(False)
+        return running
 
     async def _catch_up(self, on_progress: OnProgress) -> None:
         origin, extent = await search.origin(self._store, "dead"), await self._store.dead.extent()
@@ -144,6 +165,21 @@ class LetterReader:
             self._others[key] = sequence
 
 
+async def _end_work(purged: StoredLetter, feed: Feed) -> bool:
+    """False if the handler is running."""
+    while True:
+        record, revision = await feed.records.read(purged.key)
+        if not (record and record.lettered and purging.is_unfinished(record)):
+            return True
+        if not purging.is_for_letter(record, feed.route, purged.letter.sequence):
+            return True
+        if record.holder:
+            return False
+        with contextlib.suppress(Conflict):
+            await feed.records.write(purged.key, purging.on_purge(record), revision)
+            return True
+
+
 def _assign_groups(letters: list[Letter]) -> None:
     """An object called `a` must not split off from the others whose cause is "a bad spec"."""
     ids = {each.summary.cause_id for each in letters}
@@ -189,6 +225,29 @@ async def keys_of(store: Store, ids: Collection[str]) -> list[str]:
 
 
 async def whole(store: Store, keys: Sequence[str]) -> AsyncIterator[DeadLetter]:
-    """Leaves out those that have been cleared meanwhile."""
+    """For showing, with their events masked. Leaves out those that have been cleared meanwhile."""
     async for each in store.dead.whole(keys):
-        yield each.letter
+        yield msgspec.structs.replace(each.letter, event=_masked_event(each.letter.event))
+
+
+def _masked_event(event: Any) -> Any:
+    scrub = Scrubber()
+    if not isinstance(event, dict):
+        return scrub.data(event)
+    scrub.saw_in_payload(event.get("data"))
+    # Binary data cannot be searched.
+    return {name: MASK if name == "data_base64" else scrub.data(value) for name, value in event.items()}
+
+
+async def feeds_by_route(store: Store) -> dict[tuple[str, str], Feed]:
+    """By the instance and route of a record's key."""
+    return {
+        (each.instance, feed.route.id): feed
+        for each in await declarations(store)
+        for feed in feeds_of(store, each)
+    }
+
+
+def of_running(count: int) -> str:
+    """What to tell whoever has purged letters while their handlers ran."""
+    return f"{counted(count, 'was', 'were')} being handled just then, and may yet succeed or come back"

@@ -7,14 +7,15 @@ from collections.abc import Sequence
 
 import msgspec
 
-from bus.admin.dead_letters import Letter
-from bus.admin.lookup import OnProgress, declarations, unobserved
+from bus.admin.dead_letters import Letter, feeds_by_route
+from bus.admin.lookup import OnProgress, unobserved
+from bus.model import purging
+from bus.model.declarations import Route
 from bus.model.keys import RecordKey
 from bus.model.messages import ProcessState
 from bus.model.outcomes import SUCCESSES, Outcome
 from bus.model.stored import Record, Wake
 from bus.store import presence
-from bus.store.feeds import feeds_of
 from bus.store.records import Records
 from bus.store.streams import Store
 
@@ -48,24 +49,34 @@ class Replay:
     async def send(self, on_progress: OnProgress = unobserved) -> int:
         """Returns how many it sent."""
         store = self._store
-        records = {
-            (each.instance, feed.route.id): feed.records
-            for each in await declarations(store)
-            for feed in feeds_of(store, each)
-        }
-        self._read_up_to = {table: await table.last_sequence() for table in set(records.values())}
-        self.orphans = [each for each in self._chosen if RecordKey.parse(each.key)[:2] not in records]
-        wanted = [each.key for each in self._chosen if RecordKey.parse(each.key)[:2] in records]
+        feeds = await feeds_by_route(store)
+        tables = {feed.records for feed in feeds.values()}
+        self._read_up_to = {table: await table.last_sequence() for table in tables}
+        self.orphans = [each for each in self._chosen if RecordKey.parse(each.key)[:2] not in feeds]
+        wanted = [each.key for each in self._chosen if RecordKey.parse(each.key)[:2] in feeds]
         async for key, _, letter in store.dead.whole(wanted):
-            before = (await records[key[:2]].read(key)).record
+            before = (await feeds[key[:2]].records.read(key)).record
             self._earlier_wakes[str(key)] = before.wake if before else 0
-            event = letter.event if isinstance(letter.event, dict) else None
-            await store.inbox.put(key, Wake(replay=True, sequence=letter.sequence, event=event))
+            if await self._has_other_work(key, before, feeds[key[:2]].route, letter.sequence):
+                await store.inbox.put(key, Wake(cause="a replay was asked for"))
+            else:
+                await store.inbox.put(key, Wake(replay=True, sequence=letter.sequence))
             on_progress(sent := len(self._earlier_wakes), len(wanted))
             # The record of a deleted object is swept soon after its success.
             if not sent % _SENT_BETWEEN_LOOKS:
                 await self.result()
         return len(self._earlier_wakes)
+
+    async def _has_other_work(
+        self, key: RecordKey, record: Record | None, route: Route, sequence: int
+    ) -> bool:
+        """A replay would take the place of that work, which a purge would then void. A wake joins it."""
+        if not record or not route.watch or route.schedule:
+            return False
+        if not record.done:
+            return not purging.is_for_letter(record, route, sequence)
+        waiting = None if record.gone else await self._store.inbox.get(key)
+        return bool(waiting and not waiting.wake.replay and not waiting.wake.answered)
 
     async def result(self) -> ReplayResult:
         """As far as it has come."""

@@ -2,10 +2,12 @@
 
 import asyncio
 import contextlib
+import itertools
 import math
 from collections.abc import Awaitable, Callable, Iterator
 
-from bus.model.errors import Held, Postponed
+from bus.model import purging
+from bus.model.errors import Conflict, Held, Postponed
 from bus.model.keys import RecordKey
 from bus.model.settings import CoreSettings
 from bus.process import health
@@ -24,7 +26,11 @@ class Dispatcher:
     """It outlives each `Pending`, so a handler that runs across a reconnection is not started twice."""
 
     def __init__(
-        self, settings: CoreSettings, clock: Clock, claims: Claims, connection: Callable[[], int]
+        self,
+        settings: CoreSettings,
+        clock: Clock,
+        claims: Claims,
+        connection: Callable[[], int],
     ) -> None:
         """`connection` gives the number of the connection to NATS."""
         self._settings, self._clock, self._claims, self._connection = settings, clock, claims, connection
@@ -33,6 +39,9 @@ class Dispatcher:
         self._loaded_on = 0
         self.running: dict[RecordKey, asyncio.Task[None]] = {}
         self._afterwards: dict[RecordKey, Callable[[], Awaitable[None]]] = {}
+        self._paused_until: dict[RecordKey, float] = {}
+        """After an internal error. It is kept here, since any news of a key puts it back in the queue."""
+        self._is_filling = False
         self._timer: asyncio.TimerHandle | None = None
         self._timer_due = math.inf
 
@@ -47,12 +56,31 @@ class Dispatcher:
             self._pending = None
 
     def fill(self) -> None:
-        pending = self._pending
-        while pending and len(self.running) < self._settings.concurrency and self._is_current(pending):
+        # Scheduling a paused key calls this again.
+        if self._pending and not self._is_filling:
+            self._is_filling = True
+            try:
+                self._fill_from(self._pending)
+            finally:
+                self._is_filling = False
+
+    def _fill_from(self, pending: Pending) -> None:
+        while len(self.running) < self._settings.concurrency and self._is_current(pending):
             if not (work := pending.pop()):
                 self._wake_at(pending.next_due())
                 return
-            self.running[work.key] = asyncio.create_task(self._work_on(work, pending))
+            if self._paused_until and (until := self._paused_until.get(work.key, 0)) > self._clock.now():
+                pending.schedule(work.key, until)
+            else:
+                self.running[work.key] = asyncio.create_task(self._work_on(work, pending))
+
+    def _pause(self, key: RecordKey) -> None:
+        paused, now = self._paused_until, self._clock.now()
+        paused.pop(key, None)
+        # All pauses are equally long, so those that are over come first.
+        for over in list(itertools.takewhile(lambda each: paused[each] <= now, paused)):
+            del paused[over]
+        paused[key] = now + self._settings.parked_retry
 
     def _is_current(self, pending: Pending) -> bool:
         return pending is self._pending and self._loaded_on == self._connection()
@@ -75,7 +103,7 @@ class Dispatcher:
         return key in self.running
 
     async def _work_on(self, work: Work, pending: Pending) -> None:
-        key, not_before = work.key, 0.0
+        key = work.key
         try:
             await self._advance(work, pending)
             while action := self._afterwards.pop(key, None):
@@ -83,19 +111,30 @@ class Dispatcher:
         except Exception:
             # Nothing about one event may stop the others (P4).
             log.exception("cannot process an event; it will come again", key=str(key))
-            not_before = self._clock.now() + self._settings.parked_retry
+            self._pause(key)
         finally:
             del self.running[key]
             self._afterwards.pop(key, None)
         if self._pending:
-            self._pending.schedule(key, not_before)
+            self._pending.schedule(key)
             self.fill()
 
     async def _advance(self, work: Work, pending: Pending) -> None:
         deaths = work.known.record.deaths if work.known.record else 0
+        replay = 0
+
+        def is_allowed() -> bool:
+            # The record may be read again on the way, and then show a replay that nobody has checked.
+            record = work.known.record
+            is_unchecked = (
+                record and record.wake != replay and purging.needs_its_letter(record, work.source.route)
+            )
+            return self._is_current(pending) and not is_unchecked
+
         try:
             async with self._slots.slot(deaths):
-                await self._claims.advance(work, pending, deaths, lambda: self._is_current(pending))
+                replay = await self._check_replay(work, pending)
+                await self._claims.advance(work, pending, deaths, is_allowed)
             health.set_problem("records", "")
         except (Postponed, LeaseLost) as error:
             if isinstance(error, Held):
@@ -104,6 +143,20 @@ class Dispatcher:
             await asyncio.sleep(self._settings.heartbeat)
             # A holder could not have renewed its lease either, so its silence starts again.
             pending.set_record(work, work.known)
+
+    async def _check_replay(self, work: Work, pending: Pending) -> int:
+        """Returns the wake of a replay that may run. One whose letter was purged meanwhile is undone."""
+        record, revision = work.known
+        if not record or not purging.needs_its_letter(record, work.source.route):
+            return 0
+        if await self._claims._settlement.has_letter(work.key):
+            return record.wake
+        try:
+            known = await work.source.records.write(work.key, purging.on_purge(record), revision)
+            pending.on_record(work.key, work.source, known)
+        except Conflict:
+            await pending.reread(work)
+        return 0
 
     async def wait_for_running(self, seconds: float) -> None:
         if self.running:

@@ -1,7 +1,6 @@
 """The one place that turns a result into its record, dead letter, journal entry, log line and metric."""
 
 import asyncio
-import contextlib
 from collections.abc import Awaitable, Callable
 from typing import Any, NamedTuple, TypeVar
 
@@ -13,7 +12,6 @@ from bus.model import keys
 from bus.model.declarations import Declaration
 from bus.model.errors import ApiError, Held, Unavailable
 from bus.model.keys import RecordKey
-from bus.model.masking import masked
 from bus.model.objects import decode_json
 from bus.model.outcomes import RECORDED, SUCCESSES, UNAPPROVED, Outcome, Result
 from bus.model.stored import DeadLetter, JournalEntry, Record, Write
@@ -30,7 +28,9 @@ from bus.telemetry import metrics
 from bus.telemetry.log import log
 
 T = TypeVar("T")
-_LARGEST_EVENT_KEPT = 256 * 1024
+_LARGEST_OBJECT_KEPT = 256 * 1024
+_LONGEST_MASKED, _LONGEST_EXCERPT = 2**16, 4096
+_LARGEST_ESCAPE = len("\\u0000")
 _WRITES_PER_ENTRY = 20
 _CLUSTER_VERBS = ("create", "update", "status", "delete", "report", "apply", "scale", "evict")
 _COUNTED_VERBS = (*_CLUSTER_VERBS, "call", "http", "emit")
@@ -70,6 +70,7 @@ class Settlement:
         # So that a rate sees the first failure.
         for outcome in RECORDED:
             metrics.outcomes.record(0, reactor=self.instance, outcome=outcome.value)
+        metrics.journal_failures.record(0, reactor=self.instance)
         for verb in _COUNTED_VERBS:
             for counter in (metrics.writes, metrics.destructive_writes):
                 counter.record(0, reactor=self.instance, verb=verb)
@@ -121,6 +122,9 @@ class Settlement:
             )
         return after
 
+    async def has_letter(self, key: RecordKey) -> bool:
+        return await self._store.dead.get(key) is not None
+
     async def _is_not_dead(self, ended: Ended) -> bool:
         """We may have stood still just before writing our letter, while a successor succeeded."""
         record = (await ended.source.records.read(ended.key)).record
@@ -130,6 +134,10 @@ class Settlement:
         settings = self._store.settings
         after = on_result(before, result, now=self._clock.now(), attempts=self._attempts, settings=settings)
         after.plan = ()
+        # A record that NATS refuses would run its handler for ever, as would a letter.
+        after.explanation = clip(
+            after.explanation, self._store.connection.largest_body // (2 * _LARGEST_ESCAPE)
+        )
         after.brake = self._declaration.brake if result.unapproved else ""
         return after
 
@@ -152,7 +160,7 @@ class Settlement:
             last_failure=timestamp(record.at),
             trace_id=result.trace_id,
             sequence=ended.message.sequence,
-            event=_kept(ended.message.data, ended.attempt),
+            event=_kept(ended),
         )
 
     def _measure(self, ended: Ended, after: Record, result: Result) -> None:
@@ -188,22 +196,36 @@ class Settlement:
             if write.verb in _CLUSTER_VERBS:
                 writes.setdefault((write.kind, write.namespace, write.name), []).append(write)
         writes[kind, namespace, name] = own_writes
-        # The journal explains; losing a line of it must not repeat the work.
-        with contextlib.suppress(ApiError, ValueError):
-            for subject, each in writes.items():
-                entry = JournalEntry(
-                    at=after.at,
-                    reactor=self._declaration.name,
-                    dry_run=self._declaration.dry_run,
-                    handler=ended.source.route.handler,
-                    object=shown,
-                    outcome=after.outcome,
-                    explanation=after.explanation,
-                    writes=[msgspec.structs.replace(write, body=None) for write in each],
-                    trace_id=result.trace_id,
-                    cause=after.cause,
-                )
-                await self._store.journal.add(subject, entry)
+        for subject, each in writes.items():
+            entry = JournalEntry(
+                at=after.at,
+                reactor=self._declaration.name,
+                dry_run=self._declaration.dry_run,
+                handler=ended.source.route.handler,
+                object=shown,
+                outcome=after.outcome,
+                explanation=after.explanation,
+                writes=[msgspec.structs.replace(write, body=None) for write in each],
+                trace_id=result.trace_id,
+                cause=after.cause,
+            )
+            await self._journal(subject, entry)
+
+    async def _journal(self, subject: Subject, entry: JournalEntry) -> None:
+        """The journal only explains, so losing an entry must not repeat the work. The log takes its place."""
+        try:
+            await self._store.journal.add(subject, entry)
+        except (ApiError, ValueError) as error:
+            metrics.journal_failures.record(reactor=self.instance)
+            log.error(
+                "cannot write the journal",
+                reactor=entry.reactor,
+                object=entry.object,
+                outcome=entry.outcome,
+                writes=[f"{write.verb} {write.kind} {write.name}" for write in entry.writes],
+                cause=str(error),
+                trace_id=entry.trace_id,
+            )
 
 
 def _shown(ended: Ended) -> str:
@@ -223,15 +245,19 @@ def _is_news(before: Record, after: Record, result: Result) -> bool:
     return after.outcome not in SUCCESSES and not (after.waits > 1 and before.outcome == after.outcome)
 
 
-def _kept(data: bytes, attempt: Attempt) -> Any:
-    if attempt.sent and len(data) <= _LARGEST_EVENT_KEPT:
+def _kept(ended: Ended) -> Any:
+    """As it was sent, so that a replay gets the same. Whatever shows a letter masks its event."""
+    data, attempt = ended.message.data, ended.attempt
+    # An object can be read again, but a payload has no other source.
+    if attempt.sent and (len(data) <= _LARGEST_OBJECT_KEPT or not ended.source.route.watch):
         event = decode_json(data)
         if attempt.sent.data_base64 is not None:
             return event
         # Content that came in base64 is kept decoded, so that it can be masked.
         event.pop("data_base64", None)
-        return event | {"data": masked(attempt.sent.payload())}
-    return attempt.scrub(clip(data.decode(errors="replace"), 4096))
+        return event | {"data": attempt.sent.payload()}
+    # Clipped last, since half of a secret would not be recognised.
+    return clip(attempt.scrub(clip(data.decode(errors="replace"), _LONGEST_MASKED)), _LONGEST_EXCERPT)
 
 
 async def insisting(write: Callable[[], Awaitable[T]]) -> T:

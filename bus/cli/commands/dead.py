@@ -170,13 +170,15 @@ def purge(
 
     choice = _Choice(ids or [], reactor, path, cause).explicit(every)
 
-    async def purged(store: "Store") -> int:
+    async def purged(store: "Store") -> tuple[int, int]:
         chosen = await choice.letters(store)
         with progress("purging") as report:
-            await dead_letters.LetterReader(store).purge(chosen, report)
-        return len(chosen)
+            return len(chosen), await dead_letters.LetterReader(store).purge(chosen, report)
 
-    say(f"purged {on_the_bus(purged)}")
+    count, running = on_the_bus(purged)
+    say(f"purged {count}")
+    if running:
+        say(dead_letters.of_running(running), err=True)
 
 
 def _say_whole(choice: _Choice, output: Format) -> None:

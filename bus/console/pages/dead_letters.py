@@ -93,8 +93,9 @@ async def replay(bus: BusView, query: Query) -> str:
 
 async def purge(bus: BusView, query: Query) -> str:
     async def work(letters: list[Letter], action: Action) -> str:
-        await bus.letters.purge(letters, action.report)
-        return f"Purged {counted(len(letters), 'dead letter')}."
+        running = await bus.letters.purge(letters, action.report)
+        more = f" {dead_letters.of_running(running)}." if running else ""
+        return f"Purged {counted(len(letters), 'dead letter')}.{more}"
 
     consequence = "They are removed without being handled. This cannot be undone."
     return await _ask(bus, query, "Purge", consequence, work)
