@@ -8,7 +8,6 @@ import msgspec
 from bus.admin.lookup import declarations, title
 from bus.model import envelope
 from bus.model.errors import UserError
-from bus.model.masking import masked
 from bus.store.streams import Store
 
 SOURCE = "/kubereactor/emit"
@@ -24,7 +23,7 @@ async def emit(store: Store, event_type: str, payload: Any, event_id: str | None
     """Unless `force`, a type that no reactor takes is refused: it is more often a typo than meant."""
     if not 0 < len(event_type) <= 200 or event_id == "":
         raise UserError("an event has a type of 1 to 200 characters, and an id that is not empty")
-    if len(data := msgspec.json.encode(masked(payload))) > envelope.LARGEST_EMITTED:
+    if len(data := msgspec.json.encode(payload)) > envelope.LARGEST_EMITTED:
         raise UserError(f"the payload has {len(data)} bytes; the limit is {envelope.LARGEST_EMITTED}")
     found = await declarations(store)
     takers = [

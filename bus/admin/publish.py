@@ -14,7 +14,6 @@ from bus.model.captures import Capture
 from bus.model.declarations import Declaration
 from bus.model.envelope import Envelope, NewerFormat
 from bus.model.errors import Unavailable, UserError
-from bus.model.masking import masked
 from bus.model.messages import HttpReply, TestOutcome
 from bus.model.objects import Object, Ref, identity_problem, merged
 from bus.store import presence
@@ -64,7 +63,7 @@ def read_bodies(paths: list[str], webhook: str) -> Input:
             ):
                 event = _event_of(item)
             else:
-                body = msgspec.json.encode(masked(item.value))
+                body = msgspec.json.encode(item.value)
                 event = envelope.new(envelope.WEBHOOK, uuid.uuid4().hex, f"/hooks/{webhook}", body)
             if event.type not in (*envelope.OBJECT_TYPES, envelope.HTTP_REPLY):
                 event.kubereactorfor = f"webhook/{webhook}"

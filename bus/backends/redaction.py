@@ -79,11 +79,6 @@ def _parts(read: Read) -> Iterator[Any]:
     yield from _objects_in(read.answer)
 
 
-def _masked_data(value: Any) -> Any:
-    """In a list, a field that is called metadata is not taken for an object's, which is public."""
-    return masked([value])[0]
-
-
 def _objects_in(value: Any) -> Iterator[Object]:
     if isinstance(value, dict) and not identity_problem(value):
         yield value
@@ -115,7 +110,11 @@ class _Cleaner:
     def __call__(self, value: Any) -> Any:
         if isinstance(value, list) and any(_objects_in(value)):
             return [self(item) for item in value]
-        return self._scrubbed(_masked_data(value) if identity_problem(value) else value)
+        return self._scrubbed(self._masked_data(value) if identity_problem(value) else value)
+
+    def _masked_data(self, value: Any) -> Any:
+        """In a list, a field that is called metadata is not taken for an object's, which is public."""
+        return masked([value], show=self._scrub.is_ordinary)[0]
 
     def answer(self, read: Read) -> Any:
         if read.source is Source.STATE and read.answer:
@@ -130,16 +129,16 @@ class _Cleaner:
         """A value can be secret by its key."""
         if not identity_problem(held["value"]):
             return held | {"value": self(held["value"])}
-        return held | {"value": self(_masked_data({key: held["value"]})[key])}
+        return held | {"value": self(self._masked_data({key: held["value"]})[key])}
 
     def _scrubbed(self, value: Any) -> Any:
         if isinstance(value, dict) and not identity_problem(value):
-            public = self._object(masked(value))
+            public = self._object(masked(value, show=self._scrub.is_ordinary))
             for shown, path, only_text in self._unmasked_in(value):
                 public = fields.with_part_of(public, shown, path, only_text=only_text)
             return public
         if isinstance(value, dict):
-            return {self._scrub(key): self._scrubbed(item) for key, item in value.items()}
+            return {self._scrub.key(key): self._scrubbed(item) for key, item in value.items()}
         if isinstance(value, list):
             return [self._scrubbed(item) for item in value]
         if isinstance(value, float) and value.is_integer() and abs(value) < 2**63:

@@ -1,7 +1,7 @@
 """All that a command in the entry-point group `kubereactor.commands` may import. It loads no client."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from bus import Entry
 from bus.cli.output import Format, Output, json_array, say, say_json, say_table, say_yaml
@@ -20,6 +20,7 @@ __all__ = [
     "Problem",
     "UserError",
     "json_array",
+    "masked",
     "one_line",
     "progress",
     "read_paths",
@@ -31,6 +32,13 @@ __all__ = [
     "scan_state",
     "span_of_time",
 ]
+
+
+def masked(value: Any) -> Any:
+    """JSON data without what looks secret. State can hold payloads, which handlers get as they were sent."""
+    from bus.model.masking import Scrubber
+
+    return Scrubber().data(value)
 
 
 def read_state(reactor: str, prefix: str = "") -> list[Entry]:

@@ -179,7 +179,7 @@ def masked_by_name(value: Any, found: set[str] | None = None) -> Any:
     A secret number becomes the text mask too, since a write that holds the mask is refused.
     """
     found = set() if found is None else found
-    if not isinstance(value, dict) or not isinstance(value.get("metadata"), dict):
+    if not isinstance(value, dict) or "kind" not in value or not isinstance(value.get("metadata"), dict):
         return _walk(value, None, found, 0)
     result = {}
     for key, item in value.items():
@@ -409,9 +409,7 @@ class Scrubber:
             guessed: set[str] = set()
             masked_by_name(value, guessed)
             self._learn((Part(text, False) for text in guessed), is_read=False)
-            if isinstance(value, dict):
-                is_object = isinstance(value.get("kind"), str) and ("metadata" in value or _is_secret(value))
-                self._learn(secret_parts.parts_in(value), is_read=is_read and is_object)
+            self._learn(secret_parts.parts_in(value), is_read=is_read and _is_object(value))
             for _, text in secret_parts.variables_in(value):
                 if len(text) >= _SHORTEST_DOUBTFUL and not is_plain(text):
                     for each in (text, *secret_parts.odd_tokens(text)):
@@ -433,5 +431,6 @@ class Scrubber:
                     self._telling.add(spelled, also_in_part=in_part)
 
 
-def _is_secret(obj: Object) -> bool:
-    return obj.get("kind") == "Secret"
+def _is_object(value: Any) -> bool:
+    """Or the patch of a Secret."""
+    return isinstance(value, dict) and "kind" in value and ("metadata" in value or value["kind"] == "Secret")

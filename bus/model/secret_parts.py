@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 from urllib.parse import quote, quote_plus, unquote
 
 from bus.model import environment
-from bus.model.objects import Object
 from bus.model.secret_names import is_credential, is_password, is_public_part
 from bus.model.secret_shapes import TOKEN, credential_spans, is_plain, is_plain_token
 
@@ -51,9 +50,9 @@ def parts_of_credential(value: str) -> Iterator[Part]:
     return parts_of_entry("password", value)
 
 
-def parts_in(obj: Object) -> Iterator[Part]:
+def parts_in(obj: Any) -> Iterator[Part]:
     """Of a Secret's entries, or of another object's fields and variables that plainly are credentials."""
-    if obj.get("kind") == "Secret":
+    if isinstance(obj, dict) and obj.get("kind") == "Secret":
         for field in ("data", "stringData"):
             for key, value in entries.items() if isinstance(entries := obj.get(field), dict) else ():
                 yield from _of_stored_entry(key, str(value), is_encoded=field == "data")

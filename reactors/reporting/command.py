@@ -14,6 +14,7 @@ from bus.cli.plugin import (
     Output,
     UserError,
     json_array,
+    masked,
     progress,
     say,
     say_table,
@@ -77,7 +78,7 @@ def _in_parts(wanted: dict[str, str | None], show: "Callable[[list[Run], bool], 
         if all(value in (None, getattr(run, field)) for field, value in wanted.items()):
             if len(held) >= _HELD_AT_ONCE:
                 flush()
-            held[entry.key] = run
+            held[entry.key] = run.model_copy(update=masked({"cause": run.cause, "message": run.message}))
 
     def on_progress(done: int, total: int) -> None:
         if not (shown and on_terminal):

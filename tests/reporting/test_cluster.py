@@ -98,6 +98,12 @@ def test_an_outsiders_bad_report_is_dead_lettered_alone(running):
     assert "run_id" in letter["cause"]
 
 
+def test_runs_masks_what_a_sender_left_in_a_message(running):
+    send(running, report("FAILED", job_id="talkative", message="cannot reach mysql://me:swordfish@db/a"))
+    [run] = wait_for(running, "talkative", ["FAILED"])
+    assert run["message"] == "cannot reach mysql://me:***masked***@db/a"
+
+
 def test_a_burst_of_reports_on_one_run_ends_at_its_outcome(running):
     states = ["PENDING", "RUNNING", "UNKNOWN", "SUCCEEDED", "UNKNOWN", "RUNNING", "PENDING"] * 3
     send(running, *(report(state, job_id="burst", run_id="burst") for state in states))
