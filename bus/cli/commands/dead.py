@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 import msgspec
 import typer
 
+from bus.cli.instances import WhichInstance
 from bus.cli.output import Format, Output, json_array, say, say_json, say_table
 from bus.cli.progress import progress
 from bus.model.errors import Unavailable, UserError
@@ -42,9 +43,10 @@ class _Choice(NamedTuple):
     reactor: str | None
     path: str | None
     cause: str | None
+    of_dry_run: bool | None
 
     def explicit(self, every: bool) -> "_Choice":
-        if not (any(self) or every):
+        if not (any(self[:4]) or every):
             raise UserError("say which dead letters: ids, --cause, --reactor, --object or --all")
         return self
 
@@ -52,13 +54,23 @@ class _Choice(NamedTuple):
         from bus.admin.dead_letters import LetterReader
 
         with progress("reading dead letters") as report:
-            return await LetterReader(store).find(*self, on_progress=report)
+            found = await LetterReader(store).find(self.ids, self.reactor, self.path, self.cause, report)
+        return [each for each in found if self.of_dry_run in (None, each.summary.dry_run)]
+
+    async def letters_to_act_on(self, store: "Store") -> "list[Letter]":
+        from bus.admin import instances
+
+        found = await self.letters(store)
+        if (self.reactor or self.path) and not self.ids:
+            instances.require_one_owner_each([each.summary for each in found])
+        return found
 
 
 def list_letters(
     reactor: OfReactor = None,
     path: OfObject = None,
     cause: OfCause = None,
+    of_dry_run: WhichInstance = None,
     grouped: Annotated[
         bool | None,
         typer.Option(
@@ -72,7 +84,7 @@ def list_letters(
     from bus.admin import dead_letters
     from bus.admin.lookup import object_title, on_the_bus, title
 
-    choice = _Choice([], reactor, path, cause)
+    choice = _Choice([], reactor, path, cause, of_dry_run)
     if output is Format.json and not grouped:
         return _say_whole(choice, output)
     letters = on_the_bus(choice.letters)
@@ -108,10 +120,11 @@ def show(
     reactor: OfReactor = None,
     path: OfObject = None,
     cause: OfCause = None,
+    of_dry_run: WhichInstance = None,
     output: Output = Format.text,
 ) -> None:
     """Show dead letters in full: cause, traceback and event."""
-    _say_whole(_Choice(ids or [], reactor, path, cause), output)
+    _say_whole(_Choice(ids or [], reactor, path, cause, of_dry_run), output)
 
 
 def replay(
@@ -119,6 +132,7 @@ def replay(
     reactor: OfReactor = None,
     path: OfObject = None,
     cause: OfCause = None,
+    of_dry_run: WhichInstance = None,
     every: Every = False,
     wait: Annotated[
         str, typer.Option(metavar="DURATION", help="Stop waiting once no result has come for this long.")
@@ -128,14 +142,14 @@ def replay(
     from bus.admin.lookup import on_the_bus, title
     from bus.admin.replay import Replay
 
-    choice = _Choice(ids or [], reactor, path, cause).explicit(every)
+    choice = _Choice(ids or [], reactor, path, cause, of_dry_run).explicit(every)
     try:
         patience = parse_duration(wait)
     except ValueError as error:
         raise UserError(f"--wait {wait}: {error}") from error
 
     async def replayed(store: "Store") -> bool:
-        job = Replay(store, await choice.letters(store))
+        job = Replay(store, await choice.letters_to_act_on(store))
         with progress("sending") as report:
             sent = await job.send(report)
         for each in job.orphans:
@@ -162,16 +176,17 @@ def purge(
     reactor: OfReactor = None,
     path: OfObject = None,
     cause: OfCause = None,
+    of_dry_run: WhichInstance = None,
     every: Every = False,
 ) -> None:
     """Remove dead letters without handling them."""
     from bus.admin import dead_letters
     from bus.admin.lookup import on_the_bus
 
-    choice = _Choice(ids or [], reactor, path, cause).explicit(every)
+    choice = _Choice(ids or [], reactor, path, cause, of_dry_run).explicit(every)
 
     async def purged(store: "Store") -> tuple[int, int]:
-        chosen = await choice.letters(store)
+        chosen = await choice.letters_to_act_on(store)
         with progress("purging") as report:
             return len(chosen), await dead_letters.LetterReader(store).purge(chosen, report)
 
@@ -186,7 +201,7 @@ def _say_whole(choice: _Choice, output: Format) -> None:
     from bus.admin.lookup import on_the_bus, trace_url
 
     async def print_each(store: "Store") -> None:
-        if choice.ids and not any(choice[1:]):
+        if choice.ids and not any(choice[1:]) and choice.of_dry_run is None:
             keys = await dead_letters.keys_of(store, choice.ids)
         else:
             keys = [each.key for each in await choice.letters(store)]

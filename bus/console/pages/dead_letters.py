@@ -4,7 +4,7 @@ import json
 from collections.abc import Awaitable, Callable
 from http import HTTPStatus
 
-from bus.admin import capture, dead_letters
+from bus.admin import capture, dead_letters, instances
 from bus.admin.dead_letters import Letter
 from bus.admin.lookup import declarations, object_title, title, trace_url
 from bus.admin.replay import Replay
@@ -17,13 +17,14 @@ from bus.console.views import Download, View
 from bus.model.errors import UserError
 from bus.model.text import counted
 
-_FILTERS = ("reactor", "object", "cause")
+_FILTERS = ("reactor", "of", "object", "cause")
 _PATIENCE = 10.0
 
 
 async def _letters(bus: BusView, query: Query) -> list[Letter]:
     """A cause or id that has gone is no error here: that is how a replay ends."""
     found = await bus.letters.find(reactor=query.get("reactor"), path=query.get("object"))
+    found = [each for each in found if query.of_dry_run in (None, each.summary.dry_run)]
     cause, letter_id = query.get("cause"), query.get("id")
     return [each for each in found if cause in (None, each.cause_id) and letter_id in (None, each.id)]
 
@@ -110,6 +111,8 @@ async def _ask(
 ) -> str:
     if not (chosen := await _letters(bus, query)):
         raise UserError("no such dead letters are left")
+    if query.only("reactor", "object"):
+        instances.require_one_owner_each([each.summary for each in chosen], "the filter Instance")
 
     async def work(action: Action) -> str:
         # A later failure on the same object has the same key, but is not the letter that was shown.
