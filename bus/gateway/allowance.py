@@ -31,7 +31,7 @@ class Allowance:
         self._tokens -= 1
 
     async def in_turn(self, work: Callable[[], T]) -> T:
-        """In a thread, one at a time, so that masking a hook's large bodies does not hold up other hooks."""
+        """In a thread, one at a time, so that checking a hook's large bodies does not hold up other hooks."""
         if self._waiting >= MOST_WAITING:
             raise Refusal(
                 HTTPStatus.TOO_MANY_REQUESTS, f"{MOST_WAITING} large bodies of this hook are waiting"

@@ -44,15 +44,20 @@ def event_of(hook: str, headers: Mapping[str, str], body: bytes, secrets: Secret
         sent = _cloud_event(_media_type(headers), headers, body, secrets)
     else:
         sent = _plain_event(hook, headers, body)
-    scrub = Scrubber()
-    data = msgspec.json.encode(scrub.data(_hidden(_parsed(bytes(sent.data)), secrets, 0)))
+    # A payload has no other source, so it is stored as sent, and masked where it is shown. Only the hook's
+    # own secrets are taken out, since with one of those any reader of the bus could send webhooks.
+    payload = _parsed(data := bytes(sent.data))
+    if (hidden := _hidden(payload, secrets, 0)) != payload:
+        data = msgspec.json.encode(hidden)
+    elif secrets.hide(text := data.decode()) != text:
+        # It is in a key's earlier value, which a repeat of that key has replaced.
+        data = msgspec.json.encode(payload)
     if len(data) > LARGEST_BODY:
-        raise too_large(" once its secrets are masked")
-    # Masking by looks could make the ids of two events equal, so these lose the hook's secrets alone.
+        raise too_large(" as JSON, with the hook's secrets masked")
     kind, name, source = (_attribute(each, getattr(sent, each), secrets) for each in ("type", "id", "source"))
     event = envelope.new(kind, name, source, data)
     if sent.subject:
-        event.subject = scrub(_attribute("subject", sent.subject, secrets))
+        event.subject = _attribute("subject", sent.subject, secrets)
     if sent.time:
         event.time = _time(secrets.hide(sent.time))
     parents = (secrets.hide(each or "") for each in (headers.get("traceparent"), sent.traceparent))

@@ -1,4 +1,4 @@
-"""One request's way: authenticate, count, read, mask, store, and only then answer 202."""
+"""One request's way: authenticate, count, read, check, store, and only then answer 202."""
 
 import asyncio
 import collections
@@ -30,7 +30,7 @@ from bus.telemetry.log import log
 _Add = Callable[[Envelope], Awaitable[bool]]
 _PATH = re.compile(rf"/hooks/({NAME}/{NAME})")
 _SMALL_BODY = 8 * 1024
-"""Masking this much takes a few milliseconds at worst."""
+"""Checking this much takes a few milliseconds at worst."""
 _LOGGED_EVERY = 10.0
 _PREPARED_EVERY = 2.0
 

@@ -102,7 +102,7 @@ def test_a_webhook_gets_all_that_an_event_gets(site, tmp_path):
     assert [send(site, "early", {"password": "hunter2"}) for _ in range(2)] == [202, 202]
     with hooked(site, log) as replica:
         handled("early")
-        first = ["early", "kubereactor.webhook", "/hooks/hooked/in", {"password": "***masked***"}]
+        first = ["early", "kubereactor.webhook", "/hooks/hooked/in", {"password": "hunter2"}]
         assert json.loads(log.read_text()) == first
 
         assert [send(site, "early"), send(site, "flaky", {"failures": 2})] == [202, 202]

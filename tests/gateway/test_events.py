@@ -82,9 +82,15 @@ def test_a_broken_traceparent_is_dropped(parent):
     assert "traceparent" not in stored({}, {"traceparent": parent})
 
 
-def test_the_body_is_masked_like_an_emitted_one():
-    body = {"password": "hunter2", "url": "https://me:hunter2@db", "maxTokens": 5}
-    assert stored(body)["data"] == {"password": MASK, "url": f"https://me:{MASK}@db", "maxTokens": 5}
+def test_the_body_is_stored_as_sent():
+    body = b'{"secretId": "a", "password": "hunter2", "text": "Invalid password: 5 attempts", "price": 1.10}'
+    assert bytes(event_of("web/in", {}, body, Secrets([SECRET])).data) == body
+    assert stored(ORDER | {"subject": "token=1"}, STRUCTURED)["subject"] == "token=1"
+
+
+@pytest.mark.parametrize("body", [f'{{"a": "{SECRET}", "a": 1}}', f'{{"a": "\\u0063{SECRET[1:]}"}}'])
+def test_the_hooks_secret_is_found_however_the_json_spells_it(body):
+    assert SECRET[1:].encode() not in bytes(event_of("web/in", {}, body.encode(), Secrets([SECRET])).data)
 
 
 def test_ids_that_look_like_secrets_stay_apart():
@@ -134,7 +140,7 @@ REFUSED = [
     (gzip.compress(b"{}")[:-3], GZIP, 400, "gzip"),
     (b"{}", GZIP, 400, "gzip"),
     (b"{}", {"content-encoding": "br"}, 415, "gzip"),
-    ({"password": ["a"] * 40_000}, {}, 413, "masked"),
+    (b'"' * 200_000, BINARY | {"content-type": "text/plain"}, 413, "as JSON"),
     ({}, {"idempotency-key": "a" * 1025}, 400, "id must be"),
     ({}, {"idempotency-key": "\udcff"}, 400, "id must be"),
     ({}, BINARY | {"ce-id": "%FF"}, 400, "id"),
