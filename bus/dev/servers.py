@@ -10,8 +10,9 @@ from typing import NamedTuple
 
 from bus.kube import kubeconfig
 from bus.model.errors import UserError
-from bus.sandbox import NatsServer, Process, Sandbox
+from bus.sandbox import Process, Sandbox
 from bus.sandbox.process import LastWill
+from bus.sandbox.servers import PrivateNatsServer
 
 _OF_ANOTHER_BUS = (
     "NATS_",
@@ -50,7 +51,8 @@ def beside_a_cluster(context: str) -> Iterator[Servers]:
         directory = Path(tempfile.mkdtemp(prefix="kubereactor-dev-"))
         cleanup.callback(LastWill('sleep 1; rm -rf -- "$1"', str(directory)).revoke)
         cleanup.callback(shutil.rmtree, directory, ignore_errors=True)
-        nats = NatsServer(directory)
+        # It will hold the objects of a real cluster.
+        nats = PrivateNatsServer(directory)
         cleanup.callback(nats.kill)
         yield Servers(directory, [nats.start()], _exported(cluster | {"NATS_URL": nats.url}))
 

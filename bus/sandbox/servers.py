@@ -3,6 +3,7 @@
 import contextlib
 import http.client
 import secrets
+import socket
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Self
@@ -175,6 +176,28 @@ class NatsServer(Server):
 
     def ready(self) -> bool:
         return _answers(self.monitor_port, "/healthz")
+
+
+class PrivateNatsServer(Server):
+    """Takes only the password in its `url`, and has no monitoring port, which would ask for none."""
+
+    def __init__(self, directory: Path) -> None:
+        self.port, password = free_port(), secrets.token_hex(24)
+        self.url = f"nats://dev:{password}@{HOST}:{self.port}"
+        self.data = directory / "nats"
+        self.data.mkdir(mode=0o700)
+        # Not on the command line, which every user of the machine can read.
+        config = self.data / "nats.conf"
+        config.write_text(
+            f'listen: "{HOST}:{self.port}"\njetstream {{ store_dir: "{self.data}" }}\n'
+            f'authorization {{ user: dev, password: "{password}" }}\n'
+        )
+        super().__init__([binary("nats-server"), "-c", config], directory / "nats-server.log")
+
+    def ready(self) -> bool:
+        # It listens only once JetStream has started.
+        with socket.create_connection((HOST, self.port), timeout=5) as connection:
+            return connection.recv(4) == b"INFO"
 
 
 @contextlib.contextmanager

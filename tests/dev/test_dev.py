@@ -106,6 +106,9 @@ def test_a_real_cluster_is_changed_only_when_asked(tmp_path, stack, is_armed):
         dev.expect(f'\n  {"" if is_armed else "would "}update ConfigMap .*/a\n    \\+ data.seen: "yes"')
         if is_armed:
             dev.expect("applied Secret")
+        assert "ConfigMap" in dev.second(f"kubereactor why cm {stack.namespace}/a")
+        address = dev.expect(r"NATS_URL=nats://dev:\w{48}@(\S+)")[1]
+        assert "authorization violation" in stack.cli("status", env={"NATS_URL": address}).stderr.lower()
         dev.stop(signal.SIGINT)
     changes = (
         stack.api.refresh(config).get("data"),
