@@ -12,6 +12,8 @@ import threading
 import time
 from http.server import BaseHTTPRequestHandler
 
+from bus.kube.transport import PRIORITY_LEVEL
+
 
 class _Server(socketserver.ThreadingTCPServer):
     daemon_threads = True
@@ -72,9 +74,6 @@ def status(code, reason):
     return {"kind": "Status", "status": "Failure", "code": code, "reason": reason, "message": reason}
 
 
-_PASSED_ON = ("Retry-After", "Warning")
-
-
 class _Relay(BaseHTTPRequestHandler):
     def relay(self):
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
@@ -89,13 +88,12 @@ class _Relay(BaseHTTPRequestHandler):
         with contextlib.closing(
             http.client.HTTPSConnection("127.0.0.1", server.port, context=tls)
         ) as upstream:
-            upstream.request(
-                self.command, self.path, body, dict(self.headers) | {"Accept-Encoding": "identity"}
-            )
+            upstream.request(self.command, self.path, body, dict(self.headers) | self.server.added)
             reply = upstream.getresponse()
             self.server.calls.append((self.command, self.path.partition("?")[0], reply.status))
             self._begin(
-                reply.status, {name: value for name, value in reply.getheaders() if name in _PASSED_ON}
+                reply.status,
+                {name: value for name, value in reply.getheaders() if name.lower() in self.server.passed_on},
             )
             while chunk := reply.read1():
                 self.wfile.write(chunk)
@@ -106,7 +104,7 @@ class _Relay(BaseHTTPRequestHandler):
             self.send_header(name, value)
         self.end_headers()
 
-    do_GET = do_POST = do_PATCH = do_DELETE = relay  # noqa: N815
+    do_GET = do_POST = do_PUT = do_PATCH = do_DELETE = relay  # noqa: N815
 
     def log_message(self, *_):
         pass
@@ -118,6 +116,9 @@ class ApiProxy(_Server):
     def __init__(self, box):
         super().__init__(_Relay)
         self.apiserver = box.apiserver
+        self.added = {"Accept-Encoding": "identity"}
+        self.passed_on = {"retry-after", "warning", PRIORITY_LEVEL.lower()}
+        """The headers that are set on each request, and those of a reply that reach the client."""
         self.requests = []
         """The time, method and target of each request."""
         self.calls = []

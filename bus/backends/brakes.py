@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import math
-from collections.abc import Callable, Hashable
+from collections.abc import Awaitable, Callable, Hashable
 from typing import TypeVar
 
 import msgspec
@@ -31,7 +31,14 @@ _CALL_LASTS = 10.0
 class Brakes:
     """Held work sleeps. In each replica, `run` calls the first in line when there is room."""
 
-    def __init__(self, store: Store, declaration: Declaration, clock: Clock) -> None:
+    def __init__(
+        self,
+        store: Store,
+        declaration: Declaration,
+        clock: Clock,
+        require_own_cluster: Callable[[], Awaitable[None]],
+    ) -> None:
+        self._require_own_cluster = require_own_cluster
         self._store, self._reactor, self._clock = store, declaration.name, clock
         self._cap = store.settings.destructive_per_minute
         self._ceiling, self._asks = declaration.ceiling, declaration.requires_approval
@@ -54,6 +61,7 @@ class Brakes:
         entry = msgspec.structs.replace(intent, approved_by=approval.by if approval else "")
         audited = (write.route, write.tail, write.planned, entry.approved_by)
         try:
+            await self._require_own_cluster()
             await self._line.leave(ticket)
             await self._audit(entry, audited, spent_at)
             # Spent last, so that nothing which can hold the write back comes between this and sending it.

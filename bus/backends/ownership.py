@@ -39,10 +39,12 @@ class Ownership:
         self._store, self._kube, self._claims = store, kube, claims
         self._document = owner_of(store)
         self._ours: ClusterIdentity | None = None
+        self._levels_seen, self._identified_at = 0, 0.0
+        """How many priority levels the replies had named when `_ours` was found, and when that was."""
         self._confirmed_on: int | None = None
         """The connection to NATS. The next one may lead to another store."""
         self._checks: Shared[None] = Shared()
-        self._has_warned = False
+        self._has_warned = self._is_in_doubt = False
         self._refusal: WrongCluster | None = None
         self.refused = asyncio.Event()
 
@@ -52,9 +54,26 @@ class Ownership:
             with waiting_for_turn():
                 await self._checks.run("", self._check)
 
+    async def require_after_reply(self) -> None:
+        """Asks again if the reply may have come from another cluster that has taken over the address."""
+        levels, now = self._kube.transport.priority_levels, asyncio.get_running_loop().time()
+        # Behind a proxy that drops the header, no reply shows which cluster it is from.
+        is_overdue = levels == {""} and now - self._identified_at > self._store.settings.heartbeat
+        if self._ours and (is_overdue or len(levels) > self._levels_seen):
+            self.doubt()
+        if self._is_in_doubt:
+            await self.require()
+
+    async def require_before_destroying(self) -> None:
+        """Where replies do not show their cluster, the last one may have come from another just now."""
+        if self._ours and self._kube.transport.priority_levels == {""}:
+            self.doubt()
+        await self.require()
+
     def doubt(self) -> None:
         """Has the next `require` ask again, since another cluster may have taken over the address."""
         self._ours = self._confirmed_on = None
+        self._is_in_doubt = True
 
     def raise_if_refused(self) -> None:
         if self._refusal:
@@ -84,7 +103,10 @@ class Ownership:
         if not owner and not self._claims:
             self._confirmed_on = None
             return
-        ours = self._ours = self._ours or await self._kube.identity()
+        if not (ours := self._ours):
+            ours = self._ours = await self._kube.identity()
+            self._levels_seen = len(self._kube.transport.priority_levels)
+            self._identified_at = asyncio.get_running_loop().time()
         is_same = owner.is_same_as(ours) if owner else None
         if owner and is_same is False:
             self._refusal, self._confirmed_on = WrongCluster(self._store.settings.prefix, owner, ours), None
@@ -100,7 +122,7 @@ class Ownership:
                 "cannot tell whether the prefix belongs to this cluster; carrying on", server=ours.server
             )
             self._has_warned = True
-        self._confirmed_on = connection
+        self._confirmed_on, self._is_in_doubt = connection, False
 
 
 async def wait_for_own_cluster(store: Store, kube: Kube) -> None:

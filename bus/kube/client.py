@@ -1,11 +1,12 @@
 """Reads, writes and watches of any kind, found through discovery."""
 
+import asyncio
 import contextlib
 import copy
 import dataclasses
 import math
-from collections.abc import AsyncGenerator, Awaitable, Callable
-from typing import Self
+from collections.abc import AsyncGenerator, Callable
+from typing import Any, Protocol, Self
 from urllib.parse import quote
 
 from bus.kube.errors import NotFound, error_for
@@ -16,7 +17,7 @@ from bus.kube.sharing import Shared
 from bus.kube.transport import JSON, Transport
 from bus.model.cluster import ClusterIdentity
 from bus.model.declarations import Watch
-from bus.model.errors import Refused, Reject, went_away
+from bus.model.errors import ApiError, Refused, Reject, went_away
 from bus.model.kinds import is_name, require_names
 from bus.model.objects import Object, Ref, at_path
 from bus.model.settings import CoreSettings
@@ -25,6 +26,7 @@ from bus.process.queueing import waiting_for_turn
 Warnings = list[str] | None
 
 PAGE_SIZE = 500
+_STILL_OURS = 1.0
 _USUAL_PAGE_BYTES = 2 * 2**20
 _MOST_PAGE_BYTES = 8 * 2**20
 _MERGE_PATCH = "application/merge-patch+json"
@@ -62,6 +64,14 @@ def _api_path(api_version: str) -> str:
     return f"/apis/{_segment(group)}/{_segment(version)}" if group else f"/api/{_segment(version)}"
 
 
+class Guard(Protocol):
+    """Each method raises Unavailable unless the process may use the cluster."""
+
+    async def require(self) -> None: ...
+
+    async def require_after_reply(self) -> None: ...
+
+
 class _PageTooLarge(Exception):
     pass
 
@@ -78,13 +88,35 @@ class Kube:
         self._served: dict[str, dict[str, Resource]] = {}
         """By apiVersion, then by kind."""
         self._discoveries: Shared[dict[str, Resource]] = Shared()
-        self._guard: Callable[[], Awaitable[None]] | None = None
+        self._guard: Guard | None = None
 
-    def guarded_by(self, guard: Callable[[], Awaitable[None]]) -> Self:
-        """A client on the same connections that awaits `guard` before each read or write."""
+    def guarded_by(self, guard: Guard) -> Self:
+        """A client on the same connections that uses no other cluster than the one that `guard` allows."""
         guarded = copy.copy(self)
         guarded._guard = guard
         return guarded
+
+    async def _call(
+        self, method: str, path: str, query: dict[str, str] | None = None, body: object = None, **options: Any
+    ) -> Any:
+        try:
+            reply = await self.transport.call(method, path, query, body, **options)
+        except ApiError:
+            await self._check_last_reply()
+            raise
+        await self._check_last_reply()
+        return reply
+
+    async def _check_last_reply(self) -> None:
+        """A handler must not see what another cluster answered, not even that an object is absent."""
+        if self._guard:
+            await self._guard.require_after_reply()
+
+    async def _check_before_creating(self) -> None:
+        """Other writes name a version that was just read. A creation would succeed in any cluster."""
+        if self._guard and asyncio.get_running_loop().time() - self.transport.answered_at > _STILL_OURS:
+            await self.transport.headers_of("/livez")
+            await self._check_last_reply()
 
     async def identity(self) -> ClusterIdentity:
         """Raises Unavailable during an outage. It has no marks if the server gives none away."""
@@ -94,7 +126,7 @@ class Kube:
         """Raises NotFound with the reason NotServed. That answer is never remembered."""
         # Every read and write starts here.
         if self._guard:
-            await self._guard()
+            await self._guard.require()
         if not fresh and (known := self._served.get(api_version, {}).get(kind)):
             return known
         if kind not in (served := await self.served(api_version)):
@@ -111,9 +143,7 @@ class Kube:
     async def _discover(self, api_version: str) -> dict[str, Resource]:
         api_path = _api_path(api_version)
         try:
-            listed = (await self.transport.call("GET", api_path, expected=_GONE_OR_UNSERVED)).get(
-                "resources"
-            ) or ()
+            listed = (await self._call("GET", api_path, expected=_GONE_OR_UNSERVED)).get("resources") or ()
         except NotFound:
             listed = ()
         entries = {entry["name"]: entry for entry in listed}
@@ -128,23 +158,21 @@ class Kube:
 
     async def groups(self) -> dict[str, list[str]]:
         """The apiVersions of each group that is served, the preferred one first."""
-        listed = (await self.transport.call("GET", "/apis")).get("groups") or ()
+        listed = (await self._call("GET", "/apis")).get("groups") or ()
         return {"": ["v1"]} | {
             group["name"]: [each["groupVersion"] for each in group["versions"]] for group in listed
         }
 
     async def schema(self, api_version: str, kind: str) -> Schema | None:
         """None if the server does not describe the kind. It fetches the whole group's document each time."""
-        document = await self.transport.call("GET", f"/openapi/v3{_api_path(api_version)}", raw=True)
+        document = await self._call("GET", f"/openapi/v3{_api_path(api_version)}", raw=True)
         return Schema.of_kind(document, api_version, kind)
 
     async def get(self, ref: Ref) -> Object | None:
         """None only if the server says that this object is absent: a kind that is not served is an error."""
         resource = await self.resource(ref.api_version, ref.kind)
         try:
-            return dict(
-                await self.transport.call("GET", resource.path(ref.namespace, ref.name), expected=_GONE)
-            )
+            return dict(await self._call("GET", resource.path(ref.namespace, ref.name), expected=_GONE))
         except NotFound as error:
             if error.reason == "NotServed":
                 raise
@@ -168,7 +196,7 @@ class Kube:
         while True:
             query["limit"] = str(limit)
             try:
-                page = await self.transport.call("GET", path, query, accept=accept, on_progress=weigh)
+                page = await self._call("GET", path, query, accept=accept, on_progress=weigh)
             except _PageTooLarge:
                 limit = max(limit // 16, 1)
                 continue
@@ -214,7 +242,8 @@ class Kube:
         ref = Ref.of(obj)
         path = (await self.resource(ref.api_version, ref.kind)).path(ref.namespace)
         query = {"fieldManager": self._manager}
-        return dict(await self.transport.call("POST", path, query, obj, warnings=warnings))
+        await self._check_before_creating()
+        return dict(await self._call("POST", path, query, obj, warnings=warnings))
 
     async def patch(self, live: Object, patch: Object, *, status: bool, warnings: Warnings = None) -> Object:
         ref = Ref.of(live)
@@ -231,9 +260,7 @@ class Kube:
         query = {"fieldManager": self._manager}
         try:
             return dict(
-                await self.transport.call(
-                    "PATCH", path, query, guarded, content_type=_MERGE_PATCH, warnings=warnings
-                )
+                await self._call("PATCH", path, query, guarded, content_type=_MERGE_PATCH, warnings=warnings)
             )
         except NotFound as error:
             self._served.pop((ref := Ref.of(live)).api_version, None)
@@ -244,6 +271,8 @@ class Kube:
         # The server ignores the version when it creates, and no stored object has the first one.
         expected = _preconditions(live) if live else {"resourceVersion": "1"}
         body = wanted | {"metadata": wanted["metadata"] | expected}
+        if not live:
+            await self._check_before_creating()
         # A first try assumes that it is absent, and reads it only if that was wrong.
         return await self._apply(body, "", warnings, expected=() if live else ("Conflict",))
 
@@ -259,7 +288,7 @@ class Kube:
         query = {"fieldManager": self._manager, "force": "true"}
         path = await self._path(Ref.of(body), subresource)
         return dict(
-            await self.transport.call(
+            await self._call(
                 "PATCH", path, query, body, content_type=APPLY, warnings=warnings, expected=expected
             )
         )
@@ -276,7 +305,7 @@ class Kube:
         ):
             raise Refused(f"{ref.kind} has no scale subresource", status=404, reason="NotFound")
         try:
-            scale = await self.transport.call("GET", await self._path(ref, "/scale"))
+            scale = await self._call("GET", await self._path(ref, "/scale"))
         except NotFound as error:
             raise went_away(ref) from error
         return int(at_path(scale, "spec.replicas") or 0)
@@ -296,7 +325,7 @@ class Kube:
             "deleteOptions": {"preconditions": _preconditions(live)},
         }
         with contextlib.suppress(NotFound):
-            await self.transport.call(
+            await self._call(
                 "POST", await self._path(ref, "/eviction"), None, eviction, warnings=warnings, expected=_GONE
             )
             return True
@@ -306,9 +335,7 @@ class Kube:
         """Empty if the pod is gone."""
         with contextlib.suppress(NotFound):
             return bytes(
-                await self.transport.call(
-                    "GET", await self._path(ref, "/log"), query, raw=True, expected=_GONE
-                )
+                await self._call("GET", await self._path(ref, "/log"), query, raw=True, expected=_GONE)
             )
         return b""
 
@@ -317,7 +344,7 @@ class Kube:
         path = await self._path(Ref.of(live))
         options = {"apiVersion": "v1", "kind": "DeleteOptions", "propagationPolicy": "Background"}
         with contextlib.suppress(NotFound):
-            await self.transport.call(
+            await self._call(
                 "DELETE",
                 path,
                 None,

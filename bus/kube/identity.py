@@ -6,8 +6,8 @@ behind one gateway share them.
 
 import contextlib
 
-from bus.kube.transport import Transport
-from bus.model.cluster import ClusterIdentity
+from bus.kube.transport import PRIORITY_LEVEL, Transport
+from bus.model.cluster import SIGNING_KEY, ClusterIdentity
 from bus.model.errors import Forbidden, Refused
 from bus.model.objects import at_path
 
@@ -23,7 +23,7 @@ async def identity_of(transport: Transport) -> ClusterIdentity:
 
 async def _exempt_level(transport: Transport) -> list[str]:
     """Each reply names the uid of its priority level, and for a probe that is `exempt`, whoever asks."""
-    uid = (await transport.headers_of("/livez")).get("X-Kubernetes-PF-PriorityLevel-UID")
+    uid = (await transport.headers_of("/livez")).get(PRIORITY_LEVEL)
     return [f"priority-level:{uid}"] if uid else []
 
 
@@ -36,4 +36,4 @@ async def _system_namespace(transport: Transport) -> list[str]:
 async def _signing_keys(transport: Transport) -> list[str]:
     """Every service account may read these, also through a proxy that drops headers."""
     keys = at_path(await transport.call("GET", "/openid/v1/jwks", accept="*/*"), "keys") or ()
-    return [f"signing-key:{key_id}" for key in keys if (key_id := at_path(key, "kid"))]
+    return [f"{SIGNING_KEY}:{key_id}" for key in keys if (key_id := at_path(key, "kid"))]

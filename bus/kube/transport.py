@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import importlib
 import io
+import math
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping
 from typing import TYPE_CHECKING, Any, ClassVar
 from urllib.parse import urlencode, urlsplit
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
     import aiohttp
 
 JSON = "application/json"
+PRIORITY_LEVEL = "X-Kubernetes-PF-PriorityLevel-UID"
 _IN_FLIGHT = 64
 _WATCHES_OPENING = 32
 _NOT_UPGRADED = (400, 426)
@@ -58,6 +60,10 @@ class Transport:
         self._opening = asyncio.Semaphore(_WATCHES_OPENING)
         """Thousands of TLS handshakes at once would hold the event loop for seconds."""
         self._session: aiohttp.ClientSession | None = None
+        self.priority_levels: set[str] = set()
+        """The uids that replies have named, and "" if one named none. Another cluster has other uids."""
+        self.answered_at = -math.inf
+        """By the event loop's clock."""
 
     def share_sign_in(self) -> None:
         """With later transports of this process, so that a command runs a slow exec plugin only once."""
@@ -153,6 +159,8 @@ class Transport:
         await self._limiter.acquire()
         try:
             async with await self._send(method, path, query, headers, data=data) as response:
+                self.priority_levels.add(response.headers.get(PRIORITY_LEVEL, ""))
+                self.answered_at = asyncio.get_running_loop().time()
                 if warnings is not None:
                     warnings += warnings_in(response.headers.getall("Warning", []))
                 await self._require_success(response)

@@ -4,6 +4,7 @@ from typing import Self
 
 import msgspec
 
+SIGNING_KEY = "signing-key"
 _MOST_MARKS = 64
 
 
@@ -14,10 +15,14 @@ class ClusterIdentity(msgspec.Struct, frozen=True):
     """Each is `<sort>:<value>`. Which sorts a process gets depends on its rights and its route."""
 
     def is_same_as(self, other: "ClusterIdentity") -> bool | None:
-        """True if any mark is shared. None if the two have no sort of mark in common, and so cannot tell."""
-        if set(self.marks) & set(other.marks):
-            return True
-        return False if self._sorts() & other._sorts() else None
+        """None if the two have no sort of mark in common, and so cannot tell.
+
+        A signing key decides only where no uid can, since a cluster and its replacement often share one.
+        """
+        if not (common := self._sorts() & other._sorts()):
+            return None
+        shared = {mark.partition(":")[0] for mark in set(self.marks) & set(other.marks)}
+        return bool(shared & (common - {SIGNING_KEY} or common))
 
     def with_marks_of(self, other: "ClusterIdentity") -> Self:
         """Signing keys rotate, so the oldest marks that `other` lacks give way in the end."""

@@ -130,10 +130,12 @@ class Replica:
         self._ownership = ownership = Ownership(store, kube, claims=False)
         self.registrar = Registrar(store, declaration, clock, ownership.require, bound.code_digest)
         self.live = LiveBackend(
-            store, kube.guarded_by(ownership.require), declaration, clock, lambda: self.registrar.installed_at
+            store, kube.guarded_by(ownership), declaration, clock, lambda: self.registrar.installed_at
         )
         self.backend: Backend = DryRun(self.live, bound.name) if dry_run else self.live
-        self._brakes = None if dry_run else Brakes(store, declaration, clock)
+        self._brakes = (
+            None if dry_run else Brakes(store, declaration, clock, ownership.require_before_destroying)
+        )
         settlement = Settlement(store, declaration, bound.attempts, clock, on_attempt)
         self.claims = Claims(bound, self.backend, self._brakes, settlement, clock, process)
         self._dispatcher = Dispatcher(store.settings, clock, self.claims, lambda: store.connection.generation)

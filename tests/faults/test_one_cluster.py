@@ -6,7 +6,8 @@ import time
 import pytest
 
 from bus.sandbox import Sandbox, wait_until
-from tests.rig import CRD, logged, wait_for_log
+from tests.proxies import ApiProxy, status
+from tests.rig import API, CRD, KIND, logged, wait_for_log
 
 
 @pytest.fixture(scope="module")
@@ -96,3 +97,37 @@ def test_a_move_on_purpose_hands_on_old_objects_only_if_asked(rig, prod, in_prod
         assert not rig.event_of("old")
         assert not [call for call in rig.calls("old", "start") if call["at"] > moved_at]
     assert "belongs to the cluster" in refusal_of(bridge.start())
+
+
+JANITOR = f"""
+from bus import Again, Reactor
+
+reactor = Reactor("janitor")
+reactor.writes({API!r}, {KIND!r}, "delete")
+
+
+@reactor.on({API!r}, {KIND!r})
+async def sweep(event, ctx):
+    if unused := await ctx.get({API!r}, {KIND!r}, "unused", event.namespace):
+        await ctx.delete(unused, reason="it is unused")
+    return Again(after=0.2)
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("drops_headers", [False, True])
+def test_a_running_replica_stops_when_another_cluster_takes_over_its_url(rig, prod, in_prod, drops_headers):
+    (source := rig.directory / "janitor.py").write_text(JANITOR)
+    rig.create("a")
+    theirs = prod.api.create(rig.widget("unused"))
+    with ApiProxy(rig.box) as gateway:
+        if drops_headers:
+            gateway.passed_on.clear()
+        rig.bridge()
+        replica = rig.spawn("run", source, env=gateway.env)
+        wait_until(lambda: sum(path.endswith("/unused") for _, path, _ in gateway.calls) > 3, "some runs")
+        gateway.rule = lambda *_: (503, status(503, "ServiceUnavailable"))
+        gateway.apiserver, gateway.added["Authorization"] = prod.apiserver, f"Bearer {prod.apiserver.token}"
+        gateway.rule = lambda *_: None
+        assert "belongs to the cluster" in refusal_of(replica)
+    assert prod.api.refresh(theirs) == theirs

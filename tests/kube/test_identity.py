@@ -29,6 +29,7 @@ def test_a_cluster_is_itself_for_everyone_and_after_a_new_certificate_and_is_no_
         account = box.kubeconfig_for("default", "no-roles")
         pod, laptop, person = map(identity, (account, box.kubeconfig, as_person(box)))
         # This proxy ends TLS and drops the server's headers.
+        proxy.passed_on.clear()
         proxied = identity(box.kubeconfig_for("default", "no-roles", proxy.url))
         assert (pod.server, proxied.server) == (box.apiserver.url, proxy.url)
         assert [pod.is_same_as(each) for each in (laptop, person, proxied)] == [True] * 3
@@ -52,3 +53,18 @@ def test_a_server_that_gives_no_mark_is_unknown_and_an_outage_is_raised(sandbox)
         proxy.rule = lambda *_: (503, status(503, "ServiceUnavailable"))
         with pytest.raises(Unavailable):
             identity(proxy.env["KUBECONFIG"])
+
+
+@pytest.mark.parametrize(
+    ("theirs", "is_same"),
+    [
+        (("priority-level:other", "signing-key:k"), False),
+        (("priority-level:p", "signing-key:rotated"), True),
+        (("priority-level:recreated", "kube-system:s"), True),
+        (("signing-key:k",), True),
+        (("signing-key:other",), False),
+    ],
+)
+def test_a_signing_key_decides_only_where_no_uid_can(theirs, is_same):
+    ours = ClusterIdentity("a", ("priority-level:p", "kube-system:s", "signing-key:k"))
+    assert ours.is_same_as(ClusterIdentity("b", theirs)) is is_same

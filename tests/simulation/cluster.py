@@ -143,21 +143,28 @@ class Transport:
     def __init__(self, cluster, settings, latency=0.002):
         self._cluster, self._latency = cluster, latency
         self._limiter = Limiter(64, settings.api_qps)
+        self.priority_levels, self.answered_at = set(), 0
 
     async def call(self, method, path, query=None, body=None, **_):
         await self._limiter.acquire()
         try:
             if method == "PATCH":
                 self._cluster.before_patch()
+            self._note_reply()
             answer = self._cluster.answer(method, path, query or {}, body)
             await asyncio.sleep(self._latency)
             return answer
         finally:
             self._limiter.release()
 
+    def _note_reply(self):
+        self.priority_levels.add(self._cluster.uid)
+        self.answered_at = self._cluster.loop.time()
+
     def lines(self, path, query, on_open, **_):
         return self._cluster.watch(path, query, on_open)
 
     async def headers_of(self, path):
         self._cluster._require_up()
+        self._note_reply()
         return {"X-Kubernetes-PF-PriorityLevel-UID": self._cluster.uid}

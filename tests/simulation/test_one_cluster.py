@@ -83,3 +83,28 @@ def test_a_running_bridge_that_meets_another_cluster_ends_and_infers_no_deletion
         after = on_bus(world)
     assert after == {"default/a": envelope.CHANGED}
     assert list(seen.values()) == [("a", "live")]
+
+
+@pytest.mark.parametrize("found_there", ["nothing", "a twin"])
+def test_a_running_replica_shows_no_handler_what_another_cluster_answers(found_there):
+    reactor, seen = Reactor("sim"), []
+    reactor.writes(API, KIND, "delete")
+
+    @reactor.on(API, KIND)
+    async def handle(event, ctx):
+        seen.append(found := await ctx.get(API, KIND, "target", "default"))
+        if found and found["spec"].get("unused"):
+            await ctx.delete(found, reason="it is unused")
+        return Again(after=1)
+
+    with pytest.raises(WrongCluster, match="priority-level:second"), World() as world:
+        world.cluster.create("target")
+        bridge, _ = world.start(reactor)
+        bridge.kill()
+        seen.clear()
+        world.cluster.uid = "second"
+        world.cluster.objects.clear()
+        if found_there == "a twin":
+            world.cluster.create("target", unused=True)
+        world.run(10)
+    assert (seen, world.cluster.calls["DELETE"]) == ([], 0)
