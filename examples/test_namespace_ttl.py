@@ -19,7 +19,8 @@ def namespace(ttl):
 def test_it_is_deleted_when_its_time_is_up(world):
     assert world.deliver(namespace("1h")).after == 3600
     assert world.advance(3599) == []
-    [result] = world.advance(1)
+    result, on_the_deletion = world.advance(1)
+    assert on_the_deletion.writes == []
     assert [(write.verb, write.reason) for write in result.writes] == [("delete", "its TTL of 1h ran out")]
 
 

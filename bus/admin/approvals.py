@@ -99,6 +99,10 @@ async def _answer(store: Store, chosen: list[Chosen], approved: bool, by: str, l
     armed = key._replace(instance=keys.instance_name(reactor, dry_run=False))
     if key == armed or (await store.plans.read(armed)).plan:
         await store.inbox.put(armed, Wake(answered=True))
+    void = {each.entry.id for each in gone}
+    for each in chosen:
+        if each.entry.id not in void:
+            await _note(store, each.entry, given)
     return gone
 
 
@@ -113,7 +117,6 @@ async def _approve(
                 if scope.is_denied_by(await store.plans.answer(reactor, wider)):
                     # An approval that has expired lifts the denial, and allows nothing.
                     await store.plans.give(reactor, wider, msgspec.structs.replace(given, expires=0))
-            await _note(store, each.entry, given)
     # A replica may be dropping a write right now. It stores the plan and then reads the answer, and we
     # store the answer and then read the plan, so at least one of us voids the approval.
     dropped = wanted.keys() - await _wanted_by(store, reactor, key)
@@ -133,8 +136,6 @@ async def _deny(store: Store, chosen: list[Chosen], wanted: dict[str, Scope], gi
     others = (each for each in wanted.values() if each.write_id not in denied and not each.denial_in(earlier))
     for key, answer in denials.to_store(given, denied.values(), others).items():
         await store.plans.give(reactor, key, answer)
-    for each in chosen:
-        await _note(store, each.entry, given)
 
 
 async def _wanted_by(store: Store, reactor: str, key: RecordKey) -> dict[str, Scope]:
@@ -158,8 +159,13 @@ async def _note(store: Store, entry: PlanEntry, given: Answer) -> None:
         writes=[],
         trace_id="",
     )
-    with contextlib.suppress(ApiError):
+    try:
         await store.journal.add((entry.kind, entry.namespace, entry.name), line)
+    except ApiError as error:
+        raise UserError(
+            f"write {entry.id} is {outcome}, but `why` will not show that: {error}. "
+            "Answer again for the writes that `kubereactor plan` still shows without an answer"
+        ) from error
 
 
 async def ceiling_reached_at(store: Store, reactor: str) -> float:

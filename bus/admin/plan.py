@@ -71,6 +71,7 @@ class PlanFilter:
     verb: str | None = None
     destructive: bool = False
     states: frozenset[WriteState] = frozenset()
+    of_dry_run: bool | None = None
 
     @property
     def narrows(self) -> bool:
@@ -84,6 +85,7 @@ class PlanFilter:
             and self.name in (None, entry.name)
             and self.verb in (None, entry.verb)
             and (entry.destructive or not self.destructive)
+            and self.of_dry_run in (None, entry.dry_run)
             and (not self.states or entry.state in self.states)
         )
 

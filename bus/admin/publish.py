@@ -14,7 +14,7 @@ from bus.model.captures import Capture
 from bus.model.declarations import Declaration
 from bus.model.envelope import Envelope, NewerFormat
 from bus.model.errors import Unavailable, UserError
-from bus.model.messages import HttpReply, TestOutcome
+from bus.model.messages import STUBS, HttpReply, TestOutcome
 from bus.model.objects import Object, Ref, identity_problem, merged
 from bus.store import presence
 from bus.store.streams import Store
@@ -59,13 +59,13 @@ def read_bodies(paths: list[str], webhook: str) -> Input:
             if (
                 "specversion" in item.value
                 or item.value.keys() >= {"apiVersion", "kind", "metadata"}
-                or _is_reply(item.value)
+                or _stub_type(item.value)
             ):
                 event = _event_of(item)
             else:
                 body = msgspec.json.encode(item.value)
                 event = envelope.new(envelope.WEBHOOK, uuid.uuid4().hex, f"/hooks/{webhook}", body)
-            if event.type not in (*envelope.OBJECT_TYPES, envelope.HTTP_REPLY):
+            if event.type not in (*envelope.OBJECT_TYPES, *STUBS):
                 event.kubereactorfor = f"webhook/{webhook}"
             result.events.append(event)
         except (ValueError, NewerFormat, OverflowError) as error:
@@ -78,23 +78,25 @@ def tick_for(handler: str) -> Envelope:
     return envelope.new(envelope.TICK, "tick", _SOURCE, b"{}", kubereactorfor=f"schedule/{handler}")
 
 
-def _is_reply(value: Object) -> bool:
-    return (value.get("apiVersion"), value.get("kind")) == ("kubereactor/v1", "HttpReply")
+def _stub_type(value: Object) -> str:
+    """The type of event for a document that answers a request or a call. Empty for any other."""
+    kind = value.get("kind") if value.get("apiVersion") == "kubereactor/v1" else None
+    return next((event_type for event_type, shape in STUBS.items() if shape.__name__ == kind), "")
 
 
 def _event_of(document: Document) -> Envelope:
     value = document.value
     if "specversion" in value:
         event = envelope.decode(msgspec.json.encode(value))
-    elif _is_reply(value):
-        event = envelope.new(envelope.HTTP_REPLY, uuid.uuid4().hex, _SOURCE, msgspec.json.encode(value))
+    elif event_type := _stub_type(value):
+        event = envelope.new(event_type, uuid.uuid4().hex, _SOURCE, msgspec.json.encode(value))
     else:
         event = envelope.new(envelope.CHANGED, uuid.uuid4().hex, _SOURCE, msgspec.json.encode(value))
-    if event.type == envelope.HTTP_REPLY:
+    if shape := STUBS.get(event.type):
         try:
-            msgspec.convert(event.payload(), HttpReply)
+            msgspec.convert(event.payload(), shape)
         except msgspec.ValidationError as error:
-            raise ValueError(f"not an HttpReply: {error}") from None
+            raise ValueError(f"not {'an' if shape is HttpReply else 'a'} {shape.__name__}: {error}") from None
     elif event.type in envelope.OBJECT_TYPES:
         event.data = msgspec.Raw(msgspec.json.encode(_identified(event.payload())))
     return event
@@ -153,7 +155,7 @@ async def send(
     # Beside a request or a tick, objects are only there to be read.
     is_addressed = any(event.kubereactorfor for event in events)
     for position, event in enumerate(events):
-        if event.type == envelope.HTTP_REPLY or (is_addressed and not event.kubereactorfor):
+        if event.type in STUBS or (is_addressed and not event.kubereactorfor):
             continue
         if deleted and event.type == envelope.CHANGED:
             event = msgspec.structs.replace(event, type=envelope.DELETED)

@@ -20,3 +20,18 @@ async def run_call(call: Call, function: Function) -> Any:
             return await prepared()
         result = await (threads.current.get() or threads.Threads()).run(prepared)
         return await result if inspect.isawaitable(result) else result
+
+
+def wrong_arguments(call: Call) -> str:
+    """For a call that is not made: why its function would refuse these arguments, if it would."""
+    try:
+        # A decorator may supply arguments itself, so only what is really called counts.
+        signature = inspect.signature(call.function, follow_wrapped=False)
+    except (TypeError, ValueError):
+        # Some functions that are written in C have none.
+        return ""
+    try:
+        signature.bind(*call.args, **call.kwargs)
+    except TypeError as error:
+        return f"the call {call.shown_name!r} does not fit {call.subject.kind}(): {error}"
+    return ""

@@ -4,6 +4,7 @@ import contextlib
 from typing import Any
 
 from bus.backends.applied_fields import applied
+from bus.backends.calls import wrong_arguments
 from bus.handler.backend import Backend, Wrapper
 from bus.model import effects
 from bus.model.applied import manager_of
@@ -37,6 +38,8 @@ class DryRun(Wrapper):
                 return result if existing else _as_if_stored(result)
             case effects.Http():
                 return HttpResponse(200, {}, b"", effect.host)
+            case effects.Call() if problem := wrong_arguments(effect):
+                raise TypeError(problem)
             case effects.Emit():
                 return True
         return None

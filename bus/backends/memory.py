@@ -8,8 +8,9 @@ from typing import Any
 import msgspec
 
 from bus.backends import applied_fields, server_rules
-from bus.backends.calls import Function, run_call
+from bus.backends.calls import Function, run_call, wrong_arguments
 from bus.backends.schema_defaults import with_defaults
+from bus.backends.server_rules import without_empty_metadata
 from bus.handler.bound import BoundReactor
 from bus.model import effects, kinds
 from bus.model.applied import APPLIER_LABEL, manager_of, with_plain_data
@@ -20,7 +21,17 @@ from bus.model.fields import nested
 from bus.model.http import HttpResponse
 from bus.model.keys import ObjectKey, StateKey
 from bus.model.messages import HttpReply
-from bus.model.objects import Object, Ref, at_path, copied, decode_json, identity_problem, is_deleting, merged
+from bus.model.objects import (
+    Object,
+    Ref,
+    at_path,
+    copied,
+    decode_json,
+    finalizers_of,
+    identity_problem,
+    is_deleting,
+    merged,
+)
 from bus.model.outcomes import Outcome
 from bus.model.references import Lookup, controller_of
 from bus.model.stored import Record, StateValue
@@ -40,18 +51,14 @@ class MemoryBackend:
         installed_at: float,
         *,
         dry_run: bool = False,
-        realistic: bool = True,
-        stubs: dict[str, Function] | None = None,
     ) -> None:
-        """Unless `realistic`, an empty map or list stays in metadata, where existing tests expect it.
-
-        With `stubs`, only they answer `ctx.call`. Without, a read-only call is really made.
-        """
-        self._bound, self._clock, self._stubs, self._realistic = bound, clock, stubs, realistic
-        self._tidied: Callable[[Object], Object] = server_rules.without_empty_metadata if realistic else dict
+        self._bound, self._clock = bound, clock
         self.installed_at, self.dry_run = installed_at, dry_run
         self.objects: dict[Ref, Object] = {}
         self.replies: list[HttpReply] = []
+        self.stubs: dict[str, Function] = {}
+        self.mistakes: list[str] = []
+        """Calls that a test must not pass over, even if the handler caught their errors."""
         self.wakes: list[tuple[Route, Ref, str | None]] = []
         self.changes: list[tuple[Object | None, Object, bool]] = []
         """Of each write through `ctx`: the object before, the object after, and whether it still exists."""
@@ -97,6 +104,8 @@ class MemoryBackend:
         """A copy with the fields that an API server would add. Raises ValueError if it has no identity."""
         if problem := identity_problem(obj):
             raise ValueError(f"not a Kubernetes object: {problem}")
+        if not all(isinstance(name, str) for name in finalizers_of(obj)):
+            raise ValueError("not a Kubernetes object: metadata.finalizers is not a list of names")
         obj = self._as_accepted(copied(obj))
         metadata, ref = obj["metadata"], self._placed(Ref.of(obj))
         if ref.namespace:
@@ -105,7 +114,7 @@ class MemoryBackend:
             metadata.pop("namespace", None)
         before = self.objects.get(ref)
         earlier, revision = before["metadata"] if before else {}, next(self._revisions)
-        if self._realistic and before and metadata.get("resourceVersion") == earlier["resourceVersion"]:
+        if before and metadata.get("resourceVersion") == earlier["resourceVersion"]:
             # An edited copy of the stored object is a new version, as after `kubectl edit`.
             for field in ("resourceVersion", "generation") if obj != before else ():
                 if metadata.get(field) == earlier.get(field):
@@ -221,7 +230,7 @@ class MemoryBackend:
         obj = server_rules.created(obj, bool(self._is_namespaced(ref)), bool(self._has_status(ref)))
         if self.find(ref):
             raise AlreadyExists(f"{ref} already exists", status=409, reason="AlreadyExists")
-        return self._store(None, self._tidied(obj))
+        return self._store(None, without_empty_metadata(obj))
 
     def _require_current(self, live: Object) -> None:
         if (current := self.objects.get(ref := Ref.of(live))) is None:
@@ -250,7 +259,7 @@ class MemoryBackend:
     def _patch(self, live: Object, patch: Object, *, status: bool) -> Object:
         self._require_current(live)
         result = server_rules.patched(live, patch, not status and bool(self._has_status(Ref.of(live))))
-        if (result := self._tidied(self._as_accepted(result))) == self._tidied(live):
+        if (result := without_empty_metadata(self._as_accepted(result))) == without_empty_metadata(live):
             return dict(copied(live))
         if server_rules.is_released(live, result):
             self._remove(live)
@@ -266,7 +275,7 @@ class MemoryBackend:
             raise Conflict(f"{ref} was created meanwhile", status=409, reason="Conflict")
         else:
             wanted = server_rules.created(wanted, bool(self._is_namespaced(ref)), drops_status=True)
-        result = self._tidied(self._as_accepted(applied_fields.applied(live, wanted, manager)))
+        result = without_empty_metadata(self._as_accepted(applied_fields.applied(live, wanted, manager)))
         return dict(copied(live)) if result == live else self._store(live, result, is_applied=True)
 
     def _evict(self, live: Object) -> None:
@@ -281,9 +290,29 @@ class MemoryBackend:
         else:
             self._remove(live)
 
+    def stub(self, name: str, answer: Any) -> None:
+        """Answers `ctx.call(name, ...)`: a function is called, an exception raised, all else returned."""
+
+        async def fixed(*_: Any, **__: Any) -> Any:
+            if isinstance(answer, BaseException):
+                raise answer
+            return answer
+
+        self.stubs[name] = answer if callable(answer) else fixed
+
     async def _call(self, call: effects.Call) -> Any:
-        real = call.function if call.read_only else None
-        function = real if self._stubs is None else self._stubs.get(call.name)
+        """The real function is never run."""
+        function = self.stubs.get(call.name)
+        if problem := wrong_arguments(call):
+            self.mistakes.append(problem)
+            raise TypeError(problem)
+        if call.read_only and not function:
+            problem = (
+                f"the read-only call {call.shown_name!r} has no stub: "
+                "give it one with world.stub(...), or in a test event with a CallResult"
+            )
+            self.mistakes.append(problem)
+            raise Reject(problem)
         return await run_call(call, function) if function else None
 
     def _record_of(self, route: Route, tail: str) -> Record | None:

@@ -43,6 +43,9 @@ async def replay(
         raise ValueError(str(error)) from error
     reads = _Captured(capture, stubs or {}, Scrubber([*bound.secrets, _STAND_IN]))
     route, secrets = _route_of(bound, capture), {"password": _STAND_IN}
+    if not route.watch:
+        # The handler had the payload as it was sent.
+        event.data = msgspec.Raw(bytes(event.data).replace(MASK.encode(), _STAND_IN.encode()))
     decision, result, _ = await preview(
         bound, reads, route, event, now=capture.now, woken=capture.woken, secrets=secrets
     )

@@ -6,6 +6,7 @@ from typing import Any
 import msgspec
 
 from bus.model.declarations import Declaration
+from bus.model.envelope import CALL_RESULT, HTTP_REPLY
 from bus.model.stored import Write
 
 
@@ -61,3 +62,16 @@ class HttpReply(msgspec.Struct, kw_only=True):
 
     def answers(self, method: str, url: str) -> bool:
         return self.method.upper() == method and self.url in (url, url.partition("?")[0])
+
+
+class CallResult(msgspec.Struct, kw_only=True):
+    """In a test event, the result of each `ctx.call` of this name."""
+
+    name: str
+    result: Any = None
+    error: str = ""
+    """If set, the call raises a RuntimeError with this text."""
+
+
+STUBS: dict[str, type[HttpReply | CallResult]] = {HTTP_REPLY: HttpReply, CALL_RESULT: CallResult}
+"""By the type of the event that carries one. In a file, its kind is the name of its class."""

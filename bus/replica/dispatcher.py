@@ -149,7 +149,7 @@ class Dispatcher:
         record, revision = work.known
         if not record or not purging.needs_its_letter(record, work.source.route):
             return 0
-        if await self._claims._settlement.has_letter(work.key):
+        if await self._claims.has_letter(work.key):
             return record.wake
         try:
             known = await work.source.records.write(work.key, purging.on_purge(record), revision)

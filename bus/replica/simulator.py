@@ -16,11 +16,12 @@ from bus.model.captures import Capture
 from bus.model.declarations import Route
 from bus.model.envelope import Envelope, NewerFormat
 from bus.model.errors import Unavailable
-from bus.model.messages import HttpReply, TestOutcome
+from bus.model.messages import CallResult, HttpReply, TestOutcome
 from bus.model.outcomes import Outcome
 from bus.model.text import clip
 from bus.process.tasks import first_to_end
 from bus.store.streams import Store
+from bus.telemetry.log import log
 
 _AT_ONCE = 4
 _WAITING = 100
@@ -59,6 +60,9 @@ async def _outcomes(bound: BoundReactor, request: bytes) -> list[TestOutcome]:
         for fixture in fixtures:
             if fixture.type == envelope.HTTP_REPLY:
                 backend.replies.append(msgspec.convert(fixture.payload(), HttpReply))
+            elif fixture.type == envelope.CALL_RESULT:
+                given = msgspec.convert(fixture.payload(), CallResult)
+                backend.stub(given.name, RuntimeError(given.error) if given.error else given.result)
             elif fixture.type in envelope.OBJECT_TYPES:
                 backend.put(fixture.payload())
         outcomes = []
@@ -67,6 +71,11 @@ async def _outcomes(bound: BoundReactor, request: bytes) -> list[TestOutcome]:
         return outcomes
     except (ValueError, NewerFormat, msgspec.DecodeError, RecursionError) as error:
         return [TestOutcome(reactor=bound.name, object="", outcome=Outcome.REJECTED, error=str(error))]
+    except Exception as error:
+        # Anyone who may test can send anything, and that must not stop the real work.
+        log.exception("cannot answer a test event")
+        cause = f"the test event could not be run: {type(error).__name__}; see the reactor's log"
+        return [TestOutcome(reactor=bound.name, object="", outcome=Outcome.REJECTED, error=cause)]
 
 
 async def _replayed(bound: BoundReactor, capture: Capture) -> TestOutcome:

@@ -1,7 +1,7 @@
 """The pytest plugin: `harness` runs a reactor with no servers, and `sandbox` starts real ones."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import pytest
 
@@ -14,9 +14,18 @@ __all__ = ["Harness", "harness", "sandbox"]
 
 
 @pytest.fixture
-def harness() -> type[Harness]:
+def harness() -> Iterator[type[Harness]]:
     """Call it with a reactor and the objects that its world starts with."""
-    return Harness
+    worlds: list[Harness] = []
+
+    class Checked(Harness):
+        def __init__(self, *args: Any, **kwargs: Any) -> None:
+            super().__init__(*args, **kwargs)
+            worlds.append(self)
+
+    yield Checked
+    for world in worlds:
+        world._settle()
 
 
 @pytest.fixture(scope="session")

@@ -7,12 +7,11 @@ import itertools
 import os
 import time
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, NoReturn
 
 import msgspec
 
 from bus.backends import simulation
-from bus.backends.calls import Function
 from bus.backends.memory import MemoryBackend
 from bus.handler import state
 from bus.handler.bound import BoundReactor
@@ -21,7 +20,6 @@ from bus.model import envelope, ticks
 from bus.model.declarations import Route
 from bus.model.envelope import Envelope
 from bus.model.keys import PREVIOUS
-from bus.model.masking import masked
 from bus.model.messages import HttpReply
 from bus.model.objects import Object, Ref
 from bus.model.outcomes import Outcome, Result
@@ -33,6 +31,8 @@ from bus.testing import _captures
 from bus.testing._values import SOURCE, combined, object_event, plain, says_something
 
 _MOST_RUNS_AT_ONE_INSTANT = 1000
+_ECHO_TAKES = 0.001
+"""In a cluster the clock moves between a write and its event, so a write of the present never settles."""
 
 
 @dataclasses.dataclass
@@ -42,6 +42,8 @@ class _Work:
     route: Route
     event: Envelope
     record: Record
+    echoes: int = 0
+    """How many of the reactor's own writes in a row have led to this event."""
 
 
 class Harness:
@@ -54,25 +56,18 @@ class Harness:
         now: datetime.datetime | None = None,
         installed_at: datetime.datetime | None = None,
         dry_run: bool = False,
-        realistic: bool | None = None,
         resources: Any = None,
     ) -> None:
-        """`dry_run` only sets `ctx.dry_run`.
-
-        With `realistic`, `advance` also delivers the handlers' own writes, and a write leaves no empty map
-        or list in metadata. It is an option because it changes what existing tests count and compare.
-        It is the default for a reactor that has children, references, finalizers or `changes`.
-        """
+        """`dry_run` only sets `ctx.dry_run`."""
         self._bound = BoundReactor(reactor, CoreSettings(), settings, resources)
         self._reactor, self._settings = reactor, settings or {}
-        if realistic is None:
-            realistic = any(route.is_relay or route.changes for route in self._bound.routes)
-        self._stubs: dict[str, Function] = {}
-        self._version, self._echoes = reactor.version, realistic
         self._now = now.timestamp() if now else float(int(time.time()))
+        self._delay = 0.0
+        """What `ctx.now()` is ahead in a run on a handler's own write."""
+        self._has_failed = False
         installed = installed_at.timestamp() if installed_at else 0
         self._backend = MemoryBackend(
-            self._bound, lambda: self._now, installed, dry_run=dry_run, realistic=realistic, stubs=self._stubs
+            self._bound, lambda: self._now + self._delay, installed, dry_run=dry_run
         )
         self._work: dict[tuple[Route, str], _Work] = {}
         self._sequences = itertools.count(1)
@@ -116,13 +111,7 @@ class Harness:
 
     def stub(self, name: str, answer: Any) -> None:
         """Answers `ctx.call(name, ...)`: a function is called, an exception raised, all else returned."""
-
-        async def fixed(*_: Any, **__: Any) -> Any:
-            if isinstance(answer, BaseException):
-                raise answer
-            return answer
-
-        self._stubs[name] = answer if callable(answer) else fixed
+        self._backend.stub(name, answer)
 
     def deliver(
         self,
@@ -146,8 +135,7 @@ class Harness:
                 for (_, its_uid), work in list(self._work.items()):
                     if its_uid == uid and work.event.type == envelope.DELETED:
                         results.append(self._run(work))
-                if self._echoes:
-                    break
+                break
         self._take_echoes()
         return combined(results)
 
@@ -162,7 +150,7 @@ class Harness:
             type,
             id,
             f"/hooks/{webhook}",
-            msgspec.json.encode(masked(plain(body))),
+            msgspec.json.encode(plain(body)),
             kubereactorfor=f"webhook/{webhook}",
         )
         return self._run_all(simulation.stage(self._bound, self._backend, event), woken=False)
@@ -173,7 +161,9 @@ class Harness:
         With `same`, it fails unless the outcome and writes are the captured ones.
         """
         resources = self._bound.lifespan.resources
-        return _captures.replay(path, self._reactor, self._settings, resources, self._stubs, same=same)
+        return _captures.replay(
+            path, self._reactor, self._settings, resources, self._backend.stubs, same=same
+        )
 
     def trigger(self, handler: str) -> list[Result]:
         """Runs a tick of this scheduled handler now. With `each=` there is a result for each object."""
@@ -202,7 +192,7 @@ class Harness:
         first, values = self._run_all(deliveries, woken=False, always=True), self.state
         # An event is repeated because its attempt did not finish, so `event.previous` is as it was.
         backend.state = {key: held for key, held in backend.state.items() if key.space != PREVIOUS} | earlier
-        second = self._run_all(deliveries, woken=False, always=True)
+        second = self._run_all(deliveries, woken=False, always=True, echoes=1)
         if error := first.error or second.error:
             raise AssertionError(f"the handler failed: {error}")
         if repeated := [write for write in second.writes if write.verb != "wake"]:
@@ -234,13 +224,17 @@ class Harness:
                 return results
             runs_at_this_instant = 0 if work.record.due > self._now else runs_at_this_instant + 1
             if runs_at_this_instant > _MOST_RUNS_AT_ONE_INSTANT:
-                raise AssertionError("the reactor keeps waking itself with no time passing")
-            self._now = max(self._now, work.record.due)
+                self._fail(
+                    f"the reactor keeps waking itself with no time passing: {work.route.handler} ran last. "
+                    "Write only what differs, or give the handler changes=[...]"
+                )
+            if work.record.due > self._now:
+                self._now, work.echoes = work.record.due, 0
             result = self._run(work)
             # A test is about the user's code. A relay, or a clean-up with nothing to do, ran none.
             if not (work.route.is_relay or (work.route.finalizer and not says_something(result))):
                 results.append(result)
-            self._take_echoes()
+            self._take_echoes(work.echoes + 1)
 
     def _take_wakes(self) -> None:
         while self._backend.wakes:
@@ -251,9 +245,9 @@ class Harness:
                     route, simulation.as_watched(route, object_event(envelope.CHANGED, obj)), woken=True
                 )
 
-    def _take_echoes(self) -> None:
+    def _take_echoes(self, echoes: int = 1) -> None:
         changes, self._backend.changes = self._backend.changes, []
-        for before, after, exists in changes if self._echoes else ():
+        for before, after, exists in changes:
             for route in self._bound.routes_of_kind(Ref.of(after)):
                 assert route.watch
                 if route.schedule:
@@ -266,9 +260,8 @@ class Harness:
                     continue
                 # A child that lost its marks names its owner only in the last state that was selected.
                 shown = before if before and event_type == envelope.LEFT and route.is_relay else after
-                self._arrive(
-                    route, simulation.as_watched(route, object_event(event_type, shown)), woken=False
-                )
+                event = simulation.as_watched(route, object_event(event_type, shown))
+                self._arrive(route, event, woken=False).echoes = echoes
 
     def _arrive(self, route: Route, event: Envelope, *, woken: bool, always: bool = False) -> _Work:
         """Notes an event, and a wake with it, as a replica does."""
@@ -280,20 +273,23 @@ class Harness:
             if record and always:
                 record = msgspec.structs.replace(record, fingerprint="")
             version = metadata.get("resourceVersion", "")
-            record = on_arrival(record, Arrival(sequence, 0, self._version, version, fingerprint))
+            record = on_arrival(record, Arrival(sequence, 0, self._reactor.version, version, fingerprint))
         if woken:
-            record = on_wake(record, sequence, version=self._version)
+            record = on_wake(record, sequence, version=self._reactor.version)
         assert record
         self._work[key] = work = _Work(route, event, record)
         return work
 
-    def _run_all(self, deliveries: list[tuple[Route, Envelope]], woken: bool, always: bool = False) -> Result:
+    def _run_all(
+        self, deliveries: list[tuple[Route, Envelope]], woken: bool, always: bool = False, echoes: int = 0
+    ) -> Result:
         if not deliveries:
             taken = "; ".join(route.takes for route in self._bound.routes)
             raise AssertionError(f"no handler of {self._bound.name} gets this event. They take: {taken}")
         results = []
         for route, event in deliveries:
-            record = (work := self._arrive(route, event, woken=woken, always=always)).record
+            work = self._arrive(route, event, woken=woken, always=always)
+            record, work.echoes = work.record, echoes
             # The record of an event that is news has no outcome yet.
             if route.changes and record.outcome and not always:
                 results.append(
@@ -301,11 +297,26 @@ class Harness:
                 )
             else:
                 results.append(self._run(work))
-        self._take_echoes()
+        self._take_echoes(echoes + 1)
         return combined(results)
 
     def _run(self, work: _Work) -> Result:
-        return asyncio.run(self._attempt(work))
+        self._delay = work.echoes * _ECHO_TAKES
+        result = asyncio.run(self._attempt(work))
+        self._delay = 0
+        if self._backend.mistakes:
+            self._fail(self._backend.mistakes.pop())
+        return result
+
+    def _fail(self, message: str) -> NoReturn:
+        self._has_failed = True
+        self._backend.mistakes.clear()
+        raise AssertionError(message)
+
+    def _settle(self) -> None:
+        """At the end of a test, which need not have moved the clock to set off a handler's own writes."""
+        if not self._has_failed:
+            self.advance(0)
 
     async def _attempt(self, work: _Work) -> Result:
         bound = self._bound

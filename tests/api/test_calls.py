@@ -19,7 +19,7 @@ def world_of(harness, behave, reactor=None, **options):
     return harness(reactor, **options)
 
 
-def never(*_):
+def never(*_, **__):
     raise AssertionError("the real function ran")
 
 

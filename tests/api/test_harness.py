@@ -1,5 +1,7 @@
 """The harness keeps records as a replica does."""
 
+import contextlib
+
 import pytest
 
 from bus import Reactor
@@ -28,13 +30,50 @@ def test_dry_run_is_false_unless_asked_for(harness, dry_run):
     assert world.deliver(CONFIG).explanation == str(dry_run)
 
 
-def test_a_handler_that_its_own_writes_keep_running_is_found_out(harness):
-    plain, realistic = harness(reactor_of(counts)), harness(reactor_of(counts), realistic=True)
-    plain.deliver(CONFIG)
-    assert plain.advance(1) == []
-    realistic.deliver(CONFIG)
-    with pytest.raises(AssertionError, match="keeps waking itself"):
-        realistic.advance(1)
+async def stamps(event, ctx):
+    await ctx.update(await ctx.live(), {"data": {"at": ctx.now().isoformat()}})
+
+
+@pytest.mark.parametrize("handler", [counts, stamps])
+def test_a_handler_that_its_own_writes_keep_running_is_found_out(harness, handler):
+    world = harness(reactor_of(handler))
+    with pytest.raises(AssertionError, match="second delivery wrote again"):
+        world.assert_idempotent(CONFIG)
+    with pytest.raises(AssertionError, match=f"keeps waking itself.*{handler.__name__}"):
+        world.advance(1)
+
+
+def test_such_a_handler_fails_even_a_test_that_never_moves_the_clock(pytester):
+    pytester.makepyfile(f"""
+        from {__name__} import CONFIG, counts, reactor_of
+
+        def test_counts(harness):
+            assert harness(reactor_of(counts)).deliver(CONFIG).outcome == "done"
+    """)
+    result = pytester.runpytest_inprocess("-p", "no:xdist", "-p", "no:timeout")
+    result.assert_outcomes(passed=1, errors=1)
+    result.stdout.fnmatch_lines(["*keeps waking itself*"])
+
+
+def add_record(name, *, ttl): ...
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda ctx: ctx.call("add", add_record, "a", ttl=1, tll=3), "does not fit add_record.*'tll'"),
+        (lambda ctx: ctx.call("find", add_record, "a", ttl=1, read_only=True), "'find' has no stub"),
+    ],
+)
+def test_a_call_that_cannot_be_right_fails_the_test_even_if_the_handler_catches_it(harness, call, message):
+    async def calls(event, ctx):
+        with contextlib.suppress(Exception):
+            await call(ctx)
+
+    world = harness(reactor_of(calls))
+    world.stub("add", lambda *_, **__: None)
+    with pytest.raises(AssertionError, match=message):
+        world.deliver(CONFIG)
 
 
 @pytest.mark.parametrize("how", ["deleted", "left"])
@@ -47,7 +86,7 @@ def test_an_object_that_a_handler_removes_or_unlabels_comes_back_as_such(harness
         else:
             await ctx.update(await ctx.live(), {"metadata": {"labels": None}})
 
-    world = harness(reactor_of(remove, labels="mine"), realistic=True)
+    world = harness(reactor_of(remove, labels="mine"))
     world.deliver(CONFIG)
     assert [result.explanation for result in world.advance(0)] == [how]
 
@@ -57,7 +96,7 @@ def test_a_handlers_own_write_resets_nothing_when_it_fails(harness):
         await counts(event, ctx)
         raise RuntimeError
 
-    world = harness(reactor_of(writes_and_fails), realistic=True)
+    world = harness(reactor_of(writes_and_fails))
     world.deliver(CONFIG)
     assert [len(world.advance(seconds)) for seconds in (0.9, 0.2, 2, 3600)] == [0, 1, 1, 0]
 

@@ -85,6 +85,11 @@ def test_a_test_event_and_a_dry_run_leave_the_database_untouched(it, file, tmp_p
 
     wait_until(lambda: plans("fresh") and plans("kept"), "both plans", 60)
     (manifest := tmp_path / "database.json").write_text(json.dumps(kept))
+    [unstubbed] = it.rig.json("publish", manifest)
+    assert "'find the account' has no stub" in unstubbed["error"]
+    stub = {"apiVersion": "kubereactor/v1", "kind": "CallResult", "name": "find the account", "result": []}
+    manifest.write_text(f"{json.dumps(kept)}\n---\n{json.dumps(stub)}")
+    manifest = manifest.rename(manifest.with_suffix(".yaml"))
     for flags, name in (((), "provision the account"), (("--deleted",), "drop the account")):
         calls = [write for each in it.rig.json("publish", manifest, *flags) for write in each["writes"]]
         assert [write["name"] for write in calls if write["verb"] == "call"] == [name]

@@ -61,7 +61,7 @@ def stored(world):
 
 
 def annotations(world):
-    return stored(world)["metadata"]["annotations"]
+    return stored(world)["metadata"].get("annotations", {})
 
 
 def verbs(result):
@@ -264,7 +264,7 @@ def test_an_outage_is_retried_ever_more_slowly_and_never_dead_lettered(cloud):
 def test_an_unsupported_zone_is_looked_at_again_and_served_once_it_is_listed(cloud):
     world = cloud(zone="southamerica-east1-c")
     assert world.deliver(config_map()).after == 300
-    assert [each.writes for each in world.advance(600)] == [[], []]
+    assert [each.writes for each in world.advance(600)] == [[], [], []]
     world.reply("GET", CONFIG, json=listing({"southamerica-east1": [EAST]}))
     world.advance(300)
     assert stored(world)["data"] == NEW

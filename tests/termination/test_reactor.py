@@ -53,7 +53,7 @@ def test_a_sidecar_is_closed_only_after_its_pods_deletion(harness):
 def test_a_pod_that_its_run_does_not_name_is_found_on_the_bus(harness, name, verb):
     run, pod = objects_of(name)
     world = harness(reactor, [run], now=LONG_AFTER)
-    assert verbs(world.deliver(pod), *world.advance(0)) == ["wake", "report", verb]
+    assert verbs(world.deliver(pod), *world.advance(0)) == ["wake", "report", verb, "wake"]
 
 
 @pytest.mark.parametrize(
@@ -76,14 +76,14 @@ def test_a_live_pod_is_spared_until_the_grace_period_ends(harness):
     run, pod = objects_of(name)
     world = harness(reactor, [pod], now=now_of(name), settings={"grace": "1m"})
     assert verbs(world.deliver(run), *world.advance(57)) == []
-    assert verbs(*world.advance(1)) == ["status", "report", "update"]
+    assert verbs(*world.advance(1)) == ["status", "report", "update", "wake"]
 
 
 def test_a_run_from_before_the_install_is_left_until_its_live_pod_wakes_it(harness):
     run, pod = objects_of("timeout-delete-failed")
     world = harness(reactor, [pod], now=LONG_AFTER, installed_at=LONG_AFTER)
     assert verbs(world.deliver(run)) == []
-    assert verbs(world.deliver(pod), *world.advance(0)) == ["wake", "report", "delete"]
+    assert verbs(world.deliver(pod), *world.advance(0)) == ["wake", "report", "delete", "wake"]
 
 
 def test_open_steps_from_before_the_install_are_closed(harness):

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from bus.cli.instances import WhichInstance
 from bus.cli.output import Format, Output, confirm, json_array, say, say_table
 from bus.cli.progress import progress
 from bus.model import verbs
@@ -134,6 +135,7 @@ def approve(
     every: Every = False,
     yes: Yes = False,
     by: By = None,
+    of_dry_run: WhichInstance = None,
     lasts: Annotated[str, typer.Option("--for", metavar="DURATION", help="When it expires.")] = "24h",
 ) -> None:
     """Let destructive writes go ahead: each once, and only if the reactor still wants it."""
@@ -143,7 +145,14 @@ def approve(
         seconds = parse_duration(lasts)
     except ValueError as error:
         raise UserError(f"--for {lasts}: {error}") from error
-    _answer(ids or [], PlanFilter(reactor, namespace, kind, name, verb), every, yes, by, seconds)
+    _answer(
+        ids or [],
+        PlanFilter(reactor, namespace, kind, name, verb, of_dry_run=of_dry_run),
+        every,
+        yes,
+        by,
+        seconds,
+    )
 
 
 def deny(
@@ -156,18 +165,26 @@ def deny(
     every: Every = False,
     yes: Yes = False,
     by: By = None,
+    of_dry_run: WhichInstance = None,
 ) -> None:
     """Keep destructive writes from being made, also once the reactor is armed."""
     from bus.admin.plan import PlanFilter
 
-    _answer(ids or [], PlanFilter(reactor, namespace, kind, name, verb), every, yes, by, None)
+    _answer(
+        ids or [],
+        PlanFilter(reactor, namespace, kind, name, verb, of_dry_run=of_dry_run),
+        every,
+        yes,
+        by,
+        None,
+    )
 
 
 def _answer(
     ids: list[str], wanted: "PlanFilter", every: bool, yes: bool, by: str | None, lasts: float | None
 ) -> None:
     """`lasts` is None for a denial."""
-    from bus.admin import approvals
+    from bus.admin import approvals, instances
     from bus.admin.lookup import on_the_bus
     from bus.admin.plan import Totals
 
@@ -179,6 +196,9 @@ def _answer(
     if not chosen:
         say("no write that passes the filter is without an answer", err=True)
         raise typer.Exit(1)
+    if not ids and lasts is not None:
+        # Someone who has read a dry run's plan must not release the writes that wait in the armed reactor.
+        instances.require_one_owner_each([each.entry for each in chosen])
     if not ids and not yes:
         totals = Totals()
         for each in chosen:

@@ -2,7 +2,7 @@
 
 import itertools
 
-from bus.admin import approvals
+from bus.admin import approvals, instances
 from bus.admin.lookup import declarations, object_title
 from bus.admin.plan import Chosen, PlanFilter, Totals, WriteState
 from bus.console.actions import EXAMPLES, Action, Table
@@ -69,6 +69,9 @@ async def _ask(bus: BusView, query: Query, *, approved: bool) -> str:
         chosen = list(filter(_needs_an_answer, (await bus.plans.find(_filter_of(query))).writes))
     if not chosen:
         raise UserError("no such write needs an answer: it was answered, made, changed or given up meanwhile")
+
+    if approved and not write_id:
+        instances.require_one_owner_each([each.entry for each in chosen], "the state filter")
 
     async def work(action: Action) -> str:
         return await _answer(bus, chosen, action, approved=approved)
