@@ -1,12 +1,15 @@
-"""The objects that still carry a retired reactor's finalizers, and taking those off."""
+"""The objects that still carry the finalizers of a retired reactor, or former ones, and taking those off."""
 
 import contextlib
+from collections.abc import Sequence
 
+from bus.admin.lookup import declarations
 from bus.backends.ownership import check_cluster
 from bus.kube.client import Kube
 from bus.kube.errors import NotFound
+from bus.model import former_finalizers
 from bus.model.applied import manager_of
-from bus.model.declarations import Declaration, Watch
+from bus.model.declarations import Declaration, Route, Watch
 from bus.model.errors import ApiError, Conflict, UserError
 from bus.model.objects import Object, Ref, finalizers_of
 from bus.model.text import counted
@@ -21,8 +24,8 @@ def _finalizers(declaration: Declaration) -> dict[Watch, set[str]]:
     """A dry run has put none on, and those that it names belong to the armed reactor."""
     found: dict[Watch, set[str]] = {}
     for route in () if declaration.dry_run else declaration.routes:
-        if route.finalizer and route.watch:
-            found.setdefault(route.watch, set()).add(route.finalizer)
+        if route.watch and (names := {route.finalizer, *route.former_finalizers, route.releases} - {""}):
+            found.setdefault(route.watch, set()).update(names)
     return found
 
 
@@ -57,23 +60,69 @@ async def require_none_left(store: Store, declaration: Declaration, *, has_bridg
 
 
 async def release(store: Store, declaration: Declaration) -> list[Ref]:
-    """Goes by the cluster, not the bus. Returns the objects that it changed."""
-    if not (watched := _finalizers(declaration)):
+    """Of every finalizer that the reactor has ever used. Returns the objects that it changed."""
+    found = (await store.control.registration(declaration.instance).read()).value
+    watched, former = _finalizers(declaration), found.former_finalizers if found else ()
+    others = await _routes_of_others(store, declaration)
+    places = [(watch, names, others) for watch, names in watched.items()]
+    places += [(each.watch, {each.name}, others) for each in former if each.is_freed]
+    released = await _release(store, declaration, places, f"{declaration.name} is not forgotten")
+    return list(dict.fromkeys(released))
+
+
+async def release_former(store: Store, reactor: str) -> list[Ref]:
+    """Of the finalizers for which the reactor has no clean-up any more. It may be running."""
+    await declarations(store, reactor)
+    document = store.control.registration(reactor)
+    found = (await document.read()).value
+    if not found or not (former := [each for each in found.former_finalizers if not each.is_freed]):
+        raise UserError(
+            f"{reactor} has no former finalizer left to release; `forget --release` is for its own"
+        )
+    served = (*found.declaration.routes, *await _routes_of_others(store, found.declaration))
+    places = [(each.watch, {each.name}, served) for each in former]
+    released = await _release(store, found.declaration, places, "some may still carry a finalizer")
+    while (reading := await document.read()).value:
+        with contextlib.suppress(Conflict):
+            await document.write(former_finalizers.freed(reading.value, former), replaces=reading.revision)
+            break
+    return list(dict.fromkeys(released))
+
+
+async def _routes_of_others(store: Store, declaration: Declaration) -> list[Route]:
+    others = (
+        each for each in await declarations(store) if each.name != declaration.name and not each.dry_run
+    )
+    return [route for each in others for route in each.routes]
+
+
+async def _release(
+    store: Store,
+    declaration: Declaration,
+    places: Sequence[tuple[Watch, set[str], Sequence[Route]]],
+    consequence: str,
+) -> list[Ref]:
+    """Goes by the cluster, not the bus. With each watch come its names, and the routes whose objects stay."""
+    if not places:
         return []
     kube, released = Kube(store.settings, manager_of(declaration.name)), []
     try:
         await check_cluster(store, kube)
-        for watch, ours in watched.items():
+        for watch, names, served in places:
             # Removing a CRD waits for its objects, so a kind that is not served has none.
             with contextlib.suppress(NotFound):
                 listing = Watch(watch.api_version, watch.kind, watch.namespace, only=())
-                released += [
-                    Ref.of(obj) for obj in await kube.list(listing, None) if await _take_off(kube, obj, ours)
-                ]
+                for obj in await kube.list(listing, None):
+                    ref, carried = Ref.of(obj), names.intersection(finalizers_of(obj))
+                    ours = {
+                        name
+                        for name in carried
+                        if not former_finalizers.has_clean_up(served, name, ref.namespace, watch)
+                    }
+                    if await _take_off(kube, obj, ours):
+                        released.append(ref)
     except ApiError as error:
-        raise UserError(
-            f"cannot release the objects, so {declaration.name} is not forgotten: {error}"
-        ) from error
+        raise UserError(f"cannot release the objects, so {consequence}: {error}") from error
     finally:
         await kube.transport.close()
     return released

@@ -174,6 +174,7 @@ class StatusReader:
             its_problems = _problems_of(each, reactors[-1].state, tally, store.settings)
             problems += (one for one in its_problems if not (is_unseen and one.sort == Sort.STOPPED))
             problems += await self._ceiling(each)
+            problems += _unwatched_finalizers(each, reports)
             scheduled += schedules.statuses(each, tally.last_ticks, time.time())
             notes += _notes_on(each, reactors[-1].state, tally, store.settings)
         self.may_need_roles = {each.text for each in problems if each.may_need_roles}
@@ -279,6 +280,18 @@ def _watch(
         relists=report.relists,
         freezes=report.freezes,
     )
+
+
+def _unwatched_finalizers(declaration: Declaration, reports: dict[str, WatchReport]) -> Iterator[Finding]:
+    for route in (each for each in declaration.routes if each.releases):
+        report = reports.get(route.watch.id) if route.watch else None
+        if report and report.state == WatchState.WAITING:
+            text = (
+                f"{declaration.name} cannot look for its former finalizer {route.releases} on {route.watch}, "
+                f"so objects may be undeletable: `kubereactor release {declaration.name}` takes it off with "
+                "your kubeconfig"
+            )
+            yield _about(declaration, Sort.FINALIZING, text)
 
 
 def _about(declaration: Declaration | None, sort: Sort, text: str, may_need_roles: bool = False) -> Finding:

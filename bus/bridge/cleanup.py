@@ -7,13 +7,16 @@ import collections
 import contextlib
 import itertools
 
-from bus.model.declarations import Registration
+from bus.bridge import inheritance
+from bus.model import former_finalizers
+from bus.model.declarations import FormerFinalizer, Registration
 from bus.model.errors import ApiError, Conflict
 from bus.model.keys import EventKey
 from bus.model.stored import Emitters
 from bus.process.clock import Clock
 from bus.store.backlog import Backlog
 from bus.store.feeds import feeds_of
+from bus.store.finalizing import is_still_carried
 from bus.store.shares import is_crowded
 from bus.store.streams import Store
 from bus.telemetry.log import log
@@ -48,7 +51,9 @@ class Cleanup:
         is_due = self._clock.monotonic() - self._swept_at > self._settings.sweep
         # A full store can end each term before a sweep is due.
         if is_due or store.reserve.is_short:
-            await self._sweep_tombstones(backlog)
+            await self._sweep_tombstones(
+                backlog, {each.watch_id for each in inheritance.awaited(registrations)}
+            )
             while backlog.cleared_letters:
                 await store.dead.delete(backlog.cleared_letters.pop())
             await fill_reserve(store)
@@ -64,12 +69,33 @@ class Cleanup:
             if armed and armed.seen_at - dry.seen_at > self._settings.abandoned_after:
                 log.info("forgetting a dry run whose reactor is armed", reactor=dry.declaration.name)
                 await store.forget(instance)
+        for found in registrations.values():
+            await self._end_releases(found, former_finalizers.taken_over(found, registrations.values()))
         self._swept_at = self._clock.monotonic()
 
-    async def _sweep_tombstones(self, backlog: Backlog) -> None:
+    async def _end_releases(self, found: Registration, taken_over: list[FormerFinalizer]) -> None:
+        """Ends the watch of each former finalizer that no object carries, or that another reactor has."""
+        store, long_ago = self._store, self._clock.now() - self._settings.sweep
+        # By then the replicas that put it on have stood down, and the bridge has started the watch.
+        ripe = [each for each in found.former_finalizers if not each.is_freed and each.since < long_ago]
+        leader = (await store.control.leader.read()).value if ripe else None
+        uncompared = leader.uncompared if leader else None
+        compared = [each for each in ripe if uncompared is not None and each.watch.id not in uncompared]
+        clean = [each for each in compared if not await is_still_carried(store, found.declaration, each)]
+        if clean := clean + taken_over:
+            document = store.control.registration(found.declaration.instance)
+            latest, revision, _ = await document.read()
+            with contextlib.suppress(Conflict):
+                if latest:
+                    await document.write(former_finalizers.freed(latest, clean), replaces=revision)
+
+    async def _sweep_tombstones(self, backlog: Backlog, inherited: set[str]) -> None:
+        """Those of the watches in `inherited` are yet to be carried over to other watches."""
         store, settings, now = self._store, self._settings, self._clock.now()
         ripe, longest_wait = [], 0.0
         for event_key, (sequence, stored_at) in backlog.tombstones.items():
+            if event_key.source in inherited:
+                continue
             unhandled = [str(key) for key in backlog.record_keys(event_key) if backlog.is_open(key)]
             if (waited := now - stored_at - (settings.tombstone_ttl if unhandled else settings.sweep)) >= 0:
                 ripe.append((event_key, sequence, unhandled))
@@ -146,9 +172,13 @@ class Cleanup:
         # Newer records may belong to events or routes that the readings below miss.
         last_record = await store.records.last_sequence()
         on_bus = {hash(key) async for key, _ in store.events.headers()}
+        registrations = await store.control.registrations()
         watch_of = {
+            (each.instance, each.route_id): each.watch_id for each in inheritance.awaited(registrations)
+        }
+        watch_of |= {
             (instance, feed.route.id): feed.source
-            for instance, registration in (await store.control.registrations()).items()
+            for instance, registration in registrations.items()
             for feed in feeds_of(store, registration.declaration)
         }
         revisions = []

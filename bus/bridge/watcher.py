@@ -4,10 +4,11 @@ import asyncio
 import contextlib
 import dataclasses
 import random
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Collection
 
 from bus.backends.ownership import Ownership
 from bus.bridge.exits import BATCH_BYTES, Census, Exits
+from bus.bridge.inheritance import Predecessor
 from bus.bridge.kinds import FIRST_PAUSE, WatchedKind
 from bus.bridge.pacing import Pacer
 from bus.bridge.publisher import Content, Publisher
@@ -15,8 +16,9 @@ from bus.jetstream.connection import Unsendable
 from bus.kube.client import Kube
 from bus.kube.errors import Expired, Frozen, NotFound
 from bus.model import envelope, keys
+from bus.model.envelope import Envelope
 from bus.model.errors import ApiError, Unavailable, pause_asked_by
-from bus.model.keys import EventKey
+from bus.model.keys import EventKey, RecordKey
 from bus.model.objects import Object
 from bus.model.stored import WatchReport, WatchState
 from bus.model.text import clip, counted
@@ -43,8 +45,9 @@ class Term:
     pacer: Pacer
     clock: Clock
     on_compared: Callable[[str], None]
-    predecessor: Callable[[str, bool], str]
-    """Given a watch's id and whether it has nothing on the bus yet, the one whose deletions it inherits."""
+    predecessors: Callable[[str, bool], list[Predecessor]]
+    """Given a watch's id and whether it has nothing on the bus yet, those whose deletions it inherits."""
+    on_carried: Callable[[Collection[Predecessor]], None]
 
 
 class Watcher:
@@ -60,7 +63,10 @@ class Watcher:
         self._held_back: set[str] = set()
         """New objects for which the stream has no room."""
         self._some_held_back = asyncio.Event()
-        self._version = self._predecessor = ""
+        self._version = ""
+        self._predecessors: list[Predecessor] = []
+        self._inherited: dict[str, list[Predecessor]] = {}
+        """During a list: who knew each object that this watch has never published."""
         self._is_broken = False
 
     async def run(self) -> None:
@@ -180,6 +186,7 @@ class Watcher:
                 await self._compare(first_page, pages, census)
                 await listing.aclose()
                 self._term.on_compared(self._watch.id)
+                self._term.on_carried(self._predecessors)
                 compared.set()
                 await self._until_next_comparison()
 
@@ -191,7 +198,7 @@ class Watcher:
 
     def _end_listing(self) -> None:
         health.retire(f"list of {self._watch.id}")
-        self._on_bus, self._changed_meanwhile = {}, None
+        self._on_bus, self._inherited, self._changed_meanwhile = {}, {}, None
 
     async def _read_bus(self) -> None:
         await self._publisher.flush()
@@ -203,12 +210,17 @@ class Watcher:
             else:
                 self._on_bus[key.tail] = hash(message.event_header) if is_live else _NOT_LIVE
             self._beat()
-        # A reactor that asks for other fields gets another watch, and must not miss a deletion for that (P2).
-        self._predecessor = self._term.predecessor(self._watch.id, not self._on_bus)
-        if self._predecessor:
-            async for key, _ in self._store.events.headers(self._predecessor):
-                if not keys.is_unshortened(key.tail):
-                    self._on_bus.setdefault(key.tail, _INHERITED)
+        # A reactor that asks for other objects or fields gets another watch, and must miss no deletion.
+        self._predecessors = self._term.predecessors(self._watch.id, not self._on_bus)
+        for watch_id in dict.fromkeys(each.watch_id for each in self._predecessors):
+            givers = [each for each in self._predecessors if each.watch_id == watch_id]
+            async for key, _ in self._store.events.headers(watch_id, namespace=self._watch.namespace):
+                if (
+                    not keys.is_unshortened(key.tail)
+                    and self._on_bus.setdefault(key.tail, _INHERITED) == _INHERITED
+                ):
+                    earlier = self._inherited.get(key.tail)
+                    self._inherited[key.tail] = earlier + givers if earlier else givers
                 self._beat()
 
     async def _compare(self, first_page: list[Object], pages: Pages, census: Census) -> None:
@@ -260,12 +272,15 @@ class Watcher:
         size = 0
         for key in missing:
             self._beat_of_list()
-            source = self._predecessor if self._on_bus[key] == _INHERITED else self._watch.id
-            message = await self._store.events.latest(EventKey(source, key))
-            if message and key not in (self._changed_meanwhile or ()):
-                sent = envelope.decode(message.data)
+            if self._on_bus[key] == _INHERITED:
+                sent, is_same_selection = await self._inherited_event(key)
+            else:
+                message = await self._store.events.latest(EventKey(self._watch.id, key))
+                sent, is_same_selection = envelope.decode(message.data) if message else None, True
+            if sent and key not in (self._changed_meanwhile or ()):
                 last_seen = (await self._content(envelope.DELETED, sent.payload()))._replace(key=key)
-                if sent.type == envelope.CHANGED:
+                # What left other selectors may have stayed in ours, until it was deleted.
+                if sent.type == envelope.CHANGED or (sent.type == envelope.LEFT and not is_same_selection):
                     batch.append(last_seen)
                     size += len(last_seen.data)
                 else:
@@ -277,6 +292,29 @@ class Watcher:
                 for content in await census.judge(batch):
                     await self._publish(content, fresh=False)
                 batch, size = [], 0
+
+    async def _inherited_event(self, key: str) -> tuple[Envelope | None, bool]:
+        """A predecessor's event that is still to be handled, and whether it selected the same objects."""
+        for each in self._inherited[key]:
+            if not (message := await self._store.events.latest(EventKey(each.watch_id, key))):
+                continue
+            sent = envelope.decode(message.data)
+            if not each.watch:
+                return sent, True
+            record_key = RecordKey(each.instance, each.route_id, key)
+            if sent.type != envelope.CHANGED and await self._is_dealt_with(record_key, message.sequence):
+                continue
+            # Of an object that was too large, the bus has no labels.
+            if sent.reference or self._watch.may_select(sent.payload(), each.watch):
+                return sent, each.watch.selection == self._watch.selection
+        return None, False
+
+    async def _is_dealt_with(self, key: RecordKey, sequence: int) -> bool:
+        record = (await self._store.records.read(key)).record
+        if not (record and record.done and record.sequence == sequence):
+            return False
+        # The new replica has moved the dead letters that it found. One that is still here came later.
+        return not (record.lettered and await self._store.dead.get(key))
 
     async def _publish(self, content: Content, *, fresh: bool) -> None:
         await self._publisher.room()

@@ -1,9 +1,13 @@
 """Runs one watcher for each watch that a registered reactor asks for."""
 
 import asyncio
+import collections
 import re
+from collections.abc import Collection
 
 from bus.backends.ownership import Ownership
+from bus.bridge import inheritance
+from bus.bridge.inheritance import Predecessor
 from bus.bridge.kinds import WatchedKind
 from bus.bridge.pacing import Pacer
 from bus.bridge.publisher import Publisher
@@ -26,7 +30,9 @@ class WatchSet:
         self._store, self._kube, self._reports, self._clock = store, kube, reports, clock
         self._compared: set[str] = set()
         self._ownership = Ownership(store, kube, claims=True)
-        self._replaced: dict[str, str] = {}
+        self._owed: dict[str, list[Predecessor]] = {}
+        """By the id of their heir."""
+        self._carried: set[Predecessor] = set()
         self._term = Term(
             store,
             kube,
@@ -35,7 +41,8 @@ class WatchSet:
             Pacer(clock),
             clock,
             self._compared.add,
-            self._predecessor,
+            self._predecessors,
+            self._on_carried,
         )
         self._kinds: dict[tuple[str, str], WatchedKind] = {}
         self._has_adjusted = False
@@ -70,10 +77,18 @@ class WatchSet:
         """The watches that this term has not compared with the cluster yet; None while they are unknown."""
         return [each for each in self._watchers if each not in self._compared] if self._has_adjusted else None
 
-    def _predecessor(self, watch_id: str, is_new: bool) -> str:
-        """One that others still use has later deletions too, which its successor has seen for itself."""
-        old = "" if watch_id in self._compared else self._replaced.get(watch_id, "")
-        return old if is_new or old not in self._watchers else ""
+    def _predecessors(self, watch_id: str, is_new: bool) -> list[Predecessor]:
+        owed = [each for each in self._owed.get(watch_id, ()) if each not in self._carried]
+        # Earlier releases never struck one off. If others still use it, its deletions are of a later time.
+        self._carried.update(
+            each for each in owed if not (each.watch or is_new) and each.watch_id in self._watchers
+        )
+        return [each for each in owed if each not in self._carried]
+
+    def _on_carried(self, predecessors: Collection[Predecessor]) -> None:
+        if predecessors:
+            self._carried.update(predecessors)
+            self._announced.set()
 
     def found_on_bus(self, watch_ids: set[str]) -> None:
         for watch_id in watch_ids - self._watchers.keys():
@@ -83,13 +98,19 @@ class WatchSet:
     async def _adjust(self) -> None:
         found = await self._store.control.registrations()
         declarations = {instance: each.declaration for instance, each in found.items()}
-        self._replaced = {new: old for each in found.values() for new, old in each.replaced.items()}
-        if declarations != self._declarations or not self._has_adjusted:
+        owed, known = inheritance.awaited(found), {each for group in self._owed.values() for each in group}
+        self._owed = {}
+        for each in owed:
+            self._owed.setdefault(each.heir, []).append(each)
+        # A watch that another reactor has already must be compared again, to inherit.
+        restarted = sorted({each.heir for each in owed if each not in known} & self._watchers.keys())
+        await self._stop(restarted)
+        if declarations != self._declarations or restarted or not self._has_adjusted:
             routes = (route for each in declarations.values() for route in each.routes)
             await self._run_only({route.watch.id: route.watch for route in routes if route.watch})
             self._declarations, self._has_adjusted = declarations, True
         # Here and not in the sweep, so that a purge cannot overlap the start of the same watch.
-        awaited = {old for new, old in self._replaced.items() if new not in self._compared}
+        awaited = {each.watch_id for each in owed}
         for watch_id, since in list(self._unused_since.items()):
             if (
                 watch_id not in self._watchers
@@ -98,6 +119,17 @@ class WatchSet:
             ):
                 await self._store.events.purge_watch(watch_id)
                 del self._unused_since[watch_id]
+        await self._strike_off(owed)
+
+    async def _strike_off(self, owed: list[Predecessor]) -> None:
+        """Those that are carried over, and those that have waited for as long as a deletion is kept."""
+        self._carried.intersection_update(owed)
+        over, long_ago = collections.defaultdict(list), self._clock.now() - self._store.settings.tombstone_ttl
+        for each in owed:
+            if each in self._carried or (each.watch and each.since < long_ago):
+                over[each.instance].append(each)
+        for instance, done in over.items():
+            await inheritance.strike_off(self._store, instance, done)
 
     async def _run_only(self, wanted: dict[str, Watch]) -> None:
         await self._stop([watch_id for watch_id in self._watchers if watch_id not in wanted])

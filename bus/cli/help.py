@@ -93,6 +93,12 @@ GROUPS = {
             "show website last-backup",
             "clear website last-backup",
         ),
+        "rewind": _help(
+            "Have a reactor handle past webhooks and emitted events again.",
+            "previews --since 2h",
+            "previews --since 2h --handler on_closed --yes",
+        ),
+        "release": _help("Take off the finalizers that a reactor no longer declares.", "database"),
         "forget": _help("Remove a retired reactor from the bus.", "reporting", "termination --only-dry-run"),
         "move-cluster": _help("Give this prefix on the bus to another cluster.", "", "--yes"),
     },

@@ -7,7 +7,7 @@ from typing import Any, Self
 
 from msgspec.structs import replace
 
-from bus.handler import arguments, inspection
+from bus.handler import arguments, digests, inspection
 from bus.handler.lifespan import Lifespan
 from bus.handler.reactor import Reactor
 from bus.model import kinds, verbs
@@ -61,10 +61,18 @@ class BoundReactor:
             for narrowed in self._narrowed(route)
         }
         relays = dict.fromkeys(each for route in self._reactor._relays for each in self._narrowed(route))
-        self.routes = (*self.handlers, *relays)
+        self._use_routes((*self.handlers, *relays), revision=0)
+
+    def _use_routes(self, routes: tuple[Route, ...], revision: int) -> None:
+        self.routes, self._revision = routes, revision
+        # The kind of a dropped finalizer need not be declared any more. The role may still allow it.
+        released = (each.watch for each in routes if each.releases and each.watch)
+        self._former_access = [
+            Access(each.api_version, each.kind, "", ("get",), each.namespace) for each in released
+        ]
         self._by_place: dict[tuple[str, str, str | None], list[Route]] = {}
-        for route in self.routes:
-            if watch := route.watch:
+        for route in routes:
+            if (watch := route.watch) and not route.releases:
                 self._by_place.setdefault((watch.api_version, watch.kind, watch.namespace), []).append(route)
 
     def _check_relays(self) -> None:
@@ -95,6 +103,15 @@ class BoundReactor:
         """
         rebuilt = copy.copy(self)
         rebuilt._bind(scopes)
+        return rebuilt
+
+    def as_registered(self, registered: Declaration) -> Self:
+        """A copy with what its declaration has inherited from earlier deploys."""
+        rebuilt = copy.copy(self)
+        # The registration keeps the routes in their order, and adds its own at the end.
+        pairs = zip(self.routes, registered.routes, strict=False)
+        rebuilt.handlers = {route: self.handlers[own] for own, route in pairs if own in self.handlers}
+        rebuilt._use_routes(registered.routes, registered.revision)
         return rebuilt
 
     def requiring_approval(self) -> Self:
@@ -153,12 +170,14 @@ class BoundReactor:
         return list(secrets_in(self.settings))
 
     @functools.cached_property
-    def code_digest(self) -> str:
-        return inspection.digest_of_source(self._reactor._handlers.values())
+    def digest(self) -> str:
+        """Of the code and settings."""
+        return digests.digest_of(self._reactor._handlers.values(), self.settings)
 
     def check_settings(self) -> None:
         """A wrong setting must stop the start, not fail each event. Handlers get what is read here."""
-        _ = self.settings
+        # The digest is made now too, before a lifespan imports what may differ from start to start.
+        _ = self.settings, self.digest
 
     def declaration(self, dry_run: bool = False) -> Declaration:
         return Declaration(
@@ -171,6 +190,7 @@ class BoundReactor:
             namespaces=self.core.namespaces,
             requires_approval=self.requires_approval and not dry_run,
             ceiling=None if dry_run or self.requires_approval else self.core.destructive_per_hour,
+            revision=self._revision,
         )
 
     def _access_as_owner(self) -> list[Access]:
@@ -198,7 +218,7 @@ class BoundReactor:
         )
 
     def require(self, verb: str, ref: Ref) -> None:
-        if not any(access.allows(verb, ref) for access in self._reactor._access.own):
+        if not any(access.allows(verb, ref) for access in (*self._reactor._access.own, *self._former_access)):
             method = "reads" if verb in verbs.FOR_READS else "writes"
             line = f'reactor.{method}("{ref.api_version}", "{ref.kind}", "{verb}")'
             if verb == "apply":

@@ -40,12 +40,14 @@ class Handling:
             self._object = decode_json(envelope.public_json(route.watch, live))
         if is_ignored(self._object):
             return Result(Outcome.IGNORED, explanation=f"it is annotated {IGNORE_ANNOTATION}")
+        if route.releases:
+            return await finalizers.release_former(self._cluster, self._object)
         if route.finalizer:
             return await finalizers.finalize(self._cluster, self._object, lambda: self._event, self._call)
         if exists and (routes := pipeline.bound.finalizers_of_kind(pipeline.own_ref)):
             # An object that the handler cannot read gets no finalizer, which would make it hard to delete.
             _ = self._event
-            if refusal := await finalizers.protect(self._cluster, [each.finalizer for each in routes]):
+            if refusal := await finalizers.protect(self._cluster, routes):
                 return Result(Outcome.DONE, explanation=refusal)
         return await self._call()
 

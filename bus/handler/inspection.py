@@ -1,36 +1,12 @@
 """What a handler's own signature and code say about the event that it wants."""
 
-import contextlib
 import inspect
-import sys
 import types
 import typing
-from collections.abc import Iterable
-from pathlib import Path
 from typing import Any
 
 from bus.handler.reactor import Handler
 from bus.model.errors import UserError
-from bus.model.keys import digest
-
-
-def digest_of_source(handlers: Iterable[Handler]) -> str:
-    """Of the handlers' files, and of the loaded modules in their package or, without one, in their folder."""
-    names = [
-        inspect.unwrap(each).__globals__ for each in handlers if inspect.isfunction(inspect.unwrap(each))
-    ]
-    files = {each["__file__"] for each in names if each.get("__file__")}
-    folders = {str(Path(file).parent) for file in files}
-    packages = tuple(f"{each['__package__']}." for each in names if each.get("__package__"))
-    for name, module in list(sys.modules.items()):
-        file = vars(module).get("__file__") if inspect.ismodule(module) else None
-        if file and (name.startswith(packages) or file.rpartition("/")[0] in folders):
-            files.add(file)
-    digests = []
-    for file in files:
-        with contextlib.suppress(OSError):
-            digests.append(digest(Path(file).read_bytes()))
-    return digest(" ".join(sorted(digests)).encode()) if digests else ""
 
 
 def names_previous(handler: Handler) -> bool:

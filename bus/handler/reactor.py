@@ -98,11 +98,15 @@ class Reactor(Generic[S]):
         only: Iterable[str] | None = None,
         changes: Iterable[str] | None = None,
         unmasked: Iterable[str] = (),
+        after_deploy: bool = True,
         deadline: float | None = None,
         plural: str | None = None,
         namespaced: bool | None = None,
     ) -> Callable[[H], H]:
-        """Handles the latest state of these objects, and their deletion."""
+        """Handles the latest state of these objects, and their deletion.
+
+        New code or settings have each object handled again, unless `after_deploy` is false.
+        """
         with self._declaring():
             watch = _watch(api_version, kind, namespace, labels, fields, only, unmasked)
             self._allow(watch, () if (api_version, kind) == _SECRET else ("get",), plural, namespaced)
@@ -110,7 +114,10 @@ class Reactor(Generic[S]):
             if changes is not None and not wanted:
                 raise UserError('changes names no field: leave it out, or write changes=["spec"]')
             arguments.require_on_the_bus("changes", watch, wanted)
-            route = Route("", watch, changes=wanted, deadline=arguments.deadline(deadline))
+            if not isinstance(after_deploy, bool):
+                raise UserError("after_deploy is True or False")
+            seconds = arguments.deadline(deadline)
+            route = Route("", watch, changes=wanted, deadline=seconds, after_deploy=after_deploy)
         return functools.partial(self._add, route)
 
     def on_emitted(self, type: str, *, deadline: float | None = None) -> Callable[[H], H]:

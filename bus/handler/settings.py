@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from typing import Annotated, Any, TypeVar
 
 import pydantic
+import pydantic_core
 import pydantic_settings
 
 from bus.model.errors import UserError
@@ -40,6 +41,29 @@ def read(model: type[S], reactor: str, overrides: Mapping[str, Any]) -> S:
         raise UserError("; ".join(causes)) from None
     except pydantic_settings.SettingsError as error:
         raise UserError(f"{prefix}*: {error}; lists and mappings are written as JSON") from None
+
+
+def chosen_in(value: object) -> Any:
+    """The settings that are not at their defaults, as data that is the same in every process.
+
+    Of a secret it says only that it is there. Fields with `exclude=True` are left out.
+    """
+    if isinstance(value, pydantic.BaseModel):
+        return {
+            name: chosen_in(getattr(value, name))
+            for name, field in type(value).model_fields.items()
+            if name in value.model_fields_set and not field.exclude and getattr(value, name) != field.default
+        }
+    if isinstance(value, Mapping):
+        return {str(key): chosen_in(item) for key, item in value.items()}
+    if isinstance(value, list | tuple | set | frozenset):
+        items = [chosen_in(item) for item in value]
+        return items if isinstance(value, list | tuple) else sorted(items, key=str)
+    if hasattr(value, "get_secret_value"):
+        return "a secret"
+    return pydantic_core.to_jsonable_python(
+        value, bytes_mode="hex", inf_nan_mode="strings", fallback=lambda other: type(other).__qualname__
+    )
 
 
 def secrets_in(value: object) -> Iterator[str]:

@@ -56,6 +56,8 @@ def of_object(before: Record | None, record: Record, body: bytes) -> tuple[str, 
         news = "it was first seen"
     elif before.version != record.version:
         news = f"the reactor's version is now {record.version}"
+    elif before.revision < record.revision:
+        news = "the reactor's code or settings changed"
     else:
         news = _changes(before.marks, marks)
     return of_any(record, news), b"".join(marks.values())

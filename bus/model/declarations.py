@@ -55,6 +55,34 @@ class Watch(msgspec.Struct, frozen=True, omit_defaults=True, dict=True):
         """A bridge of that release drops these fields, and so publishes under another id."""
         return bool(self.unmasked or self.references or self.manager)
 
+    def overlaps(self, other: "Watch") -> bool:
+        """Whether one object can be in both, going by kind and namespace."""
+        is_same_kind = (group_of(self.api_version), self.kind) == (group_of(other.api_version), other.kind)
+        return is_same_kind and len({self.namespace, other.namespace} - {None}) < 2
+
+    def shows(self, path: str) -> bool:
+        """Whether this field is on the bus."""
+        if path.partition(".")[0] == "metadata":
+            return True
+        kept = self.only is None or any(f"{path}.".startswith(f"{each}.") for each in self.only)
+        return kept and not self.metadata_only
+
+    def may_select(self, obj: Object, shown_by: "Watch") -> bool:
+        """For an object as another watch has put it on the bus. What that does not show counts as a match."""
+        if self.namespace not in (None, Ref.of(obj).namespace):
+            return False
+        try:
+            met = {*selectors.parse_labels(shown_by.labels), *selectors.parse_fields(shown_by.fields)}
+            labels = [term for term in selectors.parse_labels(self.labels) if term not in met]
+            fields = [
+                term
+                for term in selectors.parse_fields(self.fields)
+                if term not in met and all(map(shown_by.shows, selectors.paths_of(obj, term.key)))
+            ]
+        except ValueError:
+            return True
+        return selectors.all_hold(obj, labels, fields)
+
     @property
     def metadata_only(self) -> bool:
         # Checked here too, so that no declaration on the bus can make the bridge publish a Secret's data.
@@ -136,20 +164,37 @@ class Route(msgspec.Struct, frozen=True, omit_defaults=True, dict=True):
     """`<reactor>/<hook>`."""
     schedule: Schedule | None = None
     """With a watch, the handler runs for each of its objects at a tick, and never for a change."""
+    after_deploy: bool = True
+    """Whether new code or settings have its objects handled again."""
+    first_name: str = ""
+    """Of a renamed handler: the name that its records have. A registration sets it, and the next two."""
+    former_finalizers: tuple[str, ...] = ()
+    """Earlier names of `finalizer`, which objects may still carry."""
+    releases: str = ""
+    """A finalizer that the reactor has dropped. The route has no code of the user's, and takes it off."""
 
     @property
     def is_relay(self) -> bool:
         """A relay has no code of the user's. It wakes others, with the same guarantees as any handler."""
         return self.wakes_owner or bool(self.wakes_by)
 
+    @property
+    def reads_log(self) -> bool:
+        """Whether it takes emitted events or webhooks."""
+        return bool(self.emitted_type or self.webhook)
+
     @functools.cached_property
     def id(self) -> str:
+        return f"{token((self.first_name or self.handler).replace('_', '-'))}_{self.source_id}"
+
+    @functools.cached_property
+    def source_id(self) -> str:
         source = self.watch.id if self.watch else f"emitted-{digest(self.emitted_type.encode(), 10)}"
         if self.webhook:
             source = f"webhook-{digest(self.webhook.encode(), 10)}"
         elif self.schedule:
             source = f"tick-{digest(f'{self.schedule} {source}'.encode(), 10)}"
-        return f"{token(self.handler.replace('_', '-'))}_{source}"
+        return source
 
     @property
     def address(self) -> str:
@@ -168,7 +213,7 @@ class Route(msgspec.Struct, frozen=True, omit_defaults=True, dict=True):
     @property
     def handles_changes(self) -> bool:
         """Whether it is a route of `reactor.on`."""
-        return bool(self.watch) and not (self.finalizer or self.is_relay or self.schedule)
+        return bool(self.watch) and not (self.finalizer or self.releases or self.is_relay or self.schedule)
 
 
 class Access(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -206,6 +251,8 @@ class Declaration(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True)
     requires_approval: bool = False
     ceiling: int | None = None
     """Of an armed reactor: the destructive writes in an hour after which it requires approval."""
+    revision: int = 0
+    """A registration raises it when the code or the settings have changed."""
 
     @property
     def instance(self) -> str:
@@ -226,13 +273,26 @@ class Declaration(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True)
             else f"ceiling {self.ceiling}"
         )
 
-    def successors_of(self, earlier: "Declaration") -> dict[str, str]:
-        """For each new watch that selects the same objects as one that is given up, the id of that one."""
-        given_up = {
-            each.selection: each.id for each in sorted(earlier.watches - self.watches, key=lambda w: w.id)
-        }
-        new = sorted(self.watches - earlier.watches, key=lambda watch: watch.id)
-        return {each.id: given_up[each.selection] for each in new if each.selection in given_up}
+
+class RetiredRoute(msgspec.Struct, frozen=True):
+    route: Route
+    at: float
+
+
+class FormerFinalizer(msgspec.Struct, frozen=True, omit_defaults=True):
+    """One that the reactor has put on the objects of a watch, and no longer declares for all of them."""
+
+    name: str
+    watch: Watch
+    since: float
+    successor: str = ""
+    """The name that it has now. Empty if it was dropped."""
+    is_freed: bool = False
+    """No object was left that carries it without a clean-up to take it off."""
+
+    @property
+    def route(self) -> Route:
+        return Route(f"release-{self.name}", self.watch, changes=("metadata.finalizers",), releases=self.name)
 
 
 class Registration(msgspec.Struct, frozen=True, kw_only=True):
@@ -242,9 +302,16 @@ class Registration(msgspec.Struct, frozen=True, kw_only=True):
     declaration: Declaration
     installed_at: float
     seen_at: float
-    replaced: dict[str, str] = {}
-    """By the id of a watch, that of the watch whose place it took. The bridge carries its deletions over."""
+    armed_at: float = 0
+    """When it last took over from its dry run."""
     scheduled_at: dict[str, float] = {}
     """By the id of a scheduled route, when it was first registered. Earlier ticks are not its own."""
-    code: str = ""
-    """A digest of the handlers' source."""
+    digests: tuple[str, ...] = ()
+    """Of the code and settings of the latest deploys, with this one's last. Earlier releases stored none."""
+    retired: tuple[RetiredRoute, ...] = ()
+    """Handlers of the log that are gone, for as long as their receipts last."""
+    predecessors: dict[str, tuple[RetiredRoute, ...]] = {}
+    """By the id of a watch, the routes whose deletions the bridge has yet to carry over to it."""
+    replaced: dict[str, str] = {}
+    """What earlier releases stored for that: the id of a watch that selected the same objects."""
+    former_finalizers: tuple[FormerFinalizer, ...] = ()

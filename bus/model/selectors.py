@@ -81,14 +81,27 @@ def only_name(fields: str) -> str | None:
 
 
 def matches(obj: Object, labels: str, fields: str) -> bool:
+    return all_hold(obj, parse_labels(labels), parse_fields(fields))
+
+
+def all_hold(obj: Object, labels: list[Term], fields: list[Term]) -> bool:
     present = obj["metadata"].get("labels") or {}
     return all(
-        term.holds(_text(present[term.key]) if term.key in present else None) for term in parse_labels(labels)
-    ) and all(term.holds(_field(obj, term.key)) for term in parse_fields(fields))
+        term.holds(_text(present[term.key]) if term.key in present else None) for term in labels
+    ) and all(term.holds(_field(obj, term.key)) for term in fields)
+
+
+def paths_of(obj: Object, key: str) -> tuple[str, ...]:
+    """Where the API server reads the field of a selector from."""
+    return _special(obj, key)[0]
+
+
+def _special(obj: Object, key: str) -> tuple[tuple[str, ...], str]:
+    return _SPECIAL_FIELDS.get((obj.get("apiVersion", ""), obj.get("kind", ""), key), ((key,), ""))
 
 
 def _field(obj: Object, key: str) -> str:
-    paths, default = _SPECIAL_FIELDS.get((obj.get("apiVersion", ""), obj.get("kind", ""), key), ((key,), ""))
+    paths, default = _special(obj, key)
     return next(filter(None, (_text(at_path(obj, path)) for path in paths)), default)
 
 

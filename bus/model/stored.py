@@ -45,6 +45,8 @@ class Record(msgspec.Struct, kw_only=True, omit_defaults=True, gc=False):
     checksum: int = 0
     """With `sequence`, identifies the event even if the stream was recreated."""
     version: str = ""
+    revision: int = 0
+    """Of the code and settings that handle it; see `Declaration.revision`."""
     fingerprint: str = ""
     """Of the fields whose changes the handler wants, in that event. Empty if any edit is to run it."""
     holder: str = ""
@@ -101,7 +103,7 @@ class Record(msgspec.Struct, kw_only=True, omit_defaults=True, gc=False):
     resumed_at: float = 0
     """When the tick's latest retry or timer was due, not counting those that wait out an outage."""
     asked_at: float = 0
-    """When the tick began to wait for approval, if that was in a retry, a timer or a replay."""
+    """When the run was due in which a tick began to wait for approval."""
 
 
 class Wake(msgspec.Struct, kw_only=True):
@@ -258,6 +260,23 @@ class Replicas(msgspec.Struct, kw_only=True):
 
     format: int = FORMAT
     beats: dict[str, int]
+
+
+class Cursor(msgspec.Struct, frozen=True):
+    """A place in the log. Each event up to it has its receipt, or was dealt with before the handler came."""
+
+    sequence: int = 0
+    at: float = 0
+    """A log that was recreated or restored has later events at the same sequences."""
+
+    def covers(self, sequence: int, stored_at: float) -> bool:
+        return sequence <= self.sequence and stored_at <= self.at
+
+
+class Cursors(msgspec.Struct, kw_only=True):
+    format: int = FORMAT
+    routes: dict[str, Cursor]
+    """By id."""
 
 
 class SurvivorPage(msgspec.Struct, kw_only=True):

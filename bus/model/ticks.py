@@ -110,7 +110,7 @@ def after_run(record: Record) -> Record:
     """However the tick ended, the next one comes. It takes the place of a retry that would be later."""
     if not record.next_tick:
         return record
-    asked_at = record.asked_at or max(record.resumed_at, record.wake / 1e6)
+    asked_at = record.asked_at or max(record.tick, record.resumed_at, record.wake / 1e6)
     record = replace(record, asked_at=asked_at if record.outcome == Outcome.APPROVAL else 0)
     if record.outcome == Outcome.DENIED:
         # Only a person's answer runs it again. A timer could come at any time of day.

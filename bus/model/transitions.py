@@ -36,6 +36,11 @@ class Arrival(NamedTuple):
     object_version: str = ""
     """Its resourceVersion, where that was looked up."""
     fingerprint: str = ""
+    revision: int = 0
+
+    def is_for_the_code_of(self, record: Record) -> bool:
+        """A replica that is being replaced leaves alone what its successor has handled."""
+        return self.version == record.version and self.revision <= record.revision
 
     def is_recorded_in(self, record: Record) -> bool:
         return record.sequence == self.sequence and record.checksum == self.checksum
@@ -47,14 +52,15 @@ class Arrival(NamedTuple):
     def is_no_news(self, record: Record) -> bool:
         """Whether it only shows what the handler wrote before it failed, or edits that it does not want."""
         is_unchanged = bool(self.fingerprint) and self.fingerprint == record.fingerprint
-        return (is_unchanged or self.object_version in record.own_versions) and self.version == record.version
+        is_known = is_unchanged or self.object_version in record.own_versions
+        return is_known and self.is_for_the_code_of(record)
 
 
 def on_arrival(record: Record | None, arrival: Arrival) -> Record:
     """The record itself if the event is no news. Otherwise the attempts start again."""
     if record is None:
         return _reopened(Record(format=FORMAT), arrival)
-    if arrival.is_recorded_in(record) and (record.version == arrival.version or record.gone):
+    if arrival.is_recorded_in(record) and (arrival.is_for_the_code_of(record) or record.gone):
         return record
     if arrival.is_no_news(record):
         # Its timer, retry or dead letter stays as it is.
@@ -70,6 +76,7 @@ def _reopened(record: Record, arrival: Arrival) -> Record:
         sequence=arrival.sequence,
         checksum=arrival.checksum,
         version=arrival.version,
+        revision=arrival.revision,
         fingerprint=arrival.fingerprint,
         due=record.not_before,
         not_before=record.not_before,
@@ -100,7 +107,8 @@ def on_wake(
     elif record.wake == wake or (record.gone and record.done and not is_replay):
         return record
     sequence = record.sequence or replay_of or 0
-    woken = _reopened(record, Arrival(sequence, record.checksum, record.version, "", record.fingerprint))
+    same = Arrival(sequence, record.checksum, record.version, "", record.fingerprint, record.revision)
+    woken = _reopened(record, same)
     woken.wake, woken.woken, woken.gone = wake, True, record.gone
     woken.cause, woken.next_tick = "its dead letter was replayed" if is_replay else cause, record.next_tick
     if is_replay:

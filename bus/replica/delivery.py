@@ -3,6 +3,7 @@
 From then on the record alone says what is due, so nothing sleeps on a consumer.
 """
 
+import asyncio
 import contextlib
 import functools
 from collections.abc import Callable
@@ -11,10 +12,10 @@ from typing import NamedTuple
 from bus.jetstream.consumer import SharedConsumer
 from bus.jetstream.stream import Message
 from bus.model import envelope, transitions
-from bus.model.declarations import FORMAT
-from bus.model.errors import Conflict, Postponed
+from bus.model.declarations import FORMAT, Route
+from bus.model.errors import ApiError, Conflict, Postponed
 from bus.model.keys import RecordKey
-from bus.model.stored import Record
+from bus.model.stored import Cursor, Record
 from bus.replica.dispatcher import Dispatcher
 from bus.replica.pending import Pending
 from bus.replica.sources import EmittedSource, Source
@@ -49,6 +50,8 @@ class Deliveries:
     ) -> None:
         self._store, self._instance, self._sources = store, instance, sources
         self._pending, self._dispatcher, self._settings = pending, dispatcher, store.settings
+        self._unsaved: dict[Route, int] = {}
+        """The last sequence that was delivered here, until the route's cursor has reached it."""
 
     async def take_wakes(self) -> None:
         consumer = self._store.inbox.consumer(self._instance, self._settings.lease_validity)
@@ -76,17 +79,45 @@ class Deliveries:
         await consumer.serve(take)
 
     async def take_emitted(self, source: EmittedSource) -> None:
-        route, wanted = source.route, source.subject
-        consumer = self._store.emitted.consumer(self._instance, route, self._settings.lease_validity)
+        store, route, wanted = self._store, source.route, source.subject
+
+        async def cursor() -> Cursor:
+            return (await store.cursors.read(self._instance)).get(route.id, Cursor())
+
+        async def start() -> int:
+            return await store.emitted.start_after(await cursor())
+
+        consumer = store.emitted.consumer(self._instance, route, self._settings.lease_validity, start)
+        passed, self._unsaved[route] = await cursor(), 0
 
         async def take(message: Message) -> None:
-            if wanted not in types_of_emitted(message := structured(message)):
+            self._unsaved[route] = max(self._unsaved.get(route, 0), message.sequence)
+            is_passed = passed.covers(message.sequence, message.stored_at)
+            if is_passed or wanted not in types_of_emitted(message := structured(message)):
                 return await consumer.acknowledge(message)
             key = RecordKey(self._instance, route.id, envelope.receipt_key(message.data))
             change = functools.partial(transitions.on_emitted, sequence=message.sequence)
             return await self._note(Delivery(consumer, message, key, source, change, is_event=True))
 
         await consumer.serve(take, lambda: self._pending.changes_waiting(route.id, "") < _EMITTED_WAITING)
+
+    async def keep_cursors(self) -> None:
+        """A consumer does not outlive NATS. With a cursor, the next need not read the whole log again."""
+        while True:
+            await asyncio.sleep(self._settings.heartbeat)
+            with contextlib.suppress(ApiError):
+                if self._unsaved:
+                    await self._save_cursors()
+
+    async def _save_cursors(self) -> None:
+        store = self._store
+        reached = {
+            each: await store.emitted.acknowledged(self._instance, each) for each in list(self._unsaved)
+        }
+        await store.cursors.advance(self._instance, {each.id: cursor for each, cursor in reached.items()})
+        for route, cursor in reached.items():
+            if cursor.sequence >= self._unsaved[route]:
+                del self._unsaved[route]
 
     async def _note(self, delivery: Delivery) -> None:
         # A handler that always runs again at once would otherwise never leave its record free.

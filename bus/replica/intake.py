@@ -141,6 +141,7 @@ class Intake:
                     follow_events(),
                     *(_for_ever(each.follow_in_batches, patience, pause) for each in records.values()),
                     deliveries.take_wakes(),
+                    deliveries.keep_cursors(),
                     *(
                         deliveries.take_emitted(each)
                         for each in self._sources.values()

@@ -88,14 +88,21 @@ async def _work(
         finally:
             ending.set()
 
+    async def answer_looks() -> None:
+        while True:
+            replica.assembled.clear()
+            with replica.claims.pacer.finding_lines():
+                await first_to_end(
+                    replica.assembled.wait(), Looks(store, replica.bound, replica.backend).answer()
+                )
+
     ender = asyncio.create_task(end_when_due())
     try:
-        with replica.claims.pacer.finding_lines():
-            await first_to_end(
-                replica.work_until(ending),
-                _answer(store, bound, dry_run, lambda: replica.registrar.state),
-                Looks(store, bound, replica.backend).answer(),
-            )
+        await first_to_end(
+            replica.work_until(ending),
+            _answer(store, bound, dry_run, lambda: replica.registrar.state),
+            answer_looks(),
+        )
         await ender
     finally:
         await end_all([ender])
@@ -126,20 +133,29 @@ class Replica:
         dry_run: bool,
         on_attempt: OnAttempt = None,
     ) -> None:
-        self._settings, declaration = store.settings, bound.declaration(dry_run)
+        self._store, self._settings, self._clock, self._process = store, store.settings, clock, process
+        self._declared, self._dry_run, self._on_attempt = bound, dry_run, on_attempt
         self._ownership = ownership = Ownership(store, kube, claims=False)
-        self.registrar = Registrar(store, declaration, clock, ownership.require, bound.code_digest)
-        self.live = LiveBackend(
-            store, kube.guarded_by(ownership), declaration, clock, lambda: self.registrar.installed_at
-        )
-        self.backend: Backend = DryRun(self.live, bound.name) if dry_run else self.live
-        self._brakes = (
-            None if dry_run else Brakes(store, declaration, clock, ownership.require_before_destroying)
-        )
-        settlement = Settlement(store, declaration, bound.attempts, clock, on_attempt)
+        self._kube = kube.guarded_by(ownership)
+        self.registrar = Registrar(store, bound.declaration(dry_run), clock, ownership.require, bound.digest)
+        self.assembled = asyncio.Event()
+        """Set when `bound`, `backend` and `claims` have been replaced."""
+        self._assemble()
+
+    def _assemble(self) -> None:
+        """For the declaration as it is registered, which says under which names the records are."""
+        store, clock, process = self._store, self._clock, self._process
+        self._declaration = declaration = self.registrar.declaration
+        self.bound = bound = self._declared.as_registered(declaration)
+        self.live = LiveBackend(store, self._kube, declaration, clock, lambda: self.registrar.installed_at)
+        self.backend: Backend = DryRun(self.live, bound.name) if self._dry_run else self.live
+        require_own_cluster = self._ownership.require_before_destroying
+        self._brakes = None if self._dry_run else Brakes(store, declaration, clock, require_own_cluster)
+        settlement = Settlement(store, declaration, bound.attempts, clock, self._on_attempt)
         self.claims = Claims(bound, self.backend, self._brakes, settlement, clock, process)
         self._dispatcher = Dispatcher(store.settings, clock, self.claims, lambda: store.connection.generation)
         self._intake = Intake(store, declaration, self._dispatcher, clock, process)
+        self.assembled.set()
 
     async def work_until(self, stopping: asyncio.Event) -> None:
         """Raises WrongCluster if the prefix belongs to another cluster."""
@@ -150,22 +166,46 @@ class Replica:
 
     async def _work_then_drain(self, stopping: asyncio.Event) -> None:
         refused = self._ownership.refused
-        calling = (self._brakes.run(),) if self._brakes else ()
-        await first_to_end(
-            stopping.wait(), refused.wait(), self._work_while_allowed(), self.registrar.run(), *calling
-        )
+        await first_to_end(stopping.wait(), refused.wait(), self._work_as_registered(), self.registrar.run())
         if not refused.is_set():
             log.info("draining")
             await self._dispatcher.wait_for_running(self._settings.drain)
         self.claims.leases.interrupt_all(Unavailable("the process was stopped"))
         await self._dispatcher.wait_for_running(_TIME_TO_SETTLE)
 
-    async def _work_while_allowed(self) -> None:
+    async def _work_as_registered(self) -> None:
+        registrar = self.registrar
         while True:
-            await self.registrar.until(working=True)
+            braking = (self._brake_unless_standing_by(self._brakes),) if self._brakes else ()
             await first_to_end(
-                self.registrar.until(working=False), self._intake.run(self.registrar.check_soon)
+                registrar.until(lambda: not self._is_current()), self._work_while_allowed(), *braking
             )
+            # Its handlers keep their leases until they end, and this process must not start one twice.
+            while self._dispatcher.running:
+                await self._dispatcher.wait_for_running(self._settings.drain)
+            await self.live.close()
+            self._assemble()
+
+    def _is_current(self) -> bool:
+        return self.registrar.declaration is self._declaration
+
+    def _may_work(self) -> bool:
+        return self.registrar.state == ProcessState.WORKING and self._is_current()
+
+    async def _work_while_allowed(self) -> None:
+        registrar = self.registrar
+        while True:
+            await registrar.until(self._may_work)
+            await first_to_end(
+                registrar.until(lambda: not self._may_work()), self._intake.run(registrar.check_soon)
+            )
+
+    async def _brake_unless_standing_by(self, brakes: Brakes) -> None:
+        """With another declaration than the registered one, it would not know the routes of those in line."""
+        registrar, ours = self.registrar, (ProcessState.WORKING, ProcessState.PAUSED)
+        while True:
+            await registrar.until(lambda: registrar.state in ours and self._is_current())
+            await first_to_end(registrar.until(lambda: registrar.state not in ours), brakes.run())
 
     async def _keep_leases(self) -> None:
         while True:

@@ -69,13 +69,9 @@ class Source(abc.ABC):
     def for_attempt(self, key: RecordKey, record: Record, message: Message) -> Message:
         return message
 
-    def why_not_run(self, record: Record, now: float) -> str:
-        """If anything, the run becomes a dead letter instead."""
-        return ""
-
     async def refusal(self, record: Record, now: float) -> str:
         """If anything, the run becomes a dead letter instead."""
-        return self.why_not_run(record, now)
+        return ""
 
     def after_run(self, record: Record) -> Record:
         return record
@@ -84,14 +80,14 @@ class Source(abc.ABC):
 class WatchSource(Source):
     def __init__(self, store: Store, feed: Feed, watch: Watch) -> None:
         super().__init__(store, feed)
-        self.watch_id, self._kind = watch.id, watch.kind
+        self.watch_id, self._kind, self._revision = watch.id, watch.kind, feed.revision
 
     async def _stored(self, key: RecordKey, record: Record | None) -> Message | None:
         return await self._store.events.latest(EventKey(self.watch_id, key.tail))
 
     def arrival(self, sequence: int, checksum: int, body: bytes | None, record: Record | None) -> Arrival:
         if not body:
-            return Arrival(sequence, checksum, self.version)
+            return Arrival(sequence, checksum, self.version, revision=self._revision)
         could_echo = record and record.own_versions and record.sequence != sequence
         return Arrival(
             sequence,
@@ -99,6 +95,7 @@ class WatchSource(Source):
             self.version,
             resource_version_in(body) if could_echo else "",
             _fingerprint_of(self.route, body) if self.route.changes else "",
+            self._revision,
         )
 
     def lane(self, key: RecordKey) -> tuple[str, str]:
@@ -189,12 +186,11 @@ class ScheduleSource(Source):
                 return dataclasses.replace(message, data=msgspec.json.encode(event), stored_at=record.tick)
         return message
 
-    def why_not_run(self, record: Record, now: float) -> str:
-        return ticks.why_missed(record, self._schedule, now)
-
     async def refusal(self, record: Record, now: float) -> str:
         too_late = ticks.why_too_late_unasked(record, self._schedule, now)
-        return too_late if too_late and not await self._asks_a_person() else self.why_not_run(record, now)
+        if too_late and not await self._asks_a_person():
+            return too_late
+        return ticks.why_missed(record, self._schedule, now)
 
     async def _asks_a_person(self) -> bool:
         if self._declaration.ceiling is None:

@@ -17,10 +17,10 @@ from bus.model import envelope, failures
 from bus.model.declarations import Declaration
 from bus.model.keys import EventKey, ObjectKey, RecordKey
 from bus.model.outcomes import WAITS, Outcome
-from bus.model.stored import Record
+from bus.model.stored import Cursor, Record
 from bus.store.base import Extent, Table
 from bus.store.events import source_of_emitted, types_of_emitted
-from bus.store.feeds import feeds_of
+from bus.store.feeds import Feed, feeds_of
 from bus.store.finalizing import Finalizing
 from bus.store.receipted import Receipted
 from bus.store.records import Records
@@ -114,16 +114,17 @@ class Backlog:
         self.declarations = {each.instance: each for each in declarations}
         self._takers: dict[str, list[tuple[str, str]]] = collections.defaultdict(list)
         """For a watch or an emitted type, the instance and id of its routes."""
-        self._versions: dict[tuple[str, str], str] = {}
-        self._subscribers: set[tuple[str, str]] = set()
+        self._feeds: dict[tuple[str, str], Feed] = {}
+        self._subscribers: dict[tuple[str, str], Cursor] = {}
+        """The routes that read the log."""
         self._finalizing = Finalizing(store, self.declarations.values())
         for declaration in self.declarations.values():
             for feed in feeds_of(store, declaration):
                 taker = (declaration.instance, feed.route.id)
                 self._takers[feed.source].append(taker)
-                self._versions[taker] = feed.version
+                self._feeds[taker] = feed
                 if feed.records is store.receipts:
-                    self._subscribers.add(taker)
+                    self._subscribers[taker] = Cursor()
         self._read_up_to: dict[Table, int] = collections.defaultdict(int)
         self._untouched: dict[RecordKey, tuple[int, float]] = {}
         self._recorded_early: dict[RecordKey, int] = {}
@@ -147,6 +148,8 @@ class Backlog:
         store = self._store
         await self._read_news(store.events, self._read_events)
         await self._finalizing.catch_up()
+        # Before the receipts, which are written before a cursor passes their events.
+        await self._read_cursors()
         if not self._read_up_to[store.emitted]:
             await self._read_news(store.receipts, self._read_receipts_ahead)
         await self._read_news(store.emitted, self._read_emitted)
@@ -160,6 +163,20 @@ class Backlog:
             store.receipts, lambda start: self._read_records(store.receipts, store.emitted, start)
         )
         await self._read_if_changed(store.dead, self._count_letters)
+
+    async def _read_cursors(self) -> None:
+        before = dict(self._subscribers)
+        for instance in dict.fromkeys(instance for instance, _ in before):
+            for route_id, cursor in (await self._store.cursors.read(instance)).items():
+                if (instance, route_id) in before:
+                    self._subscribers[instance, route_id] = cursor
+        if self._subscribers != before:
+            for key in [key for key, event in self._untouched.items() if self._is_passed(key, *event)]:
+                del self._untouched[key]
+
+    def _is_passed(self, key: RecordKey, sequence: int, stored_at: float) -> bool:
+        cursor = self._subscribers.get(key[:2])
+        return cursor is not None and cursor.covers(sequence, stored_at)
 
     async def _read_if_changed(self, table: Table, read: Callable[[], Awaitable[None]]) -> None:
         if (extent := await table.extent()) != self._extents.get(table):
@@ -231,8 +248,11 @@ class Backlog:
 
     def _expect(self, event_key: EventKey, event: Message) -> None:
         for key in self.record_keys(event_key):
-            if self._receipted.has(key, event.sequence):
+            if self._receipted.has(key, event.sequence) or self._is_passed(
+                key, event.sequence, event.stored_at
+            ):
                 self._untouched.pop(key, None)
+                self._recorded_early.pop(key, None)
             elif self._recorded_early.pop(key, 0) < event.sequence:
                 # An object that keeps changing has been waiting since its first change.
                 self._untouched[key] = (event.sequence, self._untouched.get(key, (0, event.stored_at))[1])
@@ -240,12 +260,13 @@ class Backlog:
     def _note(
         self, key: RecordKey, record: Record | None, stored_at: float, events_read_up_to: float
     ) -> None:
-        version = self._versions.get(key[:2])
-        if version is None:
+        if not (feed := self._feeds.get(key[:2])):
             return
         before = self._work_on(key)
         self._finish(key)
-        if not record or (record.version != version and not record.gone):
+        if not record or not (
+            record.gone or (record.version == feed.version and record.revision >= feed.revision)
+        ):
             return
         if record.tick > self._last_ticks[key.instance].get(key.route, 0):
             self._last_ticks[key.instance][key.route] = record.tick
@@ -350,7 +371,7 @@ class Backlog:
                 due_since.pop(key, None)
                 yield OpenWork(key, state, since, work.due)
         for key, since in due_since.items():
-            if key[:2] in self._versions:
+            if key[:2] in self._feeds:
                 yield OpenWork(key, WorkState.DUE, since, 0)
 
     def _due_since(self, now: float) -> dict[RecordKey, float]:

@@ -5,7 +5,7 @@ import collections
 import contextlib
 import dataclasses
 import re
-from collections.abc import AsyncIterator, Callable, Collection, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Collection, Sequence
 
 import msgspec
 
@@ -16,7 +16,7 @@ from bus.model.declarations import Route, Watch
 from bus.model.envelope import Envelope, NewerFormat
 from bus.model.errors import Conflict, Held
 from bus.model.keys import EVERY, EventKey
-from bus.model.stored import Emitters
+from bus.model.stored import Cursor, Emitters
 from bus.store.base import SweptTable, Table
 from bus.store.control import Document
 from bus.store.shares import Shares
@@ -39,9 +39,11 @@ class Events(SweptTable):
         found = self._stream.walk(keys.joined(watch.id, keys.any_uid(namespace, name)))
         return {EventKey.parse(message.key): message async for message in found if not message.is_revived}
 
-    async def headers(self, watch_id: str = "", *, start: int = 1) -> AsyncIterator[tuple[EventKey, Message]]:
-        """The events of one watch, or of all, without their bodies."""
-        pattern = keys.joined(watch_id, EVERY) if watch_id else EVERY
+    async def headers(
+        self, watch_id: str = "", *, start: int = 1, namespace: str | None = None
+    ) -> AsyncIterator[tuple[EventKey, Message]]:
+        """The events of one watch or of all, without their bodies. A namespace needs a watch."""
+        pattern = keys.joined(*filter(None, (watch_id, namespace and keys.token(namespace))), EVERY)
         async for message in self._stream.scan(pattern, start=start, headers_only=True):
             if not message.is_revived:
                 yield EventKey.parse(message.key), message
@@ -61,7 +63,7 @@ class Events(SweptTable):
 
     async def since(
         self, watch_ids: Collection[str], start: int, last: int
-    ) -> AsyncIterator[tuple[EventKey, Message]]:
+    ) -> AsyncGenerator[tuple[EventKey, Message]]:
         """The events of these watches from `start` on, in order. `last` is about where the stream ends."""
         read = self._stream.walk if last - start < _WALKED else self._stream.scan
         pattern = keys.joined(*watch_ids, EVERY) if len(watch_ids) == 1 else EVERY
@@ -148,13 +150,33 @@ class Emitted(Table):
             found.append(message.sequence)
         return found
 
-    async def since(self, start: int) -> AsyncIterator[Message]:
+    async def since(self, start: int) -> AsyncGenerator[Message]:
         async for message in self._stream.scan(start=start):
             yield structured(message)
 
-    def consumer(self, instance: str, route: Route, patience: float) -> SharedConsumer:
+    async def start_after(self, cursor: Cursor) -> int:
+        """The sequence to read on from: 1 if the log has been recreated or restored since."""
+        if not cursor.sequence or await self.last_sequence() < cursor.sequence:
+            return 1
+        found = await self._stream.at(cursor.sequence) or await self._stream.first(EVERY, 1)
+        is_other_log = found and found.sequence <= cursor.sequence and found.stored_at > cursor.at
+        return 1 if is_other_log else cursor.sequence + 1
+
+    def consumer(
+        self, instance: str, route: Route, patience: float, start: Callable[[], Awaitable[int]]
+    ) -> SharedConsumer:
         """Delivers every type, since senders do not always escape the type in the subject."""
-        return SharedConsumer(self._stream, emitted_consumer(instance, route), EVERY, patience)
+        return SharedConsumer(self._stream, emitted_consumer(instance, route), EVERY, patience, start)
+
+    async def acknowledged(self, instance: str, route: Route) -> Cursor:
+        """How far the route's consumer has no event left that is not acknowledged."""
+        info = await self._stream.consumer(emitted_consumer(instance, route))
+        sequence = info["ack_floor"]["stream_seq"] if info else 0
+        found = await self._stream.at(sequence) if sequence else None
+        return Cursor(sequence, found.stored_at) if found else Cursor()
+
+    async def remove_consumer(self, instance: str, route: Route) -> None:
+        await self._stream.delete_consumer(emitted_consumer(instance, route))
 
 
 def follower_count(watches: int) -> int:

@@ -15,16 +15,24 @@ class Feed(NamedTuple):
     version: str
     """What a record's `version` must be for its event to count as handled."""
     records: Records
+    revision: int = 0
+    """And the least that its `revision` must be."""
 
 
 def feeds_of(store: Store, declaration: Declaration) -> list[Feed]:
-    return [_feed_of(store, route, declaration.version) for route in declaration.routes]
+    return [_feed_of(store, route, declaration) for route in declaration.routes]
 
 
-def _feed_of(store: Store, route: Route, version: str) -> Feed:
+def _feed_of(store: Store, route: Route, declaration: Declaration) -> Feed:
     if route.schedule:
         return Feed(route, route.watch.id if route.watch else "", "", store.records)
     if route.watch:
-        return Feed(route, route.watch.id, version, store.records)
-    source = hook_source(route.webhook) if route.webhook else token(route.emitted_type)
-    return Feed(route, source, "", store.receipts)
+        # A relay would only wake objects that are handled again anyway.
+        follows_code = route.after_deploy and not (route.is_relay or route.releases)
+        revision = declaration.revision if follows_code else 0
+        return Feed(route, route.watch.id, declaration.version, store.records, revision)
+    return Feed(route, source_in_log(route), "", store.receipts)
+
+
+def source_in_log(route: Route) -> str:
+    return hook_source(route.webhook) if route.webhook else token(route.emitted_type)

@@ -6,12 +6,27 @@ import datetime
 from collections.abc import Iterable, Iterator
 
 from bus.jetstream.stream import Message
-from bus.model import envelope
-from bus.model.declarations import Declaration
+from bus.model import envelope, former_finalizers
+from bus.model.declarations import Declaration, FormerFinalizer
 from bus.model.keys import EventKey
-from bus.model.objects import finalizers_of
+from bus.model.objects import Ref, finalizers_of
 from bus.store.index import found_in
 from bus.store.streams import Store
+
+
+async def is_still_carried(store: Store, declaration: Declaration, former: FormerFinalizer) -> bool:
+    """Whether the bus shows an object with this finalizer and no clean-up to take it off."""
+    _, last = await store.events.position()
+    async with contextlib.aclosing(store.events.since([former.watch.id], 1, last)) as events:
+        async for _, message in events:
+            found = found_in(message)
+            if found and (found.is_reference or former.name in finalizers_of(found.object)):
+                namespace = Ref.of(found.object).namespace
+                if not former_finalizers.has_clean_up(
+                    declaration.routes, former.name, namespace, former.watch
+                ):
+                    return True
+    return False
 
 
 class Finalizing:
@@ -21,8 +36,9 @@ class Finalizing:
         """By the id of a watch, the instance and name of each finalizer on it."""
         for declaration in declarations:
             for route in () if declaration.dry_run else declaration.routes:
-                if route.finalizer and route.watch:
-                    self._holders[route.watch.id].append((declaration.instance, route.finalizer))
+                for name in filter(None, (route.finalizer, *route.former_finalizers, route.releases)):
+                    assert route.watch
+                    self._holders[route.watch.id].append((declaration.instance, name))
         self._unread: dict[EventKey, None] = {}
         self._kept: dict[EventKey, tuple[set[str], float]] = {}
 

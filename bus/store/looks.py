@@ -24,7 +24,9 @@ def subject(store: Store, declaration: Declaration) -> str:
 
     It names the version and routes, so that a replica which stands by for another version is not asked.
     """
-    version = msgspec.json.encode([declaration.version, sorted(route.id for route in declaration.routes)])
+    revision = [declaration.revision] if declaration.revision else []
+    ids = sorted(route.id for route in declaration.routes)
+    version = msgspec.json.encode([declaration.version, ids, *revision])
     return store.subject("fresh", f"{declaration.instance}_look-{keys.digest(version)}")
 
 

@@ -14,6 +14,7 @@ from bus.model.errors import Unavailable, UserError
 from bus.model.settings import CoreSettings
 from bus.process import health
 from bus.store.control import Control
+from bus.store.cursors import LogCursors
 from bus.store.dead_letters import DeadLetters
 from bus.store.events import Emitted, Events, emitted_consumer
 from bus.store.inbox import Inbox
@@ -53,6 +54,7 @@ class Store:
         self.control = Control(control)
         self.events = Events(streams["event"], control, reserve)
         self.emitted = Emitted(streams["emit"], self.control.emitters)
+        self.cursors = LogCursors(control, self.emitted)
         self.records = Records(streams["record"], control, reserve)
         self.receipts = Records(streams["receipt"], control, reserve)
         self.inbox = Inbox(streams["inbox"], self.records)
@@ -116,7 +118,12 @@ class Store:
 
     async def forget(self, instance: str) -> None:
         """Removes a reactor's watches, consumers and records. Its state, dead letters and journal stay."""
-        for document in (self.control.registration(instance), self.control.replicas(instance)):
+        control = self.control
+        for document in (
+            control.registration(instance),
+            control.replicas(instance),
+            self.cursors.of(instance),
+        ):
             await self.reserve.with_room(document.remove, for_a_command=True)
         for stream in (self.streams[kind] for kind in ("event", "emit", "inbox")):
             for name in await stream.consumer_names():

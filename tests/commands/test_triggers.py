@@ -1,11 +1,9 @@
 """Schedules, `emit` and the causes of runs, through the commands."""
 
-import textwrap
-
 import pytest
 
 from bus.sandbox import wait_until
-from tests.rig import logged, wait_for_log
+from tests.rig import logged
 
 CLOCK = """
 from bus import Reactor, Reject
@@ -85,28 +83,3 @@ def test_emit(rig, tmp_path):
     assert "not JSON" in rig.cli("emit", "test.ping", "--data", "{").stderr
     assert rig.cli("emit", "test.ping", file).returncode == 0
     assert rig.letters()[0]["event"]["data"] == [{"count": 1}]
-
-
-def test_changed_code_with_the_same_version_draws_a_warning(rig, tmp_path):
-    code = """
-        from bus import Reactor
-        import helper
-
-        reactor = Reactor("edited", version="{}")
-
-        @reactor.on("v1", "ConfigMap")
-        async def look(event, ctx): ...
-    """
-
-    def warns(version, helper):
-        (tmp_path / "edited.py").write_text(textwrap.dedent(code).format(version))
-        (tmp_path / "helper.py").write_text(helper)
-        replica = rig.spawn("run", tmp_path / "edited.py")
-        wait_for_log(replica, "working")
-        replica.stop()
-        return [line["fix"] for line in logged(replica, "the code has changed")]
-
-    assert not warns("1", "")
-    assert not warns("1", "")
-    assert "trigger --all --to edited" in warns("1", "LIMIT = 2")[0]
-    assert not warns("2", "LIMIT = 30")

@@ -106,7 +106,13 @@ class Consumer:
 
     def info(self):
         pending = sum(1 for _ in self.stream.matching(self.config["filter_subject"], self.next))
-        return {"config": self.config, "num_pending": pending, "num_waiting": len(self.pulls)}
+        floor = {"stream_seq": min(self.unacknowledged, default=self.next) - 1}
+        return {
+            "config": self.config,
+            "num_pending": pending,
+            "num_waiting": len(self.pulls),
+            "ack_floor": floor,
+        }
 
     def pull(self, client, inbox, request):
         self.pulls.append(pull := Pull(client, inbox, request["batch"]))
@@ -233,6 +239,9 @@ class Server:
                 stream.config = body if operation[1] == "UPDATE" else stream.config
                 state = {"last_seq": stream.last, "messages": len(stream.messages), "bytes": stream.bytes}
                 state["first_seq"] = stream.sequences[0] if stream.sequences else stream.last + 1
+                if pattern := body.get("subjects_filter"):
+                    held = stream.matching(pattern)
+                    state["subjects"] = {stream.messages[each].subject: 1 for each in held}
                 return {"created": "2027-01-01T00:00:00Z", "config": stream.config, "state": state}
             case ["STREAM", "MSG", "DELETE"]:
                 if not stream.remove(body["seq"]):

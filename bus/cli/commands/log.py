@@ -51,7 +51,7 @@ def log(
     from bus.admin.lookup import on_the_bus
 
     wanted = activity.LogFilter(
-        since=_moment(since) if since is not None else 0,
+        since=moment(since) if since is not None else 0,
         reactor=reactor,
         namespace=namespace or None,
         destructive=destructive,
@@ -77,7 +77,7 @@ def log(
         say(f"for older writes, add --before {page.next}", err=True)
 
 
-def _moment(text: str) -> float:
+def moment(text: str) -> float:
     with contextlib.suppress(ValueError):
         return time.time() - parse_duration(text)
     try:

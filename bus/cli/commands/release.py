@@ -1,0 +1,22 @@
+"""`kubereactor release`."""
+
+from typing import Annotated
+
+import typer
+
+from bus.cli.output import say
+from bus.model.text import one_line
+
+
+def register(app: typer.Typer) -> None:
+    app.command()(release)
+
+
+def release(reactor: Annotated[str, typer.Argument(metavar="REACTOR", help="The reactor's name.")]) -> None:
+    """Take off the finalizers that a reactor no longer declares, with your kubeconfig and no clean-up."""
+    from bus.admin import finalizers
+    from bus.admin.lookup import on_the_bus
+
+    for ref in on_the_bus(lambda store: finalizers.release_former(store, reactor)):
+        say(one_line(f"released {ref}"))
+    say(f"no object is left with a former finalizer of {reactor}")

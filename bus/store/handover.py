@@ -1,0 +1,233 @@
+"""Starts a handler where its dry run, or the reactor's other handlers of the same events, stood (P15).
+
+What they have finished is passed over: by the cursor in the log, and by the records of a schedule. What they
+have not gets a record, so it is due like any other work. Each step can be repeated, and replicas may race.
+"""
+
+import collections
+import contextlib
+from collections.abc import Callable, Iterable, Mapping
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from bus.model import deploys, envelope, keys, ticks
+from bus.model.declarations import FORMAT, Declaration, RetiredRoute, Route
+from bus.model.deploys import Handover
+from bus.model.errors import Conflict, Held
+from bus.model.keys import RecordKey
+from bus.model.objects import identity_problem
+from bus.model.outcomes import Outcome
+from bus.model.stored import Cursor, Record
+from bus.store.dead_letters import letter_id
+from bus.store.events import types_of_emitted
+from bus.store.feeds import source_in_log
+from bus.store.receipted import Receipted
+from bus.store.records import Records
+from bus.store.streams import Store
+from bus.telemetry.log import log
+
+_TICK_IS_OVER = ("", Outcome.DONE, Outcome.IGNORED, Outcome.DEAD)
+
+
+class _Giver(NamedTuple):
+    instance: str
+    route_id: str
+    cursor: Cursor
+
+
+class Handing:
+    def __init__(
+        self, store: Store, declaration: Declaration, now: float, up_to: int, on_progress: Callable[[], None]
+    ) -> None:
+        """Nothing after the sequence `up_to` of the log is passed over."""
+        self._store, self._declaration, self._instance = store, declaration, declaration.instance
+        self._dry_run = keys.instance_name(declaration.name, dry_run=True)
+        self._now, self._up_to, self._on_progress = now, up_to, on_progress
+
+    async def carry_out(self, handover: Handover) -> Cursor:
+        """Returns the cursor that the route is to have."""
+        route = handover.route
+        if route.schedule:
+            for twin in handover.dry_run[:1]:
+                await self._take_ticks(route, twin)
+            return Cursor()
+        for gone in handover.merged:
+            await self._take_unfinished(route, gone)
+        givers = [
+            _Giver(instance, each.id, (await self._store.cursors.read(instance)).get(each.id, Cursor()))
+            for instance, routes in ((self._dry_run, handover.dry_run), (self._instance, handover.siblings))
+            for each in routes
+        ]
+        return await self._take_events(route, givers) if givers else Cursor()
+
+    async def _take_events(self, route: Route, givers: list[_Giver]) -> Cursor:
+        store, finished, doubtful = self._store, Receipted(), dict[str, int]()
+        own = (await store.cursors.read(self._instance)).get(route.id, Cursor())
+        valid = [each.cursor for each in givers if await store.emitted.start_after(each.cursor) > 1]
+        start = max(valid, key=lambda each: each.sequence, default=Cursor())
+        own_start = await store.emitted.start_after(own)
+        last, latest = start.sequence, start.at
+        for giver in givers:
+            async for key, (receipt, _), _ in store.receipts.scan(giver.instance, giver.route_id):
+                self._on_progress()
+                if not receipt or not receipt.sequence:
+                    continue
+                ours, last = RecordKey(self._instance, route.id, key.tail), max(last, receipt.sequence)
+                is_dry = giver.instance == self._dry_run != self._instance
+                if is_dry and receipt.planned and await self._has_approval(key):
+                    await _create(store.receipts, ours, Record(format=FORMAT, sequence=receipt.sequence))
+                elif receipt.sequence < own_start:
+                    continue
+                elif not receipt.done:
+                    doubtful[key.tail] = receipt.sequence
+                elif is_dry and receipt.lettered:
+                    # It was not dealt with, but days later only a person can tell whether it still should be.
+                    await self._take_letter(key, ours, receipt)
+                if receipt.done and receipt.sequence > start.sequence:
+                    finished.add(ours, receipt.sequence)
+        last, source = min(last, self._up_to), source_in_log(route)
+        if max(start.sequence, own_start - 1) < last:
+            async with contextlib.aclosing(store.emitted.since(max(start.sequence + 1, own_start))) as events:
+                async for event in events:
+                    self._on_progress()
+                    if event.sequence > last:
+                        break
+                    latest, tail = max(latest, event.stored_at), envelope.receipt_key(event.data)
+                    is_finished = finished.has(RecordKey(self._instance, route.id, tail), event.sequence)
+                    if not is_finished and source in types_of_emitted(event):
+                        doubtful[tail] = event.sequence
+        for tail, sequence in doubtful.items():
+            self._on_progress()
+            if not any([await self._has_finished(each, tail, sequence, valid) for each in givers]):
+                ours = RecordKey(self._instance, route.id, tail)
+                await _create(store.receipts, ours, Record(format=FORMAT, sequence=sequence))
+        return Cursor(last, latest) if latest else Cursor()
+
+    async def _has_approval(self, key: RecordKey) -> bool:
+        plans = self._store.plans
+        plan = (await plans.read(key)).plan
+        for each in (each for each in (plan.writes if plan else ()) if each.write.reason is not None):
+            if (answer := await plans.answer(self._declaration.name, each.id)) and answer.allows(self._now):
+                return True
+        return False
+
+    async def _has_finished(self, giver: _Giver, tail: str, sequence: int, valid: list[Cursor]) -> bool:
+        receipt = (await self._store.receipts.read(RecordKey(giver.instance, giver.route_id, tail))).record
+        return receipt.done if receipt else giver.cursor in valid and sequence <= giver.cursor.sequence
+
+    async def _take_letter(self, key: RecordKey, ours: RecordKey, receipt: Record) -> None:
+        if not (await self._store.receipts.read(ours)).record and await self._copy_letter(key, ours):
+            await _create(self._store.receipts, ours, replace(receipt, plan=(), planned=""))
+
+    async def _copy_letter(self, key: RecordKey, ours: RecordKey) -> bool:
+        """Returns whether there was one, and room for it."""
+        if not (letter := await self._store.dead.get(key)):
+            return False
+        handler = next(each.handler for each in self._declaration.routes if each.id == ours.route)
+        copy = replace(letter, id=letter_id(ours), dry_run=self._declaration.dry_run, handler=handler)
+        try:
+            await self._store.dead.put(ours, copy, _yes)
+        except Held as error:
+            log.warning("a dead letter stays with its former handler", letter=letter.id, cause=str(error))
+            return False
+        return True
+
+    async def _take_unfinished(self, route: Route, gone: Route) -> None:
+        """Of a handler that was merged into this one."""
+        receipts = self._store.receipts
+        async for key, (receipt, _), _ in receipts.scan(self._instance, gone.id):
+            self._on_progress()
+            if not receipt or (receipt.done and not receipt.lettered):
+                continue
+            ours = key._replace(route=route.id)
+            if receipt.lettered and await self._copy_letter(key, ours):
+                await self._store.dead.clear(key, _yes)
+            before, revision = await receipts.read(ours)
+            # One that was written since we began is that of a replica which has done this already.
+            if not before or (before.done and before.at < self._now):
+                with contextlib.suppress(Conflict):
+                    await receipts.write(ours, replace(receipt, holder="", plan=(), planned=""), revision)
+
+    async def take_letters_of_deletions(self, predecessors: Mapping[str, Iterable[RetiredRoute]]) -> None:
+        """A deletion that failed under the old watch is swept, and lives on only as its dead letter."""
+        heirs = collections.defaultdict(list)
+        for route in self._declaration.routes:
+            for each in predecessors.get(route.watch.id, ()) if route.watch and not route.schedule else ():
+                heirs[self._instance, each.route.id].append((each.route, route))
+        for key in (await self._store.dead.census()).keys if heirs else ():
+            self._on_progress()
+            letter = await self._store.dead.get(key) if key[:2] in heirs else None
+            event = letter.event if letter and isinstance(letter.event, dict) else {}
+            if event.get("type") not in envelope.TOMBSTONES or identity_problem(event.get("data")):
+                continue
+            # If another handler has the watch too, the letter goes to the one that has its name.
+            for old, route in sorted(heirs[key[:2]], key=lambda pair: pair[0].handler != pair[1].handler):
+                assert old.watch and route.watch
+                if old.is_relay == route.is_relay and route.watch.may_select(event["data"], old.watch):
+                    if await self._copy_letter(key, key._replace(route=route.id)):
+                        await self._store.dead.clear(key, _yes)
+                    break
+
+    async def _take_ticks(self, route: Route, twin: Route) -> None:
+        records = self._store.records
+        async for key, (dry, _), _ in records.scan(self._dry_run, twin.id):
+            self._on_progress()
+            if not dry or not dry.next_tick or dry.fingerprint != ticks.FINGERPRINT:
+                continue
+            ours = RecordKey(self._instance, route.id, key.tail)
+            before, revision = await records.read(ours)
+            is_open = dry.tick and (dry.holder or dry.outcome not in _TICK_IS_OVER)
+            awaited = dry.tick if is_open else dry.next_tick
+            if not before or before.next_tick < awaited:
+                with contextlib.suppress(Conflict):
+                    await records.write(ours, _asleep_until(awaited, dry, before), revision)
+            if dry.planned and await self._has_approval(key):
+                await _run_approved_tick(records, ours, dry, self._now)
+
+
+def _asleep_until(tick: float, dry: Record, before: Record | None) -> Record:
+    record = Record(format=FORMAT, sequence=dry.sequence, checksum=dry.checksum, fingerprint=dry.fingerprint)
+    record.due = record.next_tick = tick
+    if before:
+        record.wake, record.lettered, record.planned = before.wake, before.lettered, before.planned
+    return record
+
+
+async def _run_approved_tick(records: Records, ours: RecordKey, dry: Record, now: float) -> None:
+    """As one that has waited for approval, so it is late only for a reactor that asks nobody."""
+    before, revision = await records.read(ours)
+    if before and not before.holder and before.tick < dry.tick and before.next_tick == dry.next_tick:
+        waiting = replace(before, tick=dry.tick, due=now, outcome=Outcome.APPROVAL, cause=dry.cause)
+        waiting.asked_at = dry.tick
+        with contextlib.suppress(Conflict):
+            await records.write(ours, waiting, revision)
+
+
+async def pass_on_approved(store: Store, key: RecordKey, now: float) -> None:
+    """For an approval in a dry run's plan, of an event or tick that the armed reactor has passed over."""
+    dry = (await store.control.registration(key.instance).read()).value
+    if not dry or not dry.declaration.dry_run:
+        return
+    # If there is none yet, it finds the approval when it registers.
+    if not (armed := (await store.control.registration(dry.declaration.name).read()).value):
+        return
+    for route, twin in deploys.counterparts(armed.declaration.routes, dry.declaration.routes).items():
+        ours = RecordKey(armed.declaration.instance, route.id, key.tail)
+        if twin.id == key.route and route.reads_log:
+            if receipt := (await store.receipts.read(key)).record:
+                await _create(store.receipts, ours, Record(format=FORMAT, sequence=receipt.sequence))
+        elif twin.id == key.route and route.schedule and (record := (await store.records.read(key)).record):
+            await _run_approved_tick(store.records, ours, record, now)
+
+
+async def _create(records: Records, key: RecordKey, record: Record) -> None:
+    """Unless the handler has one already."""
+    before, revision = await records.read(key)
+    if not before:
+        with contextlib.suppress(Conflict):
+            await records.write(key, record, revision)
+
+
+async def _yes() -> bool:
+    return True

@@ -1,0 +1,131 @@
+"""P15 for ticks. The schedule is hourly, and tick 0 is the first whole hour."""
+
+import pytest
+
+from bus import Reactor
+from bus.admin import approvals
+from tests.simulation.cluster import API, KIND
+from tests.simulation.deploying import Site, named
+from tests.simulation.test_schedules import HOUR, SLOW
+
+each_or_not = pytest.mark.parametrize("each", [None, (API, KIND)])
+
+
+class Hourly:
+    def __init__(self, site, each=None, deletes=()):
+        self.site, self.each, self.deletes, self.ticks = site, each, deletes, []
+        self.first = (site.clock.now() // HOUR + 1) * HOUR
+        site.cluster.create("a")
+        site.bridge()
+
+    def deploy(self, name="tick", **mode):
+        async def tick(event, ctx):
+            self.ticks += [] if ctx.dry_run else [round((event.tick.timestamp() - self.first) / HOUR)]
+            for each in self.deletes:
+                if live := await ctx.get(API, KIND, each, "default"):
+                    await ctx.delete(live, reason="it is night")
+
+        reactor = Reactor("sim")
+        reactor.writes(API, KIND, "delete")
+        reactor.on_schedule("0 * * * *", catch_up=600, each=self.each)(named(name, tick))
+        self.site.deploy(reactor, **mode)
+
+    def until(self, hours):
+        self.site.run(self.first + hours * HOUR - self.site.clock.now())
+
+    def missed(self):
+        return ["was missed" in each.cause for each in self.site.letters()]
+
+
+@each_or_not
+@pytest.mark.parametrize("was_dry", [False, True])
+@pytest.mark.parametrize("stopped_at", [0.99, 1.01])
+def test_renaming_or_arming_neither_repeats_nor_skips_a_tick(each, was_dry, stopped_at):
+    with Site(**SLOW) as site:
+        hourly = Hourly(site, each)
+        hourly.deploy("old", dry_run=was_dry)
+        hourly.until(stopped_at)
+        site.stop()
+        hourly.until(1.02)
+        hourly.deploy("new", replicas=2)
+        hourly.until(2.1)
+        first_armed = 0 if not was_dry else 1 if stopped_at < 1 else 2
+        assert (hourly.ticks, site.letters()) == (list(range(first_armed, 3)), [])
+
+
+@each_or_not
+def test_arming_again_does_not_run_the_tick_that_the_dry_run_took(each):
+    with Site(**SLOW) as site:
+        hourly = Hourly(site, each)
+        hourly.deploy()
+        hourly.until(0.1)
+        hourly.deploy(dry_run=True)
+        hourly.until(1.02)
+        hourly.deploy()
+        hourly.until(2.1)
+        assert (hourly.ticks, site.letters()) == ([0, 2], [])
+
+
+@each_or_not
+@pytest.mark.parametrize(("armed_at", "is_late"), [(0.1, False), (0.5, True)])
+def test_a_tick_that_waited_for_approval_does_not_run_late_when_armed(each, armed_at, is_late):
+    with Site(**SLOW) as site:
+        hourly = Hourly(site, each, ["a"])
+        hourly.deploy(asks=True)
+        hourly.until(armed_at)
+        hourly.deploy()
+        assert (site.names(), hourly.missed()) == (["a"] * is_late, [True] * is_late)
+        site.replay()
+        assert (site.names(), site.letters()) == ([], [])
+
+
+def test_a_late_approval_runs_the_tick_but_does_not_make_the_rest_timely():
+    with Site(**SLOW) as site:
+        site.cluster.create("b")
+        hourly = Hourly(site, None, ["a", "b"])
+        hourly.deploy(asks=True)
+        hourly.until(0.5)
+        site.answer("a")
+        assert (site.names(), hourly.missed()) == (["b"], [])
+        hourly.deploy()
+        assert (site.names(), hourly.missed()) == (["b"], [True])
+
+
+def test_at_the_ceiling_an_approval_runs_a_late_tick_and_rearming_does_not():
+    with Site(destructive_per_hour=1, **SLOW) as site:
+        for name in "bc":
+            site.cluster.create(name)
+        hourly = Hourly(site, None, ["a", "b", "c"])
+        hourly.deploy()
+        hourly.until(0.5)
+        site.answer("b")
+        assert (site.names(), hourly.missed()) == (["c"], [])
+        site.with_store(lambda store: approvals.rearm(store, "sim"))
+        site.run(30)
+        assert (site.names(), hourly.missed()) == (["c"], [True])
+
+
+def test_a_denied_tick_is_not_run_again_by_arming():
+    with Site(**SLOW) as site:
+        hourly = Hourly(site, None, ["a"])
+        hourly.deploy(asks=True)
+        hourly.until(0.1)
+        site.answer("a", approved=False)
+        hourly.ticks.clear()
+        hourly.until(0.5)
+        hourly.deploy()
+        assert (hourly.ticks, site.names(), site.letters()) == ([], ["a"], [])
+
+
+@each_or_not
+@pytest.mark.parametrize("is_approved_first", [True])
+def test_a_write_that_was_approved_in_the_dry_run_s_tick_is_made(each, is_approved_first):
+    with Site(**SLOW) as site:
+        hourly = Hourly(site, each, ["a"])
+        hourly.deploy(dry_run=True)
+        hourly.until(0.5)
+        steps = [lambda: site.answer("a"), lambda: hourly.deploy(asks=True)]
+        for step in steps if is_approved_first else steps[::-1]:
+            step()
+        site.run(60)
+        assert (hourly.ticks, site.names(), site.letters()) == ([0], [], [])
