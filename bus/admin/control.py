@@ -2,7 +2,7 @@
 
 import collections
 
-from bus.admin import finalizers, wakes
+from bus.admin import finalizers, instances, wakes
 from bus.admin.lookup import OnProgress, declarations, find_kind, find_target, object_title, title, unobserved
 from bus.model.errors import UserError
 from bus.model.keys import ObjectKey, RecordKey
@@ -20,9 +20,11 @@ async def trigger(
     to: str | None,
     namespace: str | None = None,
     on_progress: OnProgress = unobserved,
+    *,
+    of_dry_run: bool | None = None,
 ) -> collections.Counter[str]:
     """Wakes one object, every object of a kind, or all. Returns how many each reactor will look at."""
-    found, woken = await declarations(store, to), collections.Counter[str]()
+    found, woken = await instances.meant(store, to, of_dry_run), collections.Counter[str]()
     target = await find_target(store, word, path, namespace) if word and path else None
     kind = target.kind if target else await find_kind(store, word) if word else None
     routes = [
@@ -35,6 +37,7 @@ async def trigger(
     ]
     if kind and not routes:
         raise UserError(f"{to} does not watch {kind.name}" if to else f"no reactor watches {kind.name}")
+    instances.require_one_each(declaration for declaration, _, _ in routes)
     chosen = []
     for declaration, route, watch in routes:
         if target:
@@ -52,11 +55,21 @@ async def trigger(
     return woken
 
 
-async def set_paused(store: Store, reactor: str, paused: bool) -> None:
+async def set_paused(store: Store, reactor: str, paused: bool, of_dry_run: bool | None = None) -> None:
+    """A pause holds both instances unless one is named. A resume must name one if both are on the bus."""
+
     async def check_and_set() -> None:
-        if paused or not await store.control.is_paused(reactor):
-            await declarations(store, reactor)
-        await store.control.set_paused(reactor, paused)
+        found = [each for each in await declarations(store) if each.name == reactor]
+        # The pause of a reactor that has been forgotten can still be lifted.
+        if (
+            found
+            or paused
+            or not any([await store.control.is_paused(reactor, each) for each in (False, True)])
+        ):
+            found = await instances.meant(store, reactor, of_dry_run)
+        if not paused:
+            instances.require_one_each(found)
+        await store.control.set_paused(reactor, paused, of_dry_run)
 
     # A full cluster does not even answer reads.
     await store.reserve.with_room(check_and_set, for_a_command=True)

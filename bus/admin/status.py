@@ -216,7 +216,7 @@ class StatusReader:
 
     async def _reactor(self, declaration: Declaration, tally: Tally, alive: list[Presence]) -> ReactorStatus:
         replicas = sum(each.instance == declaration.instance for each in alive)
-        if await self._store.control.is_paused(declaration.name):
+        if await self._store.control.is_paused(declaration.name, declaration.dry_run):
             state = ReactorState.PAUSED
         elif replicas:
             state = ReactorState.RUNNING

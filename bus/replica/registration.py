@@ -84,7 +84,7 @@ class Registrar:
                         self._clock.monotonic() + self._renewal,
                     )
                     health.set_problem("registration", "")
-                is_paused = await self._store.control.is_paused(self._declared.name)
+                is_paused = await self._store.control.is_paused(self._declared.name, self._declared.dry_run)
                 at_work = ProcessState.WORKING if is_ours else ProcessState.STANDBY
                 self._become(ProcessState.PAUSED if is_paused else at_work)
             await asyncio.sleep(heartbeat)
@@ -212,6 +212,6 @@ class Registrar:
         if not self._is_ready:
             return bool(roster and roster.beats) and now - beaten_at < settings.lease
         have_left = roster and not roster.beats and stored_at < beaten_at < now - 2 * settings.heartbeat
-        if have_left and not await self._store.control.is_paused(self._declared.name):
+        if have_left and not await self._store.control.is_paused(self._declared.name, self._declared.dry_run):
             return False
         return self._clock.monotonic() - self._rival[1] <= _RENEWALS_MISSED * self._renewal
