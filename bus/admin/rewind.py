@@ -31,7 +31,7 @@ async def choose(
 ) -> list[PastEvent]:
     """What was stored from `since` on, and would not run by itself. An event comes once for each handler."""
     if not (found := [each for each in await declarations(store, reactor) if each.dry_run == dry_run]):
-        advice = "leave out --dry-run" if dry_run else "add --dry-run"
+        advice = "leave out --of-dry-run" if dry_run else "add --of-dry-run"
         raise UserError(f"{reactor} has {'no' if dry_run else 'only a'} dry run on this bus: {advice}")
     instance, readers = found[0].instance, [each for each in found[0].routes if each.reads_log]
     if not (routes := [each for each in readers if handler in (None, each.handler)]):

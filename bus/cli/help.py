@@ -77,7 +77,6 @@ GROUPS = {
             "pod ci/build-1",
             "--all --to validation",
             "--schedule nightly",
-            "--all --to termination --of-dry-run",
         ),
         "emit": _help("Send an event that reactors handle for real.", "backup.requested payload.json"),
         "dead": _help(

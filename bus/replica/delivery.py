@@ -103,13 +103,18 @@ class Deliveries:
 
     async def keep_cursors(self) -> None:
         """A consumer does not outlive NATS. With a cursor, the next need not read the whole log again."""
-        while True:
-            await asyncio.sleep(self._settings.heartbeat)
-            with contextlib.suppress(ApiError):
-                if self._unsaved:
+        try:
+            while True:
+                await asyncio.sleep(self._settings.heartbeat)
+                with contextlib.suppress(ApiError):
                     await self._save_cursors()
+        finally:
+            with contextlib.suppress(ApiError):
+                await self._save_cursors()
 
     async def _save_cursors(self) -> None:
+        if not self._unsaved:
+            return
         store = self._store
         reached = {
             each: await store.emitted.acknowledged(self._instance, each) for each in list(self._unsaved)

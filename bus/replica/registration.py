@@ -149,6 +149,9 @@ class Registrar:
         dry_run = keys.instance_name(declared.name, dry_run=True)
         dry = (await store.control.registration(dry_run).read()).value if has_history else None
         dry, arming = None if declared.dry_run else dry, False
+        if not found and (readers := [each for each in declared.routes if each.reads_log]):
+            for forgotten in dict.fromkeys([declared.instance] if dry else [declared.instance, dry_run]):
+                await store.cursors.resume(declared.instance, readers, forgotten)
         if dry:
             armed = await self._presence(found) if found else None
             arming = deploys.is_arming(armed, await self._presence(dry), store.settings.abandoned_after)

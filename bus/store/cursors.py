@@ -1,9 +1,10 @@
 """How far each handler of emitted events or webhooks has come in the log."""
 
 import contextlib
-from collections.abc import Container, Mapping
+from collections.abc import Collection, Container, Mapping
 
 from bus.jetstream.stream import Stream
+from bus.model.declarations import Route
 from bus.model.errors import Conflict
 from bus.model.stored import Cursor, Cursors
 from bus.store.control import Document
@@ -14,20 +15,30 @@ class LogCursors:
     def __init__(self, control: Stream, log: Emitted) -> None:
         self._control, self._log = control, log
 
-    def of(self, instance: str) -> Document[Cursors]:
+    def _of(self, instance: str) -> Document[Cursors]:
         # Beside the registration, because that is where existing NATS permissions let a reactor write.
         return Document(self._control, Cursors, "reactor", f"{instance}_cursors")
 
     async def read(self, instance: str) -> dict[str, Cursor]:
         """By the id of a route."""
-        found = (await self.of(instance).read()).value
+        found = (await self._of(instance).read()).value
         return found.routes if found else {}
+
+    async def resume(self, instance: str, routes: Collection[Route], forgotten: str) -> None:
+        """Has the routes go on where an instance stood when it was forgotten, under any name."""
+        left, reached = await self.read(forgotten), {}
+        for route in routes:
+            of_source = [each for route_id, each in left.items() if route_id.endswith(f"_{route.source_id}")]
+            if of_source:
+                reached[route.id] = left.get(route.id) or min(of_source, key=lambda each: each.sequence)
+        if reached:
+            await self.advance(instance, reached)
 
     async def advance(
         self, instance: str, reached: Mapping[str, Cursor], keeping: Container[str] | None = None
     ) -> None:
         """A cursor goes back only if its log is gone. With `keeping`, those of other routes are removed."""
-        document = self.of(instance)
+        document = self._of(instance)
         while True:
             found, revision, _ = await document.read()
             before = found.routes if found else {}

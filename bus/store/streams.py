@@ -117,13 +117,8 @@ class Store:
                 await stream.api("STREAM.UPDATE", config | {"num_replicas": self.settings.stream_replicas})
 
     async def forget(self, instance: str) -> None:
-        """Removes a reactor's watches, consumers and records. Its state, dead letters and journal stay."""
-        control = self.control
-        for document in (
-            control.registration(instance),
-            control.replicas(instance),
-            self.cursors.of(instance),
-        ):
+        """Removes a reactor's watches, consumers and records. Its state, letters, journal and cursor stay."""
+        for document in (self.control.registration(instance), self.control.replicas(instance)):
             await self.reserve.with_room(document.remove, for_a_command=True)
         for stream in (self.streams[kind] for kind in ("event", "emit", "inbox")):
             for name in await stream.consumer_names():

@@ -164,6 +164,19 @@ def test_arming_starts_where_the_dry_run_stood(previews, armed_as):
     assert (letter.name, letter.handler) == ("bad", armed_as)
 
 
+@pytest.mark.parametrize("was_dry", [False, True])
+def test_a_reactor_that_was_forgotten_goes_on_where_it_stood(previews, was_dry):
+    site = previews.site
+    previews.deploy("a", dry_run=was_dry)
+    previews.send("seen")
+    site.stop()
+    site.with_store(lambda store: store.forget("sim_dry-run" if was_dry else "sim"))
+    previews.send("missed")
+    previews.news()
+    previews.deploy("b")
+    assert (previews.news(), site.tally("sim").backlog) == ([("b", "missed")], 0)
+
+
 def test_a_reactor_that_is_armed_while_paused_outlasts_its_dry_run(previews):
     site = previews.site
     previews.deploy("a", dry_run=True)

@@ -22,7 +22,7 @@ def rewind(
     ],
     handler: Annotated[str | None, typer.Option(metavar="NAME", help="Only this handler.")] = None,
     dry_run: Annotated[
-        bool, typer.Option("--dry-run", help="Rewind the reactor's dry run, and not the armed one.")
+        bool, typer.Option("--of-dry-run", help="Rewind the reactor's dry run, and not the armed one.")
     ] = False,
     yes: Annotated[bool, typer.Option("--yes", help="Do not ask.")] = False,
 ) -> None:
