@@ -127,7 +127,8 @@ jobs:
           image=$REGISTRY/kubereactor:${GITHUB_REF_NAME#v}
           sed -i "s|^image: .*|image: $image|" deploy/chart/values.yaml
           helm package deploy/chart --destination "$RUNNER_TEMP/chart"
-          rendered=$(helm template kubereactor "$RUNNER_TEMP"/chart/*.tgz --namespace kubereactor --set secrets.create=false)
+          rendered=$(helm template kubereactor "$RUNNER_TEMP"/chart/*.tgz --namespace kubereactor --set secrets.create=false \
+            --set=reactors.{validation,reporting,recycling,termination}.enabled=false)
           grep -qF "$image" <<<"$rendered" || { echo "::error::The chart does not default to $image."; exit 1; }
       - uses: actions/upload-artifact@v7
         with:

@@ -7,8 +7,8 @@ imagePullPolicy: ""
 # Such as [{name: my-registry}].
 imagePullSecrets: []
 
-# Watches and roles in these namespaces only, which must exist. Left out or empty, it means all. It has no default,
-# so that the chart can tell a forgotten list from an empty one, and widens an install only for the latter.
+# Required: `all`, or the only namespaces to have watches and roles in, which must exist. Instead of this, each
+# enabled reactor may have its own. Like whatever else limits a reactor, it has no default, so forgetting it is an error.
 # namespaces: [team-a, team-b]
 
 # Variables of the bridge, the gateway and every reactor, such as {KUBEREACTOR_LOG_LEVEL: debug}. Each of those
@@ -24,16 +24,16 @@ priorityClassName: ""
 podLabels: {}
 podAnnotations: {}
 
-# `mode` is dry-run (only records), approval (each destructive write waits for a person) or armed.
-# Left out, it is armed, but an upgrade then refuses to arm a reactor that runs in another mode.
+# Required for each: `enabled`, and if that is true `mode`, which is dry-run (only records), approval (each destructive
+# write waits for a person) or armed. To be armed, one that can destroy things also needs its limits in its `settings`.
 # A reactor also takes replicas, resources, settings, serviceAccountAnnotations, and an image and namespaces
 # of its own. To add yours, pass the output of `kubereactor manifests FILE.py --helm-values` with -f.
 reactors:
-  validation: {enabled: true, autoscale: true}
-  reporting: {enabled: true, autoscale: true}
+  validation: {autoscale: true}
+  reporting: {autoscale: true}
   # These two delete things. First read what they would do: kubereactor status --plan
-  recycling: {enabled: true, mode: dry-run, autoscale: true}
-  termination: {enabled: true, mode: dry-run, autoscale: true}
+  recycling: {mode: dry-run, autoscale: true}
+  termination: {mode: dry-run, autoscale: true}
   # Its role lies in the namespace `kubeflow`, which must exist.
   registration: {enabled: false, autoscale: false}
 

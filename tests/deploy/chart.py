@@ -11,12 +11,27 @@ from tests.deploy.install import NAMESPACE
 
 IMAGE = "kubereactor:0.1.0"
 
+BRAKES = {"KUBEREACTOR_DESTRUCTIVE_PER_MINUTE": "", "KUBEREACTOR_DESTRUCTIVE_PER_HOUR": ""}
+ARMED = {"enabled": True, "mode": "armed", "settings": BRAKES}
+_TERMINATION = {f"KUBEREACTOR_TERMINATION_{name}": "" for name in ("GRACE", "DELETE_PODS", "STOP_PODS")}
+AS_KUSTOMIZE = {
+    "namespaces": "all",
+    "reactors": {
+        "validation": {"enabled": True, "mode": "armed"},
+        "reporting": {"enabled": True, "mode": "armed"},
+        "recycling": {"enabled": True, "settings": BRAKES | {"KUBEREACTOR_RECYCLING_WAIT": ""}},
+        "termination": {"enabled": True, "settings": BRAKES | _TERMINATION},
+        "registration": {"mode": "armed", "settings": BRAKES},
+    },
+}
+"""The values that have no default, as deploy/kustomization.yaml has them."""
+
 
 class Helm:
     """Without a sandbox it only renders. Each of `values` is a dict, or the text of a file for `-f`."""
 
-    def __init__(self, directory, box=None, namespace=NAMESPACE):
-        self.directory, self.box, self.namespace = directory, box, namespace
+    def __init__(self, directory, box=None, namespace=NAMESPACE, base=AS_KUSTOMIZE):
+        self.directory, self.box, self.namespace, self.base = directory, box, namespace, base
 
     def run(self, *args, values=()):
         command = [binary("helm"), "--namespace", self.namespace, *args]
@@ -35,6 +50,7 @@ class Helm:
         return done.stdout
 
     def _command(self, values):
+        values = [self.base, *values]
         if self.box:
             return ("upgrade", "--install", "kubereactor", CHART), [{"image": IMAGE}, *values]
         return ("template", "kubereactor", CHART), [{"image": IMAGE, "secrets": {"create": False}}, *values]
@@ -46,9 +62,12 @@ class Helm:
     def render(self, *values):
         return [obj for obj in yaml.load_all(self.apply(*values), yaml.CSafeLoader) if obj]
 
-    def refusal(self, *values):
+    def attempt(self, *values):
         args, values = self._command(values)
-        done = self.run(*args, values=values)
+        return self.run(*args, values=values)
+
+    def refusal(self, *values):
+        done = self.attempt(*values)
         assert done.returncode == 1, done.stdout[:500]
         return done.stderr
 

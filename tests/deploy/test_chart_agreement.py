@@ -13,7 +13,7 @@ from bus.handler.bound import BoundReactor
 from bus.manifests.roles import SCOPE_LABEL, grants_of
 from bus.model.errors import UserError
 from bus.model.settings import CoreSettings
-from tests.deploy.chart import IMAGE, Helm, nested
+from tests.deploy.chart import ARMED, IMAGE, Helm, nested
 from tests.deploy.generated import CHART, DEPLOY, REACTORS, ROOT, SHAPE_ROLES, built_in, chart_files, printed
 from tests.deploy.install import REGISTRATION, build, edited_copy
 
@@ -127,9 +127,11 @@ def test_the_chart_makes_what_kustomize_makes(tmp_path, names):
 def test_a_values_file_makes_what_the_command_prints(tmp_path, args, env):
     args, env = [*args, "--image", f"own/{IMAGE}"], env | {"KUBEREACTOR_INSTALL_NAMESPACE": "0123"}
     helm = Helm(tmp_path, namespace="0123")
-    without = comparable(helm.render())
-    on = nested(reactors__registration__enabled="registration" in args)
-    made = comparable(helm.render(on, printed(*args, "--helm-values", env=env)))
+    values = printed(*args, "--helm-values", env=env)
+    [name] = yaml.safe_load(values)["reactors"]
+    apart = {"namespaces": None, "reactors": {each: {"namespaces": "all"} for each in REACTORS}}
+    without = comparable(helm.render(apart))
+    made = comparable(helm.render(apart, {"reactors": {name: ARMED | {"namespaces": "all"}}}, values))
     added = {key: obj for key, obj in made.items() if key not in without}
     assert added == comparable(yaml.safe_load_all(printed(*args, env=env)))
 

@@ -6,7 +6,7 @@ import pytest
 import yaml
 
 from bus.sandbox import Sandbox, minimal_crd
-from tests.deploy.chart import Helm, nested
+from tests.deploy.chart import ARMED, Helm, nested
 from tests.deploy.generated import CHART, DEPLOY, REACTORS, ROOT, printed
 from tests.deploy.install import admit_pod, container_of, install, kubectl, may, run_as_administrator
 
@@ -148,7 +148,7 @@ def test_a_users_code_arrives_whole_rolls_back_and_its_crd_is_never_deleted(box,
         file.write_bytes(code)
         values = printed(file, "--helm-values")
         assert values.isascii()
-        helm.apply(ALONE, nested(reactors__website__mode="dry-run"), values)
+        helm.apply(ALONE, nested(reactors__website={"enabled": True, "mode": "dry-run"}), values)
         revisions.append(pods(helm)["kubereactor-website"])
     assert [code_of(pod) for pod in revisions] == versions
     assert container_of(workloads(helm)["kubereactor-website"])["args"][-1] == "--dry-run"
@@ -166,33 +166,35 @@ def test_a_users_code_arrives_whole_rolls_back_and_its_crd_is_never_deleted(box,
     helm.apply(ALONE)
     assert "kubereactor-website" not in pods(helm)
     assert crds() == [crd]
-    helm.apply(ALONE, values)
+    helm.apply(ALONE, values, nested(reactors__website=ARMED))
     helm.do("uninstall", "kubereactor")
     assert crds() == [crd]
 
 
-def test_a_forgotten_value_neither_arms_a_reactor_nor_widens_its_roles(box, helm):
+def test_what_a_failed_upgrade_has_limited_stays_limited(box, helm):
     def running():
         args = container_of(workloads(helm)["kubereactor-reporting"])["args"]
         return args[2:], may(box, "reporting", "get", "pods", home=helm.namespace, namespace="default")
 
-    one, narrow = (ALONE, nested(reactors__reporting__enabled=True)), nested(namespaces=["team-a"])
-    helm.apply(*one, narrow, nested(reactors__reporting__mode="approval"))
-    assert "reporting runs in the mode approval" in helm.refusal(*one, narrow)
-    armed = nested(reactors__reporting__mode="armed")
-    assert "reporting is limited to the namespaces team-a" in helm.refusal(*one, armed)
-    assert running() == (["--require-approval"], False)
-
-    helm.apply(*one, armed, flags=["--set-json", "namespaces=[]"])
+    helm.apply(ALONE, {"reactors": {name: ARMED for name in ("reporting", "recycling", "validation")}})
     assert running() == ([], True)
 
     # No pod gets ready, so this applies its objects and fails. Helm then reuses the values from before it.
     upgrade = ("upgrade", "kubereactor", CHART, "--reset-then-reuse-values")
-    careful = nested(reactors__reporting__mode="dry-run")
-    assert helm.run(*upgrade, "--wait", "--timeout=1s", values=[careful, narrow]).returncode == 1
-    assert "reporting runs in the mode dry-run" in helm.run(*upgrade, values=[narrow]).stderr
-    assert "reporting is limited to the namespaces" in helm.run(*upgrade, values=[careful]).stderr
-    helm.do(*upgrade, values=[careful, narrow])
+    limits = {
+        "reporting runs in the mode dry-run": nested(reactors__reporting__mode="dry-run"),
+        "is limited to the namespaces team-a": nested(namespaces=["team-a"]),
+        "validation does not run": nested(reactors__validation__enabled=False),
+        "makes up to 5 destructive": nested(
+            reactors__recycling__settings__KUBEREACTOR_DESTRUCTIVE_PER_MINUTE=5
+        ),
+        "has a ceiling of 0": nested(reactors__recycling__settings__KUBEREACTOR_DESTRUCTIVE_PER_HOUR=0),
+    }
+    assert helm.run(*upgrade, "--wait", "--timeout=1s", values=limits.values()).returncode == 1
+    for forgotten in limits:
+        others = [values for cause, values in limits.items() if cause != forgotten]
+        assert forgotten in helm.run(*upgrade, values=others).stderr
+    helm.do(*upgrade, values=limits.values())
     assert running() == (["--dry-run"], False)
 
 

@@ -5,7 +5,7 @@ import shutil
 import pytest
 import yaml
 
-from tests.deploy.chart import IMAGE, Helm, nested
+from tests.deploy.chart import ARMED, AS_KUSTOMIZE, IMAGE, Helm, nested
 from tests.deploy.generated import CHART, DEPLOY
 from tests.deploy.install import container_of, of_kind
 
@@ -28,12 +28,12 @@ def env_of(workload):
 
 def defining(scope):
     crd = {"kind": "CustomResourceDefinition", "metadata": {"name": "a.b.c"}, "spec": {"scope": scope}}
-    return {"generated": EMPTY | {"crds": [crd | {"apiVersion": "apiextensions.k8s.io/v1"}]}}
+    return ARMED | {"generated": EMPTY | {"crds": [crd | {"apiVersion": "apiextensions.k8s.io/v1"}]}}
 
 
 def test_lint_finds_nothing(helm):
     on = nested(image=IMAGE, keda__enabled=True, prometheus__enabled=True, grafana__enabled=True)
-    for values in ([], [EVERY_POD, on]):
+    for values in ([], [AS_KUSTOMIZE, EVERY_POD, on]):
         assert "0 chart(s) failed" in helm.do("lint", "--strict", CHART, values=values)
 
 
@@ -56,6 +56,14 @@ def test_lint_finds_nothing(helm):
         ({"reactors__gateway__generated": EMPTY}, "kubereactor-gateway is taken"),
         ({"reactors__termination__generated": EMPTY}, "the mode of the built-in termination"),
         ({"reactors__termination__namespaces": []}, "namespaces"),
+        ({"reactors__termination__namespaces": ["a"]}, "cannot go with the top-level `namespaces`"),
+        (
+            {"settings__KUBEREACTOR_DESTRUCTIVE_PER_HOUR": 0, "reactors__recycling__mode": "armed"},
+            "which is 0 in the top-level settings",
+        ),
+        ({"namespaces": "team-a"}, "namespaces"),
+        ({"reactors__reporting__replicas": 0}, "Set its enabled to false instead"),
+        ({"nats__syncInterval": "never"}, "syncInterval"),
         ({"reactors__registration__enabled": None}, "enabled"),
         ({"enabled": False}, "enabled"),
         ({"settings__ACCOUNT": 1.10}, "ACCOUNT"),
@@ -112,7 +120,7 @@ def test_shared_pod_fields_reach_every_pod_unless_it_has_its_own(helm):
     own = {
         "nodeSelector": {},
         "podLabels": {"team": "b"},
-        "replicas": 0,
+        "replicas": 2,
         "resources": {"limits": {"memory": "1Gi"}},
         "serviceAccountAnnotations": {"role": "x"},
     }
@@ -125,7 +133,7 @@ def test_shared_pod_fields_reach_every_pod_unless_it_has_its_own(helm):
         assert fields.items() <= pod["spec"].items()
         assert (pod["metadata"]["labels"]["team"], pod["metadata"]["annotations"]["a"]) == ("1", "true")
     pod = reporting["spec"]["template"]
-    assert (reporting["spec"]["replicas"], pod["metadata"]["labels"]["team"]) == (0, "b")
+    assert (reporting["spec"]["replicas"], pod["metadata"]["labels"]["team"]) == (2, "b")
     assert "nodeSelector" not in pod["spec"]
     assert container_of(reporting)["resources"]["requests"] == {"cpu": "50m", "memory": "96Mi"}
     assert container_of(reporting)["resources"]["limits"] == {"memory": "1Gi"}
@@ -145,6 +153,14 @@ def test_nats_stays_within_its_volume_and_memory_and_restarts_with_its_configura
     assert int(env_of(made["kubereactor-gateway"])["KUBEREACTOR_GATEWAY_MAX_BYTES"]) == 1638 * 2**20 // 2
     before = workloads(helm, EVERY_POD)["nats"]
     assert made["nats"]["spec"]["template"]["metadata"] != before["spec"]["template"]["metadata"]
+
+
+def test_nats_syncs_each_write_unless_told_otherwise(helm):
+    def config(*values):
+        return of_kind(helm.render(*values), "ConfigMap")["nats"]["data"]["nats.conf"]
+
+    assert "  sync_interval: always\n" in config()
+    assert '  sync_interval: "2m"\n' in config(nested(nats__syncInterval="2m"))
 
 
 def test_nothing_selects_another_charts_pods_of_the_same_name(helm):
@@ -172,7 +188,9 @@ def test_a_parent_chart_turns_it_on_and_off(helm, tmp_path, is_on):
     needs = [{"name": "kubereactor", "version": "*", "condition": "kubereactor.enabled"}]
     chart = {"apiVersion": "v2", "name": "parent", "version": "1.0.0", "dependencies": needs}
     (parent / "Chart.yaml").write_text(yaml.safe_dump(chart))
-    values = nested(global__team="a", kubereactor=nested(enabled=is_on, image=IMAGE, secrets__create=False))
+    values = nested(
+        global__team="a", kubereactor=AS_KUSTOMIZE | nested(enabled=is_on, image=IMAGE, secrets__create=False)
+    )
     made = yaml.load_all(helm.do("template", "parent", parent, values=[values]), yaml.CSafeLoader)
     assert [obj for obj in made if obj] == (helm.render() if is_on else [])
 

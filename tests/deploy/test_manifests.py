@@ -6,7 +6,7 @@ import yaml
 from bus.manifests.roles import rules_for
 from bus.manifests.yaml import as_yaml
 from bus.model.declarations import Access
-from tests.deploy.chart import Helm, nested
+from tests.deploy.chart import ARMED, Helm, nested
 from tests.deploy.generated import ROOT, manifests, printed
 from tests.deploy.install import apply, kubectl, may
 
@@ -83,7 +83,9 @@ def test_helm_values_hold_no_secret_and_tie_a_reactors_settings_to_its_roles(tmp
     # A mode or image would overrule the user's own values.
     assert list(yaml.safe_load(values)["reactors"]["own"]) == ["generated"]
     changed = nested(reactors__own__settings__KUBEREACTOR_OWN_GREETING="ho")
-    assert "GREETING can change the reactor's roles" in Helm(tmp_path).refusal(values, changed)
+    assert "GREETING can change the reactor's roles" in Helm(tmp_path).refusal(
+        values, nested(reactors__own=ARMED), changed
+    )
 
 
 @pytest.mark.parametrize(

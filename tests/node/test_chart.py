@@ -7,6 +7,7 @@ import yaml
 
 from bus.sandbox import wait_until
 from tests.console.site import Client
+from tests.deploy.chart import ARMED
 from tests.dev.terminal import blocks
 from tests.node import objects
 from tests.node.images import BUSYBOX, PRODUCT
@@ -73,7 +74,9 @@ def test_three_nats_nodes_in_another_namespace_with_secrets_of_ones_own(user, ap
         "nats": {"replicas": 3},
         "secrets": {"create": False},
         "bridge": {"replicas": 1},
-        "reactors": {name: {"enabled": False} for name in ("reporting", "recycling", "termination")},
+        "namespaces": "all",
+        "reactors": {name: {"enabled": False} for name in ("reporting", "recycling", "termination")}
+        | {"validation": ARMED, "greeter": ARMED},
     }
     (user.folder / "values.json").write_text(json.dumps(values))
     (user.folder / "greeter.py").write_text(objects.greeter("hello"))

@@ -1,39 +1,45 @@
 {{/*
-Fails if a running reactor would lose a limit that nobody asked to lift. Helm drops the values that an upgrade does not
-repeat, and never reuses those of a failed upgrade, though it may have applied them. Takes what kubereactor.process does.
+Helm never reuses the values of a failed upgrade, though it may have applied them. So after one, this fails if a reactor
+would lose a limit that it has in the cluster. Takes what kubereactor.process does.
 */}}
 {{- define "kubereactor.checkLimits" -}}
 {{- $release := .root.Release }}
+{{- $last := lookup "v1" "Secret" $release.Namespace (printf "sh.helm.release.v1.%s.v%d" $release.Name (sub $release.Revision 1)) }}
+{{- /* The values of a failed install are reused. */}}
+{{- if and (gt $release.Revision 2) (eq (dig "metadata" "labels" "status" "" $last) "failed") }}
 {{- $mode := "armed" }}
-{{- $namespaces := list }}
+{{- $env := dict }}
 {{- $live := lookup "apps/v1" "Deployment" $release.Namespace (print "kubereactor-" .name) }}
 {{- range dig "spec" "template" "spec" "containers" list $live }}
   {{- if has "--require-approval" .args }}{{ $mode = "approval" }}{{ end }}
   {{- if has "--dry-run" .args }}{{ $mode = "dry-run" }}{{ end }}
-  {{- range .env }}
-  {{- if and (eq .name "KUBEREACTOR_NAMESPACES") .value }}{{ $namespaces = splitList "," .value }}{{ end }}
-  {{- end }}
+  {{- range .env }}{{ $_ := set $env .name (.value | default "") }}{{ end }}
 {{- end }}
 
+{{- $limit := "" }}
+{{- if eq .own.mode "armed" }}
+  {{- $wanted := include "kubereactor.settings" . | fromJson }}
+  {{- $cap := get $env "KUBEREACTOR_DESTRUCTIVE_PER_MINUTE" | default "20" | atoi }}
+  {{- if gt (get $wanted "KUBEREACTOR_DESTRUCTIVE_PER_MINUTE" | default "20" | atoi) $cap }}
+  {{- $limit = printf "makes up to %d destructive writes a minute" $cap }}
+  {{- end }}
+  {{- with get $env "KUBEREACTOR_DESTRUCTIVE_PER_HOUR" }}
+  {{- $newCeiling := get $wanted "KUBEREACTOR_DESTRUCTIVE_PER_HOUR" }}
+  {{- if or (not $newCeiling) (gt (atoi $newCeiling) (atoi .)) }}{{ $limit = print "has a ceiling of " . }}{{ end }}
+  {{- end }}
+{{- end }}
+{{- with get $env "KUBEREACTOR_NAMESPACES" }}
+  {{- $now := splitList "," . }}
+  {{- if or (not $.namespaces) (gt (concat $now $.namespaces | uniq | len) (len $now)) }}
+  {{- $limit = print "is limited to the namespaces " . }}
+  {{- end }}
+{{- end }}
 {{- $ranks := dict "dry-run" 0 "approval" 1 "armed" 2 }}
-{{- $isBolder := gt (get $ranks (.own.mode | default "armed")) (get $ranks $mode) }}
-{{- $isWider := and $namespaces (not .namespaces) }}
-{{- range .namespaces }}
-  {{- if and $namespaces (not (has . $namespaces)) }}{{ $isWider = true }}{{ end }}
-{{- end }}
+{{- if gt (get $ranks .own.mode) (get $ranks $mode) }}{{ $limit = print "runs in the mode " $mode }}{{ end }}
+{{- if not $live }}{{ $limit = "does not run" }}{{ end }}
 
-{{- $inMode := printf "The reactor %s runs in the mode %s" .name $mode }}
-{{- $limited := printf "The reactor %s is limited to the namespaces %s" .name (join "," $namespaces) }}
-{{- $keep := "To keep your earlier values, pass --reset-then-reuse-values." }}
-{{- if or $isBolder $isWider }}
-  {{- $last := lookup "v1" "Secret" $release.Namespace (printf "sh.helm.release.v1.%s.v%d" $release.Name (sub $release.Revision 1)) }}
-  {{- /* The values of a failed install are reused. */}}
-  {{- if and (gt $release.Revision 2) (eq (dig "metadata" "labels" "status" "" $last) "failed") }}
-  {{- fail (printf "%s. The last upgrade failed, and Helm does not reuse its values. Give them again, and lift this limit only after an upgrade has succeeded." (ternary $inMode $limited $isBolder)) }}
-  {{- else if and $isBolder (not .own.mode) }}
-  {{- fail (printf "%s, and these values name none. Set reactors.%s.mode to %s or armed. %s" $inMode .name $mode $keep) }}
-  {{- else if and $isWider (not .namespaces) (not (hasKey .root.Values "namespaces")) }}
-  {{- fail (printf "%s, and these values name none. Set `namespaces`, or for all of them pass --set-json 'namespaces=[]'. %s" $limited $keep) }}
-  {{- end }}
+{{- with $limit }}
+{{- fail (printf "The reactor %s %s. The last upgrade failed, and Helm does not reuse its values. Give them again, and lift this limit only after an upgrade has succeeded." $.name .) }}
+{{- end }}
 {{- end }}
 {{- end }}

@@ -35,6 +35,12 @@
 {{- end }}
 {{- end }}
 {{- $given := mergeOverwrite $shared $own }}
+{{- /* A process takes an empty setting as not set. */}}
+{{- range $name, $value := $own }}
+{{- if and (hasPrefix "KUBEREACTOR_" $name) (not $value) }}
+{{- $_ := unset $given $name }}
+{{- end }}
+{{- end }}
 
 {{- if eq .component "gateway" }}
 {{- $_ := set $env "KUBEREACTOR_GATEWAY_SECRETS" "/etc/hooks" }}

@@ -10,16 +10,21 @@
 {{- if has $name (list "bridge" "gateway" "hooks") }}
 {{- fail (printf "The name kubereactor-%s is taken: rename the reactor %s." $name $name) }}
 {{- end }}
-{{- if dig "enabled" true $values }}
-{{- if and (hasKey $builtIn $name) (ne $generated.run $name) }}
+{{- if and $values.enabled (hasKey $builtIn $name) (ne $generated.run $name) }}
 {{- fail (printf "Your reactor would take the place and the mode of the built-in %s. Rename it, or print the built-in one by its name." $name) }}
 {{- end }}
+{{- end }}
+{{- include "kubereactor.checkRequired" . }}
+
+{{- range $name, $values := .Values.reactors }}
+{{- if and $values.enabled $values.mode }}
+{{- $generated := $values.generated | default (get $builtIn $name) }}
 {{- $own := deepCopy $values }}
 {{- $_ := set $own "generated" $generated }}
 {{- $_ := set $own "resources" (mergeOverwrite (deepCopy ($.Values.reactorResources | default dict)) ($own.resources | default dict)) }}
 {{- $reactor := dict "root" $ "name" $name "component" "reactor" "own" $own "seesCluster" $seesCluster }}
-{{- $_ := set $reactor "args" (concat (list "run" $generated.run) (get $flags ($own.mode | default "armed"))) }}
-{{- $_ := set $reactor "namespaces" ($own.namespaces | default $.Values.namespaces) }}
+{{- $_ := set $reactor "args" (concat (list "run" $generated.run) (get $flags $own.mode)) }}
+{{- $_ := set $reactor "namespaces" (include "kubereactor.namespaces" ($own.namespaces | default $.Values.namespaces) | fromJson).list }}
 {{- include "kubereactor.checkLimits" $reactor }}
 {{- with $generated.source | default (b64dec $generated.sourceBase64) }}
 {{- $_ := set $reactor "source" (sha256sum . | trunc 12) }}
