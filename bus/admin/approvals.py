@@ -18,6 +18,7 @@ from bus.model.errors import ApiError, Conflict, UserError
 from bus.model.keys import RecordKey
 from bus.model.stored import Answer, JournalEntry, Wake
 from bus.model.text import clip, one_line
+from bus.store.handover import pass_on_approved
 from bus.store.streams import Store
 
 LASTS = 86400.0
@@ -97,6 +98,8 @@ async def _answer(store: Store, chosen: list[Chosen], approved: bool, by: str, l
     if not approved:
         await _deny(store, chosen, wanted, given)
     armed = key._replace(instance=keys.instance_name(reactor, dry_run=False))
+    if key != armed and approved and len(gone) < len(chosen):
+        await pass_on_approved(store, key, now)
     if key == armed or (await store.plans.read(armed)).plan:
         await store.inbox.put(armed, Wake(answered=True))
     void = {each.entry.id for each in gone}
