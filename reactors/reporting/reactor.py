@@ -18,7 +18,8 @@ reactor = Reactor("reporting", settings=ReportingSettings)
 reactor.writes("v1", "Event", "create")
 
 
-@reactor.on("v1", "Pod", labels=pods.JOB_LABEL, only=pods.FIELDS)
+# The log remembers an id for a week, so after a deploy the report of an older pod would be sent again.
+@reactor.on("v1", "Pod", labels=pods.JOB_LABEL, only=pods.FIELDS, after_deploy=False)
 async def send_report(event: Event, ctx: Ctx) -> None:
     if event.left or not pods.is_armada(event.object):
         ctx.explain("not an Armada pod")

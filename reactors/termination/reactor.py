@@ -62,7 +62,15 @@ async def _pod_names(run: TaskRun, event: Event[TaskRun], ctx: Ctx) -> list[str]
 
 
 # Exited pods stay off the bus, so history costs nothing; a pod that exits arrives once, as `left`.
-@reactor.on("v1", "Pod", labels=RUN_LABEL, fields="status.phase!=Succeeded,status.phase!=Failed", only=[])
+# A deploy has each run handled again anyway.
+@reactor.on(
+    "v1",
+    "Pod",
+    labels=RUN_LABEL,
+    fields="status.phase!=Succeeded,status.phase!=Failed",
+    only=[],
+    after_deploy=False,
+)
 async def wake_run(event: Event[Pod], ctx: Ctx) -> Again | None:
     owner, is_alive = event.object.owner, not (event.deleted or event.left)
     if owner is None:

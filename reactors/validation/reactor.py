@@ -10,7 +10,8 @@ from reactors.validation.frameworks import FRAMEWORKS
 from reactors.validation.place import Place
 from reactors.validation.rules import validate
 
-# A new version has every job judged again, so raise it when verdicts change.
+# New code has every job judged again. Raise the version only when a data file, such as pod_types.json,
+# changes verdicts.
 reactor = Reactor("validation", version="2")
 reactor.writes("v1", "Event", "create")
 
