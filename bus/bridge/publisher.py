@@ -156,7 +156,9 @@ class Publisher:
     def content(self, watch: Watch, event_type: str, obj: Object) -> Content:
         return Content.of(watch, event_type, obj, min(self._largest, self._connection.largest_body))
 
-    async def publish(self, watch: Watch, content: Content, *, fresh: bool, inferred: bool) -> None:
+    async def publish(
+        self, watch: Watch, content: Content, *, fresh: bool, inferred: bool, restates: str = ""
+    ) -> None:
         """Call it straight after `room`. It does not yield, so events leave in the order of the calls.
 
         Raises Unsendable, with the pipeline unharmed, if even the object's name is too much for NATS.
@@ -175,6 +177,7 @@ class Publisher:
                 finalstateunknown=inferred,
                 reference=content.is_reference,
                 traceparent=span.traceparent,
+                kubereactorrestates=restates,
             )
             headers = {
                 "Nats-Expected-Last-Sequence": str(self._sequence),

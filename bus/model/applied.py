@@ -13,7 +13,7 @@ from typing import Any
 import msgspec
 
 from bus.model.keys import digest
-from bus.model.masking import masked_by_name
+from bus.model.masking import MASK, fits_masked, masked_by_name
 from bus.model.objects import Object, at_path, merged
 
 APPLIER_LABEL = "kubereactor/applied-by"
@@ -52,9 +52,39 @@ def with_plain_data(obj: Object) -> Object:
 
 
 def stamped(wanted: Object, reactor: str) -> Object:
-    """With a digest of its content. Secrets are masked in it, since annotations are shown to more people."""
+    """With a digest of its content. Secrets are masked in it, since annotations are shown to more people.
+
+    It covers ordinary environment variables, so the bus can show them intact without holding their values.
+    """
     content = digest(msgspec.json.encode(masked_by_name(wanted), order="sorted"), 20)
     return dict(merged(wanted, {"metadata": {"annotations": {STAMP_PREFIX + reactor: content}}}))
+
+
+def without_stamps(obj: Object) -> Object:
+    """With all else known, a stamp would let someone try out guesses of a password that it covers."""
+    stamps = [key for key in obj["metadata"].get("annotations") or () if key.startswith(STAMP_PREFIX)]
+    return dict(merged(obj, {"metadata": {"annotations": dict.fromkeys(stamps, MASK)}})) if stamps else obj
+
+
+def intact_on_the_bus(seen: Object, wanted: Object, reactor: str) -> Object | None:
+    """The object, with what the bus masks filled in from `wanted`. None if only a live read can tell."""
+    if not is_intact(seen, wanted, reactor):
+        return None
+    if MASK.encode() not in msgspec.json.encode(seen):
+        return seen
+    whole: Object = _filled(seen, wanted)
+    return None if MASK.encode() in msgspec.json.encode(whole) else whole
+
+
+def _filled(seen: Any, wanted: Any) -> Any:
+    if isinstance(seen, dict) and isinstance(wanted, dict):
+        return {key: _filled(item, wanted.get(key)) for key, item in seen.items()}
+    if isinstance(seen, list) and isinstance(wanted, list):
+        if all(isinstance(item, dict) and "name" in item for item in (*seen, *wanted)):
+            twins = _unique((_key(item, ("name",)), item) for item in wanted)
+            return [_filled(item, twins.get(_key(item, ("name",)))) for item in seen]
+        return list(map(_filled, seen, wanted)) if len(seen) == len(wanted) else seen
+    return wanted if isinstance(seen, str) and isinstance(wanted, str) and fits_masked(seen, wanted) else seen
 
 
 def is_intact(live: Object, wanted: Object, reactor: str) -> bool:

@@ -10,7 +10,7 @@ from urllib.parse import unquote_to_bytes
 
 import msgspec
 
-from bus.model import fields, masking
+from bus.model import applied, fields, masking
 from bus.model.declarations import FORMAT, Watch
 from bus.model.keys import digest, emitted_key
 from bus.model.objects import Object, decode_json, merged
@@ -41,6 +41,7 @@ _MASKED_NUMBER = "kubereactor/masked-number"
 """An annotation on the bus only. It tells a handler that judges types to read the object live."""
 _OUR_EXTENSIONS = ("formatversion", "finalstateunknown", "reference")
 _NO_DATA = msgspec.Raw(b"null")
+_RESTATES = re.compile(rb',"kubereactorrestates":"(\d{1,20}) (\d{1,20})"')
 _QUOTED = re.compile(r'"((?:[^"\\]|\\.)*+)"')
 _OTHER_CHARSET = re.compile(r"""charset=(?!["']?(?:utf-?8|us-ascii))""")
 
@@ -63,6 +64,8 @@ class Envelope(msgspec.Struct, kw_only=True, omit_defaults=True):
     """A `Route.address`. Only test events are routed by it, since any sender can set it."""
     kubereactortick: str = ""
     """The time of the tick at which a scheduled handler gets this."""
+    kubereactorrestates: str = ""
+    """The sequence and checksum of the event that this one replaces only to mask more. It is no news."""
     data: msgspec.Raw = _NO_DATA
     data_base64: bytes | None = None
     """Only for content that is neither JSON nor text: `decode` moves those to `data`."""
@@ -225,10 +228,11 @@ def public_json(watch: Watch, obj: Object) -> bytes:
     """An object as a watch shows it on the bus: projected and masked (P9)."""
     projected = watch.project(obj)
     data = msgspec.json.encode(projected)
-    if not masking.may_hold_secrets(data):
-        return data
     found: set[str] = set()
-    public = masking.masked_by_name(projected, found)
+    if (public := masking.masked_quickly(projected, data, found)) is projected:
+        return data
+    if masking.A_CREDENTIAL in found:
+        public = applied.without_stamps(public)
     # Checked here too, since a declaration on the bus need not come from our own code.
     if (watch.api_version, watch.kind) != ("v1", "Secret"):
         for path in (*watch.references, *watch.unmasked):
@@ -236,6 +240,12 @@ def public_json(watch: Watch, obj: Object) -> bytes:
     if masking.A_NUMBER in found:
         public = merged(public, {"metadata": {"annotations": {_MASKED_NUMBER: "true"}}})
     return msgspec.json.encode(public)
+
+
+def restated_in(body: bytes) -> tuple[int, int] | None:
+    """The sequence and checksum in `kubereactorrestates`, without decoding the event."""
+    found = _RESTATES.search(body, 0, body.find(b',"data":'))
+    return (int(found[1]), int(found[2])) if found else None
 
 
 def receipt_key(data: bytes) -> str:

@@ -42,12 +42,17 @@ def values_at(value: Any, path: str) -> Iterator[Any]:
 
 
 def with_part_of(target: Any, source: Any, path: str, *, only_text: bool = False) -> Any:
-    """`target` with what `source`, which has the same shape, holds at the path. Neither is changed."""
+    """`target` with what `source`, which has the same shape, holds at the path. Neither is changed.
+
+    The path may end in the name of an environment variable, as in `spec.containers.env.LOG_LEVEL`.
+    """
     if isinstance(target, list) and isinstance(source, list):
         return [with_part_of(*pair, path, only_text=only_text) for pair in zip(target, source, strict=True)]
     if not path:
         return target if only_text and not isinstance(source, str) else source
     if isinstance(target, dict) and isinstance(source, dict):
+        if source.get("name") == path and "value" in source and not only_text:
+            return target | {"value": source["value"]}
         return target | {
             key: with_part_of(target.get(key), source[key], rest, only_text=only_text)
             for key, rest in _steps(source, path)

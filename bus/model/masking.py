@@ -41,6 +41,9 @@ MASK = "***masked***"
 A_NUMBER = "\0"
 """Among the values that `masked` found if one was not text, which the mask does not show."""
 
+A_CREDENTIAL = "\1"
+"""Among them if a variable's name says that it is a credential."""
+
 _REFERENCE_FIELDS = frozenset({"key", "items", "optional", "defaultMode", "audience", "expirationSeconds"})
 # Folded JSON that most pods hold, and that has a secret-looking word but no secret.
 _USUAL = (
@@ -126,6 +129,8 @@ def _without_variables(value: Any, found: set[str] | None, show: Show | None) ->
             return item
         if found is not None and not isinstance(item, str):
             found.add(A_NUMBER)
+        if found is not None and is_credential(name):
+            found.add(A_CREDENTIAL)
         return MASK
 
     return environment.with_values(value, replace)
@@ -317,6 +322,7 @@ class Scrubber:
         """Those of the hidden texts that were really read, and give a secret away."""
         self._doubtful = KnownTexts()
         """The values of variables that have innocent names, but look like no words."""
+        self._variables: set[tuple[str, str]] = set()
         self._public = PublicTexts(masked)
 
     def saw(self, value: Any) -> None:
@@ -402,18 +408,29 @@ class Scrubber:
             self._learn(secret_parts.parts_of_credential(self._unlearnt.pop()), is_read=True)
         while self._unread:
             value, is_read = self._unread.pop()
-            if isinstance(value, bytes):
-                if not may_hold_secrets(value) and not _SHORT_NAMES.search(value):
-                    continue
-                value = decode_json(value)
+            if not isinstance(value, bytes):
+                self._search(value, is_read=is_read, all_fields=True)
+            elif _names_secrets(value) or may_hold_credentials(value) or _SHORT_NAMES.search(value):
+                self._search(decode_json(value), is_read=is_read, all_fields=True)
+            elif environment.may_hold_variables(value):
+                self._search(decode_json(value), is_read=is_read, all_fields=False)
+
+    def _search(self, value: Any, *, is_read: bool, all_fields: bool) -> None:
+        is_read = is_read and _is_object(value)
+        if all_fields:
             guessed: set[str] = set()
             masked_by_name(value, guessed)
             self._learn((Part(text, False) for text in guessed), is_read=False)
-            self._learn(secret_parts.parts_in(value), is_read=is_read and _is_object(value))
-            for _, text in secret_parts.variables_in(value):
-                if len(text) >= _SHORTEST_DOUBTFUL and not is_plain(text):
-                    for each in (text, *secret_parts.odd_tokens(text)):
-                        self._doubtful.add(each)
+            self._learn(secret_parts.parts_in(value), is_read=is_read)
+        # The pods of one workload have the same variables.
+        variables = set(secret_parts.variables_in(value)) - self._variables
+        if is_read:
+            self._variables |= variables
+        self._learn(secret_parts.parts_of_named(variables), is_read=is_read)
+        for _, text in variables:
+            if len(text) >= _SHORTEST_DOUBTFUL and not is_plain(text):
+                for each in (text, *secret_parts.odd_tokens(text)):
+                    self._doubtful.add(each)
 
     def _learn(self, parts: Iterable[Part], *, is_read: bool) -> None:
         for text, is_telling in set(parts):

@@ -18,11 +18,16 @@ def fingerprint(route: Route, public: Object) -> str:
     parts = [route.changes, is_deleting(public), is_ignored(public)]
     for path in route.changes:
         parts.append(part := msgspec.json.encode(fields.part_at(public, path), order="sorted").decode())
-        if MASK in part:
+        if MASK in part and not _is_fixed(public, path):
             # The mask hides an edit, so the nearest thing that counts edits stands in for the value.
             is_counted = path.partition(".")[0] not in ("metadata", "status") and metadata.get("generation")
             parts.append(str(is_counted or metadata.get("resourceVersion")))
     return digest(msgspec.json.encode(parts), 20)
+
+
+def _is_fixed(obj: Object, path: str) -> bool:
+    """Whatever is masked in a pod's spec, such as its variables, cannot be edited."""
+    return (obj["apiVersion"], obj["kind"]) == ("v1", "Pod") and fields.covers("spec", path)
 
 
 def fingerprint_of_event(route: Route, body: bytes) -> str:

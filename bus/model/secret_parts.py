@@ -5,7 +5,7 @@ import contextlib
 import itertools
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 from urllib.parse import quote, quote_plus, unquote
 
@@ -51,13 +51,18 @@ def parts_of_credential(value: str) -> Iterator[Part]:
 
 
 def parts_in(obj: Any) -> Iterator[Part]:
-    """Of a Secret's entries, or of another object's fields and variables that plainly are credentials."""
+    """Of a Secret's entries, or of the fields of other data that plainly are credentials."""
     if isinstance(obj, dict) and obj.get("kind") == "Secret":
         for field in ("data", "stringData"):
             for key, value in entries.items() if isinstance(entries := obj.get(field), dict) else ():
                 yield from _of_stored_entry(key, str(value), is_encoded=field == "data")
-        return
-    for name, value in (*variables_in(obj), *_leaves("", obj, without=_PUBLIC_FIELDS)):
+    else:
+        yield from parts_of_named(_leaves("", obj, without=_PUBLIC_FIELDS))
+
+
+def parts_of_named(values: Iterable[tuple[str, str]]) -> Iterator[Part]:
+    """Of those fields or variables that plainly are credentials."""
+    for name, value in values:
         if value.startswith("--") and value[2:3].isalpha():
             name, _, value = value.partition("=")
         if is_credential(name) and not (_NOT_A_VALUE.fullmatch(value) and is_plain(value)):

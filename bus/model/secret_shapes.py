@@ -17,7 +17,9 @@ _ENCODED_PEM = re.compile(r"LS0tLS1CRUdJTi[A-Za-z0-9+/]++={0,2}")
 _ENCODED_PRIVATE = ("UFJJVkFURSBL", "SVZBVEUgS0VZ", "UklWQVRFIEtF")
 """The words PRIVATE KEY, at each of the three offsets that base64 can give them."""
 _URL = re.compile(r"://(?P<authority>[^\s/\"<>\\]*+)(?P<rest>[^\s\"'<>\\]*+)")
-_PASSWORD_WITH_SLASH = re.compile(r"[^:@]{0,100}+:(?!\d{1,5}/)(?!\$)(?P<value>[^@]{1,200}+)@")
+_PASSWORD_WITH_SLASH = re.compile(r"[^:@/]{0,100}+:(?!\d{1,5}/|\$)(?P<value>[^@]{1,200}+)@(?!sha256:)")
+_WITHOUT_USERS = ("abfs://", "abfss://", "wasb://", "wasbs://")
+"""Azure's storage puts the container before the @."""
 _QUERY_CREDENTIAL = re.compile(
     r"[?&;#](?:[\w.-]{0,30}[-_.])?(?:sig|signature|key|code|auth|jwt|sas|(?P<password>pass|pwd))"
     r"=(?P<value>[^&;#]++)",
@@ -78,7 +80,8 @@ def _url_credentials(text: str) -> Iterator[tuple[int, int]]:
 
 
 def _credentials_of(text: str, start: int, rest: int, end: int) -> Iterator[tuple[int, int]]:
-    if (at := text.rfind("@", start, rest)) > start:
+    at = text.rfind("@", start, rest)
+    if at > start and not text.startswith("@sha256:", at) and not text.endswith(_WITHOUT_USERS, 0, start):
         user, colon, password = text[start:at].partition(":")
         if password:
             yield start + len(user) + len(colon), at

@@ -101,7 +101,7 @@ def test_text_is_scrubbed_of_what_the_attempt_has_read():
         {"passwordMinLength": 12, "secretVersion": 20240101, "TOKEN_EXPIRY": 86400, "eos_token_id": 50256},
         {"costPerToken": 0.002, "tokenRefill": 50, "secrets": 3},
         {"credentials": {"port": 5432, "timeoutMs": 30000}, "tokens": [101, 2054]},
-        {"env": [{"name": "TOKEN_TTL_SECONDS", "value": "3600"}], "args": ["--token-ttl", "3600"]},
+        {"params": [{"name": "TOKEN_TTL_SECONDS", "value": "3600"}], "args": ["--token-ttl", "3600"]},
         {"config": "maxTokens: 4096\ntokenTTLSeconds=3600"},
     ],
 )

@@ -1,3 +1,4 @@
+import copy
 import itertools
 
 import pytest
@@ -51,6 +52,16 @@ def test_the_bus_carries_what_shows_a_preemption(harness):
     [write] = harness(reactor).deliver(PREEMPTED).writes
     assert (write.body["state"], write.body["cause"]) == ("FAILED", "Preempted")
     assert write.body["exit_codes"] == [{"container": "main", "code": 137}]
+
+
+def test_a_report_holds_no_credential_of_its_pod_and_is_not_refused_for_one(harness):
+    failed = copy.deepcopy(PREEMPTED)
+    failed["spec"]["containers"] = [{"name": "a", "env": [{"name": "DB_PASS", "value": "swordfish"}]}]
+    for condition in [failed["status"], *failed["status"]["conditions"]]:
+        condition["message"] = "cannot pull https://swordfish@git.example with token=swordfish"
+    [write] = harness(reactor).deliver(failed).writes
+    assert write.body["message"] == "cannot pull https://***masked***@git.example with token=***masked***"
+    assert "swordfish" not in str(write)
 
 
 def test_a_pod_is_warned_about_once_whatever_changes(harness):

@@ -3,7 +3,7 @@ from datetime import UTC, datetime
 import pytest
 
 from bus.files import read_paths
-from bus.model.masking import masked
+from bus.model.masking import A_NUMBER, masked
 from reactors.validation import flag
 from reactors.validation.reactor import reactor
 from reactors.validation.rules import validate
@@ -111,7 +111,13 @@ def test_an_unquoted_numeric_password_is_flagged_although_its_mask_is_text(harne
 def test_masking_changes_no_verdict_so_valid_jobs_need_no_live_read(upstream):
     examples = [document.value for document in read_paths([str(upstream / "kubeflow/examples")])]
     for manifest in examples + [case["object"] for case in CASES]:
-        assert validate(masked(manifest)) == validate(manifest)
+        found = set()
+        public = masked(manifest, found)
+        if A_NUMBER in found:
+            # The event says so, and the job is read live. It must be one that has a finding anyway.
+            assert validate(manifest)
+        else:
+            assert validate(public) == validate(manifest)
 
 
 def test_new_findings_keep_the_time_of_the_transition():
