@@ -1,5 +1,6 @@
 """Loopback proxies that misbehave on request."""
 
+import collections
 import contextlib
 import http.client
 import json
@@ -43,19 +44,31 @@ class _Pipe(socketserver.BaseRequestHandler):
         self.server.pipes.append(self)
         with socket.create_connection(("127.0.0.1", self.server.target)) as upstream:
             other = {self.request: upstream, upstream: self.request}
+            sources, on_the_way = list(other), collections.deque()
+            for each in other:
+                each.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             while self.fate != "reset" and not self.server.closed:
-                readable = select.select(list(other) if self.fate == "open" else [], [], [], 0.05)[0]
+                is_due = self.fate == "open" and on_the_way
+                pause = min(max(on_the_way[0][0] - time.monotonic(), 0), 0.05) if is_due else 0.05
+                readable = select.select(sources if self.fate == "open" else [], [], [], pause)[0]
                 for source in readable if self.fate == "open" else ():
                     if not (data := source.recv(65536)):
+                        sources.remove(source)
+                    on_the_way.append((time.monotonic() + self.server.latency / 2, other[source], data))
+                while self.fate == "open" and on_the_way and on_the_way[0][0] <= time.monotonic():
+                    _, receiver, data = on_the_way.popleft()
+                    if not data:
                         return
-                    other[source].sendall(data)
+                    receiver.sendall(data)
             self.request.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
             self.request.close()
 
 
 class TcpProxy(_Server):
-    def __init__(self, target):
+    def __init__(self, target, latency=0):
+        """`latency` is the seconds that it adds to each round trip. It limits no bandwidth."""
         super().__init__(_Pipe)
+        self.latency = latency
         self.target, self.pipes, self.frozen = target, [], False
 
     def freeze(self, *, new_ones_too=False):
@@ -78,6 +91,7 @@ class _Relay(BaseHTTPRequestHandler):
     def relay(self):
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         self.server.requests.append((time.monotonic(), self.command, self.path))
+        time.sleep(self.server.latency)
         if answer := self.server.rule(self.command, self.path):
             code, content, *headers = answer
             self._begin(code, dict(*headers))
@@ -113,8 +127,9 @@ class _Relay(BaseHTTPRequestHandler):
 class ApiProxy(_Server):
     """Passes requests to the real API server, unless `rule(method, path)` gives (code, body[, headers])."""
 
-    def __init__(self, box):
+    def __init__(self, box, latency=0):
         super().__init__(_Relay)
+        self.latency = latency
         self.apiserver = box.apiserver
         self.added = {"Accept-Encoding": "identity"}
         self.passed_on = {"retry-after", "warning", PRIORITY_LEVEL.lower()}

@@ -14,7 +14,10 @@ from bus.model.errors import Unavailable
 if TYPE_CHECKING:
     from bus.jetstream.stream import Message, Stream
 
+PULL_BYTES = 8 * 2**20
 _BATCH = 1000
+_CATCHING_UP = {"batch": 100_000, "max_bytes": PULL_BYTES}
+_MOST_CATCH_UPS = 10
 _PLACEMENTS = 60
 _EXPIRES_AFTER_NANOSECONDS = 60 * 10**9
 
@@ -28,6 +31,11 @@ class _Reader(NamedTuple):
 
 
 async def scanned(stream: "Stream", key: str, start: int, headers_only: bool) -> AsyncGenerator["Message"]:
+    """It ends even if the stream gains messages faster than they can be read.
+
+    A log is read up to a fixed sequence, past all that it held at the start. In a stream that `replaces`, a
+    key may have moved beyond that, so there it has to overtake the writers, with the largest pulls.
+    """
     arrivals: asyncio.Queue[Msg] = asyncio.Queue()
     inbox, pulls = stream.connection.new_inbox(), itertools.count()
     async with (
@@ -35,10 +43,12 @@ async def scanned(stream: "Stream", key: str, start: int, headers_only: bool) ->
         stream.connection.listening(f"{inbox}.*", arrivals.put_nowait),
     ):
         count, reached, progress_at = 0, start - 1, time.monotonic()
+        end = catch_ups = 0
         while True:
             this_pull, count_before = f"{inbox}.{next(pulls)}", count
             may_have_successor = False
-            for _ in range(await stream.pull(reader.name, this_pull, batch=_BATCH, no_wait=True)):
+            size = _CATCHING_UP if catch_ups else {"batch": _BATCH}
+            for _ in range(await stream.pull(reader.name, this_pull, no_wait=True, **size)):
                 if not (arrival := await _next(stream, arrivals, this_pull)).reply:
                     break
                 message, count = stream.delivered(arrival), count + 1
@@ -52,6 +62,13 @@ async def scanned(stream: "Stream", key: str, start: int, headers_only: bool) ->
             is_whole = count >= reader.pending and reached >= reader.must_reach and not may_have_successor
             if _is_drained(arrival) and (is_whole or not await stream.first(key, reached + 1)):
                 return
+            # Asked for only now, since most reads are over after one pull.
+            end = end or (await stream.state())["last_seq"]
+            if reached >= end and count > count_before:
+                if not stream.replaces:
+                    return
+                if (catch_ups := catch_ups + 1) > _MOST_CATCH_UPS:
+                    raise Unavailable(f"stream {stream.name} changes faster than this connection can read it")
             if count > count_before:
                 progress_at = time.monotonic()
             elif time.monotonic() - progress_at > REQUEST_TIMEOUT:

@@ -6,7 +6,7 @@ import contextlib
 import dataclasses
 import datetime
 import secrets
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from typing import Any, Protocol, TypeVar
 
 import msgspec
@@ -15,9 +15,10 @@ from bus.jetstream import address
 from bus.jetstream.client import headers_in
 from bus.jetstream.connection import Connection, Msg, NoResponders
 from bus.jetstream.limits import MAX_CONTROL_LINE
-from bus.jetstream.scan import scanned
+from bus.jetstream.scan import PULL_BYTES, scanned
 from bus.model import envelope, stored
 from bus.model.errors import Conflict, Held, Unavailable
+from bus.process.tasks import end_all
 from bus.telemetry.log import log
 
 T = TypeVar("T")
@@ -40,9 +41,10 @@ _SETTINGS_BEHIND = _OUT_OF_ROOM | {
 _NEVER = "0001-"
 _SCANS_AT_ONCE = 16
 """For each stream and process. By default NATS allows a stream 1,000 consumers."""
+_MOST_WALKED = 32
+_ASKED_AT_ONCE = 256
 _PULL_LIMITS = {"batch": "max_batch", "expires": "max_expires", "max_bytes": "max_bytes"}
 _DELIVERY_OVERHEAD = 2 * MAX_CONTROL_LINE
-PULL_BYTES = 8 * 2**20
 _REMOTE_PULL_BYTES = 2**19
 """On a laptop's line, the reply to any other request waits behind a whole pull."""
 
@@ -102,6 +104,8 @@ class Stream:
         self.survivors: _Survivors | None = None
         self._limits_met: set[int] = set()
         self._confirmed_on = 0
+        self._config: dict[str, Any] = {}
+        """As last seen. Every read is preceded by at least one `info`."""
         self._pull_limits: dict[str, dict[str, int]] = {}
         self._scans = asyncio.Semaphore(_SCANS_AT_ONCE)
 
@@ -152,8 +156,13 @@ class Stream:
         generation = self.connection.generation
         while (info := await self.api("STREAM.INFO"))["created"].startswith(_NEVER):  # noqa: ASYNC110
             await asyncio.sleep(0.01)
-        self._confirmed_on = generation
+        self._confirmed_on, self._config = generation, info["config"]
         return info
+
+    @property
+    def replaces(self) -> bool:
+        """Whether a message takes the place of its key's last, so that each write moves a key to the end."""
+        return bool(self._config.get("max_msgs_per_subject") == 1)
 
     async def count(self, pattern: str) -> int:
         return int((await self.brief_consumer(pattern))["num_pending"])
@@ -203,10 +212,58 @@ class Stream:
         return await self._get({"seq": sequence})
 
     async def walk(self, key: str, *, start: int = 1) -> AsyncIterator[Message]:
-        """Like `scan`, with a request for each message and no consumer: for a few messages."""
+        """Like `scan`, with a request for each message and no consumer: for a few messages.
+
+        If they turn out to be many, or are rewritten as fast as it asks, it reads the rest in batches.
+        """
+        met: list[str] = []
         while message := await self.first(key, start):
             start = message.sequence + 1
             yield message
+            if len(met) >= _MOST_WALKED or (self.replaces and message.key in met):
+                break
+            met.append(message.key)
+        else:
+            return
+        if self._config.get("retention") == "workqueue":
+            # It allows no second consumer.
+            for message in await self.latest(key):
+                if message.sequence >= start:
+                    yield message
+        else:
+            async with contextlib.aclosing(scanned(self, key, start, headers_only=False)) as messages:
+                async for message in messages:
+                    yield message
+
+    async def latest(self, pattern: str, is_wanted: Callable[[str], bool] = bool) -> list[Message]:
+        """The last message of each key that exists when it begins, in order. It needs no consumer.
+
+        It takes two round trips for a few hundred keys, however often they are rewritten meanwhile.
+        """
+        found: list[Message | None] = []
+        wanted = list(filter(is_wanted, await self._keys(pattern)))
+        for first in range(0, len(wanted), _ASKED_AT_ONCE):
+            asking = [asyncio.create_task(self.last(key)) for key in wanted[first : first + _ASKED_AT_ONCE]]
+            try:
+                found += await asyncio.gather(*asking)
+            finally:
+                await end_all(asking)
+        return sorted(filter(None, found), key=lambda message: message.sequence)
+
+    async def _keys(self, pattern: str) -> list[str]:
+        if self.missing or self._confirmed_on != self.connection.generation:
+            await self.state()
+        subjects: list[str] = []
+        while True:
+            info = await self.api(
+                "STREAM.INFO", {"subjects_filter": self.base + pattern, "offset": len(subjects)}
+            )
+            if (cluster := info.get("cluster", {})).get("name") and not cluster.get("leader"):
+                # Then any node answers, and it may lack keys.
+                raise Unavailable(f"stream {self.name} has no leader")
+            subjects += (page := info["state"].get("subjects") or {})
+            if not page or len(subjects) >= info.get("total", 0):
+                return [subject[len(self.base) :] for subject in subjects]
 
     async def first(self, key: str, start: int) -> Message | None:
         return await self._get({"seq": start, "next_by_subj": self.base + key})
@@ -297,7 +354,7 @@ class Stream:
         """
         largest = self.connection.max_payload + _DELIVERY_OVERHEAD
         most = _REMOTE_PULL_BYTES if address.is_remote() else PULL_BYTES
-        request = {"batch": 1, "max_bytes": max(most, largest), **request}
+        request = {"batch": 1, **request, "max_bytes": max(request.get("max_bytes", most), largest)}
         for field, limit in self._pull_limits.get(consumer, {}).items():
             if request.get(field, 0) > limit:
                 request[field] = limit

@@ -15,6 +15,8 @@ from bus.store.base import Table
 
 T = TypeVar("T")
 _EVERY_REACTOR = keys.joined("reactor", "*")
+_BESIDE = ("_replicas", "_cursors")
+"""How the keys of the other documents end that lie among the registrations."""
 _BOTH = frozenset([False, True])
 _PAUSE_TEXTS = {frozenset(): "", frozenset([False]): "armed", frozenset([True]): "dry-run", _BOTH: "paused"}
 """By the values of `dry_run` that are paused."""
@@ -65,9 +67,8 @@ class Control(Table):
         return Document(self._stream, Budget, "budget", reactor)
 
     async def registrations(self) -> dict[str, Registration]:
-        # Not a scan, because a tester may not create consumers.
         found = {}
-        async for message in self._stream.walk(_EVERY_REACTOR):
+        for message in await self._stream.latest(_EVERY_REACTOR, lambda key: not key.endswith(_BESIDE)):
             if entry := stored.decode(message.data, Registration):
                 instance = entry.declaration.instance
                 if (known := self._declarations.get(instance)) and known == entry.declaration:
