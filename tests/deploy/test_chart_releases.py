@@ -176,7 +176,7 @@ def test_what_a_failed_upgrade_has_limited_stays_limited(box, helm):
         args = container_of(workloads(helm)["kubereactor-reporting"])["args"]
         return args[2:], may(box, "reporting", "get", "pods", home=helm.namespace, namespace="default")
 
-    helm.apply(ALONE, {"reactors": {name: ARMED for name in ("reporting", "recycling", "validation")}})
+    helm.apply(ALONE, {"reactors": dict.fromkeys(("reporting", "recycling", "validation"), ARMED)})
     assert running() == ([], True)
 
     # No pod gets ready, so this applies its objects and fails. Helm then reuses the values from before it.
