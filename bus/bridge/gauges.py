@@ -115,7 +115,7 @@ class Gauges:
         self, declaration: Declaration, tally: Tally, running: collections.Counter[str]
     ) -> dict[str, float]:
         control, name, replicas = self._store.control, declaration.name, running[declaration.instance]
-        is_paused = await control.is_paused(name)
+        is_paused = await control.is_paused(name, declaration.dry_run)
         budget = None if declaration.ceiling is None else (await control.budget(name).read()).value
         return {gauge.name: getattr(tally, gauge.name) for gauge in _OF_A_TALLY} | {
             metrics.replicas.name: replicas,

@@ -1,6 +1,7 @@
 """The console's own URLs, and the filters and page numbers in them."""
 
 import math
+import secrets
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 from urllib.parse import quote, urlencode
@@ -8,6 +9,9 @@ from urllib.parse import quote, urlencode
 from bus.model import verbs
 from bus.model.errors import UserError
 
+ROOT = f"/{secrets.token_hex(12)}"
+"""Every page lies below it, and the cookie is for this path alone. Browsers send a cookie to every port of
+its host, so only a path that no other server knows keeps it from them."""
 PAGE_SIZE = 50
 _LONGEST_VALUE = 1024
 
@@ -15,8 +19,14 @@ _LONGEST_VALUE = 1024
 def url(path: str, /, *parts: str, **query: object) -> str:
     """Empty values are left out."""
     given = {name: 1 if value is True else value for name, value in query.items() if value}
-    path = "/".join((path, *(quote(part, safe="") for part in parts)))
+    path = "/".join((ROOT + path, *(quote(part, safe="") for part in parts)))
     return f"{path}?{urlencode(given, errors='replace')}" if given else path
+
+
+def section_of(address: str) -> str:
+    """The entry of the menu that one of our addresses belongs to."""
+    first = address.removeprefix(ROOT).partition("?")[0].lstrip("/").partition("/")[0]
+    return {"": "overview", "object": "objects"}.get(first, first)
 
 
 def which_instance(dry_run: bool) -> str:

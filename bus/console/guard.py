@@ -8,6 +8,7 @@ from http import HTTPStatus
 
 from aiohttp import web
 
+from bus.console.addresses import ROOT
 from bus.console.trouble import Trouble
 
 HEADERS = {
@@ -41,14 +42,18 @@ class Guard:
     def sign_in(self, request: web.Request, response: web.StreamResponse) -> None:
         if not _is_same(request.query["token"], self.link_token):
             raise _no_token()
-        response.set_cookie(_cookie_name(request), self._session, httponly=True, samesite="Lax")
+        response.set_cookie(
+            _cookie_name(request), self._session, path=f"{ROOT}/", httponly=True, samesite="Lax"
+        )
 
     def require_session(self, request: web.Request) -> None:
-        if not _is_same(request.cookies.get(_cookie_name(request)), self._session):
+        """The cookie alone is not enough, and no answer tells a stranger the path that goes with it."""
+        is_below_root = _is_same(request.path[: len(ROOT) + 1], f"{ROOT}/")
+        if not is_below_root or not _is_same(request.cookies.get(_cookie_name(request)), self._session):
             raise _no_token()
 
     async def require_own_form(self, request: web.Request) -> None:
-        """Browsers send our cookie with a form from any other port of this host, so it proves too little."""
+        """Browsers send our cookie with a form from another port of this host, so it proves too little."""
         if self.read_only:
             advice = "It was started with `--read-only`, so it changes nothing."
             raise Trouble(HTTPStatus.FORBIDDEN, "This console is read-only", advice)

@@ -7,7 +7,7 @@ from importlib import resources
 
 from aiohttp import web
 
-from bus.console.addresses import Query, url
+from bus.console.addresses import ROOT, Query, url
 from bus.console.bus_view import BusView
 from bus.console.guard import HEADERS, Guard
 from bus.console.pages import actions, activity, dead_letters, objects, overview, plan, reactors
@@ -58,8 +58,8 @@ class Server:
     def application(self) -> web.Application:
         app = web.Application(middlewares=[self._guarded], client_max_size=_LARGEST_FORM)
         app.add_routes(web.get(f"/static/{name}", _static(name)) for name in _STATIC)
-        app.add_routes(web.post(path, self._form(form)) for path, form in FORMS.items())
-        app.add_routes(web.get(path, self._page(page)) for path, page in PAGES.items())
+        app.add_routes(web.post(ROOT + path, self._form(form)) for path, form in FORMS.items())
+        app.add_routes(web.get(ROOT + path, self._page(page)) for path, page in PAGES.items())
         return app
 
     @web.middleware
@@ -79,8 +79,8 @@ class Server:
         if request.method == "GET" and request.path.removeprefix("/static/") in _STATIC:
             return await handler(request)
         if request.method == "GET" and "token" in request.query:
-            is_page = not request.match_info.http_exception
-            onward = _redirect(str(request.rel_url.without_query_params("token")) if is_page else "/")
+            wanted = request.rel_url.without_query_params("token").raw_path_qs
+            onward = _redirect(f"{ROOT}/{wanted.removeprefix(ROOT).lstrip('/')}")
             guard.sign_in(request, onward)
             return onward
         guard.require_session(request)
@@ -119,7 +119,9 @@ class Server:
             view,
             path=request.path,
             given=given,
-            here=lambda **changes: url(request.rel_url.raw_path, **(given | {"page": None} | changes)),
+            here=lambda **changes: url(
+                request.rel_url.raw_path.removeprefix(ROOT), **(given | {"page": None} | changes)
+            ),
             is_get=request.method == "GET",
             notice=done.result if done and done.age < _NOTICE_LASTS else "",
             sample=None if "trouble" in view.values else sample,

@@ -86,6 +86,8 @@ _templates.globals |= {
     "instance_name": instance_name,
     "object_title": object_title,
     "object_url": addresses.object_url,
+    "section_of": addresses.section_of,
     "title_of": title,
     "url": addresses.url,
+    "which_instance": addresses.which_instance,
 }

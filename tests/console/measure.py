@@ -73,7 +73,7 @@ def timed(action):
 
 def measure(console):
     def link(path, pattern):
-        return html.unescape(re.search(f'href="({pattern})"', console.get(path).text)[1])
+        return html.unescape(re.search(f'href="{console.root}({pattern})"', console.get(path).text)[1])
 
     start = time.monotonic()
     for path, text in (("/", "Flow"), ("/dead", "causes"), ("/plan", "writes"), ("/objects", "50,000")):

@@ -25,11 +25,16 @@ class Client:
         self.link = wait_until(lambda: re.search(r"console is at (\S+)\n", output()), "the link", 90)[1]
         self.address = urlsplit(self.link).netloc
         self.origin = f"http://{self.address}"
-        self.cookie = ""
-        self.cookie = self.get(self.link.removeprefix(self.origin)).headers["Set-Cookie"].partition(";")[0]
+        self.cookie = self.root = ""
+        signed_in = self.get(self.link.removeprefix(self.origin)).headers
+        self.cookie, self.root = signed_in["Set-Cookie"].partition(";")[0], signed_in["Location"].rstrip("/")
 
-    def request(self, method, path, body=None, **headers):
+    def below_root(self, path):
+        return path if path.startswith((self.root, "/static/console.", "/static/icon.")) else self.root + path
+
+    def request(self, method, path, body=None, *, as_written=False, **headers):
         """A header that is None is left out."""
+        path = path if as_written else self.below_root(path)
         headers = {name: value for name, value in ({"Cookie": self.cookie} | headers).items() if value}
         connection = http.client.HTTPConnection(self.address, timeout=30)
         try:

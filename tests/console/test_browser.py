@@ -1,7 +1,9 @@
 """Each page and action in Chromium, against real servers. Names and errors hold markup throughout."""
 
+import http.server
 import re
 import shutil
+import threading
 from urllib.parse import urlencode
 
 import pytest
@@ -27,7 +29,7 @@ ONLY_THE_CONSOLE = [
 ]
 TRACES = "https://traces.invalid/"
 DESKTOP, PHONE = {"width": 1280, "height": 800}, {"width": 360, "height": 740}
-LISTS = ("/", "/reactors", "/plan", "/dead", "/objects", "/activity")
+LISTS = ("./", "reactors", "plan", "dead", "objects", "activity")
 
 
 @pytest.fixture(scope="module")
@@ -69,7 +71,9 @@ def visit(browser):
             if message.type in ("error", "warning") and not re.search(tolerated, message.text):
                 complaints.append(message.text)
 
-        contexts.append(browser.new_context(base_url=console.origin, viewport=DESKTOP, **options))
+        contexts.append(
+            browser.new_context(base_url=f"{console.origin}{console.root}/", viewport=DESKTOP, **options)
+        )
         page = contexts[-1].new_page()
         page.on("console", heard)
         page.on("pageerror", lambda error: complaints.append(error))
@@ -93,7 +97,7 @@ def odd(name):
 
 
 def object_page(site, name):
-    return "/object?" + urlencode({"kind": "role", "name": f"{site.namespace}/{odd(name)}"})
+    return "object?" + urlencode({"kind": "role", "name": f"{site.namespace}/{odd(name)}"})
 
 
 def press(scope, label):
@@ -123,7 +127,7 @@ def lettered(site):
 
 
 def test_the_overview_agrees_with_status_and_leads_to_what_is_wrong(site, page):
-    assert page.url == f"{site.console.origin}/"
+    assert page.url == f"{site.console.origin}{site.console.root}/"
     expect(page.locator("#verdict")).to_contain_text("Unhealthy")
     for problem in listed(site, "status")["problems"]:
         expect(page.locator("#findings")).to_contain_text(problem.replace("`", ""))
@@ -142,8 +146,24 @@ def test_the_overview_agrees_with_status_and_leads_to_what_is_wrong(site, page):
     assert "fault: lasting" in started.value.path().read_text()
 
 
+def test_another_server_on_the_same_host_gets_no_cookie(site, page):
+    heard = []
+
+    class Other(http.server.BaseHTTPRequestHandler):
+        def do_GET(self):
+            heard.append(self.headers["Cookie"])
+            self.send_response(200)
+            self.end_headers()
+
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Other) as other:
+        threading.Thread(target=other.serve_forever, daemon=True).start()
+        page.context.new_page().goto(f"http://127.0.0.1:{other.server_port}/reactors")
+        other.shutdown()
+    assert page.context.cookies() and set(heard) == {None}
+
+
 def test_a_reactor_is_paused_and_resumed_by_keyboard(site, page):
-    page.goto("/reactors/stamper")
+    page.goto("reactors/stamper")
     expect(page.locator("#instance-stamper")).to_contain_text(
         re.compile(r"May write\s+Role .*update", re.DOTALL)
     )
@@ -168,7 +188,7 @@ def test_a_reactor_and_a_tick_are_triggered_without_any_script(site, visit):
     wait_for_annotation(site, stamped, "stamp")
     site.console.showing("/reactors/stamper", "ticked")
     set_signal(site, value="triggered")
-    page.goto("/reactors/stamper")
+    page.goto("reactors/stamper")
     page.get_by_label("Kind").select_option(label="Role")
     press(page, "Trigger")
     expect(confirm(page, "Trigger stamper")).to_contain_text("to look at")
@@ -192,7 +212,7 @@ def test_a_reactor_at_its_ceiling_is_armed_again(site, page):
 
 
 def test_a_dry_runs_plan_is_a_coloured_diff(site, page):
-    page.goto("/plan")
+    page.goto("plan")
     page.get_by_label("Reactor").select_option("painter")
     press(page, "Filter")
     assert "reactor=painter" in page.url
@@ -206,7 +226,7 @@ def test_a_dry_runs_plan_is_a_coloured_diff(site, page):
 
 def test_writes_are_answered_singly_and_by_a_filter_that_binds_what_it_counted(site, page):
     roles = {name: add_role(site, odd(name), "reaper") for name in ("yes", "no", "one", "two", "vetoed")}
-    page.goto("/plan?reactor=reaper")
+    page.goto("plan?reactor=reaper")
     expect(page.locator("#totals")).to_contain_text("5 writes")
 
     def write_to(name):
@@ -233,13 +253,13 @@ def test_writes_are_answered_singly_and_by_a_filter_that_binds_what_it_counted(s
         return {each["name"].split()[0]: each["state"] for each in listed(site, "plan", "reaper")}
 
     wait_until(lambda: states() == {"no": "denied", "vetoed": "denied", "late": "waiting"}, "the plan")
-    page.goto("/plan?reactor=reaper&state=waiting")
+    page.goto("plan?reactor=reaper&state=waiting")
     press(page, "Deny 1")
     expect(confirm(page, "Deny 1 write")).to_contain_text("Denied 1 write.")
     assert states()["late"] == "denied"
     assert {name for name, role in roles.items() if site.api.refresh(role)} == {"no", "vetoed", "late"}
 
-    page.goto("/objects")
+    page.goto("objects")
     page.get_by_label("Name", exact=True).fill("YES <img")
     page.get_by_label("Kind").select_option("role")
     press(page, "Search")
@@ -250,7 +270,7 @@ def test_writes_are_answered_singly_and_by_a_filter_that_binds_what_it_counted(s
 
 def test_a_replay_is_watched_to_its_result(site, page):
     roles = [add_role(site, odd(f"replayed-{number}"), "stamp", fault="passing") for number in range(2)]
-    page.goto("/dead")
+    page.goto("dead")
     group = page.locator("#causes li").filter(has_text=f"passing {MARKUP}")
     expect(group.locator(".tally")).to_have_text("2 letters")
     press(group, "Replay")
@@ -266,7 +286,7 @@ def test_a_replay_is_watched_to_its_result(site, page):
 
 def test_a_purge_takes_only_the_letters_that_it_counted(site, page):
     roles = [add_role(site, odd(f"purged-{number}"), "stamp", fault="hopeless") for number in range(3)]
-    page.goto("/dead")
+    page.goto("dead")
     group = page.locator("#causes li").filter(has_text="hopeless")
     expect(group.locator(".tally")).to_have_text("3 letters")
     press(group, "Purge")
@@ -308,7 +328,7 @@ def test_activity_follows_without_disturbing_its_reader_and_stops(site, page):
         return page.locator("#log li").filter(has_text=odd(name))
 
     add_role(site, odd("earlier"), "stamp")
-    page.goto("/activity?reactor=stamper")
+    page.goto("activity?reactor=stamper")
     row("earlier").locator("summary").click()
     page.get_by_label("Namespace").press_sequentially("half-typ")
     add_role(site, odd("followed"), "stamp")
@@ -353,19 +373,19 @@ def faults_of(page):
 def test_every_page_is_accessible_and_shows_markup_as_text(site, page):
     add_role(site, odd("audited"), "reaper")
     site.console.showing("/plan", "/audited")
-    page.goto("/dead")
+    page.goto("dead")
     cause = page.get_by_role("link", name="RuntimeError: lasting").get_attribute("href")
     page.goto(cause)
     letter = page.get_by_role("link", name=odd("lasting")).get_attribute("href")
-    details = (cause, letter, "/reactors/stamper", "/reactors/reaper", object_page(site, "painted"))
+    details = (cause, letter, "reactors/stamper", "reactors/reaper", object_page(site, "painted"))
     faults = []
     for path in (*LISTS, *details):
         page.goto(f"{path}{'&' if '?' in path else '?'}follow=0")
         expect(page.locator("main img")).to_have_count(0)
-        if path == "/activity":
+        if path == "activity":
             page.locator("summary").first.click()
         faults += faults_of(page)
-    page.goto("/plan?" + urlencode({"name": odd("audited")}))
+    page.goto("plan?" + urlencode({"name": odd("audited")}))
     press(page, "Deny 1")
     expect(page).to_have_title(re.compile("Deny 1 write"))
     faults += faults_of(page)
@@ -374,7 +394,7 @@ def test_every_page_is_accessible_and_shows_markup_as_text(site, page):
 
 
 def test_the_accessibility_check_can_fail(page):
-    page.goto("/objects?q=nothing")
+    page.goto("objects?q=nothing")
     page.evaluate("document.querySelector('main button').textContent = ''")
     page.evaluate("document.querySelector('.lede').style.color = '#eee'")
     page.evaluate("document.querySelector('h1').style.color = '#222'")
@@ -404,7 +424,7 @@ def test_no_old_figure_is_shown_as_current_while_nats_or_the_console_is_away(sit
         expect(page.get_by_role("heading", level=1)).to_have_text("NATS is away")
         expect(page.locator(".count, .flow, #verdict")).to_have_count(0)
         for path in (*LISTS, "/reactors/stamper", object_page(site, "lasting")):
-            answer = console.get(path)
+            answer = console.get("/" + path.lstrip("./"))
             assert answer.status == 503 and "NATS is away" in answer.text, path
     finally:
         site.nats.start()

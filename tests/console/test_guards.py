@@ -49,11 +49,30 @@ def is_paused(site):
 
 def test_the_link_sets_a_cookie_and_leaves_the_address_bar(console):
     token = console.link.partition("token=")[2]
-    answer = console.get(f"/dead?reactor=stamper&token={token}", Cookie=None)
-    assert (answer.status, answer.headers["Location"]) == (303, "/dead?reactor=stamper")
+    answer = console.get(f"/dead?reactor=stamper&token={token}", Cookie=None, as_written=True)
+    assert (answer.status, answer.headers["Location"]) == (303, f"{console.root}/dead?reactor=stamper")
     cookie = answer.headers["Set-Cookie"]
     assert "HttpOnly" in cookie and "SameSite=Lax" in cookie and token not in cookie
-    assert console.get(f"//elsewhere.invalid/?token={token}").headers["Location"] == "/"
+    onward = console.get(f"//elsewhere.invalid/?token={token}", as_written=True).headers["Location"]
+    assert onward == f"{console.root}/elsewhere.invalid/"
+
+
+def test_the_cookie_is_for_a_secret_path_and_opens_nothing_without_it(site, console):
+    signed_in = console.get(console.link.removeprefix(console.origin), as_written=True)
+    assert f"Path={console.root}/;" in signed_in.headers["Set-Cookie"] and len(console.root) > 20
+    token = console.form_token(REACTOR)
+    answers = [console.get(path, as_written=True) for path in (*EVERY_PAGE, "/nothing", console.root[:-1])]
+    answers += [console.post(path, token, as_written=True) for path in EVERY_FORM]
+    assert {each.status for each in answers} == {401}
+    assert not any(console.root in f"{each.headers}{each.text}" for each in answers)
+    assert not is_paused(site)
+
+
+def test_every_link_and_form_stays_below_that_path(console):
+    for page in (*EVERY_PAGE, "/nothing"):
+        targets = re.findall(r'(?:href|action)="(.*?)"', console.get(page).text)
+        assert targets
+        assert [each for each in targets if not each.startswith((console.root, "/static/", "#"))] == []
 
 
 def test_without_the_token_every_page_and_form_is_refused(site, console):

@@ -4,10 +4,11 @@ from typing import Annotated
 
 import typer
 
+from bus.cli.instances import WhichInstance
 from bus.cli.output import say
 from bus.cli.progress import progress
 from bus.model.errors import UserError
-from bus.model.text import counted, one_line
+from bus.model.text import counted, one_line, title
 
 Name = Annotated[str, typer.Argument(metavar="REACTOR", help="The reactor's name.")]
 
@@ -29,6 +30,7 @@ def trigger(
     schedule: Annotated[
         str | None, typer.Option(metavar="HANDLER", help="Run a tick of this scheduled handler now.")
     ] = None,
+    of_dry_run: WhichInstance = None,
 ) -> None:
     """Have reactors look at real objects again, or run a tick, for real."""
     from bus.admin import control, schedules
@@ -42,22 +44,26 @@ def trigger(
         raise UserError("give KIND NAMESPACE/NAME, --all with or without a KIND, or --schedule HANDLER")
     with progress("triggering") as report:
         if schedule:
-            woken = on_the_bus(lambda store: schedules.trigger(store, schedule, kind, to, report))
+            woken = on_the_bus(
+                lambda store: schedules.trigger(store, schedule, kind, to, report, of_dry_run=of_dry_run)
+            )
         else:
-            woken = on_the_bus(lambda store: control.trigger(store, kind, path, to, namespace, report))
+            woken = on_the_bus(
+                lambda store: control.trigger(store, kind, path, to, namespace, report, of_dry_run=of_dry_run)
+            )
     for reactor, count in woken.items():
         say(f"{reactor}: {count} to look at")
     if not woken:
         say("no objects are on the bus")
 
 
-def pause(reactor: Name) -> None:
+def pause(reactor: Name, of_dry_run: WhichInstance = None) -> None:
     """Stop a reactor from starting work, across restarts. Its events wait."""
     from bus.admin import control
     from bus.admin.lookup import on_the_bus
 
-    on_the_bus(lambda store: control.set_paused(store, reactor, True))
-    say(f"{reactor} is paused")
+    on_the_bus(lambda store: control.set_paused(store, reactor, True, of_dry_run))
+    say(f"{title(reactor, bool(of_dry_run))} is paused")
 
 
 def resume(
@@ -65,17 +71,21 @@ def resume(
     rearm: Annotated[
         bool, typer.Option("--rearm", help="Also end the approvals that its hourly ceiling imposed.")
     ] = False,
+    of_dry_run: WhichInstance = None,
 ) -> None:
     """Let a paused reactor work again."""
     from bus.admin import approvals, control
     from bus.admin.lookup import on_the_bus
 
+    if rearm and of_dry_run:
+        raise UserError("--rearm is for the armed instance: a dry run has no ceiling")
     if rearm:
+        of_dry_run = False
         waiting = on_the_bus(lambda store: approvals.rearm(store, reactor))
         going = counted(waiting, "waiting write goes", "waiting writes go")
         say(f"{reactor} is armed again; {going} ahead, up to its ceiling")
-    on_the_bus(lambda store: control.set_paused(store, reactor, False))
-    say(f"{reactor} is resumed")
+    on_the_bus(lambda store: control.set_paused(store, reactor, False, of_dry_run))
+    say(f"{title(reactor, bool(of_dry_run))} is resumed")
 
 
 def forget(

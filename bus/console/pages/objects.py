@@ -43,7 +43,7 @@ async def show(bus: BusView, query: Query) -> View:
         story=story,
         target=target,
         planned=[each.entry for each in await bus.plans.whole(planned.writes[:PAGE_SIZE])],
-        can_trigger=any((each.reactor, each.handler) in woken for each in story.decisions),
+        can_trigger={each.dry_run for each in story.decisions if (each.reactor, each.handler) in woken},
         relays={(name, route.handler) for name, route in routes if route.is_relay},
         which=query.only("kind", "name"),
     )
@@ -53,7 +53,8 @@ async def trigger(bus: BusView, query: Query) -> str:
     kind, path = query.required("kind"), query.required("name")
 
     async def work(_: Action) -> str:
-        return woken_text(await control.trigger(bus.store, kind, path, query.get("reactor")))
+        reactor, of_dry_run = query.get("reactor"), query.of_dry_run
+        return woken_text(await control.trigger(bus.store, kind, path, reactor, of_dry_run=of_dry_run))
 
     back = url("/object", kind=kind, name=path)
     return await at_once(bus, Action(title=f"Trigger {path}", back=back, work=work))

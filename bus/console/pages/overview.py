@@ -4,7 +4,7 @@ import time
 
 from bus.admin.status import Finding, Sort
 from bus.console import charts
-from bus.console.addresses import Paging, Query, url
+from bus.console.addresses import Paging, Query, url, which_instance
 from bus.console.bus_view import BusView
 from bus.console.flow import flow_of
 from bus.console.views import View
@@ -32,10 +32,11 @@ async def show(bus: BusView, query: Query) -> View:
 def remedy(finding: Finding) -> tuple[str, str]:
     """Where to go about a finding, and what that link says."""
     if not finding.reactor:
-        return "/#watches", "See watches"
+        return url("/") + "#watches", "See watches"
     reactor = url("/reactors", finding.reactor)
+    letters = url("/dead", reactor=finding.reactor, of=which_instance(finding.dry_run))
     return {
-        Sort.DEAD_LETTERS: (url("/dead", reactor=finding.reactor), "See dead letters"),
+        Sort.DEAD_LETTERS: (letters, "See dead letters"),
         Sort.APPROVAL: (url("/plan", reactor=finding.reactor, state="waiting"), "Review the plan"),
         Sort.BLOCKED: (f"{reactor}?state=blocked#work", "See blocked work"),
         Sort.BEHIND: (f"{reactor}?state=due#work", "See due work"),

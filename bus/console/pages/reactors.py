@@ -4,8 +4,7 @@ import functools
 import time
 from collections.abc import Mapping
 
-from bus.admin import approvals, control, schedules
-from bus.admin.lookup import declarations
+from bus.admin import approvals, control, instances, schedules
 from bus.admin.plan import PlanFilter, WriteState
 from bus.admin.profile import profiles
 from bus.admin.spellings import Kind
@@ -19,7 +18,7 @@ from bus.console.pages.overview import remedy
 from bus.console.views import View
 from bus.model.keys import instance_name
 from bus.model.kinds import group_of
-from bus.model.text import counted
+from bus.model.text import counted, title
 from bus.store.backlog import WorkState
 
 _WORK_ON_A_PAGE = 25
@@ -77,21 +76,24 @@ async def show(bus: BusView, query: Query) -> View:
 
 
 async def pause(bus: BusView, query: Query) -> str:
-    return await _set_paused(bus, query.required("reactor"), True)
+    return await _set_paused(bus, query, True)
 
 
 async def resume(bus: BusView, query: Query) -> str:
-    return await _set_paused(bus, query.required("reactor"), False)
+    return await _set_paused(bus, query, False)
 
 
-async def _set_paused(bus: BusView, name: str, paused: bool) -> str:
+async def _set_paused(bus: BusView, query: Query, paused: bool) -> str:
+    name, of_dry_run = query.required("reactor"), query.of_dry_run
+    who = title(name, bool(of_dry_run))
+
     async def work(_: Action) -> str:
-        await control.set_paused(bus.store, name, paused)
+        await control.set_paused(bus.store, name, paused, of_dry_run)
         await bus.sampler.take()
-        return f"{name} is paused. Its events wait." if paused else f"{name} is resumed."
+        return f"{who} is paused. Its events wait." if paused else f"{who} is resumed."
 
-    title = f"{'Pause' if paused else 'Resume'} {name}"
-    return await at_once(bus, Action(title=title, back=url("/reactors", name), work=work))
+    heading = f"{'Pause' if paused else 'Resume'} {who}"
+    return await at_once(bus, Action(title=heading, back=url("/reactors", name), work=work))
 
 
 async def rearm(bus: BusView, query: Query) -> str:
@@ -116,28 +118,42 @@ async def rearm(bus: BusView, query: Query) -> str:
 
 async def trigger(bus: BusView, query: Query) -> str:
     name, kind, namespace = query.required("reactor"), query.get("kind"), query.get("namespace")
-    await declarations(bus.store, name)
+    dry_run = await _is_for_the_dry_run(bus, query)
 
     async def work(_: Action) -> str:
-        return woken_text(await control.trigger(bus.store, kind, None, name, namespace))
+        return woken_text(await control.trigger(bus.store, kind, None, name, namespace, of_dry_run=dry_run))
 
     objects = f"every {kind.partition('.')[0] if kind else 'object'}{f' in {namespace}' if namespace else ''}"
-    consequence = f"{name} looks at {objects} that it watches again, and makes the writes that it decides on."
+    who, effect = (
+        title(name, dry_run),
+        "changes nothing" if dry_run else "makes the writes that it decides on",
+    )
+    consequence = f"{who} looks at {objects} that it watches again, and {effect}."
     return ask_first(
-        bus, Action(title=f"Trigger {name}", consequence=consequence, back=url("/reactors", name), work=work)
+        bus, Action(title=f"Trigger {who}", consequence=consequence, back=url("/reactors", name), work=work)
     )
 
 
 async def tick(bus: BusView, query: Query) -> str:
     name, handler = query.required("reactor"), query.required("handler")
-    await declarations(bus.store, name)
+    dry_run = await _is_for_the_dry_run(bus, query)
 
     async def work(_: Action) -> str:
-        return woken_text(await schedules.trigger(bus.store, handler, None, name))
+        return woken_text(await schedules.trigger(bus.store, handler, None, name, of_dry_run=dry_run))
 
-    consequence = f"{name} runs a tick of this schedule for real. Its next tick stays as it is."
-    back = url("/reactors", name)
-    return ask_first(bus, Action(title=f"Run {handler} now", consequence=consequence, back=back, work=work))
+    effect = "and changes nothing" if dry_run else "for real"
+    consequence = (
+        f"{title(name, dry_run)} runs a tick of this schedule {effect}. Its next tick stays as it is."
+    )
+    heading, back = f"Run {handler} now{' as a dry run' * dry_run}", url("/reactors", name)
+    return ask_first(bus, Action(title=heading, consequence=consequence, back=back, work=work))
+
+
+async def _is_for_the_dry_run(bus: BusView, query: Query) -> bool:
+    """Settled before the confirmation, so that an instance which registers meanwhile is not reached."""
+    found = await instances.meant(bus.store, query.required("reactor"), query.of_dry_run)
+    instances.require_one_each(found)
+    return found[0].dry_run
 
 
 def woken_text(woken: Mapping[str, int]) -> str:
