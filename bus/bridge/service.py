@@ -6,6 +6,7 @@ import contextlib
 from bus.bridge.cleanup import fill_reserve
 from bus.bridge.leadership import Leadership
 from bus.bridge.publisher import Publisher
+from bus.bridge.remasking import remask
 from bus.bridge.reporter import Reporter
 from bus.bridge.watches import WatchSet
 from bus.jetstream.stream import JetStreamError, StoreFull
@@ -104,15 +105,16 @@ class Bridge:
         await first_to_end(
             self._keep_leading(publisher, watches),
             publisher.confirm_all(),
-            self._watch_when_there_is_room(watches),
+            self._watch_when_there_is_room(publisher, watches),
             Reporter(store, self._reports, watches.found_on_bus, self._clock, self._process).run(),
         )
 
-    async def _watch_when_there_is_room(self, watches: WatchSet) -> None:
+    async def _watch_when_there_is_room(self, publisher: Publisher, watches: WatchSet) -> None:
         # Before anything is published, since the first list may be what fills the store.
         await fill_reserve(self._store)
         while self._store.reserve.is_low:  # noqa: ASYNC110
             await asyncio.sleep(self.settings.heartbeat)
+        await remask(self._store, publisher, self._clock)
         await watches.run()
 
     def _show_shortage(self) -> None:

@@ -37,6 +37,8 @@ class Arrival(NamedTuple):
     """Its resourceVersion, where that was looked up."""
     fingerprint: str = ""
     revision: int = 0
+    restates: tuple[int, int] | None = None
+    """The sequence and checksum of the event that this one replaced only to mask more of it."""
 
     def is_for_the_code_of(self, record: Record) -> bool:
         """A replica that is being replaced leaves alone what its successor has handled."""
@@ -51,6 +53,8 @@ class Arrival(NamedTuple):
 
     def is_no_news(self, record: Record) -> bool:
         """Whether it only shows what the handler wrote before it failed, or edits that it does not want."""
+        if self.restates == (record.sequence, record.checksum):
+            return record.gone or self.is_for_the_code_of(record)
         is_unchanged = bool(self.fingerprint) and self.fingerprint == record.fingerprint
         is_known = is_unchanged or self.object_version in record.own_versions
         return is_known and self.is_for_the_code_of(record)

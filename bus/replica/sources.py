@@ -96,6 +96,7 @@ class WatchSource(Source):
             resource_version_in(body) if could_echo else "",
             _fingerprint_of(self.route, body) if self.route.changes else "",
             self._revision,
+            envelope.restated_in(body),
         )
 
     def lane(self, key: RecordKey) -> tuple[str, str]:
@@ -157,7 +158,9 @@ class ScheduleSource(Source):
     def arrival(self, sequence: int, checksum: int, body: bytes | None, record: Record | None) -> Arrival:
         if not self._objects:
             return Arrival(1, 0, "", "", ticks.FINGERPRINT)
-        return Arrival(sequence, checksum, "", "", ticks.FINGERPRINT if body and _exists(body) else "")
+        fingerprint = ticks.FINGERPRINT if body and _exists(body) else ""
+        restates = envelope.restated_in(body) if body else None
+        return Arrival(sequence, checksum, "", "", fingerprint, restates=restates)
 
     def lane(self, key: RecordKey) -> tuple[str, str]:
         return key.route, keys.namespace_token(key.tail)
