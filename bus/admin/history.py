@@ -27,7 +27,9 @@ from bus.store.feeds import Feed, feeds_of
 from bus.store.streams import Store
 
 _ENTRIES_SHOWN = 100
+_PASSED_OVER = "passed-over"
 _ENDINGS: dict[str, str] = {
+    _PASSED_OVER: "passed it over",
     Outcome.DONE: "is done with it",
     Outcome.AGAIN: "has handled it, and will look again",
     Outcome.IGNORED: "ignores it",
@@ -150,6 +152,9 @@ async def _decision(
     key = RecordKey(declaration.instance, feed.route.id, tail)
     record = (await feed.records.read(key)).record or Record(format=0)
     wake = await store.inbox.get(key)
+    if not record.format and feed.route.reads_log and await _was_passed_over(store, key, sequence):
+        explanation = "the reactor or its dry run had dealt with it before; `kubereactor rewind` runs it"
+        record = Record(format=0, sequence=sequence, done=True, outcome=_PASSED_OVER, explanation=explanation)
     has_news = record.sequence < sequence or (wake and wake.id != record.wake)
     return Decision(
         reactor=declaration.name,
@@ -165,6 +170,12 @@ async def _decision(
         trace_url=trace_url(store.settings, record.trace_id),
         dead_letter=letter_id(key) if record.lettered and await store.dead.get(key) else None,
     )
+
+
+async def _was_passed_over(store: Store, key: RecordKey, sequence: int) -> bool:
+    cursor = (await store.cursors.read(key.instance)).get(key.route)
+    event = await store.emitted.at(sequence)
+    return bool(cursor and event and cursor.covers(sequence, event.stored_at))
 
 
 def _pending(record: Record, has_news: bool, *, is_scheduled: bool) -> str | None:
@@ -194,9 +205,8 @@ def _answer(target: Target, decisions: list[Decision], journal: list[Happening])
     ]
     real = [each for each in writes if not each[0].dry_run]
     latest = sorted(decisions, key=lambda each: (not each.dry_run, each.at or ""))
-    stuck = [
-        each for each in latest if each.outcome not in (None, Outcome.DONE, Outcome.AGAIN, Outcome.IGNORED)
-    ]
+    settled = (None, Outcome.DONE, Outcome.AGAIN, Outcome.IGNORED, _PASSED_OVER)
+    stuck = [each for each in latest if each.outcome not in settled]
     was_removed = real and real[-1][1].verb in ("delete", "evict") and real[-1][0].outcome != "intent"
     if stuck and not was_removed:
         return _of_decision(stuck[-1])

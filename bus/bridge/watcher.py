@@ -13,6 +13,7 @@ from bus.bridge.kinds import FIRST_PAUSE, WatchedKind
 from bus.bridge.pacing import Pacer
 from bus.bridge.publisher import Content, Publisher
 from bus.jetstream.connection import Unsendable
+from bus.jetstream.stream import Message
 from bus.kube.client import Kube
 from bus.kube.errors import Expired, Frozen, NotFound
 from bus.model import envelope, keys
@@ -302,16 +303,17 @@ class Watcher:
             if not each.watch:
                 return sent, True
             record_key = RecordKey(each.instance, each.route_id, key)
-            if sent.type != envelope.CHANGED and await self._is_dealt_with(record_key, message.sequence):
+            if sent.type != envelope.CHANGED and await self._is_dealt_with(record_key, message):
                 continue
             # Of an object that was too large, the bus has no labels.
             if sent.reference or self._watch.may_select(sent.payload(), each.watch):
                 return sent, each.watch.selection == self._watch.selection
         return None, False
 
-    async def _is_dealt_with(self, key: RecordKey, sequence: int) -> bool:
+    async def _is_dealt_with(self, key: RecordKey, tombstone: Message) -> bool:
         record = (await self._store.records.read(key)).record
-        if not (record and record.done and record.sequence == sequence):
+        sequence, _ = envelope.restated_in(tombstone.data) or (tombstone.sequence, 0)
+        if not (record and record.done and record.sequence >= sequence):
             return False
         # The new replica has moved the dead letters that it found. One that is still here came later.
         return not (record.lettered and await self._store.dead.get(key))

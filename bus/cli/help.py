@@ -76,6 +76,7 @@ GROUPS = {
             "Have reactors look at objects again, or run a tick.",
             "pod ci/build-1",
             "--all --to validation",
+            "--all --to termination --of-dry-run",
             "--schedule nightly",
         ),
         "emit": _help("Send an event that reactors handle for real.", "backup.requested payload.json"),

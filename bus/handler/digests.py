@@ -48,7 +48,10 @@ def _of_source(places: frozenset[tuple[str, str]]) -> list[str]:
         if not file.startswith(_libraries()):
             # The folder that the file, or its package, is imported from.
             depth = len(package.split(".")) if package else 0
-            folders.add(f"{Path(file).absolute().parents[depth]}/".replace("//", "/"))
+            paths = (Path(file).absolute(), Path(file).resolve())
+            folders.update(
+                f"{each}/".replace("//", "/") for path in paths for each in path.parents[depth:][:1]
+            )
     beside = tuple(folders)
     for name, module in list(sys.modules.items()):
         if name != "__main__" and inspect.ismodule(module) and (loaded := vars(module).get("__file__")):

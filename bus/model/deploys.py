@@ -119,10 +119,15 @@ def _predecessors(
     before, owed = earlier.declaration.routes, collections.defaultdict[str, dict[str, RetiredRoute]](dict)
     ids, earlier_ids = {each.id for each in routes}, {each.id for each in before}
     names, earlier_names = {each.handler for each in routes}, {each.handler for each in before}
-    gone = [(each, watch) for each, watch in _takers_of_deletions(before) if each.id not in ids]
+    # By namespace, since there can be hundreds.
+    gone = collections.defaultdict[str | None, list[tuple[Route, Watch]]](list)
+    for old, old_watch in _takers_of_deletions(before):
+        if old.id not in ids:
+            gone[old_watch.namespace].append((old, old_watch))
     for route, watch in _takers_of_deletions(routes):
         found = list(earlier.predecessors.get(watch.id, ()))
-        for old, old_watch in () if route.id in earlier_ids else gone:
+        places = () if route.id in earlier_ids else (None, watch.namespace) if watch.namespace else list(gone)
+        for old, old_watch in (each for place in places for each in gone.get(place, ())):
             may_be_renamed = old.handler not in names and route.handler not in earlier_names
             if old.handler == route.handler or (may_be_renamed and old.is_relay == route.is_relay):
                 # The bridge may not have come to the deploy before this one either.

@@ -110,8 +110,6 @@ class Wake(msgspec.Struct, kw_only=True):
     format: int = FORMAT
     replay: bool = False
     sequence: int = 0
-    event: Any = None
-    """For a replay whose event is no longer in its stream."""
     cause: str = ""
     tick: bool = False
     """A schedule takes no other plain wake, so that `trigger --all` of any release cannot set it off."""

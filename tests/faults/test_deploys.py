@@ -23,7 +23,10 @@ def deploy(rig, *arguments, file=FILE, env=None, **choices):
 
 def send(rig, *ids):
     async def add(store):
-        return [await store.emitted.add(envelope.new("test.ping", each, "/test", b"{}")) for each in ids]
+        return [
+            await store.emitted.add(envelope.new("test.ping", each, "/kubereactor/emit", b"{}"))
+            for each in ids
+        ]
 
     wait_until(lambda: rig.with_store(add), "the events to be stored")
 
@@ -40,6 +43,8 @@ def test_arming_renaming_and_a_restart_of_nats_repeat_no_event_and_rewind_does(r
     assert noted(rig, "planned") == ["seen-dry"]
     deploy(rig, handler="old")
     assert rig.cli("forget", "deployed", "--only-dry-run").returncode == 0
+    [decision] = rig.json("why", "test.ping", "seen-dry")["decisions"]
+    assert (decision["outcome"], decision["pending"]) == ("passed-over", None)
     send(rig, "armed", "bad")
     rig.letters(1)
     rig.mend()

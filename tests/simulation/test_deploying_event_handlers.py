@@ -204,6 +204,16 @@ def test_arming_makes_the_writes_that_a_person_approved(previews, asks):
     assert (previews.news(), site.names()) == ([("a", "approved")], ["denied", "unanswered"])
 
 
+def test_an_approval_from_the_dry_run_s_plan_also_counts_after_arming(previews):
+    site = previews.site
+    site.cluster.create("pr-7")
+    previews.deploy("a", dry_run=True)
+    previews.send("pr-7")
+    previews.deploy("a", asks=True)
+    site.answer("pr-7")
+    assert (previews.news(), site.names()) == ([("a", "pr-7")], [])
+
+
 @pytest.mark.parametrize("is_rolling", [False, True])
 def test_arming_again_passes_over_the_time_as_a_dry_run(previews, is_rolling):
     site = previews.site

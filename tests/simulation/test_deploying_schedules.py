@@ -118,7 +118,7 @@ def test_a_denied_tick_is_not_run_again_by_arming():
 
 
 @each_or_not
-@pytest.mark.parametrize("is_approved_first", [True])
+@pytest.mark.parametrize("is_approved_first", [True, False])
 def test_a_write_that_was_approved_in_the_dry_run_s_tick_is_made(each, is_approved_first):
     with Site(**SLOW) as site:
         hourly = Hourly(site, each, ["a"])
