@@ -8,12 +8,12 @@ import msgspec
 
 from bus.admin.activity import LogFilter, check_reactor, handled_subjects, writes_in
 from bus.admin.history import Happening, happening
-from bus.admin.lookup import declarations, object_title
+from bus.admin.lookup import object_title, routes_by_key
 from bus.admin.work import identity
+from bus.model.sources import Relay
 from bus.model.stored import JournalEntry
 from bus.store import search
 from bus.store.base import Table
-from bus.store.feeds import feeds_of
 from bus.store.records import Records
 from bus.store.streams import Store
 
@@ -80,23 +80,21 @@ class Attempts:
         store, found = self._store, []
         if self._wanted.destructive or (last := await table.last_sequence()) == reached[table]:
             return []
-        feeds = {
-            (each.instance, feed.route.id): (each, feed)
-            for each in await declarations(store)
-            if self._wanted.takes_reactor(each.name, each.dry_run)
-            for feed in feeds_of(store, each)
-            if not feed.route.is_relay
+        routes = {
+            key: (each, route)
+            for key, (each, route) in (await routes_by_key(store)).items()
+            if self._wanted.takes_reactor(each.name, each.dry_run) and not isinstance(route.source, Relay)
         }
         start, reached[table] = reached[table] + 1, last
         async for key, (record, _), _ in table.scan(start=start):
-            if record and record.outcome and record.at >= self._not_before and key[:2] in feeds:
-                declaration, feed = feeds[key[:2]]
+            if record and record.outcome and record.at >= self._not_before and key[:2] in routes:
+                declaration, route = routes[key[:2]]
                 entry = JournalEntry(
                     at=record.at,
                     reactor=declaration.name,
                     dry_run=declaration.dry_run,
-                    handler=feed.route.handler,
-                    object=object_title(*await identity(store, feed, key.tail, record)),
+                    handler=route.handler,
+                    object=object_title(*await identity(store, route, key.tail, record)),
                     outcome=record.outcome,
                     explanation=record.explanation,
                     writes=[],

@@ -33,6 +33,7 @@ from bus.model.declarations import Declaration, Registration, Route, Watch
 from bus.model.errors import ApiError, Unavailable, UserError
 from bus.model.masking import Scrubber
 from bus.model.objects import Object, Ref, is_deleting
+from bus.model.sources import CleanUp, Watched
 from bus.store import looks
 from bus.store.streams import Store
 
@@ -188,7 +189,7 @@ class Trial:
 
 
 def _tried(routes: Sequence[Route]) -> dict[str, Route]:
-    return {each.id: each for each in routes if (each.watch or each.schedule) and not each.is_relay}
+    return {each.id: each for each in routes if each.source.has_code and not each.source.in_log}
 
 
 def _getting(
@@ -202,8 +203,12 @@ def _getting(
         if (listed_by and watch.selection == listed_by.selection) or watch.selects(obj)
     }
     # Until the deletion, a clean-up's route only adds the finalizer, as a handler does.
-    is_idle = not is_deleting(obj) and any(route.handles_changes for route in found)
-    return {route.id: watch for route, watch in found.items() if not (route.finalizer and is_idle)}
+    is_idle = not is_deleting(obj) and any(isinstance(route.source, Watched) for route in found)
+    return {
+        route.id: watch
+        for route, watch in found.items()
+        if not (isinstance(route.source, CleanUp) and is_idle)
+    }
 
 
 @contextlib.asynccontextmanager
@@ -225,9 +230,7 @@ async def trial(store: Store, reactor: Reactor[object], note: Callable[[str], No
             declaration = bound.declaration(bool(basis and basis.declaration.dry_run))
             reads = ListedBackend(store, kube, declaration, basis.installed_at if basis else None)
             stack.push_async_callback(reads.close)
-            if untried := sorted(
-                {each.handler for each in bound.routes if not (each.watch or each.schedule)}
-            ):
+            if untried := sorted({each.handler for each in bound.routes if each.source.in_log}):
                 note(f"handlers of emitted events and webhooks are not tried: {', '.join(untried)}")
             await stack.enter_async_context(bound.lifespan.running(Scrubber(bound.secrets)))
             theirs = running.declaration if running else None

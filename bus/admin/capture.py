@@ -12,8 +12,8 @@ from bus.model.declarations import Declaration, Route
 from bus.model.errors import UserError
 from bus.model.keys import RecordKey
 from bus.model.objects import is_deleting
-from bus.store import looks, presence, search
-from bus.store.feeds import Feed, feeds_of
+from bus.model.sources import CleanUp
+from bus.store import looks, presence
 from bus.store.index import found_in
 from bus.store.streams import Store
 
@@ -47,14 +47,14 @@ async def of_target(
 ) -> Capture:
     title = lookup.object_title(target.kind.name, target.namespace, target.name)
     declarations = await lookup.declarations(store, reactor)
-    feeds = [
-        (declaration, feed)
+    routes = [
+        (declaration, route)
         for declaration in declarations
-        for feed in feeds_of(store, declaration)
-        if lookup.is_about(feed.route, target.kind) and not feed.route.is_relay
+        for route in declaration.routes
+        if lookup.is_about(route, target) and route.source.has_code
     ]
-    senders = [f"/kubereactor/{each.name}" for each in await lookup.declarations(store)]
-    choices = [found for each in feeds if (found := await _choice(store, *each, target, senders))]
+    senders = await lookup.declarations(store)
+    choices = [found for each in routes if (found := await _choice(store, *each, target, senders))]
     if not choices:
         raise UserError(
             f"{reactor + ' has not' if reactor else 'no reactor has'} an event or letter of {title}"
@@ -64,7 +64,7 @@ async def of_target(
         raise UserError(f"no handler named {handler!r} gets {title}; those that do: {', '.join(handlers)}")
     if len(reactors := sorted({each.declaration.name for each in choices})) > 1:
         raise UserError(f"several reactors get {title}; choose one with --reactor: {', '.join(reactors)}")
-    if any(each.route.finalizer for each in choices):
+    if any(isinstance(each.route.source, CleanUp) for each in choices):
         choices = [each for each in choices if not each.is_idle] or choices
     if len(handlers := sorted({each.route.handler for each in choices})) > 1:
         raise UserError(f"several handlers get {title}; choose one with --handler: {', '.join(handlers)}")
@@ -85,29 +85,26 @@ async def of_letter(store: Store, letter_id: str) -> Capture:
 
 
 async def _choice(
-    store: Store, declaration: Declaration, feed: Feed, target: lookup.Target, senders: list[str]
+    store: Store, declaration: Declaration, route: Route, target: lookup.Target, senders: list[Declaration]
 ) -> _Choice | None:
     """What exists comes first, then a dead letter, and then a deletion."""
-    route, tombstone = feed.route, None
+    tombstone = None
 
     def of(tail: str, *, sequence: int = 0, dead: bool = False, is_idle: bool = False) -> _Choice:
         question = Question(route=route.id, tail=tail, sequence=sequence, dead=dead, capture=True)
         return _Choice(declaration, route, question, is_idle)
 
     if route.watch:
-        if route.watch.namespace not in (None, target.namespace):
-            return None
+        is_clean_up = isinstance(route.source, CleanUp)
         events = await store.events.of_name(route.watch, target.namespace, target.name)
         for key, message in sorted(events.items(), key=lambda each: each[1].sequence):
             if found := found_in(message):
-                return of(key.tail, is_idle=is_deleting(found.object) != bool(route.finalizer))
-            if message.event_header.startswith(envelope.TOMBSTONES) and not route.schedule:
-                tombstone = of(key.tail, is_idle=bool(route.finalizer))
-    elif route.schedule:
-        return of(keys.NO_VALUE) if route.handler == target.name else None
-    elif emitted := await search.emitted_with_id(store, feed.source, target.name, senders):
-        tail = max(emitted, key=emitted.__getitem__)
-        return of(tail, sequence=emitted[tail])
+                return of(key.tail, is_idle=is_deleting(found.object) != is_clean_up)
+            if message.event_header.startswith(envelope.TOMBSTONES) and route.source.changes_of:
+                tombstone = of(key.tail, is_idle=is_clean_up)
+    elif sequences := await lookup.events_about(store, route, target, senders):
+        tail = max(sequences, key=sequences.__getitem__)
+        return of(tail, sequence=sequences[tail])
     lettered = await _lettered(store, declaration, route, target)
     return of(lettered, dead=True) if lettered else tombstone
 

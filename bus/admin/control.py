@@ -8,6 +8,7 @@ from bus.model.errors import UserError
 from bus.model.keys import ObjectKey, RecordKey
 from bus.model.messages import ProcessState
 from bus.model.objects import Ref
+from bus.model.sources import Relay
 from bus.model.stored import Wake
 from bus.store import presence
 from bus.store.streams import Store
@@ -28,12 +29,12 @@ async def trigger(
     target = await find_target(store, word, path, namespace) if word and path else None
     kind = target.kind if target else await find_kind(store, word) if word else None
     routes = [
-        (declaration, route, route.watch)
+        (declaration, route, watch)
         for declaration in found
         for route in declaration.routes
-        if route.watch and not route.schedule
+        if (watch := route.source.changes_of)
         # Without a kind every handled object is woken anyway, and need not be once more for each child.
-        if (kind.is_watched_by(route.watch) if kind else not route.is_relay)
+        if (kind.is_watched_by(watch) if kind else not isinstance(route.source, Relay))
     ]
     if kind and not routes:
         raise UserError(f"{to} does not watch {kind.name}" if to else f"no reactor watches {kind.name}")

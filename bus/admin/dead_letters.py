@@ -7,15 +7,15 @@ from typing import Any
 
 import msgspec
 
-from bus.admin.lookup import OnProgress, declarations, split_path, unobserved
+from bus.admin.lookup import OnProgress, declarations, routes_by_key, split_path, unobserved
 from bus.model import purging
+from bus.model.declarations import Route
 from bus.model.errors import Conflict, UserError
 from bus.model.masking import MASK, Scrubber
 from bus.model.stored import DeadLetter
 from bus.model.text import counted
 from bus.store import search
 from bus.store.dead_letters import StoredLetter, letter_id
-from bus.store.feeds import Feed, feeds_of
 from bus.store.letter_summaries import Summary, shortened, summary_of
 from bus.store.streams import Store
 
@@ -92,7 +92,7 @@ class LetterReader:
 
         A letter that has been replaced since it was chosen stays.
         """
-        dead, feeds, running = self._store.dead, await feeds_by_route(self._store), 0
+        dead, routes, running = self._store.dead, await routes_by_key(self._store), 0
         for start in range(0, len(chosen), _PURGED_AT_ONCE):
             part = chosen[start : start + _PURGED_AT_ONCE]
             sequences = {each.sequence for each in part}
@@ -105,7 +105,11 @@ class LetterReader:
                 if self._letters.get(each.key) is each:
                     del self._letters[each.key]
                 on_progress(done, len(chosen))
-            ending = (_end_work(each, feeds[each.key[:2]]) for each in found if each.key[:2] in feeds)
+            ending = (
+                _end_work(self._store, each, routes[each.key[:2]][1])
+                for each in found
+                if each.key[:2] in routes
+            )
             running += (await asyncio.gather(*ending)).count(False)
         return running
 
@@ -165,18 +169,18 @@ class LetterReader:
             self._others[key] = sequence
 
 
-async def _end_work(purged: StoredLetter, feed: Feed) -> bool:
+async def _end_work(store: Store, purged: StoredLetter, route: Route) -> bool:
     """False if the handler is running."""
     while True:
-        record, revision = await feed.records.read(purged.key)
+        record, revision = await store.records_of(route).read(purged.key)
         if not (record and record.lettered and purging.is_unfinished(record)):
             return True
-        if not purging.is_for_letter(record, feed.route, purged.letter.sequence):
+        if not purging.is_for_letter(record, route, purged.letter.sequence):
             return True
         if record.holder:
             return False
         with contextlib.suppress(Conflict):
-            await feed.records.write(purged.key, purging.on_purge(record), revision)
+            await store.records_of(route).write(purged.key, purging.on_purge(record), revision)
             return True
 
 
@@ -237,15 +241,6 @@ def _masked_event(event: Any) -> Any:
     scrub.saw_in_payload(event.get("data"))
     # Binary data cannot be searched.
     return {name: MASK if name == "data_base64" else scrub.data(value) for name, value in event.items()}
-
-
-async def feeds_by_route(store: Store) -> dict[tuple[str, str], Feed]:
-    """By the instance and route of a record's key."""
-    return {
-        (each.instance, feed.route.id): feed
-        for each in await declarations(store)
-        for feed in feeds_of(store, each)
-    }
 
 
 def of_running(count: int) -> str:

@@ -29,7 +29,7 @@ async def emit(store: Store, event_type: str, payload: Any, event_id: str | None
     takers = [
         title(each.name, each.dry_run)
         for each in found
-        if any(route.emitted_type == event_type for route in each.routes)
+        if any(route.source.takes(event_type, "") for route in each.routes)
     ]
     if not takers and not force:
         known = ", ".join(sorted({route.emitted_type for each in found for route in each.routes} - {""}))

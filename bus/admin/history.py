@@ -8,6 +8,7 @@ from bus.admin import spellings
 from bus.admin.lookup import (
     Target,
     declarations,
+    events_about,
     find_target,
     is_about,
     object_title,
@@ -15,15 +16,13 @@ from bus.admin.lookup import (
     trace_url,
 )
 from bus.model import keys
-from bus.model.declarations import Declaration
+from bus.model.declarations import Declaration, Route
 from bus.model.keys import ObjectKey, RecordKey
 from bus.model.outcomes import WAITS, Outcome
 from bus.model.settings import CoreSettings
 from bus.model.stored import JournalEntry, Record, Write
 from bus.model.text import clip, timestamp
-from bus.store import search
 from bus.store.dead_letters import letter_id
-from bus.store.feeds import Feed, feeds_of
 from bus.store.streams import Store
 
 _ENTRIES_SHOWN = 100
@@ -87,13 +86,11 @@ async def story(store: Store, kind: str, path: str | None = None, namespace: str
     events: dict[str, dict[str, int]] = {}
     decisions = []
     for declaration in found:
-        for feed in feeds_of(store, declaration):
-            if is_about(feed.route, target.kind):
-                if feed.source not in events:
-                    events[feed.source] = await _events(store, feed, target, found)
-                for tail, sequence in events[feed.source].items():
-                    if decision := await _decision(store, declaration, feed, tail, sequence, target):
-                        decisions.append(decision)
+        for route in (each for each in declaration.routes if is_about(each, target)):
+            if (key := route.source.key) not in events:
+                events[key] = await events_about(store, route, target, found)
+            for tail, sequence in events[key].items():
+                decisions.append(await _decision(store, declaration, route, tail, sequence))
     is_event = target.kind.group is None and not target.namespace
     subject = (target.kind.name, target.namespace, clip(target.name, 256) if is_event else target.name)
     strangers = _of_another_group(target, found)
@@ -130,41 +127,25 @@ def _of_another_group(target: Target, found: list[Declaration]) -> set[str]:
     return strangers
 
 
-async def _events(store: Store, feed: Feed, target: Target, found: list[Declaration]) -> dict[str, int]:
-    """The sequence of each, by the tail of its records."""
-    if watch := feed.route.watch:
-        if watch.namespace not in (None, target.namespace) and target.namespace:
-            return {}
-        events = await store.events.of_name(watch, target.namespace, target.name)
-        return {key.tail: event.sequence for key, event in events.items()}
-    if feed.route.schedule:
-        return {keys.NO_VALUE: 0}
-    senders = ["/kubereactor/emit", *dict.fromkeys(f"/kubereactor/{each.name}" for each in found)]
-    likely = [f"/hooks/{feed.route.webhook}"] if feed.route.webhook else senders
-    return await search.emitted_with_id(store, feed.source, target.name, likely)
-
-
 async def _decision(
-    store: Store, declaration: Declaration, feed: Feed, tail: str, sequence: int, target: Target
-) -> Decision | None:
-    if not feed.route.watch and feed.route.schedule and feed.route.handler != target.name:
-        return None
-    key = RecordKey(declaration.instance, feed.route.id, tail)
-    record = (await feed.records.read(key)).record or Record(format=0)
+    store: Store, declaration: Declaration, route: Route, tail: str, sequence: int
+) -> Decision:
+    key = RecordKey(declaration.instance, route.id, tail)
+    record = (await store.records_of(route).read(key)).record or Record(format=0)
     wake = await store.inbox.get(key)
-    if not record.format and feed.route.reads_log and await _was_passed_over(store, key, sequence):
+    if not record.format and route.source.in_log and await _was_passed_over(store, key, sequence):
         explanation = "the reactor or its dry run had dealt with it before; `kubereactor rewind` runs it"
         record = Record(format=0, sequence=sequence, done=True, outcome=_PASSED_OVER, explanation=explanation)
     has_news = record.sequence < sequence or (wake and wake.id != record.wake)
     return Decision(
         reactor=declaration.name,
         dry_run=declaration.dry_run,
-        handler=feed.route.handler,
+        handler=route.handler,
         uid=ObjectKey.parse(tail).uid,
         outcome=record.outcome or None,
         explanation=record.explanation,
         at=timestamp(record.at) if record.at else None,
-        pending=_pending(record, bool(has_news), is_scheduled=bool(feed.route.schedule)),
+        pending=_pending(record, bool(has_news)),
         trace_id=record.trace_id,
         cause=record.cause,
         trace_url=trace_url(store.settings, record.trace_id),
@@ -178,7 +159,7 @@ async def _was_passed_over(store: Store, key: RecordKey, sequence: int) -> bool:
     return bool(cursor and event and cursor.covers(sequence, event.stored_at))
 
 
-def _pending(record: Record, has_news: bool, *, is_scheduled: bool) -> str | None:
+def _pending(record: Record, has_news: bool) -> str | None:
     if record.holder:
         since = f" since {timestamp(record.started_at)}" if record.started_at else ""
         return f"running on {record.holder}{since}"
@@ -188,7 +169,7 @@ def _pending(record: Record, has_news: bool, *, is_scheduled: bool) -> str | Non
         return None
     if record.outcome == Outcome.APPROVAL:
         return "waiting for approval: see `kubereactor plan`"
-    if is_scheduled and record.due == record.next_tick:
+    if record.due == record.next_tick:
         return f"tick at {timestamp(record.due)}"
     return f"{'timer' if record.outcome == Outcome.AGAIN else 'retry'} at {timestamp(record.due)}"
 

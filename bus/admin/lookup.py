@@ -80,19 +80,38 @@ class Target(NamedTuple):
     name: str
 
 
-def event_kind(route: Route) -> str:
-    """What stands for a kind in a route that has no watch."""
-    return "schedule" if route.schedule else route.address or route.emitted_type
+def is_about(route: Route, target: Target) -> bool:
+    if watch := route.watch:
+        is_elsewhere = target.namespace and watch.namespace not in (None, target.namespace)
+        return target.kind.is_watched_by(watch) and not is_elsewhere
+    is_named = route.source.in_log or route.handler == target.name
+    return target.kind.group is None and route.source.kind == target.kind.name and is_named
 
 
-def is_about(route: Route, kind: Kind) -> bool:
-    if route.watch:
-        return kind.is_watched_by(route.watch)
-    return kind.group is None and event_kind(route) == kind.name
+async def events_about(
+    store: Store, route: Route, target: Target, found: list[Declaration]
+) -> dict[str, int]:
+    """For a route that `is_about` it: the sequence of each of its events, by the tail of its records."""
+    if route.source.in_log:
+        senders = ["/kubereactor/emit", *dict.fromkeys(f"/kubereactor/{each.name}" for each in found)]
+        likely = [f"/hooks/{route.webhook}"] if route.webhook else senders
+        return await search.emitted_with_id(store, route.source.key, target.name, likely)
+    if not route.watch:
+        return {keys.NO_VALUE: 0}
+    events = await store.events.of_name(route.watch, target.namespace, target.name)
+    return {key.tail: event.sequence for key, event in events.items()}
+
+
+async def routes_by_key(
+    store: Store, reactor: str | None = None
+) -> dict[tuple[str, str], tuple[Declaration, Route]]:
+    """By the first two parts of a record's key."""
+    found = await declarations(store, reactor)
+    return {(each.instance, route.id): (each, route) for each in found for route in each.routes}
 
 
 def _event_kinds(found: list[Declaration]) -> set[str]:
-    return {event_kind(route) for each in found for route in each.routes if not route.watch}
+    return {route.source.kind for each in found for route in each.routes if not route.watch}
 
 
 async def find_kind(store: Store, word: str) -> Kind:

@@ -51,7 +51,7 @@ def _intakes(declaration: Declaration) -> list[Intake]:
     for route in declaration.routes:
         if route.watch and route.watch.namespace in declaration.namespaces:
             route = replace(route, watch=replace(route.watch, namespace=None))
-        found[Intake(route.handler, route.takes)] = None
+        found[Intake(route.handler, route.source.description)] = None
     return list(found)
 
 

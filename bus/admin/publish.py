@@ -115,11 +115,9 @@ def _identified(obj: Object) -> Object:
 
 
 def _takes(declaration: Declaration, event: Envelope) -> bool:
-    if event.kubereactorfor:
-        return any(route.address == event.kubereactorfor for route in declaration.routes)
-    watches = {route.watch for route in declaration.routes if route.watch and not route.schedule}
-    if event.type not in envelope.OBJECT_TYPES:
-        return any(route.emitted_type == event.type for route in declaration.routes)
+    if event.kubereactorfor or event.type not in envelope.OBJECT_TYPES:
+        return any(route.source.takes(event.type, event.kubereactorfor) for route in declaration.routes)
+    watches = {watch for route in declaration.routes if (watch := route.source.changes_of)}
     obj = event.payload()
     if event.type == envelope.LEFT:
         return any(watch.kind == obj["kind"] and watch.can_be_left for watch in watches)
@@ -145,7 +143,7 @@ async def send(
     store: Store, events: list[Envelope], to: str | None, deleted: bool, timeout: float
 ) -> Answers:
     listeners = await _listeners(store, to)
-    answers = Answers(watched=sorted({r.takes for each in listeners for r in each.routes}))
+    answers = Answers(watched=sorted({r.source.description for each in listeners for r in each.routes}))
     encoded = [msgspec.json.encode(event) for event in events]
     if (size := sum(map(len, encoded)) + len(encoded) + 16) > store.connection.largest_body:
         raise UserError(

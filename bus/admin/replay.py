@@ -7,8 +7,8 @@ from collections.abc import Sequence
 
 import msgspec
 
-from bus.admin.dead_letters import Letter, feeds_by_route
-from bus.admin.lookup import OnProgress, unobserved
+from bus.admin.dead_letters import Letter
+from bus.admin.lookup import OnProgress, routes_by_key, unobserved
 from bus.model import purging
 from bus.model.declarations import Route
 from bus.model.keys import RecordKey
@@ -49,15 +49,16 @@ class Replay:
     async def send(self, on_progress: OnProgress = unobserved) -> int:
         """Returns how many it sent."""
         store = self._store
-        feeds = await feeds_by_route(store)
-        tables = {feed.records for feed in feeds.values()}
+        routes = await routes_by_key(store)
+        tables = {store.records_of(route) for _, route in routes.values()}
         self._read_up_to = {table: await table.last_sequence() for table in tables}
-        self.orphans = [each for each in self._chosen if RecordKey.parse(each.key)[:2] not in feeds]
-        wanted = [each.key for each in self._chosen if RecordKey.parse(each.key)[:2] in feeds]
+        self.orphans = [each for each in self._chosen if RecordKey.parse(each.key)[:2] not in routes]
+        wanted = [each.key for each in self._chosen if RecordKey.parse(each.key)[:2] in routes]
         async for key, _, letter in store.dead.whole(wanted):
-            before = (await feeds[key[:2]].records.read(key)).record
+            _, route = routes[key[:2]]
+            before = (await store.records_of(route).read(key)).record
             self._earlier_wakes[str(key)] = before.wake if before else 0
-            if await self._has_other_work(key, before, feeds[key[:2]].route, letter.sequence):
+            if await self._has_other_work(key, before, route, letter.sequence):
                 await store.inbox.put(key, Wake(cause="a replay was asked for"))
             else:
                 await store.inbox.put(key, Wake(replay=True, sequence=letter.sequence))
@@ -71,7 +72,7 @@ class Replay:
         self, key: RecordKey, record: Record | None, route: Route, sequence: int
     ) -> bool:
         """A replay would take the place of that work, which a purge would then void. A wake joins it."""
-        if not record or not route.watch or route.schedule:
+        if not record or not route.source.changes_of:
             return False
         if not record.done:
             return not purging.is_for_letter(record, route, sequence)

@@ -12,7 +12,6 @@ from bus.model.errors import Conflict, UserError
 from bus.model.keys import RecordKey
 from bus.model.stored import Record
 from bus.store.events import types_of_emitted
-from bus.store.feeds import source_in_log
 from bus.store.streams import Store
 
 _AT_ONCE = 64
@@ -33,13 +32,13 @@ async def choose(
     if not (found := [each for each in await declarations(store, reactor) if each.dry_run == dry_run]):
         advice = "leave out --of-dry-run" if dry_run else "add --of-dry-run"
         raise UserError(f"{reactor} has {'no' if dry_run else 'only a'} dry run on this bus: {advice}")
-    instance, readers = found[0].instance, [each for each in found[0].routes if each.reads_log]
+    instance, readers = found[0].instance, [each for each in found[0].routes if each.source.in_log]
     if not (routes := [each for each in readers if handler in (None, each.handler)]):
         if not readers:
             raise UserError(f"{title(reactor, dry_run)} takes no webhooks or emitted events; see `trigger`")
         known = ", ".join(dict.fromkeys(each.handler for each in readers))
         raise UserError(f"no handler of webhooks or emitted events is named {handler!r}; there are: {known}")
-    cursors, sources = await store.cursors.read(instance), {each: source_in_log(each) for each in routes}
+    cursors, sources = await store.cursors.read(instance), {each: each.source.key for each in routes}
     events: dict[RecordKey, tuple[Route, int, float]] = {}
     async for message in store.emitted.since(1):
         types = types_of_emitted(message) if message.stored_at >= since else set()

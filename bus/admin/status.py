@@ -21,7 +21,6 @@ from bus.model.stored import WatchReport, WatchState
 from bus.model.text import counted, span_of_time, timestamp
 from bus.store import presence, progress
 from bus.store.backlog import Tally
-from bus.store.feeds import feeds_of
 from bus.store.streams import Store
 
 _CAUSES_SHOWN = 3
@@ -154,7 +153,12 @@ class StatusReader:
         wanted = sorted({watch for each in found for watch in each.watches}, key=str)
         watches = [_watch(watch, reports.get(watch.id), bool(leader), problems) for watch in wanted]
         unknown = [f"the watch of {watch}" for watch in wanted if watch.is_beyond_first_release]
-        unknown += [f"the {route.takes}" for each in found for route in each.routes if route.address]
+        unknown += [
+            f"the {route.source.description}"
+            for each in found
+            for route in each.routes
+            if route.source.address
+        ]
         if leader and unknown:
             leading = (await store.control.leader.read()).value
             if leading and leading.fence is None:
@@ -387,10 +391,10 @@ async def plan(store: Store) -> list[Planned]:
     """Totals the writes that each dry run planned in its last look at each object."""
     totals = collections.Counter[tuple[str, str, str]]()
     for declaration in await declarations(store):
-        for feed in feeds_of(store, declaration) if declaration.dry_run else ():
+        for route in declaration.routes if declaration.dry_run else ():
             latest = {
                 key: known.record.plan
-                async for key, known, _ in feed.records.scan(declaration.instance, feed.route.id)
+                async for key, known, _ in store.records_of(route).scan(declaration.instance, route.id)
                 if known.record
             }
             totals.update((declaration.name, *write) for writes in latest.values() for write in writes)

@@ -9,15 +9,15 @@ from collections.abc import AsyncIterator, Collection
 
 import msgspec
 
-from bus.admin.lookup import declarations, event_kind
+from bus.admin.lookup import routes_by_key
 from bus.model import envelope
-from bus.model.declarations import Declaration
-from bus.model.keys import ObjectKey, namespace_token, token
+from bus.model.declarations import Declaration, Route
+from bus.model.keys import namespace_token, token
+from bus.model.sources import Identity
 from bus.model.stored import Record
-from bus.model.text import clip, timestamp
+from bus.model.text import timestamp
 from bus.store import search
 from bus.store.backlog import Backlog, OpenWork, WorkState
-from bus.store.feeds import Feed, feeds_of
 from bus.store.streams import Store
 
 _ORDER = {state: position for position, state in enumerate(WorkState)}
@@ -85,15 +85,11 @@ class WorkReader:
         limit: int = 50,
     ) -> WorkPage:
         """By state, and then the oldest first; of sleeping work, the next to wake."""
-        feeds = {
-            (each.instance, feed.route.id): (each, feed)
-            for each in await declarations(self._store, reactor)
-            for feed in feeds_of(self._store, each)
-        }
+        routes = await routes_by_key(self._store, reactor)
         counts = collections.Counter[str]()
 
         def is_wanted(work: OpenWork) -> bool:
-            if work.key[:2] not in feeds or (
+            if work.key[:2] not in routes or (
                 namespace and namespace_token(work.key.tail) != token(namespace)
             ):
                 return False
@@ -106,16 +102,16 @@ class WorkReader:
         return WorkPage(
             total=sum(count for state, count in counts.items() if not states or state in states),
             counts={state.value: counts[state] for state in WorkState},
-            work=[await self._described(each, *feeds[each.key[:2]], now) for each in chosen],
+            work=[await self._described(each, *routes[each.key[:2]], now) for each in chosen],
         )
 
-    async def _described(self, work: OpenWork, declaration: Declaration, feed: Feed, now: float) -> Work:
-        record = (await feed.records.read(work.key)).record or Record(format=0)
-        kind, namespace, name = await identity(self._store, feed, work.key.tail, record)
+    async def _described(self, work: OpenWork, declaration: Declaration, route: Route, now: float) -> Work:
+        record = (await self._store.records_of(route).read(work.key)).record or Record(format=0)
+        kind, namespace, name = await identity(self._store, route, work.key.tail, record)
         return Work(
             reactor=declaration.name,
             dry_run=declaration.dry_run,
-            handler=feed.route.handler,
+            handler=route.handler,
             kind=kind,
             namespace=namespace,
             name=name,
@@ -133,13 +129,9 @@ def _position(work: OpenWork) -> tuple[object, ...]:
     return _ORDER[work.state], work.due if work.state == WorkState.SLEEPING else work.since, work.key
 
 
-async def identity(store: Store, feed: Feed, tail: str, record: Record) -> tuple[str, str | None, str]:
-    """The kind, namespace and name of what a record is about. An event has its type and id."""
-    if feed.route.watch:
-        return feed.route.watch.kind, *ObjectKey.parse(tail)[:2]
-    if feed.route.schedule:
-        return event_kind(feed.route), None, feed.route.handler
+async def identity(store: Store, route: Route, tail: str, record: Record) -> Identity:
+    """Of what a record is about. Only the event itself has its id."""
     with contextlib.suppress(ValueError, envelope.NewerFormat):
-        if record.sequence and (message := await store.emitted.at(record.sequence)):
-            return event_kind(feed.route), None, clip(envelope.decode(message.data).id, 256)
-    return event_kind(feed.route), None, tail
+        if route.source.in_log and record.sequence and (message := await store.emitted.at(record.sequence)):
+            return route.source.identity(tail, envelope.decode(message.data).id)
+    return route.source.identity(tail)

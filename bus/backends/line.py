@@ -19,7 +19,6 @@ from bus.model.outcomes import Outcome
 from bus.model.stored import REMOVED, StateValue
 from bus.model.transitions import on_turn
 from bus.process.clock import Clock
-from bus.store.feeds import feeds_of
 from bus.store.records import NO_RECORD
 from bus.store.streams import Store
 
@@ -55,7 +54,7 @@ def _key_of(route: str, tail: str) -> StateKey:
 class Line:
     def __init__(self, store: Store, declaration: Declaration, clock: Clock) -> None:
         self._store, self._instance, self._clock = store, declaration.instance, clock
-        self._records = {feed.route.id: feed.records for feed in feeds_of(store, declaration)}
+        self._records = {route.id: store.records_of(route) for route in declaration.routes}
         self._line = collections.deque[tuple[Ticket, int]]()
         """As last listed, with the revision of each."""
         self._listed_at = 0.0

@@ -62,8 +62,8 @@ def _route_of(bound: BoundReactor, capture: Capture) -> Route:
     )
 
     def fit(route: Route) -> tuple[bool, ...]:
-        is_addressed = route.address == capture.event.get("kubereactorfor", "")
-        return is_addressed, route.emitted_type == event_type, route in of_kind
+        address = capture.event.get("kubereactorfor", "")
+        return route.source.address == address, route.source.takes(str(event_type), address), route in of_kind
 
     return max(named, key=fit)
 

@@ -41,7 +41,7 @@ def stage(bound: BoundReactor, backend: MemoryBackend, event: Envelope) -> list[
     if event.kubereactorfor:
         return _stage_addressed(bound, backend, event)
     if event.type not in envelope.OBJECT_TYPES:
-        return [(route, event) for route in bound.routes_of_type(event.type)]
+        return [(route, event) for route in bound.routes_taking(event.type)]
     obj = backend.put(event.payload())
     if event.type == envelope.DELETED:
         del backend.objects[Ref.of(obj)]
@@ -58,8 +58,8 @@ def _stage_addressed(
     bound: BoundReactor, backend: MemoryBackend, event: Envelope
 ) -> list[tuple[Route, Envelope]]:
     """A webhook's event, a tick for one object, or a tick for every object in the world."""
-    routes = bound.routes_at(event.kubereactorfor)
-    deliveries = [(route, event) for route in routes if route.webhook]
+    routes = bound.routes_taking(event.type, event.kubereactorfor)
+    deliveries = [(route, event) for route in routes if route.source.in_log]
     if not (schedules := [route for route in routes if route.schedule]):
         return deliveries
     time = event.kubereactortick

@@ -15,7 +15,6 @@ from bus.model.keys import EventKey
 from bus.model.stored import Emitters
 from bus.process.clock import Clock
 from bus.store.backlog import Backlog
-from bus.store.feeds import feeds_of
 from bus.store.finalizing import is_still_carried
 from bus.store.shares import is_crowded
 from bus.store.streams import Store
@@ -177,9 +176,9 @@ class Cleanup:
             (each.instance, each.route_id): each.watch_id for each in inheritance.awaited(registrations)
         }
         watch_of |= {
-            (instance, feed.route.id): feed.source
+            (instance, route.id): route.source.key
             for instance, registration in registrations.items()
-            for feed in feeds_of(store, registration.declaration)
+            for route in registration.declaration.routes
         }
         revisions = []
         async for key, (record, revision), stored_at in store.records.scan():
@@ -222,9 +221,9 @@ class Cleanup:
                 plans.append((key, revision))
         registrations = await store.control.registrations() if plans else {}
         tables = {
-            (instance, feed.route.id): (feed.records, each.declaration.dry_run)
+            (instance, route.id): (store.records_of(route), each.declaration.dry_run)
             for instance, each in registrations.items()
-            for feed in feeds_of(store, each.declaration)
+            for route in each.declaration.routes
         }
         for key, revision in plans:
             records, is_dry = tables.get(key[:2], (None, False))

@@ -3,7 +3,6 @@
 import dataclasses
 from typing import NamedTuple
 
-from bus.admin.lookup import event_kind
 from bus.admin.spellings import Kind
 from bus.admin.status import ReactorStatus, Sort, Status
 from bus.console import charts
@@ -11,7 +10,6 @@ from bus.console.addresses import url
 from bus.console.sampler import Sample, Sampler
 from bus.model.declarations import Route
 from bus.model.keys import instance_name
-from bus.model.kinds import group_of
 from bus.model.text import counted
 
 WIDTH = 1100
@@ -104,7 +102,7 @@ def _sources(
     takers: dict[tuple[str, str], list[tuple[str, Route]]] = {}
     for each in (each for each in sample.declarations if each.instance in reactors):
         for route in each.routes:
-            takers.setdefault(_name_of(route), []).append((each.instance, route))
+            takers.setdefault(route.source.label, []).append((each.instance, route))
     nodes = {name: _source(name, routes, sample.status) for name, routes in takers.items()}
     # Those in trouble keep a node of their own, and kinds that are not installed are the first to lose it.
     ranked = sorted(nodes, key=lambda name: ("bad", "good", "plain", "absent").index(nodes[name].tone))
@@ -120,17 +118,8 @@ def _sources(
     return list({id(node): node for node in nodes.values()}.values()), list(edges.values())
 
 
-def _name_of(route: Route) -> tuple[str, str]:
-    """Its label, and what tells it from others of that label."""
-    if route.schedule:
-        return route.handler, f"schedule {route.schedule.cron}"
-    if route.watch:
-        return route.watch.kind, Kind(group_of(route.watch.api_version), route.watch.kind).spelling
-    return (route.webhook, "webhook") if route.webhook else (event_kind(route), "emitted event")
-
-
 def _source(name: tuple[str, str], routes: list[tuple[str, Route]], status: Status) -> Node:
-    ids = {route.watch.id for _, route in routes if route.watch and not route.schedule}
+    ids = {watch.id for _, route in routes if (watch := route.source.changes_of)}
     if not (watches := [each for each in status.watches if each.id in ids]):
         reactor = next(
             each for each in status.reactors if instance_name(each.name, each.dry_run) == routes[0][0]
@@ -142,7 +131,7 @@ def _source(name: tuple[str, str], routes: list[tuple[str, Route]], status: Stat
     if all(each.state == "waiting" for each in watches):
         return Node(_SOURCES, name[0], "not installed", "#watches", "absent")
     events = counted(sum(each.published for each in watches), "event")
-    return Node(_SOURCES, name[0], events, url("/objects", kind=name[1]), "good")
+    return Node(_SOURCES, name[0], events, url("/objects", kind=Kind(name[1], name[0]).spelling), "good")
 
 
 def _outcomes(sampler: Sampler, reactors: dict[str, Reactor], now: float) -> tuple[list[Node], list[Edge]]:

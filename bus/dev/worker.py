@@ -20,6 +20,7 @@ from bus.handler.bound import BoundReactor
 from bus.model.errors import UserError
 from bus.model.outcomes import SUCCESSES
 from bus.model.settings import CoreSettings
+from bus.model.sources import Relay
 from bus.replica import service
 from bus.replica.settlement import AttemptReport
 
@@ -48,7 +49,7 @@ class Worker:
             webhooks = sorted({route.webhook.partition("/")[2] for route in bound.routes if route.webhook})
             self._send(Loaded(bound.name, bound.definitions, webhooks))
             self._parent.recv()
-            relays = {route.handler for route in bound.routes if route.is_relay}
+            relays = {route.handler for route in bound.routes if isinstance(route.source, Relay)}
             service.run(
                 bound, dry_run=self._order.dry_run, on_attempt=lambda report: self._show(report, relays)
             )

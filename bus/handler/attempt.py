@@ -31,6 +31,7 @@ from bus.model.keys import digest
 from bus.model.masking import Scrubber
 from bus.model.objects import Ref, decode_json
 from bus.model.outcomes import SUCCESSES, UNAPPROVED, Outcome, Result, outcome_of
+from bus.model.sources import CleanUp
 from bus.model.text import clip
 from bus.process import queueing, threads
 from bus.telemetry import tracing
@@ -105,7 +106,7 @@ class Attempt:
 
     async def run(self, *, woken: bool, parent: str | None, link: str | None = None) -> Result:
         route, event_id = self._route, self.sent.id if self.sent else ""
-        source = route.watch.id if route.watch else route.address or route.emitted_type
+        source = route.watch.id if route.watch else route.source.address or route.source.kind
         attributes = tracing.messaging("process", source, event_id)
         name = f"process {self._bound.name}.{route.handler}"
         with tracing.span(name, "consumer", attributes, parent=parent, link=link) as span:
@@ -180,7 +181,7 @@ class Attempt:
                 self._version = str(self.event.object["metadata"].get("resourceVersion"))
                 self.scrub.saw_on_the_bus(bytes(self.sent.data))
             else:
-                self.subject = f"{route.address or route.emitted_type} {clip(self.sent.id, 256)}"
+                self.subject = f"{route.source.address or route.source.kind} {clip(self.sent.id, 256)}"
                 self.event = events.of_emitted(self.sent, route.emitted_type, woken)
                 self.scrub.saw_in_payload(bytes(self.sent.data))
             if route.schedule and self.sent.kubereactortick:
@@ -255,7 +256,7 @@ class Attempt:
         )
 
     def _is_tried_for_ever(self, cause: BaseException) -> bool:
-        if self._route.finalizer:
+        if isinstance(self._route.source, CleanUp):
             # Nothing else would ever let the deletion end.
             return not isinstance(cause, Reject)
         # A handler that hangs holds a slot for its whole deadline.

@@ -18,6 +18,7 @@ from bus.model.kinds import group_of
 from bus.model.masking import masked
 from bus.model.objects import Object, Ref
 from bus.model.settings import CoreSettings
+from bus.model.sources import CleanUp, Watched
 
 Scopes = Mapping[tuple[str, str], bool | None]
 """By apiVersion and kind, whether the cluster has it namespaced. None if it does not serve the kind."""
@@ -129,7 +130,7 @@ class BoundReactor:
             return [route]
         if watch.namespace and self.is_namespaced(watch.api_version, watch.kind) is False:
             raise UserError(f"reactor {self.name}: {watch.kind} is cluster-wide; leave out the namespace")
-        if route.handles_changes:
+        if isinstance(route.source, Watched):
             watch = replace(watch, references=self._masked_references(watch))
         return [
             replace(route, watch=replace(watch, namespace=namespace))
@@ -237,12 +238,12 @@ class BoundReactor:
 
     def handlers_of_objects(self) -> list[Route]:
         """The routes of `reactor.on`."""
-        return [route for route in self.handlers if route.handles_changes]
+        return [route for route in self.handlers if isinstance(route.source, Watched)]
 
     def handles_kind(self, ref: Ref) -> bool:
         """In any namespace, through `reactor.on`."""
         return any(
-            route.watch and route.handles_changes and (route.watch.api_version, route.watch.kind) == ref[:2]
+            isinstance(source := route.source, Watched) and source.changes_of.selection[:2] == ref[:2]
             for route in self._reactor._handlers
         )
 
@@ -253,10 +254,10 @@ class BoundReactor:
         return sorted(anywhere + here, key=self.routes.index) if anywhere and here else anywhere or here
 
     def handlers_of_kind(self, ref: Ref) -> list[Route]:
-        return [route for route in self.routes_of_kind(ref) if route.handles_changes]
+        return [route for route in self.routes_of_kind(ref) if isinstance(route.source, Watched)]
 
     def finalizers_of_kind(self, ref: Ref) -> list[Route]:
-        return [route for route in self.routes_of_kind(ref) if route.finalizer]
+        return [route for route in self.routes_of_kind(ref) if isinstance(route.source, CleanUp)]
 
     def owned_watch(self, child: Ref) -> Watch | None:
         return next((route.watch for route in self.routes_of_kind(child) if route.wakes_owner), None)
@@ -286,12 +287,9 @@ class BoundReactor:
         return [
             route
             for route in self.routes_of_kind(Ref.of(obj))
-            if route.watch and not route.schedule
-            if (route.watch.can_be_left if left else route.watch.selects(obj))
+            if (watch := route.source.changes_of) and (watch.can_be_left if left else watch.selects(obj))
         ]
 
-    def routes_of_type(self, emitted_type: str) -> list[Route]:
-        return [route for route in self.handlers if emitted_type and route.emitted_type == emitted_type]
-
-    def routes_at(self, address: str) -> list[Route]:
-        return [route for route in self.handlers if route.address == address]
+    def routes_taking(self, event_type: str, address: str = "") -> list[Route]:
+        """Of an event that is not the change of an object."""
+        return [route for route in self.handlers if route.source.takes(event_type, address)]

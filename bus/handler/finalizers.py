@@ -16,6 +16,7 @@ from bus.model.effects import GetRecord, PatchFinalizers
 from bus.model.errors import Conflict, Forbidden, Held
 from bus.model.objects import Object, finalizers_of, is_deleting
 from bus.model.outcomes import Outcome, Result
+from bus.model.sources import Scheduled, Watched
 
 GONE = "it is gone, and its deletion follows"
 _TRIES_TO_RELEASE = 5
@@ -100,7 +101,7 @@ async def _is_left_to_us(pipeline: Pipeline) -> bool:
 
 async def _require_no_other_handler(pipeline: Pipeline) -> None:
     for route in pipeline.bound.routes_of_kind(pipeline.own_ref):
-        if not (route.handles_changes or route.schedule):
+        if not isinstance(route.source, Watched | Scheduled):
             continue
         if (record := await pipeline.perform(GetRecord(route, pipeline.record_tail))) and record.holder:
             pause = pipeline.bound.core.heartbeat

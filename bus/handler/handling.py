@@ -14,6 +14,7 @@ from bus.model.envelope import Envelope
 from bus.model.errors import Reject
 from bus.model.objects import IGNORE_ANNOTATION, Object, decode_json, is_ignored
 from bus.model.outcomes import Again, Outcome, Result
+from bus.model.sources import CleanUp, Relay, Release, Scheduled
 
 
 class Handling:
@@ -27,11 +28,11 @@ class Handling:
         pipeline, route = self._pipeline, self._route
         if not route.watch:
             return await self._call()
-        if route.is_relay:
+        if isinstance(route.source, Relay):
             # `kubereactor/ignore` keeps us from writing to an object. Others must still hear of it.
             return await relays.pass_on(pipeline, self._object)
         exists = self._sent.type == envelope.CHANGED
-        if route.schedule and not exists:
+        if isinstance(route.source, Scheduled) and not exists:
             return Result(Outcome.DONE, explanation="it is gone, and gets no more ticks")
         if self._sent.reference and exists:
             live = await pipeline.perform(Get(pipeline.own_ref))
@@ -40,9 +41,9 @@ class Handling:
             self._object = decode_json(envelope.public_json(route.watch, live))
         if is_ignored(self._object):
             return Result(Outcome.IGNORED, explanation=f"it is annotated {IGNORE_ANNOTATION}")
-        if route.releases:
+        if isinstance(route.source, Release):
             return await finalizers.release_former(self._cluster, self._object)
-        if route.finalizer:
+        if isinstance(route.source, CleanUp):
             return await finalizers.finalize(self._cluster, self._object, lambda: self._event, self._call)
         if exists and (routes := pipeline.bound.finalizers_of_kind(pipeline.own_ref)):
             # An object that the handler cannot read gets no finalizer, which would make it hard to delete.

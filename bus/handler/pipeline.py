@@ -81,7 +81,7 @@ class Pipeline:
         event = self.event
         if event.kind:
             return object_key(event.namespace, event.name, event.uid)
-        return NO_VALUE if self.route.schedule else emitted_key(event.source, event.id)
+        return emitted_key(event.source, event.id) if self.route.source.in_log else NO_VALUE
 
     def require_declared(self, effect: Effect[Any]) -> None:
         if needs := effect.needs:

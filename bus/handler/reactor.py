@@ -197,7 +197,9 @@ class Reactor(Generic[S]):
             route = replace(route, handler=arguments.name_of_handler(handler))
             for other in self._handlers:
                 if other.id == route.id:
-                    raise UserError(f"two handlers named {route.handler} take {route.takes}; rename one")
+                    raise UserError(
+                        f"two handlers named {route.handler} take {route.source.description}; rename one"
+                    )
                 if route.finalizer and other.finalizer == route.finalizer and _overlap(route, other):
                     raise UserError(
                         f"{other.handler} and {route.handler} both clean up for {route.finalizer}"

@@ -10,6 +10,7 @@ from bus.model.kinds import group_of as group_of
 from bus.model.kinds import is_namespaced
 from bus.model.kinds import plural_of as plural_of
 from bus.model.objects import Object, Ref, at_path
+from bus.model.sources import Source, source_of
 
 FORMAT = 1
 """Of envelopes and of everything stored."""
@@ -147,7 +148,7 @@ class Schedule(msgspec.Struct, frozen=True):
 
 
 class Route(msgspec.Struct, frozen=True, omit_defaults=True, dict=True):
-    """One handler fed by one watch, type of emitted event, webhook or schedule. Each has its own records."""
+    """One handler and its source. Each has records of its own."""
 
     handler: str
     watch: Watch | None = None
@@ -163,7 +164,6 @@ class Route(msgspec.Struct, frozen=True, omit_defaults=True, dict=True):
     webhook: str = ""
     """`<reactor>/<hook>`."""
     schedule: Schedule | None = None
-    """With a watch, the handler runs for each of its objects at a tick, and never for a change."""
     after_deploy: bool = True
     """Whether new code or settings have its objects handled again."""
     first_name: str = ""
@@ -173,47 +173,13 @@ class Route(msgspec.Struct, frozen=True, omit_defaults=True, dict=True):
     releases: str = ""
     """A finalizer that the reactor has dropped. The route has no code of the user's, and takes it off."""
 
-    @property
-    def is_relay(self) -> bool:
-        """A relay has no code of the user's. It wakes others, with the same guarantees as any handler."""
-        return self.wakes_owner or bool(self.wakes_by)
-
-    @property
-    def reads_log(self) -> bool:
-        """Whether it takes emitted events or webhooks."""
-        return bool(self.emitted_type or self.webhook)
+    @functools.cached_property
+    def source(self) -> Source:
+        return source_of(self)
 
     @functools.cached_property
     def id(self) -> str:
-        return f"{token((self.first_name or self.handler).replace('_', '-'))}_{self.source_id}"
-
-    @functools.cached_property
-    def source_id(self) -> str:
-        source = self.watch.id if self.watch else f"emitted-{digest(self.emitted_type.encode(), 10)}"
-        if self.webhook:
-            source = f"webhook-{digest(self.webhook.encode(), 10)}"
-        elif self.schedule:
-            source = f"tick-{digest(f'{self.schedule} {source}'.encode(), 10)}"
-        return source
-
-    @property
-    def address(self) -> str:
-        """What commands and test events call a webhook or schedule. Empty for other routes."""
-        if self.webhook:
-            return f"webhook/{self.webhook}"
-        return f"schedule/{self.handler}" if self.schedule else ""
-
-    @property
-    def takes(self) -> str:
-        """Its source, for people."""
-        if self.schedule:
-            return f"schedule {self.schedule}" + (f" for each {self.watch}" if self.watch else "")
-        return str(self.watch or self.address or self.emitted_type)
-
-    @property
-    def handles_changes(self) -> bool:
-        """Whether it is a route of `reactor.on`."""
-        return bool(self.watch) and not (self.finalizer or self.releases or self.is_relay or self.schedule)
+        return f"{token((self.first_name or self.handler).replace('_', '-'))}_{self.source.id}"
 
 
 class Access(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -261,6 +227,14 @@ class Declaration(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True)
     @property
     def watches(self) -> set[Watch]:
         return {route.watch for route in self.routes if route.watch}
+
+    def code_for(self, route: Route) -> tuple[str, int]:
+        """The `version`, and the least `revision`, of a record whose event counts as handled.
+
+        Only objects are handled again for other code. An event of the log or a tick is not (P15).
+        """
+        source = route.source
+        return self.version if source.changes_of else "", self.revision if source.follows_code else 0
 
     @property
     def brake(self) -> str:

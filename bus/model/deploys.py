@@ -13,6 +13,7 @@ from msgspec.structs import replace
 
 from bus.model import former_finalizers
 from bus.model.declarations import Declaration, Registration, RetiredRoute, Route, Watch
+from bus.model.sources import Relay, Watched
 
 _RETIRED_KEPT = 8 * 86400.0
 """As long as a receipt."""
@@ -50,7 +51,7 @@ def registered(declared: Declaration, digest: str, earlier: Registration | None,
     is_new = earlier.digests[-1:] not in ((), (digest,)) or _aliases(completed) - _aliases(before.routes)
     # The time, so that it still rises above the records' if the registration was lost.
     revision = max(before.revision + 1, int(now)) if is_new else before.revision
-    retired += tuple(RetiredRoute(each, now) for each in before.routes if each.reads_log)
+    retired += tuple(RetiredRoute(each, now) for each in before.routes if each.source.in_log)
     watched = {watch.id for watch in declared.watches}
     return replace(
         earlier,
@@ -72,10 +73,10 @@ def _aliases(routes: Iterable[Route]) -> set[str]:
 def counterparts(routes: Sequence[Route], others: Sequence[Route]) -> dict[Route, Route]:
     """Pairs routes of the same source: by the handler's name, and the rest in the order of declaration."""
 
-    def sort(route: Route) -> tuple[str, bool]:
-        return route.source_id, bool(route.finalizer)
+    def sort(route: Route) -> tuple[str, type]:
+        return route.source.id, type(route.source)
 
-    routes, others = ([each for each in group if _has_code(each)] for group in (routes, others))
+    routes, others = ([each for each in group if each.source.has_code] for group in (routes, others))
     unpaired = {(sort(each), each.handler): each for each in others}
     pairs = {each: other for each in routes if (other := unpaired.pop((sort(each), each.handler), None))}
     left = collections.defaultdict(list)
@@ -86,20 +87,16 @@ def counterparts(routes: Sequence[Route], others: Sequence[Route]) -> dict[Route
     }
 
 
-def _has_code(route: Route) -> bool:
-    return not (route.is_relay or route.releases)
-
-
 def _with_first_names(routes: Sequence[Route], before: Sequence[Route], retired: list[Route]) -> list[Route]:
     # A handler that was removed can come back under any name, unless the source has had another since.
-    names = {(each.source_id, each.handler) for each in routes}
-    served = {each.source_id for each in before}
+    names = {(each.source.id, each.handler) for each in routes}
+    served = {each.source.id for each in before}
     back = [
-        each for each in retired if each.source_id not in served or (each.source_id, each.handler) in names
+        each for each in retired if each.source.id not in served or (each.source.id, each.handler) in names
     ]
     pairs = counterparts(routes, [*back[::-1], *before])
     # A new handler can have the name that another had first.
-    taken = {each.id for each in (*before, *retired) if _has_code(each)}
+    taken = {each.id for each in (*before, *retired) if each.source.has_code}
     named = []
     for route in routes:
         if earlier := pairs.get(route):
@@ -129,7 +126,7 @@ def _predecessors(
         places = () if route.id in earlier_ids else (None, watch.namespace) if watch.namespace else list(gone)
         for old, old_watch in (each for place in places for each in gone.get(place, ())):
             may_be_renamed = old.handler not in names and route.handler not in earlier_names
-            if old.handler == route.handler or (may_be_renamed and old.is_relay == route.is_relay):
+            if old.handler == route.handler or (may_be_renamed and type(old.source) is type(route.source)):
                 # The bridge may not have come to the deploy before this one either.
                 found += (RetiredRoute(old, now), *earlier.predecessors.get(old_watch.id, ()))
         for each in found:
@@ -139,7 +136,7 @@ def _predecessors(
 
 
 def _takers_of_deletions(routes: Iterable[Route]) -> list[tuple[Route, Watch]]:
-    return [(each, each.watch) for each in routes if each.watch and (each.handles_changes or each.is_relay)]
+    return [(each, each.watch) for each in routes if each.watch and isinstance(each.source, Watched | Relay)]
 
 
 class Presence(NamedTuple):
@@ -180,14 +177,14 @@ def handovers(
     dry_routes = dry.declaration.routes if dry else ()
     others = (*before, *(each.route for each in ours.retired if each.route.id not in known))
     twins, found = counterparts(routes, dry_routes), []
-    for route in (each for each in routes if each.reads_log or each.schedule):
+    for route in (each for each in routes if not each.source.changes_of):
         is_new = route.id not in known
         handover = Handover(route, [], [], [])
         if arming or is_new:
             handover.dry_run.extend([twins[route]] if route in twins else _beside(route, dry_routes))
-        if route.reads_log and is_new:
+        if route.source.in_log and is_new:
             handover.siblings.extend(each for each in _beside(route, others) if each.id != route.id)
-        elif route.reads_log and known[route.id].handler != route.handler:
+        elif route.source.in_log and known[route.id].handler != route.handler:
             handover.merged.extend(each for each in _beside(route, before) if each.id not in ids)
         if handover.dry_run or handover.siblings or handover.merged:
             found.append(handover)
@@ -195,4 +192,4 @@ def handovers(
 
 
 def _beside(route: Route, others: Iterable[Route]) -> list[Route]:
-    return [each for each in others if each.source_id == route.source_id]
+    return [each for each in others if each.source.id == route.source.id]

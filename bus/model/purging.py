@@ -21,9 +21,9 @@ def is_unfinished(record: Record) -> bool:
 
 def is_for_letter(record: Record, route: Route, sequence: int) -> bool:
     """Whether the record's unfinished work is only that of its letter, whose event has this sequence."""
-    if record.outcome == Outcome.DEAD or not (route.watch or route.schedule):
+    if record.outcome == Outcome.DEAD or route.source.in_log:
         return True
-    if route.schedule:
+    if not route.source.changes_of:
         return record.cause.endswith(_REPLAYED)
     return record.sequence == sequence and (record.cause.endswith(_REPLAYED) or not record.woken)
 
@@ -35,7 +35,7 @@ def needs_its_letter(record: Record | None, route: Route) -> bool:
     """
     if not record or record.holder or not record.lettered or not record.cause.endswith(_REPLAYED):
         return False
-    may_be_newer = route.handles_changes or bool(route.finalizer) or route.is_relay
+    may_be_newer = route.source.changes_of is not None
     return is_unfinished(record) and not (
         may_be_newer and not record.gone and (record.outcome or record.deaths)
     )

@@ -133,7 +133,7 @@ def at_tick(event: Envelope, route: Route, tick: float, uid: str = "") -> Envelo
         event,
         id=f"{time}/{uid}" if uid else time,
         time=time,
-        kubereactorfor=route.address,
+        kubereactorfor=route.source.address,
         kubereactortick=time,
         traceparent=None,
     )

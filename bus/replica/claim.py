@@ -51,7 +51,7 @@ class Claims:
         self, work: Work, pending: Pending, deaths: int, is_allowed: Callable[[], bool]
     ) -> None:
         """Returns after one run, or when nothing is to be done now. The slot was chosen for `deaths`."""
-        records = work.source.records
+        records = work.feed.records
         while is_allowed():
             step, (before, revision) = pending.next_step(work), work.known
             try:
@@ -60,7 +60,7 @@ class Claims:
                         await pending.refresh(work)
                     case Write(record):
                         pending.on_record(
-                            work.key, work.source, await records.write(work.key, record, revision)
+                            work.key, work.feed, await records.write(work.key, record, revision)
                         )
                         if before and record.deaths > before.deaths:
                             log.warning(
@@ -70,7 +70,7 @@ class Claims:
                             # The stream was recreated, and counts from 1 again.
                             await pending.reread(work)
                     case Run(record) if record.deaths <= deaths:
-                        pending.on_record(work.key, work.source, await self._run(work, record, revision))
+                        pending.on_record(work.key, work.feed, await self._run(work, record, revision))
                         return
                     case _:
                         return
@@ -80,11 +80,11 @@ class Claims:
     async def _run(self, work: Work, record: Record, replaces: int) -> Known:
         """Raises Conflict if the lease could not be taken, and LeaseLost if it was taken away."""
         assert work.message
-        source = work.source
-        record = source.explained(work.known.record, record, work.message)
-        message = source.for_attempt(work.key, record, work.message)
+        feed = work.feed
+        record = feed.explained(work.known.record, record, work.message)
+        message = feed.for_attempt(work.key, record, work.message)
         validity = self._bound.core.lease_validity
-        lease = Lease(source.records, work.key, record, self._process, validity, self._clock)
+        lease = Lease(feed.records, work.key, record, self._process, validity, self._clock)
         await lease.take(replaces)
         if not lease.holds():
             # We stood still meanwhile, so the event may be long outdated. No handler is to blame.
@@ -94,7 +94,7 @@ class Claims:
         attempt = Attempt(
             self._bound,
             self._backend,
-            source.route,
+            feed.route,
             message.data,
             lease.holds,
             brakes=self._brakes,
@@ -103,15 +103,15 @@ class Claims:
         self.leases.add(lease, attempt)
         try:
             result = await self.pacer.run(
-                self._attempted(attempt, record, await source.refusal(record, self._clock.now())),
-                self._bound.handlers.get(source.route),
+                self._attempted(attempt, record, await feed.refusal(record, self._clock.now())),
+                self._bound.handlers.get(feed.route),
                 attempt.stop_without_lease,
             )
             if result.outcome == Outcome.OUTAGE and self.leases.lapsed_in_a_freeze(lease):
                 # A handler that blocks the process would otherwise be rerun for ever, at no cost to itself.
                 return await insisting(lambda: lease.end(on_death(record)))
             return await self._settlement.settle(
-                lease, Ended(work.key, source, message, attempt, record), result
+                lease, Ended(work.key, feed, message, attempt, record), result
             )
         finally:
             self.leases.remove(lease)

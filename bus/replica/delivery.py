@@ -17,8 +17,8 @@ from bus.model.errors import ApiError, Conflict, Postponed
 from bus.model.keys import RecordKey
 from bus.model.stored import Cursor, Record
 from bus.replica.dispatcher import Dispatcher
+from bus.replica.feeds import Feed, LogFeed
 from bus.replica.pending import Pending
-from bus.replica.sources import EmittedSource, Source
 from bus.store.events import structured, types_of_emitted
 from bus.store.inbox import SentWake
 from bus.store.streams import Store
@@ -32,7 +32,7 @@ class Delivery(NamedTuple):
     consumer: SharedConsumer
     message: Message
     key: RecordKey
-    source: Source
+    feed: Feed
     change: Callable[[Record | None], Record | None]
     """Gives the record itself if it has nothing to note."""
     is_event: bool = False
@@ -44,11 +44,11 @@ class Deliveries:
         self,
         store: Store,
         instance: str,
-        sources: dict[str, Source],
+        feeds: dict[str, Feed],
         pending: Pending,
         dispatcher: Dispatcher,
     ) -> None:
-        self._store, self._instance, self._sources = store, instance, sources
+        self._store, self._instance, self._feeds = store, instance, feeds
         self._pending, self._dispatcher, self._settings = pending, dispatcher, store.settings
         self._unsaved: dict[Route, int] = {}
         """The last sequence that was delivered here, until the route's cursor has reached it."""
@@ -58,28 +58,28 @@ class Deliveries:
 
         async def take(message: Message) -> None:
             sent = SentWake.of(message)
-            source = self._sources.get(sent.key.route)
-            # There is no source for a handler that an earlier version had.
-            if not sent.key.tail or not source or not source.takes(sent.wake):
+            feed = self._feeds.get(sent.key.route)
+            # There is no feed for a handler that an earlier version had.
+            if not sent.key.tail or not feed or not feed.takes(sent.wake):
                 return await consumer.acknowledge(message)
             replay_of = sent.wake.sequence if sent.wake.replay else None
             wake = functools.partial(
                 transitions.on_wake,
                 wake=sent.id,
-                version=source.version,
+                version=feed.version,
                 replay_of=replay_of,
                 cause=sent.wake.cause,
             )
             answer = functools.partial(transitions.on_answer, now=sent.at)
             change = answer if sent.wake.answered else wake
             return await self._note(
-                Delivery(consumer, message, sent.key, source, change, is_answer=sent.wake.answered)
+                Delivery(consumer, message, sent.key, feed, change, is_answer=sent.wake.answered)
             )
 
         await consumer.serve(take)
 
-    async def take_emitted(self, source: EmittedSource) -> None:
-        store, route, wanted = self._store, source.route, source.subject
+    async def take_emitted(self, feed: LogFeed) -> None:
+        store, route, wanted = self._store, feed.route, feed.route.source.key
 
         async def cursor() -> Cursor:
             return (await store.cursors.read(self._instance)).get(route.id, Cursor())
@@ -97,7 +97,7 @@ class Deliveries:
                 return await consumer.acknowledge(message)
             key = RecordKey(self._instance, route.id, envelope.receipt_key(message.data))
             change = functools.partial(transitions.on_emitted, sequence=message.sequence)
-            return await self._note(Delivery(consumer, message, key, source, change, is_event=True))
+            return await self._note(Delivery(consumer, message, key, feed, change, is_event=True))
 
         await consumer.serve(take, lambda: self._pending.changes_waiting(route.id, "") < _EMITTED_WAITING)
 
@@ -145,7 +145,7 @@ class Deliveries:
 
     async def _write(self, delivery: Delivery) -> float:
         """Returns 0 once the record has the news, and otherwise when to try again."""
-        key, source = delivery.key, delivery.source
+        key, feed = delivery.key, delivery.feed
         known, is_guess = self._pending.known(key), True
         while True:
             record = known.record
@@ -155,14 +155,14 @@ class Deliveries:
             is_busy = record is not None and bool(record.holder)
             if wanted and wanted is not record and not is_busy:
                 with contextlib.suppress(Conflict):
-                    known = await source.records.write(key, wanted, known.revision)
+                    known = await feed.records.write(key, wanted, known.revision)
                     break
             elif not is_guess:
                 # A run that is under way may have missed an answer, and go to sleep.
                 if wanted is not record or (is_busy and delivery.is_answer):
                     return self._settings.heartbeat / 4
                 break
-            known, is_guess = await source.records.read(key), False
+            known, is_guess = await feed.records.read(key), False
         if known.record and not known.record.done:
-            self._pending.on_record(key, source, known, delivery.message if delivery.is_event else None)
+            self._pending.on_record(key, feed, known, delivery.message if delivery.is_event else None)
         return 0

@@ -127,7 +127,7 @@ class Dispatcher:
             # The record may be read again on the way, and then show a replay that nobody has checked.
             record = work.known.record
             is_unchecked = (
-                record and record.wake != replay and purging.needs_its_letter(record, work.source.route)
+                record and record.wake != replay and purging.needs_its_letter(record, work.feed.route)
             )
             return self._is_current(pending) and not is_unchecked
 
@@ -147,13 +147,13 @@ class Dispatcher:
     async def _check_replay(self, work: Work, pending: Pending) -> int:
         """Returns the wake of a replay that may run. One whose letter was purged meanwhile is undone."""
         record, revision = work.known
-        if not record or not purging.needs_its_letter(record, work.source.route):
+        if not record or not purging.needs_its_letter(record, work.feed.route):
             return 0
         if await self._claims.has_letter(work.key):
             return record.wake
         try:
-            known = await work.source.records.write(work.key, purging.on_purge(record), revision)
-            pending.on_record(work.key, work.source, known)
+            known = await work.feed.records.write(work.key, purging.on_purge(record), revision)
+            pending.on_record(work.key, work.feed, known)
         except Conflict:
             await pending.reread(work)
         return 0

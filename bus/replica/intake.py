@@ -16,9 +16,9 @@ from bus.process.tasks import first_to_end, wait_at_most
 from bus.replica.comparison import Comparison
 from bus.replica.delivery import Deliveries
 from bus.replica.dispatcher import Dispatcher
+from bus.replica.feeds import Feed, LogFeed, ScheduleFeed, feeds_of
 from bus.replica.pending import Pending
 from bus.replica.roster import Roster
-from bus.replica.sources import EmittedSource, ScheduleSource, Source, sources_of
 from bus.store.records import Known
 from bus.store.streams import Store
 
@@ -32,8 +32,8 @@ class Intake:
         self._store, self._settings, self._instance = store, store.settings, declaration.instance
         self._declaration = declaration
         self._dispatcher, self._clock, self._process = dispatcher, clock, process
-        self._sources: dict[str, Source] = {}
-        self._takers: dict[str, list[Source]] = {}
+        self._feeds: dict[str, Feed] = {}
+        self._takers: dict[str, list[Feed]] = {}
         """By the id of their watch."""
         self._roster = Roster(store, self._instance, clock, process)
         self._has_followed = False
@@ -61,21 +61,21 @@ class Intake:
     def _beat(self) -> None:
         health.beat("intake", next_within=60 + self._settings.lease)
 
-    async def _find_sources(self) -> None:
+    async def _find_feeds(self) -> None:
         scheduled_at: dict[str, float] = {}
         if scheduled := {route.id for route in self._declaration.routes if route.schedule}:
             found = (await self._store.control.registration(self._instance).read()).value
             if not found or not scheduled <= found.scheduled_at.keys():
                 raise Unavailable("the schedules are not registered yet")
             scheduled_at = found.scheduled_at
-        self._sources, self._takers = sources_of(self._store, self._declaration, scheduled_at), {}
-        for source in self._sources.values():
-            if source.watch_id:
-                self._takers.setdefault(source.watch_id, []).append(source)
+        self._feeds, self._takers = feeds_of(self._store, self._declaration, scheduled_at), {}
+        for feed in self._feeds.values():
+            if feed.watch_id:
+                self._takers.setdefault(feed.watch_id, []).append(feed)
 
     async def _follow(self, on_new_replicas: Callable[[], None]) -> None:
         connection = self._store.connection.generation
-        await self._find_sources()
+        await self._find_feeds()
         comparison = Comparison(self._store, self._clock, set(self._takers))
         pending = Pending(
             self._settings,
@@ -109,12 +109,12 @@ class Intake:
     async def _load_and_follow(self, pending: Pending, connection: int) -> None:
         store, patience = self._store, self._settings.lease_validity
         on_record = functools.partial(self._on_record, pending)
-        tables = dict.fromkeys(source.records for source in self._sources.values())
+        tables = dict.fromkeys(feed.records for feed in self._feeds.values())
         records = {table: table.follower(self._instance, on_record) for table in tables}
         events = store.events.followers(
             self._instance, self._takers, functools.partial(self._on_event, pending)
         )
-        deliveries = Deliveries(store, self._instance, self._sources, pending, self._dispatcher)
+        deliveries = Deliveries(store, self._instance, self._feeds, pending, self._dispatcher)
 
         async def follow_events() -> None:
             for follower in events:
@@ -130,11 +130,9 @@ class Intake:
             # Receipts can be a million, and are needed only for retries, so nothing waits for them.
             if store.records in records:
                 await records[store.records].catch_up(patience)
-            for source in self._sources.values():
-                if isinstance(source, ScheduleSource) and source.own_event:
-                    pending.on_event(
-                        RecordKey(self._instance, source.route.id, NO_VALUE), source, source.own_event
-                    )
+            for feed in self._feeds.values():
+                if isinstance(feed, ScheduleFeed) and feed.own_event:
+                    pending.on_event(RecordKey(self._instance, feed.route.id, NO_VALUE), feed, feed.own_event)
             pause = self._settings.heartbeat / 4
             with self._dispatcher.working_on(pending, connection):
                 await first_to_end(
@@ -144,18 +142,18 @@ class Intake:
                     deliveries.keep_cursors(),
                     *(
                         deliveries.take_emitted(each)
-                        for each in self._sources.values()
-                        if isinstance(each, EmittedSource)
+                        for each in self._feeds.values()
+                        if isinstance(each, LogFeed)
                     ),
                 )
 
     def _on_event(self, pending: Pending, key: EventKey, message: Message) -> None:
-        for source in self._takers.get(key.source, ()):
-            pending.on_event(RecordKey(self._instance, source.route.id, key.tail), source, message)
+        for feed in self._takers.get(key.source, ()):
+            pending.on_event(RecordKey(self._instance, feed.route.id, key.tail), feed, message)
 
     def _on_record(self, pending: Pending, key: RecordKey, known: Known) -> None:
-        if source := self._sources.get(key.route):
-            pending.on_record(key, source, known)
+        if feed := self._feeds.get(key.route):
+            pending.on_record(key, feed, known)
 
     async def _until_reconnected(self, connection: int) -> None:
         while self._store.connection.generation == connection and self._store.connection.up.is_set():

@@ -15,16 +15,15 @@ from bus.handler.bound import BoundReactor
 from bus.jetstream.connection import Msg
 from bus.model import captures, envelope, stored, ticks
 from bus.model.captures import Capture, Look, Question
-from bus.model.declarations import FORMAT
+from bus.model.declarations import FORMAT, Route
 from bus.model.envelope import Envelope, NewerFormat
 from bus.model.errors import ApiError, UserError
 from bus.model.keys import EventKey, ObjectKey, RecordKey
 from bus.model.transitions import DEATHS_ALLOWED
 from bus.process.tasks import first_to_end
-from bus.replica.sources import resource_version_in
+from bus.replica.feeds import resource_version_in
 from bus.store import looks, parts
 from bus.store.events import types_of_emitted
-from bus.store.feeds import Feed, feeds_of
 from bus.store.streams import Store
 from bus.telemetry.log import log
 
@@ -37,7 +36,7 @@ class Looks:
     def __init__(self, store: Store, bound: BoundReactor, backend: Backend) -> None:
         self._store, self._bound, self._backend = store, bound, backend
         self._declaration = bound.declaration(backend.dry_run)
-        self._feeds = {feed.route.id: feed for feed in feeds_of(store, self._declaration)}
+        self._routes = {route.id: route for route in self._declaration.routes}
 
     async def answer(self) -> None:
         connection = self._store.connection
@@ -64,9 +63,9 @@ class Looks:
     async def _answer_to(self, body: bytes) -> bytes:
         try:
             question = stored.decode(body, Question)
-            if not question or question.route not in self._feeds:
+            if not question or question.route not in self._routes:
                 raise UserError("it does not understand the question")
-            return msgspec.json.encode(await self._look(question, self._feeds[question.route]))
+            return msgspec.json.encode(await self._look(question, self._routes[question.route]))
         except (UserError, ApiError) as error:
             return msgspec.json.encode(Look(refusal=str(error)))
         except Exception as error:
@@ -76,10 +75,10 @@ class Looks:
                 Look(refusal=f"the look failed with {type(error).__name__}; see its log")
             )
 
-    async def _look(self, question: Question, feed: Feed) -> Look:
+    async def _look(self, question: Question, route: Route) -> Look:
         bound, live = self._bound, self._backend
-        key = RecordKey(self._declaration.instance, feed.route.id, question.tail)
-        record = (await feed.records.read(key)).record
+        key = RecordKey(self._declaration.instance, route.id, question.tail)
+        record = (await self._store.records_of(route).read(key)).record
         if not live.installed_at:
             raise UserError("it is still starting")
         letter = await self._store.dead.get(key) if question.dead or (record and record.lettered) else None
@@ -87,16 +86,14 @@ class Looks:
             raise UserError("this event has killed replicas, and a look at it could kill another")
         now = question.now or live.now()
         if not question.dead:
-            event = await self._latest(question, feed, now)
+            event = await self._latest(question, route, now)
         elif letter and isinstance(letter.event, dict):
             event = _decoded(msgspec.json.encode(letter.event))
         else:
             raise UserError("the dead letter is gone, or does not hold its whole event")
         woken = bool(record and record.woken and not record.done)
         recording = Recording(live) if question.capture else None
-        decision, _, attempt = await preview(
-            bound, recording or live, feed.route, event, now=now, woken=woken
-        )
+        decision, _, attempt = await preview(bound, recording or live, route, event, now=now, woken=woken)
         if not recording:
             return Look(decision=decision, resource_version=resource_version_in(msgspec.json.encode(event)))
         if recording.size > captures.LARGEST:
@@ -108,7 +105,7 @@ class Looks:
             format=FORMAT,
             reactor=bound.name,
             version=self._declaration.version,
-            handler=feed.route.handler,
+            handler=route.handler,
             object=attempt.subject,
             reproduces=False,
             notes=[*recording.notes, *left_out],
@@ -126,15 +123,15 @@ class Looks:
         capture.reproduces = (await replay(bound, capture)).decision.is_same_as(capture.decision)
         return Look(capture=capture)
 
-    async def _latest(self, question: Question, feed: Feed, now: float) -> Envelope:
-        route, store = feed.route, self._store
-        if route.watch:
-            message = await store.events.latest(EventKey(route.watch.id, question.tail))
-        elif route.schedule:
-            return ticks.at_tick(ticks.clock_event(self._bound.name), route, int(now))
-        else:
+    async def _latest(self, question: Question, route: Route, now: float) -> Envelope:
+        store = self._store
+        if route.source.in_log:
             message = await store.emitted.at(question.sequence)
-            message = message if message and feed.source in types_of_emitted(message) else None
+            message = message if message and route.source.key in types_of_emitted(message) else None
+        elif route.watch:
+            message = await store.events.latest(EventKey(route.watch.id, question.tail))
+        else:
+            return ticks.at_tick(ticks.clock_event(self._bound.name), route, int(now))
         if not message:
             raise UserError("the bus has no such event")
         event, uid = _decoded(message.data), ObjectKey.parse(question.tail).uid

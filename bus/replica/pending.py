@@ -15,8 +15,8 @@ from bus.model.outcomes import Outcome
 from bus.model.settings import CoreSettings
 from bus.model.transitions import Finish, Refresh, Run, Sleep, Step, WaitForHolder
 from bus.process.clock import Clock
+from bus.replica.feeds import Feed, checksum_of, resource_version_in
 from bus.replica.queue import WorkClass, WorkQueue
-from bus.replica.sources import Source, checksum_of, resource_version_in
 from bus.store.events import LISTED_HEADER
 from bus.store.records import NO_RECORD, Known
 
@@ -32,6 +32,7 @@ class Work:
     __slots__ = (
         "checked",
         "checksum",
+        "feed",
         "is_deletion",
         "is_first_look",
         "key",
@@ -39,12 +40,11 @@ class Work:
         "known_since",
         "message",
         "sequence",
-        "source",
         "trusted_until",
     )
 
-    def __init__(self, key: RecordKey, source: Source, known: Known, now: float) -> None:
-        self.key, self.source, self.known, self.known_since = key, source, known, now
+    def __init__(self, key: RecordKey, feed: Feed, known: Known, now: float) -> None:
+        self.key, self.feed, self.known, self.known_since = key, feed, known, now
         self.sequence = self.checksum = 0
         """Of the latest event; 0 if none is known."""
         self.is_deletion = self.is_first_look = self.checked = False
@@ -92,8 +92,8 @@ class Pending:
         while len(self._finished) > _FINISHED_KEPT and not self._is_loading:
             self._finished.popitem(last=False)
 
-    def on_event(self, key: RecordKey, source: Source, message: Message) -> None:
-        work = self._work_on(key, source)
+    def on_event(self, key: RecordKey, feed: Feed, message: Message) -> None:
+        work = self._work_on(key, feed)
         if message.sequence > work.sequence:
             is_recent = abs(self._clock.now() - message.stored_at) < self._trust
             self._set_event(work, message, keep_body=is_recent and self._has_room_for(key, message))
@@ -101,16 +101,16 @@ class Pending:
             work.is_first_look = is_listed or (self._is_loading and not is_recent)
         self._schedule(work)
 
-    def on_record(self, key: RecordKey, source: Source, known: Known, emitted: Message | None = None) -> None:
+    def on_record(self, key: RecordKey, feed: Feed, known: Known, emitted: Message | None = None) -> None:
         """`emitted` is the event that a receipt is about, if it is at hand."""
         if known.revision <= self.known(key).revision:
             return
         if key in self._work or (known.record and not known.record.done):
-            self.set_record(work := self._work_on(key, source), known)
+            self.set_record(work := self._work_on(key, feed), known)
             if emitted:
                 self._set_event(work, emitted, keep_body=self._has_room_for(key, emitted))
             self._schedule(work)
-        elif source.watch_id:
+        elif feed.watch_id:
             self._finished[key] = known
             self._forget_finished()
 
@@ -127,22 +127,22 @@ class Pending:
     async def reread(self, work: Work) -> None:
         """Unlike a follower, a read can show that the record is gone."""
         before = work.known
-        known = await work.source.records.read(work.key)
+        known = await work.feed.records.read(work.key)
         if work.known is before or known.revision > work.known.revision:
             self.set_record(work, known)
 
     async def refresh(self, work: Work) -> None:
         known, sequence, asked_at = work.known, work.sequence, self._clock.monotonic()
-        message = await work.source.latest(work.key, known.record)
+        message = await work.feed.latest(work.key, known.record)
         if work.sequence == sequence or (message and message.sequence >= work.sequence):
             self._set_event(work, message, keep_body=True)
             work.trusted_until = asked_at + self._settings.lease
             work.checked = work.known is known
 
-    def _work_on(self, key: RecordKey, source: Source) -> Work:
+    def _work_on(self, key: RecordKey, feed: Feed) -> Work:
         if not (work := self._work.get(key)):
             known = self._finished.pop(key, NO_RECORD)
-            work = self._work[key] = Work(key, source, known, self._clock.monotonic())
+            work = self._work[key] = Work(key, feed, known, self._clock.monotonic())
         return work
 
     def _set_event(self, work: Work, message: Message | None, *, keep_body: bool) -> None:
@@ -168,7 +168,7 @@ class Pending:
         body = work.message.data if work.message else None
         step = transitions.next_step(
             record,
-            work.source.arrival(work.sequence, work.checksum, body, record) if work.sequence else None,
+            work.feed.arrival(work.sequence, work.checksum, body, record) if work.sequence else None,
             checked=work.checked,
             has_body=body is not None and moment < work.trusted_until,
             silence=moment - work.known_since,
@@ -177,15 +177,15 @@ class Pending:
             settings=self._settings,
         )
         # A deletion is the last word on its uid, so it cannot be outdated.
-        is_live = work.sequence and work.source.watch_id and not work.is_deletion
+        is_live = work.sequence and work.feed.watch_id and not work.is_deletion
         if (
             is_live
             and isinstance(step, Run | Refresh)
-            and self._may_be_outdated(work.source.watch_id, work.sequence)
+            and self._may_be_outdated(work.feed.watch_id, work.sequence)
         ):
             return None
         if isinstance(step, Run) and work.message:
-            return work.source.before_run(step.record, work.message, now)
+            return work.feed.before_run(step.record, work.message, now)
         return step
 
     def schedule(self, key: RecordKey, not_before: float = 0) -> None:
@@ -229,9 +229,9 @@ class Pending:
             due = max(due, self._clock.now()) + _BEATS_LEFT_TO_THE_OWNER * self._settings.heartbeat
             work_class = WorkClass.SPARE
         if due:
-            self._queue.add_at(due, key, work_class, work.source.lane(key))
+            self._queue.add_at(due, key, work_class, work.feed.lane(key))
         else:
-            self._queue.add(key, work_class, work.source.lane(key))
+            self._queue.add(key, work_class, work.feed.lane(key))
         self._on_change()
 
     def pop(self) -> Work | None:

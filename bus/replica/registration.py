@@ -145,11 +145,11 @@ class Registrar:
         if any(each.releases for each in ours.declaration.routes):
             everyone = (await store.control.registrations()).values()
             ours = former_finalizers.freed(ours, former_finalizers.taken_over(ours, everyone))
-        has_history = any(each.reads_log or each.schedule for each in declared.routes)
+        has_history = any(not each.source.changes_of for each in declared.routes)
         dry_run = keys.instance_name(declared.name, dry_run=True)
         dry = (await store.control.registration(dry_run).read()).value if has_history else None
         dry, arming = None if declared.dry_run else dry, False
-        if not found and (readers := [each for each in declared.routes if each.reads_log]):
+        if not found and (readers := [each for each in declared.routes if each.source.in_log]):
             for forgotten in dict.fromkeys([declared.instance] if dry else [declared.instance, dry_run]):
                 await store.cursors.resume(declared.instance, readers, forgotten)
         if dry:

@@ -11,16 +11,16 @@ from bus.jetstream.stream import Message
 from bus.model import keys
 from bus.model.declarations import Declaration
 from bus.model.errors import ApiError, Held, Unavailable
-from bus.model.keys import RecordKey
+from bus.model.keys import ObjectKey, RecordKey
 from bus.model.objects import decode_json
 from bus.model.outcomes import RECORDED, SUCCESSES, UNAPPROVED, Outcome, Result
 from bus.model.stored import DeadLetter, JournalEntry, Record, Write
 from bus.model.text import clip, timestamp
 from bus.model.transitions import on_result
 from bus.process.clock import Clock
+from bus.replica.feeds import Feed
 from bus.replica.lease import Lease, LeaseLost
 from bus.replica.planning import Planning
-from bus.replica.sources import Source
 from bus.store.journal import Subject
 from bus.store.records import Known
 from bus.store.streams import Store
@@ -40,7 +40,7 @@ class Ended(NamedTuple):
     """An attempt that has ended."""
 
     key: RecordKey
-    source: Source
+    feed: Feed
     message: Message
     attempt: Attempt
     record: Record
@@ -95,10 +95,10 @@ class Settlement:
             after.plan = tuple((w.verb, w.namespace or "") for w in result.writes if w.verb != "wake")
         after.written = ended.attempt.fights.packed() if ended.attempt.fights else b""
         after.took = round(self._clock.monotonic() - lease.taken_at, 4)
-        after = ended.source.after_run(after)
+        after = ended.feed.after_run(after)
         self._measure(ended, after, result)
         if self._on_attempt:
-            self._on_attempt(AttemptReport(ended.source.route.handler, _shown(ended), after, result))
+            self._on_attempt(AttemptReport(ended.feed.route.handler, _shown(ended), after, result))
         if _is_news(before, after, result):
             await self._report(ended, after, result)
         try:
@@ -110,7 +110,7 @@ class Settlement:
 
     async def _planned(self, ended: Ended, result: Result) -> Record:
         """The record after the attempt, once its plan is stored."""
-        before, about = ended.record, (ended.source.route.handler, _shown(ended))
+        before, about = ended.record, (ended.feed.route.handler, _shown(ended))
         after = self._record_after(before, result)
         try:
             after.planned = await insisting(
@@ -127,7 +127,7 @@ class Settlement:
 
     async def _is_not_dead(self, ended: Ended) -> bool:
         """We may have stood still just before writing our letter, while a successor succeeded."""
-        record = (await ended.source.records.read(ended.key)).record
+        record = (await ended.feed.records.read(ended.key)).record
         return not record or not (record.outcome == Outcome.DEAD or record.holder)
 
     def _record_after(self, before: Record, result: Result) -> Record:
@@ -142,12 +142,12 @@ class Settlement:
         return after
 
     def _dead_letter(self, ended: Ended, record: Record, result: Result) -> DeadLetter:
-        kind, namespace, name, uid = ended.source.identity(ended.key, ended.attempt.event)
+        kind, namespace, name, uid = _identity(ended)
         return DeadLetter(
             id=keys.digest(str(ended.key).encode()),
             reactor=self._declaration.name,
             dry_run=self._declaration.dry_run,
-            handler=ended.source.route.handler,
+            handler=ended.feed.route.handler,
             kind=kind,
             namespace=namespace,
             name=name,
@@ -177,7 +177,7 @@ class Settlement:
             metrics.event_to_done.record(after.at - ended.message.stored_at, reactor=self.instance)
 
     async def _report(self, ended: Ended, after: Record, result: Result) -> None:
-        kind, namespace, name, _ = ended.source.identity(ended.key, ended.attempt.event)
+        kind, namespace, name, _ = _identity(ended)
         shown = _shown(ended)
         own_writes = result.writes[:_WRITES_PER_ENTRY]
         write_log = log.error if after.outcome == Outcome.DEAD else log.warning if result.error else log.info
@@ -201,7 +201,7 @@ class Settlement:
                 at=after.at,
                 reactor=self._declaration.name,
                 dry_run=self._declaration.dry_run,
-                handler=ended.source.route.handler,
+                handler=ended.feed.route.handler,
                 object=shown,
                 outcome=after.outcome,
                 explanation=after.explanation,
@@ -228,10 +228,18 @@ class Settlement:
             )
 
 
+def _identity(ended: Ended) -> tuple[str, str | None, str, str]:
+    """The kind, namespace, name and uid. There is no event if it was garbage."""
+    event, uid = ended.attempt.event, ObjectKey.parse(ended.key.tail).uid
+    kind, namespace, name = ended.feed.route.source.identity(ended.key.tail, event.id if event else "")
+    # The key has only the start of a very long name.
+    return kind, namespace, event.name if event and uid else name, uid
+
+
 def _shown(ended: Ended) -> str:
     if ended.attempt.subject:
         return ended.attempt.subject
-    kind, namespace, name, _ = ended.source.identity(ended.key, ended.attempt.event)
+    kind, namespace, name, _ = _identity(ended)
     return f"{kind} {'/'.join(filter(None, (namespace, name)))}"
 
 
@@ -248,8 +256,8 @@ def _is_news(before: Record, after: Record, result: Result) -> bool:
 def _kept(ended: Ended) -> Any:
     """As it was sent, so that a replay gets the same. Whatever shows a letter masks its event."""
     data, attempt = ended.message.data, ended.attempt
-    # An object can be read again, but a payload has no other source.
-    if attempt.sent and (len(data) <= _LARGEST_OBJECT_KEPT or not ended.source.route.watch):
+    # An object can be read again, but a payload has no other feed.
+    if attempt.sent and (len(data) <= _LARGEST_OBJECT_KEPT or not ended.feed.route.watch):
         event = decode_json(data)
         if attempt.sent.data_base64 is not None:
             return event

@@ -20,7 +20,6 @@ from bus.model.outcomes import WAITS, Outcome
 from bus.model.stored import Cursor, Record
 from bus.store.base import Extent, Table
 from bus.store.events import source_of_emitted, types_of_emitted
-from bus.store.feeds import Feed, feeds_of
 from bus.store.finalizing import Finalizing
 from bus.store.receipted import Receipted
 from bus.store.records import Records
@@ -114,16 +113,16 @@ class Backlog:
         self.declarations = {each.instance: each for each in declarations}
         self._takers: dict[str, list[tuple[str, str]]] = collections.defaultdict(list)
         """For a watch or an emitted type, the instance and id of its routes."""
-        self._feeds: dict[tuple[str, str], Feed] = {}
+        self._codes: dict[tuple[str, str], tuple[str, int]] = {}
         self._subscribers: dict[tuple[str, str], Cursor] = {}
         """The routes that read the log."""
         self._finalizing = Finalizing(store, self.declarations.values())
         for declaration in self.declarations.values():
-            for feed in feeds_of(store, declaration):
-                taker = (declaration.instance, feed.route.id)
-                self._takers[feed.source].append(taker)
-                self._feeds[taker] = feed
-                if feed.records is store.receipts:
+            for route in declaration.routes:
+                taker = (declaration.instance, route.id)
+                self._takers[route.source.key].append(taker)
+                self._codes[taker] = declaration.code_for(route)
+                if route.source.in_log:
                     self._subscribers[taker] = Cursor()
         self._read_up_to: dict[Table, int] = collections.defaultdict(int)
         self._untouched: dict[RecordKey, tuple[int, float]] = {}
@@ -260,13 +259,12 @@ class Backlog:
     def _note(
         self, key: RecordKey, record: Record | None, stored_at: float, events_read_up_to: float
     ) -> None:
-        if not (feed := self._feeds.get(key[:2])):
+        if not (code := self._codes.get(key[:2])):
             return
         before = self._work_on(key)
         self._finish(key)
-        if not record or not (
-            record.gone or (record.version == feed.version and record.revision >= feed.revision)
-        ):
+        version, revision = code
+        if not record or not (record.gone or (record.version == version and record.revision >= revision)):
             return
         if record.tick > self._last_ticks[key.instance].get(key.route, 0):
             self._last_ticks[key.instance][key.route] = record.tick
@@ -371,7 +369,7 @@ class Backlog:
                 due_since.pop(key, None)
                 yield OpenWork(key, state, since, work.due)
         for key, since in due_since.items():
-            if key[:2] in self._feeds:
+            if key[:2] in self._codes:
                 yield OpenWork(key, WorkState.DUE, since, 0)
 
     def _due_since(self, now: float) -> dict[RecordKey, float]:

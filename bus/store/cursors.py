@@ -28,7 +28,7 @@ class LogCursors:
         """Has the routes go on where an instance stood when it was forgotten, under any name."""
         left, reached = await self.read(forgotten), {}
         for route in routes:
-            of_source = [each for route_id, each in left.items() if route_id.endswith(f"_{route.source_id}")]
+            of_source = [each for route_id, each in left.items() if route_id.endswith(f"_{route.source.id}")]
             if of_source:
                 reached[route.id] = left.get(route.id) or min(of_source, key=lambda each: each.sequence)
         if reached:

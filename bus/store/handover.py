@@ -21,7 +21,6 @@ from bus.model.outcomes import Outcome
 from bus.model.stored import Cursor, Record
 from bus.store.dead_letters import letter_id
 from bus.store.events import types_of_emitted
-from bus.store.feeds import source_in_log
 from bus.store.receipted import Receipted
 from bus.store.records import Records
 from bus.store.streams import Store
@@ -86,7 +85,7 @@ class Handing:
                     await self._take_letter(key, ours, receipt)
                 if receipt.done and receipt.sequence > start.sequence:
                     finished.add(ours, receipt.sequence)
-        last, source = min(last, self._up_to), source_in_log(route)
+        last, source = min(last, self._up_to), route.source.key
         if max(start.sequence, own_start - 1) < last:
             async with contextlib.aclosing(store.emitted.since(max(start.sequence + 1, own_start))) as events:
                 async for event in events:
@@ -153,7 +152,7 @@ class Handing:
         """A deletion that failed under the old watch is swept, and lives on only as its dead letter."""
         heirs = collections.defaultdict(list)
         for route in self._declaration.routes:
-            for each in predecessors.get(route.watch.id, ()) if route.watch and not route.schedule else ():
+            for each in predecessors.get(route.source.key, ()) if route.source.changes_of else ():
                 heirs[self._instance, each.route.id].append((each.route, route))
         for key in (await self._store.dead.census()).keys if heirs else ():
             self._on_progress()
@@ -164,7 +163,9 @@ class Handing:
             # If another handler has the watch too, the letter goes to the one that has its name.
             for old, route in sorted(heirs[key[:2]], key=lambda pair: pair[0].handler != pair[1].handler):
                 assert old.watch and route.watch
-                if old.is_relay == route.is_relay and route.watch.may_select(event["data"], old.watch):
+                if old.source.has_code == route.source.has_code and route.watch.may_select(
+                    event["data"], old.watch
+                ):
                     if await self._copy_letter(key, key._replace(route=route.id)):
                         await self._store.dead.clear(key, _yes)
                     break
@@ -214,7 +215,7 @@ async def pass_on_approved(store: Store, key: RecordKey, now: float) -> None:
         return
     for route, twin in deploys.counterparts(armed.declaration.routes, dry.declaration.routes).items():
         ours = RecordKey(armed.declaration.instance, route.id, key.tail)
-        if twin.id == key.route and route.reads_log:
+        if twin.id == key.route and route.source.in_log:
             if receipt := (await store.receipts.read(key)).record:
                 await _create(store.receipts, ours, Record(format=FORMAT, sequence=receipt.sequence))
         elif twin.id == key.route and route.schedule and (record := (await store.records.read(key)).record):

@@ -9,7 +9,7 @@ from typing import Any
 from bus.jetstream.connection import Connection
 from bus.jetstream.stream import NO_SUCH_STREAM, SECOND, JetStreamError, Stream
 from bus.model import keys
-from bus.model.declarations import Declaration
+from bus.model.declarations import Declaration, Route
 from bus.model.errors import Unavailable, UserError
 from bus.model.settings import CoreSettings
 from bus.process import health
@@ -65,6 +65,9 @@ class Store:
         self.audit = Audit(streams["audit"])
         self._checked_generation = 0
         self._checking = asyncio.Lock()
+
+    def records_of(self, route: Route) -> Records:
+        return self.receipts if route.source.in_log else self.records
 
     def subject(self, *tokens: str) -> str:
         """Of a message that no stream keeps."""

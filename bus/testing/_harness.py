@@ -25,6 +25,7 @@ from bus.model.objects import Object, Ref
 from bus.model.outcomes import Outcome, Result
 from bus.model.relevance import fingerprint_of_event
 from bus.model.settings import CoreSettings
+from bus.model.sources import CleanUp, Relay
 from bus.model.stored import Record
 from bus.model.transitions import Arrival, on_arrival, on_result, on_wake
 from bus.testing import _captures
@@ -167,7 +168,7 @@ class Harness:
 
     def trigger(self, handler: str) -> list[Result]:
         """Runs a tick of this scheduled handler now. With `each=` there is a result for each object."""
-        if not (routes := self._bound.routes_at(f"schedule/{handler}")):
+        if not (routes := self._bound.routes_taking(envelope.TICK, f"schedule/{handler}")):
             raise AssertionError(f"{self._bound.name} has no scheduled handler named {handler!r}")
         # As with the command, a handler with several schedules runs once.
         routes = list({route.watch: route for route in routes}.values())
@@ -230,9 +231,9 @@ class Harness:
                 )
             if work.record.due > self._now:
                 self._now, work.echoes = work.record.due, 0
-            result = self._run(work)
+            result, source = self._run(work), work.route.source
             # A test is about the user's code. A relay, or a clean-up with nothing to do, ran none.
-            if not (work.route.is_relay or (work.route.finalizer and not says_something(result))):
+            if source.has_code and (says_something(result) or not isinstance(source, CleanUp)):
                 results.append(result)
             self._take_echoes(work.echoes + 1)
 
@@ -259,7 +260,11 @@ class Harness:
                 else:
                     continue
                 # A child that lost its marks names its owner only in the last state that was selected.
-                shown = before if before and event_type == envelope.LEFT and route.is_relay else after
+                shown = (
+                    before
+                    if before and event_type == envelope.LEFT and isinstance(route.source, Relay)
+                    else after
+                )
                 event = simulation.as_watched(route, object_event(event_type, shown))
                 self._arrive(route, event, woken=False).echoes = echoes
 
@@ -284,7 +289,7 @@ class Harness:
         self, deliveries: list[tuple[Route, Envelope]], woken: bool, always: bool = False, echoes: int = 0
     ) -> Result:
         if not deliveries:
-            taken = "; ".join(route.takes for route in self._bound.routes)
+            taken = "; ".join(route.source.description for route in self._bound.routes)
             raise AssertionError(f"no handler of {self._bound.name} gets this event. They take: {taken}")
         results = []
         for route, event in deliveries:

@@ -38,7 +38,7 @@ def rewind(
         say(f"{name} has dealt with no event since then that the log still holds")
         return
     for route, count in collections.Counter(each.route for each in chosen).items():
-        say(one_line(f"{route.handler}: {counted(count, 'event')} of {route.takes}"))
+        say(one_line(f"{route.handler}: {counted(count, 'event')} of {route.source.description}"))
     if not yes:
         confirm(f"Have {name} run {counted(len(chosen), 'event')} again?")
     with progress("rewinding") as report:

@@ -11,6 +11,7 @@ from bus.console.bus_view import BusView
 from bus.console.pages.actions import at_once
 from bus.console.pages.reactors import woken_text
 from bus.console.views import Download, View
+from bus.model.sources import Relay
 
 
 async def search(bus: BusView, query: Query) -> View:
@@ -35,16 +36,16 @@ async def show(bus: BusView, query: Query) -> View:
         (each.name, route)
         for each in await declarations(bus.store)
         for route in each.routes
-        if is_about(route, target.kind)
+        if is_about(route, target)
     ]
-    woken = {(name, route.handler) for name, route in routes if route.watch and not route.schedule}
+    woken = {(name, route.handler) for name, route in routes if route.source.changes_of}
     return View(
         "object.html",
         story=story,
         target=target,
         planned=[each.entry for each in await bus.plans.whole(planned.writes[:PAGE_SIZE])],
         can_trigger={each.dry_run for each in story.decisions if (each.reactor, each.handler) in woken},
-        relays={(name, route.handler) for name, route in routes if route.is_relay},
+        relays={(name, route.handler) for name, route in routes if isinstance(route.source, Relay)},
         which=query.only("kind", "name"),
     )
 

@@ -64,11 +64,11 @@ async def show(bus: BusView, query: Query) -> View:
         has_reached_ceiling=any(each.sort == Sort.CEILING for each in problems),
         schedules=[each for each in status.schedules if each.reactor == name],
         kinds={
-            Kind(group_of(route.watch.api_version), route.watch.kind).spelling: route.watch.kind
+            Kind(group_of(watch.api_version), watch.kind).spelling: watch.kind
             for each in sample.declarations
             if each.name == name
             for route in each.routes
-            if route.watch and not route.schedule
+            if (watch := route.source.changes_of)
         },
         work=work,
         paging=paging,

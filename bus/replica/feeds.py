@@ -1,4 +1,4 @@
-"""All that differs between handlers of watched objects, of emitted events and webhooks, and of schedules."""
+"""How a replica gets the events of one route: from a watch, from the log, or from the clock."""
 
 import abc
 import contextlib
@@ -8,27 +8,21 @@ import zlib
 
 import msgspec
 
-from bus.handler.event import Event
 from bus.jetstream.stream import Message
 from bus.model import causes, envelope, keys, relevance, stored, ticks
-from bus.model.declarations import Declaration, Schedule, Watch
+from bus.model.declarations import Declaration, Route
 from bus.model.keys import EventKey, ObjectKey, RecordKey
+from bus.model.sources import Scheduled
 from bus.model.stored import Record, Wake
-from bus.model.text import clip
 from bus.model.transitions import Arrival, Run, Write
-from bus.store.feeds import Feed, feeds_of
 from bus.store.streams import Store
 
-Identity = tuple[str, str | None, str, str]
-"""The kind, namespace, name and uid under which work is shown."""
 
-
-class Source(abc.ABC):
-    watch_id = ""
-
-    def __init__(self, store: Store, feed: Feed) -> None:
-        self._store, self.route = store, feed.route
-        self.records, self.version = feed.records, feed.version
+class Feed(abc.ABC):
+    def __init__(self, store: Store, declaration: Declaration, route: Route) -> None:
+        self._store, self._declaration, self.route = store, declaration, route
+        self.records, (self.version, self._revision) = store.records_of(route), declaration.code_for(route)
+        self.watch_id = route.watch.id if route.watch else ""
 
     async def latest(self, key: RecordKey, record: Record | None) -> Message | None:
         """The event that the handler should get now, as the stream's leader has it."""
@@ -47,13 +41,9 @@ class Source(abc.ABC):
     @abc.abstractmethod
     def arrival(self, sequence: int, checksum: int, body: bytes | None, record: Record | None) -> Arrival: ...
 
-    @abc.abstractmethod
     def lane(self, key: RecordKey) -> tuple[str, str]:
         """Work in one lane is done in order, and lanes take turns."""
-
-    @abc.abstractmethod
-    def identity(self, key: RecordKey, event: Event | None) -> Identity:
-        """There is no event if it was garbage."""
+        return key.route, keys.namespace_token(key.tail)
 
     def takes(self, wake: Wake) -> bool:
         return not wake.tick
@@ -77,11 +67,7 @@ class Source(abc.ABC):
         return record
 
 
-class WatchSource(Source):
-    def __init__(self, store: Store, feed: Feed, watch: Watch) -> None:
-        super().__init__(store, feed)
-        self.watch_id, self._kind, self._revision = watch.id, watch.kind, feed.revision
-
+class WatchFeed(Feed):
     async def _stored(self, key: RecordKey, record: Record | None) -> Message | None:
         return await self._store.events.latest(EventKey(self.watch_id, key.tail))
 
@@ -99,26 +85,12 @@ class WatchSource(Source):
             envelope.restated_in(body),
         )
 
-    def lane(self, key: RecordKey) -> tuple[str, str]:
-        return key.route, keys.namespace_token(key.tail)
-
-    def identity(self, key: RecordKey, event: Event | None) -> Identity:
-        namespace, name, uid = ObjectKey.parse(key.tail)
-        # The key has only the start of a very long name.
-        return self._kind, namespace, event.name if event and uid else name, uid
-
     def explained(self, before: Record | None, record: Record, message: Message) -> Record:
         cause, marks = causes.of_object(before, record, message.data)
         return msgspec.structs.replace(record, cause=cause, marks=marks)
 
 
-class EmittedSource(Source):
-    """Also for a webhook, whose events lie in the same log."""
-
-    def __init__(self, store: Store, feed: Feed) -> None:
-        super().__init__(store, feed)
-        self.subject = feed.source
-
+class LogFeed(Feed):
     async def _stored(self, key: RecordKey, record: Record | None) -> Message | None:
         found = await self._store.emitted.at(record.sequence) if record and record.sequence else None
         return found if found and envelope.receipt_key(found.data) == key.tail else None
@@ -130,47 +102,26 @@ class EmittedSource(Source):
     def lane(self, key: RecordKey) -> tuple[str, str]:
         return key.route, ""
 
-    def identity(self, key: RecordKey, event: Event | None) -> Identity:
-        kind = self.route.address or self.route.emitted_type
-        return kind, None, clip(event.id, 256) if event else key.tail, ""
 
-
-class ScheduleSource(Source):
+class ScheduleFeed(WatchFeed):
     """One record for each of the watch's objects, or without a watch just one."""
 
-    def __init__(
-        self, store: Store, feed: Feed, schedule: Schedule, declaration: Declaration, since: float
-    ) -> None:
-        super().__init__(store, feed)
-        self._declaration = declaration
-        self._schedule, self._objects = (
-            schedule,
-            feed.route.watch and WatchSource(store, feed, feed.route.watch),
-        )
-        self._since = since
-        self.watch_id = feed.source
+    def __init__(self, store: Store, declaration: Declaration, route: Route, since: float) -> None:
+        super().__init__(store, declaration, route)
+        assert route.schedule
+        self._schedule, self._since = route.schedule, since
         event = msgspec.json.encode(ticks.clock_event(declaration.name))
-        self.own_event = None if self._objects else Message("", 1, 0, event)
+        self.own_event = None if self.watch_id else Message("", 1, 0, event)
 
     async def _stored(self, key: RecordKey, record: Record | None) -> Message | None:
-        return await self._objects._stored(key, record) if self._objects else self.own_event
+        return self.own_event or await super()._stored(key, record)
 
     def arrival(self, sequence: int, checksum: int, body: bytes | None, record: Record | None) -> Arrival:
-        if not self._objects:
+        if self.own_event:
             return Arrival(1, 0, "", "", ticks.FINGERPRINT)
         fingerprint = ticks.FINGERPRINT if body and _exists(body) else ""
         restates = envelope.restated_in(body) if body else None
         return Arrival(sequence, checksum, "", "", fingerprint, restates=restates)
-
-    def lane(self, key: RecordKey) -> tuple[str, str]:
-        return key.route, keys.namespace_token(key.tail)
-
-    def identity(self, key: RecordKey, event: Event | None) -> Identity:
-        return (
-            self._objects.identity(key, event)
-            if self._objects
-            else ("schedule", None, self.route.handler, "")
-        )
 
     def takes(self, wake: Wake) -> bool:
         return wake.tick or wake.replay or wake.answered
@@ -205,15 +156,15 @@ class ScheduleSource(Source):
         return ticks.after_run(record)
 
 
-def sources_of(store: Store, declaration: Declaration, scheduled_at: dict[str, float]) -> dict[str, Source]:
+def feeds_of(store: Store, declaration: Declaration, scheduled_at: dict[str, float]) -> dict[str, Feed]:
     """By the id of the route."""
 
-    def source_of(feed: Feed) -> Source:
-        if schedule := feed.route.schedule:
-            return ScheduleSource(store, feed, schedule, declaration, scheduled_at[feed.route.id])
-        return WatchSource(store, feed, watch) if (watch := feed.route.watch) else EmittedSource(store, feed)
+    def feed_of(route: Route) -> Feed:
+        if isinstance(route.source, Scheduled):
+            return ScheduleFeed(store, declaration, route, scheduled_at[route.id])
+        return (LogFeed if route.source.in_log else WatchFeed)(store, declaration, route)
 
-    return {feed.route.id: source_of(feed) for feed in feeds_of(store, declaration)}
+    return {route.id: feed_of(route) for route in declaration.routes}
 
 
 # The next step of one event is worked out several times in a row.
