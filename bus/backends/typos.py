@@ -145,6 +145,9 @@ def _check_field(schema: Schema, kind: Kind, argument: str, path: str) -> Typo |
             return Typo("only= cannot reach into a list", declared, ".".join(walked))
         if (fields := here.fields()) is None:
             break
+        if argument == "unmasked" and here.is_list and {"name", "value"} <= fields.keys():
+            # The rest may be the name of an environment variable.
+            break
         # A key may hold dots.
         count = next((n for n in range(len(keys), 0, -1) if ".".join(keys[:n]) in fields), 0)
         if not count:

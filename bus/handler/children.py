@@ -4,17 +4,13 @@ import contextlib
 from collections.abc import Iterable
 from typing import Any
 
-import msgspec
-
 from bus.handler.bound import BoundReactor
 from bus.handler.cluster import Cluster
 from bus.handler.pipeline import Pipeline
 from bus.model import applied
-from bus.model.declarations import Watch
 from bus.model.effects import Apply, Delete, Get, ListCached
 from bus.model.errors import Conflict, Refused, Reject, Unapproved
 from bus.model.kinds import group_of
-from bus.model.masking import MASK
 from bus.model.objects import (
     IGNORE_ANNOTATION,
     Object,
@@ -45,9 +41,13 @@ async def apply(cluster: Cluster, given: Object, owner: Any, adopt: bool, reason
         if not seen and not pipeline.backend.dry_run:
             with contextlib.suppress(Conflict):
                 return await pipeline.perform(as_new, reason)
-        elif seen and _is_whole(watch, seen[-1]) and applied.is_intact(seen[-1], wanted, reactor):
-            pipeline.reads.add_from_the_bus(seen[-1])
-            return seen[-1]
+        elif (
+            seen
+            and not watch.metadata_only
+            and (same := applied.intact_on_the_bus(seen[-1], wanted, reactor))
+        ):
+            pipeline.reads.add_from_the_bus(same)
+            return same
     if live := await pipeline.perform(Get(ref)):
         _require_ours(live, parent, applied.manager_of(reactor), adopt)
         if applied.is_intact(live, wanted, reactor):
@@ -113,10 +113,6 @@ def _as_child(wanted: Object, parent: Object, reactor: str) -> Object:
         "ownerReferences": [*others, reference],
     }
     return dict(merged(wanted, {"metadata": marks}))
-
-
-def _is_whole(watch: Watch, seen: Object) -> bool:
-    return not watch.metadata_only and MASK.encode() not in msgspec.json.encode(seen)
 
 
 def _require_ours(live: Object, parent: Object | None, manager: str, adopt: bool) -> None:
