@@ -94,6 +94,11 @@ class Control(Table):
     async def set_paused(self, reactor: str, paused: bool, of_dry_run: bool | None = None) -> None:
         """For one instance, or with None for both."""
         document = self._pause(reactor)
+        if not paused and of_dry_run is not None:
+            other = self.registration(keys.instance_name(reactor, not of_dry_run))
+            if not (await other.read()).value:
+                # Otherwise a reactor that is armed later would start under a pause that nobody can see now.
+                of_dry_run = None
         if of_dry_run is None:
             await document.write(Flag(value=_PAUSE_TEXTS[_BOTH if paused else frozenset()]))
             return

@@ -77,6 +77,17 @@ def test_a_pause_holds_both_and_a_resume_frees_one(site):
     assert paused() == set()
 
 
+def test_resuming_the_only_instance_leaves_no_pause_for_a_later_one(site):
+    async def paused_after_a_resume():
+        async with opened("test") as store:
+            await store.control.set_paused("alone", True)
+            await store.control.set_paused("alone", False, of_dry_run=True)
+            return [await store.control.is_paused("alone", dry_run) for dry_run in (False, True)]
+
+    with mock.patch.dict(os.environ, site.env):
+        assert asyncio.run(paused_after_a_resume()) == [False, False]
+
+
 def press(console, action):
     """And confirms, if it is asked to."""
     token = console.form_token(PAGE)

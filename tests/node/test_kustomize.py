@@ -198,7 +198,7 @@ def test_a_dead_letter_and_a_pause_outlive_the_nats_pod(user, api):
 
     assert [each["id"] for each in user.json("dead list")] == [letter["id"]]
     assert "paused" in user.run("kubereactor status termination")
-    user.paste("runbook", "kubereactor resume REACTOR", REACTOR="termination")
+    user.paste("runbook", "resume REACTOR --of-armed", REACTOR="termination")
 
 
 def test_dead_letters_are_read_replayed_and_purged(user):
