@@ -19,6 +19,7 @@ from bus.kube.transport import PRIORITY_LEVEL
 class _Server(socketserver.ThreadingTCPServer):
     daemon_threads = True
     request_queue_size = 128
+    latency = 0
 
     def __init__(self, handler):
         super().__init__(("127.0.0.1", 0), handler)
