@@ -99,6 +99,20 @@ def test_sao_paulo_is_told_why_and_registers_once_anywhere_is_allowed(site, node
     assert site.stack.api.refresh(tenants) == tenants
 
 
+@pytest.mark.slow
+def test_a_deploy_looks_again_and_calls_nobody(site):
+    first = site.run()
+    site.shows("Registered")
+    before, requests = site.settle(), list(site.google.requests)
+    first.stop()
+    site.run(recheck="2s")
+    wait_until(lambda: site.settle().get("revision") != before.get("revision"), "another look")
+    assert (site.settle()["explanation"], site.google.requests) == (
+        "the record is valid, and is kept",
+        requests,
+    )
+
+
 def test_unset_it_runs_and_says_what_is_missing(site):
     reactor = site.run(config="", metadata_url="")
     site.shows("Set KUBEREACTOR_REGISTRATION_CONFIG and KUBEREACTOR_REGISTRATION_METADATA_URL")

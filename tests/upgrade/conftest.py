@@ -28,7 +28,7 @@ def release(request, tmp_path_factory):
 @pytest.fixture
 def site(sandbox, release, tmp_path):
     """Its NATS has the release's users, since people copied their permissions."""
-    passwords = "".join(f"{user.upper()}_PASSWORD: {user}-password\n" for user in USERS)
+    passwords = "".join(f"{user.upper()}_PASSWORD: {user}-password\n" for user in (*USERS, "gateway"))
     users = (release / "deploy/core/nats/users.conf").read_text()
     with NatsServer(tmp_path, passwords + users) as server, Site(sandbox, server, tmp_path, release) as own:
         yield own
