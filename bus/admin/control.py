@@ -1,6 +1,7 @@
 """Changing what reactors do: another look, a pause, or retirement."""
 
 import collections
+import time
 
 from bus.admin import finalizers, instances, wakes
 from bus.admin.lookup import OnProgress, declarations, find_kind, find_target, object_title, title, unobserved
@@ -10,7 +11,7 @@ from bus.model.messages import ProcessState
 from bus.model.objects import Ref
 from bus.model.sources import Relay
 from bus.model.stored import Wake
-from bus.store import presence
+from bus.store import deploying, presence
 from bus.store.streams import Store
 
 
@@ -91,6 +92,8 @@ async def forget(store: Store, reactor: str, only_dry_run: bool, release: bool =
         else:
             has_bridge = any(each.state == ProcessState.LEADING for each in alive)
             await finalizers.require_none_left(store, declaration, has_bridge=has_bridge)
+    if only_dry_run:
+        await deploying.before_forgetting_dry_run(store, reactor, time.time())
     for instance in instances:
         await store.forget(instance)
     return released

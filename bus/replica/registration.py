@@ -7,14 +7,14 @@ from collections.abc import Awaitable, Callable
 from msgspec.structs import replace
 
 from bus.jetstream.connection import Unsendable
-from bus.model import deploys, former_finalizers, keys
+from bus.model import deploys
 from bus.model.declarations import Declaration, Registration
 from bus.model.errors import ApiError, Conflict, UserError
 from bus.model.messages import ProcessState
 from bus.process import health
 from bus.process.clock import Clock
 from bus.process.tasks import wait_at_most
-from bus.store.handover import Handing
+from bus.store import deploying
 from bus.store.streams import Store
 from bus.telemetry.log import log
 
@@ -104,7 +104,7 @@ class Registrar:
     async def _register(self) -> bool:
         """Returns whether the declaration on the bus is ours."""
         while True:
-            found, revision, stored_at = await self._document.read()
+            found, revision, stored_at = earlier = await self._document.read()
             is_ours = found and deploys.is_of(found, self._declared, self._digest)
             if found and not is_ours and await self._gives_way(found, revision, stored_at):
                 self._is_ready, self.installed_at = True, found.installed_at
@@ -115,75 +115,24 @@ class Registrar:
             if found and is_ours and self._ours and revision != self._revision:
                 self._adopt(found, revision)
                 return True
-            ours = deploys.registered(
-                self._declared, self._digest, found or self._ours, now := self._clock.now()
-            )
+            now = self._clock.now()
+            ours = deploys.registered(self._declared, self._digest, found or self._ours, now)
             with contextlib.suppress(Conflict):
                 if not found and self._ours:
                     # The store was wiped. Without its record, a schedule would run its last tick again.
                     ours = replace(ours, scheduled_at=dict.fromkeys(ours.scheduled_at, now))
                 elif not (is_ours and self._ours):
                     # First, so that no replica works before it is done, and a crash leaves it to the next.
-                    ours = await self._take_over(ours, found, revision)
+                    ours = await deploying.prepare(self._store, ours, earlier, now, self._beat)
                 self._adopt(ours, await self._write(ours, revision))
                 return True
 
     def _adopt(self, ours: Registration, revision: int) -> None:
-        self._ours, self._revision, self._is_ready, self.installed_at = (
-            ours,
-            revision,
-            True,
-            ours.installed_at,
-        )
+        self._ours, self._revision = ours, revision
+        self._is_ready, self.installed_at = True, ours.installed_at
         if ours.declaration != self.declaration:
             self.declaration = ours.declaration
             self._changed.set()
-
-    async def _take_over(self, ours: Registration, found: Registration | None, revision: int) -> Registration:
-        """Raises Conflict if another replica has registered meanwhile."""
-        store, declared, now = self._store, self._declared, ours.seen_at
-        if any(each.releases for each in ours.declaration.routes):
-            everyone = (await store.control.registrations()).values()
-            ours = former_finalizers.freed(ours, former_finalizers.taken_over(ours, everyone))
-        has_history = any(not each.source.changes_of for each in declared.routes)
-        dry_run = keys.instance_name(declared.name, dry_run=True)
-        dry = (await store.control.registration(dry_run).read()).value if has_history else None
-        dry, arming = None if declared.dry_run else dry, False
-        if not found and (readers := [each for each in declared.routes if each.source.in_log]):
-            for forgotten in dict.fromkeys([declared.instance] if dry else [declared.instance, dry_run]):
-                await store.cursors.resume(declared.instance, readers, forgotten)
-        if dry:
-            armed = await self._presence(found) if found else None
-            arming = deploys.is_arming(armed, await self._presence(dry), store.settings.abandoned_after)
-        handovers = deploys.handovers(ours, found, dry, arming=arming)
-        is_other_watch = ours.predecessors and found and ours.predecessors != found.predecessors
-        if not (handovers or is_other_watch):
-            return ours
-        up_to = await store.emitted.last_sequence()
-        if (await self._document.read()).revision != revision:
-            raise Conflict("another replica has registered")
-        handing, cursors, since = Handing(store, ours.declaration, now, up_to, self._beat), {}, {}
-        await handing.take_letters_of_deletions(ours.predecessors)
-        for each in handovers:
-            cursors[each.route.id] = await handing.carry_out(each)
-            if dry and each.dry_run and each.route.schedule:
-                since[each.route.id] = dry.scheduled_at.get(each.dry_run[0].id, now)
-        in_use = {each.id for each in (*ours.declaration.routes, *(each.route for each in ours.retired))}
-        await store.cursors.advance(declared.instance, cursors, keeping=in_use)
-        for each in (each for each in handovers if cursors[each.route.id].sequence):
-            await store.emitted.remove_consumer(declared.instance, each.route)
-            log.info(
-                "passing over the events that the reactor or its dry run has dealt with",
-                handler=each.route.handler,
-                to_run_them=f"kubereactor rewind {declared.name} --handler {each.route.handler} --since 7d",
-            )
-        return replace(
-            ours, scheduled_at=ours.scheduled_at | since, armed_at=now if arming else ours.armed_at
-        )
-
-    async def _presence(self, found: Registration) -> deploys.Presence:
-        beaten_at = (await self._store.control.replicas(found.declaration.instance).read()).stored_at
-        return deploys.Presence(found, max(found.seen_at, beaten_at))
 
     async def _wait_for_cluster_check(self) -> None:
         try:

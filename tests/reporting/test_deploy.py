@@ -23,4 +23,6 @@ def test_a_pod_whose_report_has_left_the_log_is_not_reported_again(rig):
     wait_for(rig, "new", ["RUNNING"])
     wait_until(rig.is_quiet, "the backlog to end")
     assert rig.with_store(lambda store: store.control.registrations())["reporting"].declaration.revision
-    assert {envelope.decode(each.data).payload()["run_id"] for each in rig.messages("emit").values()} == {"new"}
+    assert {envelope.decode(each.data).payload()["run_id"] for each in rig.messages("emit").values()} == {
+        "new"
+    }

@@ -2,12 +2,14 @@
 
 import collections
 import random
+from unittest import mock
 
 import pytest
 
 from bus import Again, Reactor, Reject
 from bus.admin import control, rewind
 from bus.model.errors import UserError
+from bus.store import presence
 from tests.simulation import nats
 from tests.simulation.cluster import API, KIND
 from tests.simulation.deploying import PING, Site, named
@@ -175,6 +177,19 @@ def test_a_reactor_that_was_forgotten_goes_on_where_it_stood(previews, was_dry):
     previews.news()
     previews.deploy("b")
     assert (previews.news(), site.tally("sim").backlog) == ([("b", "missed")], 0)
+
+
+def test_a_dry_run_that_is_forgotten_before_arming_again_still_counts(previews):
+    site = previews.site
+    previews.deploy("a")
+    previews.deploy("a", dry_run=True)
+    previews.send("seen")
+    site.stop()
+    with mock.patch.object(presence, "everyone", mock.AsyncMock(return_value=[])):
+        site.with_store(lambda store: control.forget(store, "sim", only_dry_run=True))
+    previews.send("missed")
+    previews.deploy("a")
+    assert previews.news() == [("a", "missed")]
 
 
 def test_a_reactor_that_is_armed_while_paused_outlasts_its_dry_run(previews):
