@@ -5,7 +5,7 @@ Other work on the same object, such as a newer version or a wake, is not the let
 
 from msgspec.structs import replace
 
-from bus.model import ticks
+from bus.model import ticks, transitions
 from bus.model.declarations import Route
 from bus.model.outcomes import Outcome
 from bus.model.stored import Record
@@ -39,6 +39,16 @@ def needs_its_letter(record: Record | None, route: Route) -> bool:
     return is_unfinished(record) and not (
         may_be_newer and not record.gone and (record.outcome or record.deaths)
     )
+
+
+def on_void_replay(record: Record | None, wake: int, *, route: Route) -> Record | None:
+    """For a replay that arrives after its letter has gone. The record's timer or retry stays as it is.
+
+    If a success cleared the letter, it counts as a wake, since `Inbox.put` lets it stand for later ones.
+    """
+    if not record or not route.watch or route.schedule or (record.lettered and not record.holder):
+        return record
+    return transitions.on_wake(record, wake, version=record.version, cause="a replay was asked for")
 
 
 def on_purge(record: Record) -> Record:

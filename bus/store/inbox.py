@@ -58,9 +58,6 @@ class Inbox(Table):
                 # It may cause no run, or one that has begun already, so it cannot stand for ours.
                 break
             record, _ = await self._records.read(key)
-            if SentWake.of(waiting).wake.replay and record and not (record.gone or record.next_tick):
-                # A purge would void the replay, and our wake with it. Ours runs the handler just as well.
-                break
             if not record or record.wake != SentWake.of(waiting).id:
                 # It has yet to be noted, so the run that it causes starts after now.
                 return

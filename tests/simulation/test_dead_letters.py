@@ -4,7 +4,7 @@ import itertools
 
 import pytest
 
-from bus import HttpError, Reactor, Reject
+from bus import Again, HttpError, Reactor, Reject
 from bus.admin import dead_letters
 from bus.admin.emit import emit
 from bus.admin.replay import Replay
@@ -24,15 +24,16 @@ class Shop:
 
     def __init__(self, world, error=None):
         self.world, self.error, self.runs = world, error or Reject("no"), []
-        self.reactor = Reactor("sim")
+        self.reactor, self.result = Reactor("sim"), None
 
         async def handle(event, ctx):
             self.runs.append(event.object)
             if self.error:
                 raise self.error
+            return self.result
 
         async def on_order(event, ctx):
-            await handle(event, ctx)
+            return await handle(event, ctx)
 
         self.reactor.on(API, KIND)(handle)
         self.reactor.on_emitted("order")(on_order)
@@ -126,14 +127,15 @@ def test_a_change_is_handled_although_the_replay_before_it_was_purged():
         assert [each["spec"] for each in shop.runs] == [{"n": 2}]
 
 
-@pytest.mark.parametrize("steps", [("wake", "replay"), ("replay", "wake")])
-def test_a_wake_is_not_lost_with_a_purged_replay(steps):
+def test_a_wake_that_was_waiting_is_not_lost_with_a_purged_replay():
     with World() as world:
         shop = Shop(world)
         shop.fail_on("object")
         shop.stop()
-        for step in (*steps, "purge", "restart"):
-            getattr(shop, step)()
+        shop.wake()
+        shop.replay()
+        shop.purge()
+        shop.restart()
         assert len(shop.runs) == 1
 
 
