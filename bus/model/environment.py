@@ -41,7 +41,7 @@ def may_hold_variables(encoded: bytes) -> bool:
 def with_values(value: Any, replace: Replace, depth: int = 0) -> Any:
     """With each variable's value replaced. Nothing is changed in place, and the rest is shared."""
     if depth > MAX_DEPTH:
-        return value
+        return None
     changed: Any = None
     is_mapping = isinstance(value, dict)
     for key, item in value.items() if is_mapping else enumerate(value) if isinstance(value, list) else ():

@@ -13,8 +13,8 @@ from typing import Any
 import msgspec
 
 from bus.model import environment, secret_parts
-from bus.model.objects import MAX_DEPTH, Object, decode_json
-from bus.model.public_texts import PublicTexts
+from bus.model.objects import MAX_DEPTH, Object
+from bus.model.public_texts import PublicTexts, as_data
 from bus.model.secret_names import (
     WORDS,
     folded,
@@ -30,6 +30,7 @@ from bus.model.secret_shapes import (
     TOKEN,
     credential_spans,
     is_common_setting,
+    is_password_under,
     is_plain,
     is_plain_token,
     is_random,
@@ -62,8 +63,8 @@ _NAME_THEN_VALUE = re.compile(rf"""{_NAME}["']?,?\s{{1,80}}+["']?value["']?: ?{_
 _ASSIGNMENT = re.compile(rf"""{_NAME}(?:["']? ?= ?|["']: ?|: ){_VALUE}""")
 _SHORTEST_WITH_SECRET = len("://:x@")
 _SHORTEST_DOUBTFUL = 8
-_SHORT_NAMES = re.compile(rb'(?:ass|ASS|wd|WD|uth)":"')
-"""The ends of the fields that `is_credential` knows, and the words of `masked_by_name` do not."""
+_SHORT_NAMES = re.compile(rb'(?:uth|"pw|[a-z]Key)":"[^"]{12}')
+"""The ends of fields that `is_credential` knows and no other cheap test does, before a longer value."""
 _LONGEST_QUANTITY = 10
 _DECIDING_FIELDS = frozenset({"kind", "metadata", "name", "path"})
 """Whether a value is secret can depend on these beside it."""
@@ -136,20 +137,34 @@ def _without_variables(value: Any, found: set[str] | None, show: Show | None) ->
     return environment.with_values(value, replace)
 
 
-def _without_credentials(value: Any, depth: int) -> Any:
+def _without_credentials(value: Any, depth: int, name: str = "") -> Any:
+    """`name` is the key or flag that the value stands under."""
     if isinstance(value, str):
-        return _mask_credentials(value)
+        is_named = name.rstrip("0123456789")[-2:].lower() in ("ss", "wd") and is_password_under(name, value)
+        return MASK if is_named else _mask_credentials(value)
     if depth > MAX_DEPTH and isinstance(value, dict | list):
         return None
     if isinstance(value, dict):
-        return {_mask_credentials(key): _without_credentials(item, depth + 1) for key, item in value.items()}
-    return [_without_credentials(item, depth + 1) for item in value] if isinstance(value, list) else value
+        return {
+            _mask_credentials(key): _without_credentials(item, depth + 1, "" if name == "labels" else key)
+            for key, item in value.items()
+        }
+    if not isinstance(value, list):
+        return value
+    return [
+        _without_credentials(item, depth + 1, before if _is_flag(before) and not _is_flag(item) else "")
+        for before, item in zip([None, *value], value, strict=False)
+    ]
+
+
+def _is_flag(value: Any) -> bool:
+    return isinstance(value, str) and value.startswith("--") and "=" not in value
 
 
 def _mask_credentials(text: str) -> str:
-    if "://" not in text and "PRIVATE KEY" not in text and "LS0tLS1" not in text:
+    if ":" not in text and "=" not in text and " " not in text and "LS0tLS1" not in text:
         return text
-    return _with_masks(text, credential_spans(text))
+    return _with_masks(text, spans) if (spans := credential_spans(text)) else text
 
 
 def _with_masks(text: str, spans: list[tuple[int, int]]) -> str:
@@ -411,9 +426,9 @@ class Scrubber:
             if not isinstance(value, bytes):
                 self._search(value, is_read=is_read, all_fields=True)
             elif _names_secrets(value) or may_hold_credentials(value) or _SHORT_NAMES.search(value):
-                self._search(decode_json(value), is_read=is_read, all_fields=True)
+                self._search(as_data(value), is_read=is_read, all_fields=True)
             elif environment.may_hold_variables(value):
-                self._search(decode_json(value), is_read=is_read, all_fields=False)
+                self._search(as_data(value), is_read=is_read, all_fields=False)
 
     def _search(self, value: Any, *, is_read: bool, all_fields: bool) -> None:
         is_read = is_read and _is_object(value)
@@ -430,7 +445,7 @@ class Scrubber:
         for _, text in variables:
             if len(text) >= _SHORTEST_DOUBTFUL and not is_plain(text):
                 for each in (text, *secret_parts.odd_tokens(text)):
-                    self._doubtful.add(each)
+                    self._doubtful.add(each, also_in_part=_is_one_random_token(each))
 
     def _learn(self, parts: Iterable[Part], *, is_read: bool) -> None:
         for text, is_telling in set(parts):
@@ -441,11 +456,15 @@ class Scrubber:
                 continue
             is_refused = is_read and not self._public.is_within_event(text)
             for spelled in secret_parts.spellings(text):
-                # Of a URL or a sentence, a stretch may be a host or plain words.
-                in_part = spelled == text and TOKEN.fullmatch(text) is not None and is_random(text)
+                in_part = spelled == text and _is_one_random_token(text)
                 self._hidden.add(spelled, also_in_part=in_part)
                 if is_refused:
                     self._telling.add(spelled, also_in_part=in_part)
+
+
+def _is_one_random_token(text: str) -> bool:
+    """Then any stretch of it is secret too. That of a URL or a sentence may be a host or plain words."""
+    return TOKEN.fullmatch(text) is not None and is_random(text)
 
 
 def _is_object(value: Any) -> bool:

@@ -55,14 +55,14 @@ class PublicTexts:
 
     def _read_events(self) -> None:
         while self._new_events:
-            data = _plain(self._new_events.pop())
+            data = as_data(self._new_events.pop())
             self._event += "\n".join([*texts_in(data), ""])
             self._event_values.update(shown := list(texts_in(self._mask(data))))
             self._tokens.update(TOKEN.findall("\n".join(shown)))
 
     def _read_objects(self) -> None:
         while self._new_objects:
-            obj = _plain(self._new_objects.pop())
+            obj = as_data(self._new_objects.pop())
             # Only what the server has stored: what a handler is about to send may hold anything.
             if (
                 isinstance(obj, dict)
@@ -75,5 +75,9 @@ class PublicTexts:
                 self._tokens.update(TOKEN.findall("\n".join(texts_in(shown))))
 
 
-def _plain(data: Any) -> Any:
-    return decode_json(data) if isinstance(data, bytes) else data
+def as_data(data: Any) -> Any:
+    """Bytes that are not JSON count as text, so that showing an error can never fail for them."""
+    try:
+        return decode_json(data) if isinstance(data, bytes) else data
+    except ValueError:
+        return data.decode(errors="replace")

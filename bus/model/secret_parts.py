@@ -67,9 +67,9 @@ def parts_of_named(values: Iterable[tuple[str, str]]) -> Iterator[Part]:
             name, _, value = value.partition("=")
         if is_credential(name) and not (_NOT_A_VALUE.fullmatch(value) and is_plain(value)):
             yield from _of_field(name, value)
-        elif "://" in value or "-----" in value:
+        elif ":" in value or "=" in value or "--" in value:
             for start, end in credential_spans(value):
-                yield from _of_field("token", value[start:end], is_sure=value[start - 1] == ":")
+                yield from _of_field("token", value[start:end], is_sure=value[start - 1] in ":= \"'")
 
 
 def variables_in(value: Any) -> list[tuple[str, str]]:

@@ -7,6 +7,8 @@ import functools
 import re
 from collections.abc import Iterator
 
+from bus.model.secret_names import is_password
+
 TOKEN = re.compile(r"[^\s\"'`,;:=&?/\\|()\[\]{}<>*]++")
 """A run of characters between the separators of prose, URLs, JSON and command lines."""
 
@@ -33,6 +35,14 @@ _HOOK_PATH = re.compile(
 _URL_WITH_MORE = re.compile(rb'://[^\s"@=/:]*+(?:[@=/]|:[^"])')
 """Not the `containerd://` and a digest that every running pod has."""
 _USUAL_USERS = frozenset(["git", "root", "admin", "user", "postgres", "anonymous"])
+_SHORT_PASSWORD = re.compile(
+    r"(?<![\w.-])(?P<name>[\w.-]{1,60}?(?:ass|ASS|wd|WD)\d{0,2}+)(?P<sign>=| (?!-))"
+    r"""(?=(?P<value>"[^"\n]{1,200}+"|'[^'\n]{1,200}+'|[^\s"';&]{1,200}+))"""
+)
+_SHORT_WORD = r"(?:ass|ASS|wd|WD)\d{0,2}+"
+"""The end of `DB_PASS` or `MYSQL_PWD`. The list of words in `secret_names` has only the long forms."""
+_SHORT_WORD_IN_TEXT = re.compile(_SHORT_WORD + "[= ]")
+_SHORT_WORD_IN_JSON = re.compile(_SHORT_WORD.encode() + rb'(?<!Class)(?:[= ]|"[:,]")')
 
 _PIECE = re.compile(r"[A-Z]{2,}s(?![a-z])|[A-Z]?[a-z]+|[A-Z]+(?![a-z])|\d+|[^\W\d_]+|.", re.DOTALL)
 _UNSPEAKABLE = re.compile(r"[b-df-hj-np-tv-xz]{6}|q[^u\W]\w{4}")
@@ -47,15 +57,33 @@ _SHORTEST_RANDOM = 16
 
 
 def credential_spans(text: str) -> list[tuple[int, int]]:
-    """Where it holds a PEM private key or the credentials of a URL, in order. Spans may overlap."""
-    return sorted([*_private_keys(text), *_url_credentials(text)])
+    """Where it holds a PEM private key, a URL's credentials or a `DB_PASS=`, in order. Spans may overlap."""
+    spans = list(_assigned_passwords(text)) if _SHORT_WORD_IN_TEXT.search(text) else []
+    if "://" in text or "PRIVATE KEY" in text or "LS0tLS1" in text:
+        spans += (*_private_keys(text), *_url_credentials(text))
+    return sorted(spans)
+
+
+def is_password_under(name: str, value: str) -> bool:
+    """Whether the name announces a password, and the value is no switch, count or reference to a variable."""
+    return bool(value) and is_password(name) and not is_common_setting(value) and not value.startswith("$")
+
+
+def _assigned_passwords(text: str) -> Iterator[tuple[int, int]]:
+    for match in _SHORT_PASSWORD.finditer(text):
+        start, end = match.span("value")
+        if text[start] in "\"'":
+            start, end = start + 1, end - 1
+        is_assigned = match["sign"] == "=" or match["name"].startswith("--")
+        if is_assigned and is_password_under(match["name"], text[start:end]):
+            yield start, end
 
 
 def may_hold_credentials(encoded: bytes) -> bool:
     """A cheap test on JSON text for `credential_spans`."""
     if b"PRIVATE KEY" in encoded or b"LS0tLS1" in encoded or b":\\/\\/" in encoded:
         return True
-    return _URL_WITH_MORE.search(encoded) is not None
+    return bool(_URL_WITH_MORE.search(encoded) or _SHORT_WORD_IN_JSON.search(encoded))
 
 
 def _private_keys(text: str) -> Iterator[tuple[int, int]]:

@@ -204,3 +204,11 @@ def test_a_request_that_is_sent_as_text(body, shown):
 def test_generated_credentials_do_not_pass_for_words(alphabet):
     choose = random.Random(1).choices
     assert sum(is_plain("".join(choose(alphabet, k=20))) for _ in range(2000)) <= 10
+
+
+@pytest.mark.parametrize("body", [b"\xff token=abc", b'{"token": 1e999}', b"[" * 5000 + b'"token"'])
+def test_data_that_is_not_json_does_not_break_the_scrubber(body):
+    scrub = Scrubber([TOKEN])
+    scrub.saw(body)
+    scrub.saw_in_payload(body)
+    assert scrub.only_harmless(f"a {TOKEN} {OTHER}") == f"a {MASK} {MASK}"

@@ -49,6 +49,9 @@ def with_variables(base=POD, **variables):
         {"a": "https://discord.com/api/webhooks/1/swordfish"},
         {"a": "https://a.blob.example/c?sv=1&sig=Zq3swordfish9XkT"},
         {"a": "jdbc:mysql://db/a?user=me&pwd=swordfish"},
+        {"command": ["sh", "-c", "cd /a && MYSQL_PWD=swordfish mysql"]},
+        {"command": ["export DB_PASS='a swordfish'; run --db-pass swordfish --env=DB_PASS=swordfish"]},
+        {"args": ["--db-pass", "swordfish"], "db": {"pass": "swordfish", "adminPwd": "swordfish"}},
         {"https://swordfish@git.example": "a key"},
     ],
 )
@@ -74,6 +77,7 @@ def test_a_private_key_in_base64_stays_off_the_bus(kind):
         {"a": "docker-pullable://nginx@sha256:ab", "b": "oci://r.example:5000/a:v1@sha256:ab"},
         {"a": "ssh://git@git.example/a.git", "b": "abfss://data@shop.dfs.example/a"},
         {"a": "https://a.example/@me?key=name&mail=me@a.example", "b": "https://a.example/p:q@r"},
+        {"a": "PWD=/srv bypass=cache --pass=2 DB_PASS=$FROM_ELSEWHERE pass it on", "storageClass": "fast"},
         {"a": "-----BEGIN CERTIFICATE-----\nabc\n-----END CERTIFICATE-----"},
     ],
 )
