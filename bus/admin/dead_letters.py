@@ -171,6 +171,7 @@ class LetterReader:
 
 async def _end_work(store: Store, purged: StoredLetter, route: Route) -> bool:
     """False if the handler is running."""
+    await store.inbox.remove_replay(purged.key)
     while True:
         record, revision = await store.records_of(route).read(purged.key)
         if not (record and record.lettered and purging.is_unfinished(record)):

@@ -153,7 +153,7 @@ def _without_credentials(value: Any, depth: int, name: str = "") -> Any:
         return value
     return [
         _without_credentials(item, depth + 1, before if _is_flag(before) and not _is_flag(item) else "")
-        for before, item in zip([None, *value], value, strict=False)
+        for before, item in zip(["", *value], value, strict=False)
     ]
 
 

@@ -65,6 +65,10 @@ class Inbox(Table):
         # A wake that is repeated after a crash does less harm than one that is lost.
         await self._stream.put(str(key), data)
 
+    async def remove_replay(self, key: RecordKey) -> None:
+        if (waiting := await self._stream.last(str(key))) and SentWake.of(waiting).wake.replay:
+            await self._stream.delete(waiting.sequence)
+
     async def get(self, key: RecordKey) -> SentWake | None:
         message = await self._stream.last(str(key))
         return SentWake.of(message) if message else None

@@ -4,7 +4,7 @@ import itertools
 
 import pytest
 
-from bus import Again, HttpError, Reactor, Reject
+from bus import HttpError, Reactor, Reject
 from bus.admin import dead_letters
 from bus.admin.emit import emit
 from bus.admin.replay import Replay
@@ -12,6 +12,7 @@ from bus.model.errors import Unavailable
 from bus.model.keys import RecordKey
 from bus.model.masking import MASK
 from bus.model.stored import Wake
+from bus.model.transitions import on_wake
 from bus.replica.settlement import Settlement
 from bus.store.journal import Journal
 from bus.telemetry.log import log
@@ -88,6 +89,39 @@ def test_a_queued_replay_runs_only_if_its_letter_is_still_there(source, is_purge
         shop.restart()
         assert (len(shop.runs), world.letters()) == (0 if is_purged else 1, [])
         assert not world.tally("sim").backlog
+
+
+@SOURCES
+def test_a_replay_that_arrives_after_the_purge_is_void(source):
+    with World() as world:
+        shop = Shop(world)
+        shop.fail_on(source)
+        key, sequence = shop.with_letters(keys_of)[0], world.letters()[0].sequence
+        shop.stop()
+        shop.purge()
+        world.with_store(lambda store: store.inbox.put(key, Wake(replay=True, sequence=sequence)))
+        shop.restart()
+        assert (shop.runs, world.tally("sim").backlog) == ([], 0)
+
+
+@SOURCES
+def test_a_replay_that_is_noted_while_its_letter_goes_does_not_run(source):
+    async def note(store, _, letters):
+        key = RecordKey.parse(letters[0].key)
+        records = (await dead_letters.feeds_by_route(store))[key[:2]].records
+        record, revision = await records.read(key)
+        await store.dead.delete(letters[0].sequence)
+        await records.write(
+            key, on_wake(record, 1, version=record.version, replay_of=record.sequence), revision
+        )
+
+    with World() as world:
+        shop = Shop(world)
+        shop.fail_on(source)
+        shop.stop()
+        shop.with_letters(note)
+        shop.restart()
+        assert (shop.runs, world.tally("sim").backlog) == ([], 0)
 
 
 @SOURCES
@@ -191,3 +225,7 @@ def test_an_internal_error_pauses_its_object_whatever_news_comes(monkeypatch):
             world.cluster.edit("a", n=n)
         assert len(shop.runs) == 4
         assert all(later - earlier >= 30 for earlier, later in itertools.pairwise(errors))
+
+
+async def keys_of(_store, _reader, letters):
+    return [RecordKey.parse(each.key) for each in letters]
