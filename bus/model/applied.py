@@ -13,7 +13,8 @@ from typing import Any
 import msgspec
 
 from bus.model.keys import digest
-from bus.model.masking import MASK, fits_masked, masked_by_name
+from bus.model.masking import MASK, fits_masked
+from bus.model.masking_by_name import masked_by_name
 from bus.model.objects import Object, at_path, merged
 
 APPLIER_LABEL = "kubereactor/applied-by"

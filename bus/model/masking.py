@@ -4,7 +4,6 @@ This runs on the event loop, on input that anyone with access to a namespace can
 everything here must stay linear in the size of that input.
 """
 
-import base64
 import contextlib
 import re
 from collections.abc import Callable, Iterable
@@ -13,18 +12,12 @@ from typing import Any
 import msgspec
 
 from bus.model import environment, secret_parts
-from bus.model.objects import MAX_DEPTH, Object
+from bus.model.masking_by_name import A_NUMBER as A_NUMBER
+from bus.model.masking_by_name import MASK as MASK
+from bus.model.masking_by_name import mask_text, masked_by_name, names_secrets
+from bus.model.objects import MAX_DEPTH
 from bus.model.public_texts import PublicTexts, as_data
-from bus.model.secret_names import (
-    WORDS,
-    folded,
-    is_credential,
-    is_harmless,
-    is_quantity,
-    is_secret_number,
-    looks_secret,
-    mentions_secret,
-)
+from bus.model.secret_names import is_credential
 from bus.model.secret_parts import Part
 from bus.model.secret_shapes import (
     TOKEN,
@@ -38,57 +31,22 @@ from bus.model.secret_shapes import (
 )
 from bus.model.text_search import SHORTEST, KnownTexts, TooManyAlike, stands_alone, texts_in
 
-MASK = "***masked***"
-A_NUMBER = "\0"
-"""Among the values that `masked` found if one was not text, which the mask does not show."""
-
 A_CREDENTIAL = "\1"
-"""Among them if a variable's name says that it is a credential."""
+"""Among the values that `masked` found if a variable's name says that it is a credential."""
 
-_REFERENCE_FIELDS = frozenset({"key", "items", "optional", "defaultMode", "audience", "expirationSeconds"})
-# Folded JSON that most pods hold, and that has a secret-looking word but no secret.
-_USUAL = (
-    '"mountpath":"/var/run/secrets/kubernetes.io/serviceaccount"',
-    '"serviceaccounttoken":{"expirationseconds":3607,"path":"token"}',
-    '"imagepullsecrets":',
-    '"secretkeyref":',
-)
-_USER_IN_URL = re.compile(r":(?://|\\/\\/)[^/@ ]*+@")
-_VALUE = r"""(?P<value>"[^"\n]++"|'[^'\n]++'|[^\s"',;&}]++)"""
-_NAME = rf"(?P<name>(?:{WORDS})[\w.-]{{0,40}}+)"
-# These are for folded text.
-_SCHEME = re.compile(r"\b(?:bearer|authorization: basic) (?P<name>)(?P<value>[\w.~+/=-]{8,})")
-_IN_URL = re.compile(r"://(?P<name>)[^\s/:@]{0,100}+:(?P<value>[^\s/@]{1,200}+)@")
-_NAME_THEN_VALUE = re.compile(rf"""{_NAME}["']?,?\s{{1,80}}+["']?value["']?: ?{_VALUE}""")
-_ASSIGNMENT = re.compile(rf"""{_NAME}(?:["']? ?= ?|["']: ?|: ){_VALUE}""")
-_SHORTEST_WITH_SECRET = len("://:x@")
 _SHORTEST_DOUBTFUL = 8
 _SHORT_NAMES = re.compile(rb'(?:uth|"pw|[a-z]Key)":"[^"]{12}')
 """The ends of fields that `is_credential` knows and no other cheap test does, before a longer value."""
-_LONGEST_QUANTITY = 10
 _DECIDING_FIELDS = frozenset({"kind", "metadata", "name", "path"})
 """Whether a value is secret can depend on these beside it."""
 
 Show = Callable[[str, Any], bool]
 """Whether the environment variable with this name and value is left as it is."""
 
-_plain_keys: set[str] = set()
-"""Keys that were found not to look secret. Nearly all objects use the same few hundred."""
-
 
 def may_hold_secrets(encoded: bytes) -> bool:
     """A cheap test on JSON text, which lets most objects skip `masked`."""
-    return environment.may_hold_variables(encoded) or may_hold_credentials(encoded) or _names_secrets(encoded)
-
-
-def _names_secrets(encoded: bytes) -> bool:
-    lowered = folded(encoded.decode(errors="replace"))
-    if "secret" in lowered:
-        for usual in _USUAL:
-            lowered = lowered.replace(usual, '"')
-    if mentions_secret(lowered) or "bearer " in lowered:
-        return True
-    return "@" in lowered and _USER_IN_URL.search(lowered) is not None
+    return environment.may_hold_variables(encoded) or may_hold_credentials(encoded) or names_secrets(encoded)
 
 
 def masked_part(value: Any, other: Any, show: Show) -> Any:
@@ -119,7 +77,7 @@ def masked_quickly(value: Any, encoded: bytes, found: set[str]) -> Any:
     """As `masked`, but without the walks that its JSON shows to be needless. It shares parts of `value`."""
     if environment.may_hold_variables(encoded):
         encoded = msgspec.json.encode(value := _without_variables(value, found, None))
-    if _names_secrets(encoded):
+    if names_secrets(encoded):
         value = masked_by_name(value, found)
     return _without_credentials(value, 0) if may_hold_credentials(encoded) else value
 
@@ -192,133 +150,6 @@ def fits_masked(shown: str, text: str) -> bool:
     return text[position:].endswith(last)
 
 
-def masked_by_name(value: Any, found: set[str] | None = None) -> Any:
-    """A copy without the values whose names look secret, which are added to `found`.
-
-    The stamps of applied objects are digests of this, so a change to what it masks applies them all again.
-    A secret number becomes the text mask too, since a write that holds the mask is refused.
-    """
-    found = set() if found is None else found
-    if not isinstance(value, dict) or "kind" not in value or not isinstance(value.get("metadata"), dict):
-        return _walk(value, None, found, 0)
-    result = {}
-    for key, item in value.items():
-        if key == "metadata":
-            # Names and labels select and identify objects, and Kubernetes treats them as public.
-            annotations = item.get("annotations")
-            result[key] = {**item, "annotations": _walk(annotations, None, found, 0)} if annotations else item
-        elif key in ("data", "stringData") and value.get("kind") == "Secret" and isinstance(item, dict):
-            result[key] = dict.fromkeys(item, MASK)
-            found.update(_secret_values(item))
-        else:
-            result[key] = _walk(item, key if looks_secret(key) else None, found, 0)
-    return result
-
-
-def _secret_values(data: Object) -> Iterable[str]:
-    for value in map(str, data.values()):
-        yield value
-        with contextlib.suppress(ValueError):
-            yield base64.b64decode(value, validate=True).decode().strip()
-
-
-def _walk(value: Any, secret_name: str | None, found: set[str], depth: int) -> Any:
-    """`secret_name` is the name that the value stands under, if that makes it secret."""
-    if isinstance(value, str):
-        if secret_name is None or not value:
-            return _mask_text(value, found) if len(value) >= _SHORTEST_WITH_SECRET else value
-        if value.isdecimal() and _is_quantity(secret_name, value):
-            return value
-    elif depth > MAX_DEPTH:
-        return None
-    elif isinstance(value, dict):
-        return _walk_fields(value, secret_name is not None, found, depth + 1) if value else {}
-    elif isinstance(value, list):
-        return _walk_items(value, secret_name, found, depth + 1) if value else []
-    elif secret_name is None or type(value) not in (int, float) or not is_secret_number(secret_name, value):
-        return value
-    else:
-        found.add(A_NUMBER)
-    found.add(str(value))
-    return MASK
-
-
-def _walk_fields(fields: Object, inside_secret: bool, found: set[str], depth: int) -> Object:
-    result = fields.copy()
-    for key, item in fields.items():
-        name = None
-        if inside_secret:
-            if key not in _REFERENCE_FIELDS and not is_harmless(key):
-                name = key
-        elif key == "value":
-            # An env variable has its name beside its value, and a JSON patch its path.
-            label = fields.get("name") or fields.get("path")
-            if isinstance(label, str) and looks_secret(label):
-                name = label
-        elif key not in _plain_keys:
-            if looks_secret(key):
-                name = key
-            elif len(_plain_keys) < 4096 and len(key) < 100:
-                _plain_keys.add(key)
-        # Most fields end here: every pattern for text needs one of these characters.
-        if name is None and type(item) is str and ":" not in item and "=" not in item and " " not in item:
-            continue
-        result[key] = _walk(item, name, found, depth)
-    return result
-
-
-def _walk_items(items: list[Any], secret_name: str | None, found: set[str], depth: int) -> list[Any]:
-    result = []
-    flag = None
-    for item in items:
-        name = secret_name
-        if not isinstance(item, str):
-            flag = None
-        elif item.startswith("-"):
-            flag = item if item.startswith("--") and "=" not in item and looks_secret(item) else None
-        elif flag:
-            name, flag = flag, None
-        result.append(_walk(item, name, found, depth))
-    return result
-
-
-def _is_quantity(name: str, digits: str) -> bool:
-    """Env values and flags are always text. The name itself must say so, as TOKEN_TTL_SECONDS does."""
-    return len(digits) <= _LONGEST_QUANTITY and is_quantity(name)
-
-
-def _mask_text(text: str, found: set[str]) -> str:
-    lowered = folded(text)
-    named = mentions_secret(lowered)
-    if "bearer " in lowered or (named and "basic " in lowered):
-        text, lowered = _mask_matches(_SCHEME, text, lowered, found)
-    if "@" in lowered:
-        text, lowered = _mask_matches(_IN_URL, text, lowered, found)
-    if named and "value" in lowered:
-        text, lowered = _mask_matches(_NAME_THEN_VALUE, text, lowered, found)
-    return _mask_matches(_ASSIGNMENT, text, lowered, found)[0] if named else text
-
-
-def _mask_matches(pattern: re.Pattern[str], text: str, lowered: str, found: set[str]) -> tuple[str, str]:
-    """The new text, and its folded form."""
-    pieces, position = [], 0
-    for match in pattern.finditer(lowered):
-        start, end = match.span("value")
-        if text[start] in "\"'" and text[end - 1] == text[start] and end - start > 2:
-            start, end = start + 1, end - 1
-        value = text[start:end].strip("\"'")
-        if value in (MASK, "Bearer", "Basic") or is_harmless(match["name"]):
-            continue
-        if not (value.isdecimal() and _is_quantity(text[slice(*match.span("name"))], value)):
-            found.add(value)
-            pieces.append(text[position:start])
-            position = end
-    if not pieces:
-        return text, lowered
-    pieces.append(text[position:])
-    return (text := MASK.join(pieces)), folded(text)
-
-
 class Scrubber:
     """Remembers the secrets that one attempt has seen, to keep them out of any text that it produces.
 
@@ -365,7 +196,7 @@ class Scrubber:
                 spans += (span for span in found if not self.is_harmless(text[slice(*span)]))
         except TooManyAlike:
             return MASK
-        return _mask_credentials(_mask_text(_with_masks(text, spans), set()))
+        return _mask_credentials(mask_text(_with_masks(text, spans), set()))
 
     def key(self, text: str) -> str:
         """A key can be a secret, as in a map from tokens to users. A word is kept, for the shape's sake."""
@@ -425,7 +256,7 @@ class Scrubber:
             value, is_read = self._unread.pop()
             if not isinstance(value, bytes):
                 self._search(value, is_read=is_read, all_fields=True)
-            elif _names_secrets(value) or may_hold_credentials(value) or _SHORT_NAMES.search(value):
+            elif names_secrets(value) or may_hold_credentials(value) or _SHORT_NAMES.search(value):
                 self._search(as_data(value), is_read=is_read, all_fields=True)
             elif environment.may_hold_variables(value):
                 self._search(as_data(value), is_read=is_read, all_fields=False)

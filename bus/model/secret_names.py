@@ -49,6 +49,7 @@ _PUBLIC_WORDS = """
     user username login email host hostname hosts server servers address addr port database db dbname schema
     name namespace region zone bucket type provider driver engine protocol scheme sslmode mode version id
     project tenant domain realm issuer audience cluster context channel topic crt cert certificate ca pub
+    endpoint kind
 """
 _PUBLIC_PARTS = frozenset(_PUBLIC_WORDS.split())
 

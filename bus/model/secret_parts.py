@@ -14,7 +14,7 @@ from bus.model.secret_names import is_credential, is_password, is_public_part
 from bus.model.secret_shapes import TOKEN, credential_spans, is_plain, is_plain_token
 
 _DEEPEST = 12
-_SHORTEST_TELLING = 8
+_SHORTEST_TELLING, _SHORTEST_UNNAMED = 8, 6
 _LONGEST_SPELLED = 8192
 _SWITCHES = frozenset(["true", "false", "null", "none"])
 _PUBLIC_PEM = re.compile(
@@ -42,7 +42,7 @@ class Part(NamedTuple):
 def parts_of_entry(key: str, value: str) -> Iterator[Part]:
     """Of an entry of a Secret, whose key may say that it is no credential."""
     yield Part(value, False)
-    yield from (Part(text, True) for text in _telling(key, value, 0))
+    yield from _parts(key, value, 0)
 
 
 def parts_of_credential(value: str) -> Iterator[Part]:
@@ -116,64 +116,75 @@ def spellings(text: str) -> set[str]:
     return found | {base64.b64encode(data).decode().rstrip("=")}
 
 
-def _telling(name: str, value: str, depth: int) -> Iterator[str]:
+def _parts(name: str, value: str, depth: int) -> Iterator[Part]:
     value = value.strip()
     if len(value) > 2 and value[0] == value[-1] and value[0] in "\"'":
         value = value[1:-1]
     if not value or value.lower() in _SWITCHES or depth > _DEEPEST:
         return
     spans = [value[start:end].strip() for start, end in credential_spans(value)]
-    yield from (spelled for span in spans for spelled in (span, unquote(span)))
+    yield from _telling(spelled for span in spans for spelled in (span, unquote(span)))
     if isinstance(document := _as_json(value), dict | list):
         for key, leaf in _leaves(name, document):
-            yield from _telling(key, leaf, depth + 1)
+            yield from _parts(key, leaf, depth + 1)
     elif "\n" in value:
         for line in _PUBLIC_PEM.sub("", value).splitlines():
             yield from _of_line(line.strip(), depth)
     elif url := _URL.fullmatch(value):
         yield from _of_url(name, url, depth)
     elif is_credential(name) or not is_public_part(name):
-        yield from _of_word(name, value, depth)
+        yield from _of_value(name, value, depth)
 
 
-def _of_word(name: str, value: str, depth: int) -> Iterator[str]:
-    is_one_word = value.isalpha() and is_plain_token(value)
-    if is_credential(name) or (len(value) >= _SHORTEST_TELLING and not is_one_word):
-        yield value
+def _telling(texts: Iterable[str]) -> Iterator[Part]:
+    return (Part(text, True) for text in texts)
+
+
+def _of_value(name: str, value: str, depth: int) -> Iterator[Part]:
+    if is_credential(name):
+        yield Part(value, True)
+    elif len(value) >= (_SHORTEST_TELLING if value.isalpha() else _SHORTEST_UNNAMED):
+        # Plain words are more often a setting than a secret, above all in a field of a whole file.
+        is_setting = is_plain(value) and (value.isalpha() or bool(depth and name))
+        yield Part(value, not is_setting)
     if assignments := list(_ASSIGNMENT.finditer(value.rstrip("="))):
         for each in assignments:
             if each.span() != (0, len(value)) or is_credential(each["name"]):
-                yield from _telling(each["name"], each["value"], depth + 1)
+                yield from _parts(each["name"], each["value"], depth + 1)
     else:
-        yield from odd_tokens(value)
+        yield from _telling(odd_tokens(value))
     if (pair := _USER_AND_PASSWORD.fullmatch(value)) and is_credential(name):
-        yield pair["value"]
+        yield Part(pair["value"], True)
     if _BASE64.fullmatch(value) and (inner := decoded(value)) and inner.replace("\n", "").isprintable():
-        yield from _telling(name, inner, depth + 1)
+        yield from _parts(name, inner, depth + 1)
 
 
-def _of_line(line: str, depth: int) -> Iterator[str]:
+def _of_line(line: str, depth: int) -> Iterator[Part]:
     if named := _LINE_WITH_NAME.fullmatch(line):
-        yield from _telling(named["name"], named["value"].rstrip(",;"), depth + 1)
+        yield from _parts(named["name"], named["value"].rstrip(",;"), depth + 1)
     elif not line.startswith(("#", "[")) and not line.endswith(":"):
-        yield from _telling("", line, depth + 1)
+        yield from _parts("", line, depth + 1)
         # As in .netrc and redis.conf.
         pairs = itertools.pairwise(line.split())
-        yield from (word for before, word in pairs if is_credential(before) or before.endswith("pass"))
+        yield from _telling(
+            word for before, word in pairs if is_credential(before) or before.endswith("pass")
+        )
 
 
-def _of_url(name: str, url: re.Match[str], depth: int) -> Iterator[str]:
+def _of_url(name: str, url: re.Match[str], depth: int) -> Iterator[Part]:
     """Its host says only where. The path of a database's URL does too, but that of a webhook is its key."""
     path, _, query = url["rest"].partition("?")
     is_hook = url[0].startswith("http") and (is_credential(name) or "hook" in name.lower())
     if not is_plain(url["rest"]) or (is_hook and len(path) >= _SHORTEST_TELLING):
-        yield from (each for each in (url[0], path, path[1:]) if len(each) >= _SHORTEST_TELLING)
-        yield from odd_tokens(path)
+        yield from _telling(each for each in (url[0], path, path[1:]) if len(each) >= _SHORTEST_TELLING)
+        yield from _telling(odd_tokens(path))
     elif is_credential(name) or "@" in url["authority"]:
-        yield url[0]
+        yield Part(url[0], True)
+    elif len(path) >= _SHORTEST_TELLING and not depth:
+        yield Part(path, False)
     for each in _ASSIGNMENT.finditer(query):
         if is_credential(each["name"]) or not is_plain(each["value"]):
-            yield from _telling(each["name"], unquote(each["value"]), depth + 1)
+            yield from _parts(each["name"], unquote(each["value"]), depth + 1)
 
 
 def odd_tokens(text: str) -> Iterator[str]:

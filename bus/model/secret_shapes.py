@@ -131,7 +131,7 @@ def is_plain(text: str) -> bool:
 
 
 def is_plain_token(token: str) -> bool:
-    token = token.rstrip(".!")
+    token = token.rstrip(".!").lstrip("#")
     return bool(_TIME_OR_NUMBER.fullmatch(token)) or all(
         len(part) <= _LONGEST_PART and _is_plain_part(part) for part in re.split(r"[-_.@]", token)
     )
@@ -139,6 +139,9 @@ def is_plain_token(token: str) -> bool:
 
 @functools.lru_cache(maxsize=4096)
 def _is_plain_part(part: str) -> bool:
+    if not any(map(str.isascii, part)):
+        # Credentials are written in ASCII, and some scripts have no spaces between their words.
+        return True
     pieces = _PIECE.findall(part)
     numbers = [piece for piece in pieces if piece.isdecimal()]
     words = [piece for piece in pieces if piece.isalpha()]

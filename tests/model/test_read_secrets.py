@@ -55,6 +55,7 @@ def assert_kept_in(scrub, part):
         ("password", "p@ss w/rd", quote("p@ss w/rd", safe="")),
         ("password", 'it"s\\here', 'it\\"s\\\\here'),
         ("value", "correct-horse-battery", "correct-horse-battery"),
+        ("key", "hunter2", "hunter2"),
         ("anything", TOKEN, TOKEN[:12]),
         ("anything", TOKEN, TOKEN[-15:]),
         ("config.json", json.dumps({"db": {"user": "admin", "pw": "swordfish"}}), "swordfish"),
@@ -141,6 +142,18 @@ def test_the_harmless_parts_of_a_secret_are_not_found():
         assert not scrub.finds_secret([*entries.values(), 5432, True, "latest"])
 
 
+def test_plain_fields_of_a_secret_file_are_masked_but_not_refused():
+    fields = {
+        "image": "nginx:1.25.3",
+        "size": "large-instance",
+        "at": "2026-01-05T10:00:00Z",
+        "a": "swordfish",
+    }
+    scrub = after_secret(values=json.dumps(fields))
+    assert [scrub(value) for value in fields.values()] == [MASK] * 4
+    assert not scrub.finds_secret(fields)
+
+
 def test_a_name_alone_is_no_reason_to_refuse():
     scrub = after_secret(password=TOKEN)
     fields = {"secretId": OTHER, "nextPageToken": OTHER[::-1], "secret": "db-g2hdhfc6tk"}
@@ -188,6 +201,7 @@ def test_a_request_shows_its_shape_and_words_but_nothing_that_could_be_a_credent
     ("body", "shown"),
     [
         (None, ""),
+        ("#ops 日本語のメッセージ。", '+ body: "#ops 日本語のメッセージ。"'),
         ("user=me&pass=swordfish", f'+ user: "me"\n+ pass: "{MASK}"'),
         ('{"pwd": "swordfish"}', f'+ pwd: "{MASK}"'),
         (f"restart it with {TOKEN}", f'+ body: "restart it with {MASK}"'),

@@ -108,7 +108,7 @@ def test_a_replay_that_arrives_after_the_purge_is_void(source):
 def test_a_replay_that_is_noted_while_its_letter_goes_does_not_run(source):
     async def note(store, _, letters):
         key = RecordKey.parse(letters[0].key)
-        records = (await dead_letters.feeds_by_route(store))[key[:2]].records
+        records = store.records if source == "object" else store.receipts
         record, revision = await records.read(key)
         await store.dead.delete(letters[0].sequence)
         await records.write(
