@@ -115,7 +115,7 @@ class Reporter:
         backlog.watch_ids.clear()
         tallies = backlog.tallies(self._clock.now())
         # Of a reactor and its dry run, the one that ran last is the one that is deployed.
-        by_age = sorted(registrations.values(), key=lambda each: each.seen_at)
+        by_age = sorted(registrations.values(), key=lambda each: (not each.is_guest, each.seen_at))
         self._due = {each.declaration.name: tallies[each.declaration.instance].backlog for each in by_age}
         self._gauges.note(backlog.declarations.values(), tallies)
         await self._cleanup.sweep_if_due(backlog, registrations)

@@ -36,4 +36,6 @@ def load(spec: str) -> BoundReactor:
         f"It stays registered when it ends, and can make `status` unhealthy until you run `{forget}`",
         file=sys.stderr,
     )
-    return BoundReactor(reactor, dataclasses.replace(core, namespaces=namespaces))
+    bound = BoundReactor(reactor, dataclasses.replace(core, namespaces=namespaces))
+    bound.is_guest = True
+    return bound

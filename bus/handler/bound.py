@@ -37,7 +37,7 @@ class BoundReactor:
             raise UserError(f"reactor {reactor.name} has no handler: decorate one with @reactor.on(...)")
         self._reactor, self._overrides = reactor, overrides or {}
         self.core = core
-        self.requires_approval = False
+        self.requires_approval = self.is_guest = False
         self.name = reactor.name
         self.attempts = reactor.attempts
         self.reports_failures = reactor._reports_failures

@@ -278,6 +278,8 @@ class Registration(msgspec.Struct, frozen=True, kw_only=True):
     seen_at: float
     armed_at: float = 0
     """When it last took over from its dry run."""
+    is_guest: bool = False
+    """A dry run on a person's machine, which takes the place of nothing that is deployed."""
     scheduled_at: dict[str, float] = {}
     """By the id of a scheduled route, when it was first registered. Earlier ticks are not its own."""
     digests: tuple[str, ...] = ()

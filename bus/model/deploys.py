@@ -152,6 +152,8 @@ def is_arming(armed: Presence | None, dry: Presence, patience: float) -> bool:
     also overlap in a rolling update, so an overlap of less than `patience` says nothing once the dry run has
     been alone for longer than that.
     """
+    if armed and dry.registration.is_guest:
+        return False
     if not armed or armed.last_seen < dry.registration.installed_at:
         return True
     began = max(dry.registration.installed_at, armed.registration.installed_at, armed.registration.armed_at)
@@ -167,6 +169,7 @@ class Handover(NamedTuple):
     """The reactor's other handlers of the same source, if this one is new."""
     merged: list[Route]
     """Handlers that went when this one was renamed, so that it stands for them too."""
+    is_new: bool
 
 
 def handovers(
@@ -179,7 +182,7 @@ def handovers(
     twins, found = counterparts(routes, dry_routes), []
     for route in (each for each in routes if not each.source.changes_of):
         is_new = route.id not in known
-        handover = Handover(route, [], [], [])
+        handover = Handover(route, [], [], [], is_new)
         if arming or is_new:
             handover.dry_run.extend([twins[route]] if route in twins else _beside(route, dry_routes))
         if route.source.in_log and is_new:

@@ -32,9 +32,11 @@ class Registrar:
         clock: Clock,
         require_own_cluster: Callable[[], Awaitable[None]],
         digest: str,
+        *,
+        is_guest: bool,
     ) -> None:
         """`digest` is that of the code and settings."""
-        self._require_own_cluster, self._digest = require_own_cluster, digest
+        self._require_own_cluster, self._digest, self._is_guest = require_own_cluster, digest, is_guest
         self._store, self._declared, self._clock = store, declaration, clock
         self.declaration = declaration
         """As it is registered, with what it has inherited from earlier deploys."""
@@ -117,6 +119,7 @@ class Registrar:
                 return True
             now = self._clock.now()
             ours = deploys.registered(self._declared, self._digest, found or self._ours, now)
+            ours = replace(ours, is_guest=self._is_guest)
             with contextlib.suppress(Conflict):
                 if not found and self._ours:
                     # The store was wiped. Without its record, a schedule would run its last tick again.

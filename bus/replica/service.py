@@ -137,7 +137,9 @@ class Replica:
         self._declared, self._dry_run, self._on_attempt = bound, dry_run, on_attempt
         self._ownership = ownership = Ownership(store, kube, claims=False)
         self._kube = kube.guarded_by(ownership)
-        self.registrar = Registrar(store, bound.declaration(dry_run), clock, ownership.require, bound.digest)
+        self.registrar = Registrar(
+            store, bound.declaration(dry_run), clock, ownership.require, bound.digest, is_guest=bound.is_guest
+        )
         self.assembled = asyncio.Event()
         """Set when `bound`, `backend` and `claims` have been replaced."""
         self._assemble()

@@ -28,7 +28,11 @@ async def prepare(
     dry = await _dry_run_of(store, ours.declaration)
     if not found:
         await _resume_forgotten(store, ours.declaration, has_dry_run=dry is not None)
-    arming = dry is not None and await _is_arming(store, found, dry)
+    arming, alone_since = False, 0.0
+    if dry:
+        armed = await _presence(store, found) if found else None
+        arming = deploys.is_arming(armed, await _presence(store, dry), store.settings.abandoned_after)
+        alone_since = max(dry.installed_at, armed.last_seen) if armed else 0
     handovers = deploys.handovers(ours, found, dry, arming=arming)
     has_other_watches = ours.predecessors and found and ours.predecessors != found.predecessors
     if not (handovers or has_other_watches):
@@ -40,7 +44,7 @@ async def prepare(
     handing, cursors, since = Handing(store, ours.declaration, now, up_to, on_progress), {}, {}
     await handing.take_letters_of_deletions(ours.predecessors)
     for each in handovers:
-        cursors[each.route.id] = await handing.carry_out(each)
+        cursors[each.route.id] = await handing.carry_out(each, alone_since)
         if dry and each.dry_run and each.route.schedule:
             since[each.route.id] = dry.scheduled_at.get(each.dry_run[0].id, now)
     in_use = {each.id for each in (*ours.declaration.routes, *(each.route for each in ours.retired))}
@@ -83,10 +87,6 @@ async def _resume_forgotten(store: Store, declaration: Declaration, *, has_dry_r
             await store.cursors.resume(declaration.instance, readers, each)
 
 
-async def _is_arming(store: Store, armed: Registration | None, dry: Registration) -> bool:
-    async def presence(found: Registration) -> deploys.Presence:
-        beaten_at = (await store.control.replicas(found.declaration.instance).read()).stored_at
-        return deploys.Presence(found, max(found.seen_at, beaten_at))
-
-    earlier = await presence(armed) if armed else None
-    return deploys.is_arming(earlier, await presence(dry), store.settings.abandoned_after)
+async def _presence(store: Store, found: Registration) -> deploys.Presence:
+    beaten_at = (await store.control.replicas(found.declaration.instance).read()).stored_at
+    return deploys.Presence(found, max(found.seen_at, beaten_at))

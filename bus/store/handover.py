@@ -44,13 +44,15 @@ class Handing:
         self._dry_run = keys.instance_name(declaration.name, dry_run=True)
         self._now, self._up_to, self._on_progress = now, up_to, on_progress
 
-    async def carry_out(self, handover: Handover) -> Cursor:
-        """Returns the cursor that the route is to have."""
+    async def carry_out(self, handover: Handover, alone_since: float) -> Cursor:
+        """Returns the cursor that the route is to have. `alone_since` is when the dry run took its place."""
         route = handover.route
         if route.schedule:
             for twin in handover.dry_run[:1]:
                 await self._take_ticks(route, twin)
             return Cursor()
+        if handover.dry_run and not handover.is_new:
+            await self._keep_backlog(route, alone_since)
         for gone in handover.merged:
             await self._take_unfinished(route, gone)
         givers = [
@@ -59,6 +61,19 @@ class Handing:
             for each in routes
         ]
         return await self._take_events(route, givers) if givers else Cursor()
+
+    async def _keep_backlog(self, route: Route, until: float) -> None:
+        """What waited for the armed reactor before the dry run came is its own, as after an outage."""
+        store = self._store
+        own = (await store.cursors.read(self._instance)).get(route.id, Cursor())
+        async with contextlib.aclosing(store.emitted.since(await store.emitted.start_after(own))) as events:
+            async for event in events:
+                self._on_progress()
+                if event.stored_at >= until:
+                    break
+                if route.source.key in types_of_emitted(event):
+                    key = RecordKey(self._instance, route.id, envelope.receipt_key(event.data))
+                    await _create(store.receipts, key, Record(format=FORMAT, sequence=event.sequence))
 
     async def _take_events(self, route: Route, givers: list[_Giver]) -> Cursor:
         store, finished, doubtful = self._store, Receipted(), dict[str, int]()
@@ -180,7 +195,8 @@ class Handing:
             before, revision = await records.read(ours)
             is_open = dry.tick and (dry.holder or dry.outcome not in _TICK_IS_OVER)
             awaited = dry.tick if is_open else dry.next_tick
-            if not before or before.next_tick < awaited:
+            # A dry run that has had no tick yet leaves the armed reactor the one that it is late for.
+            if not before or (dry.tick and before.next_tick < awaited):
                 with contextlib.suppress(Conflict):
                     await records.write(ours, _asleep_until(awaited, dry, before), revision)
             if dry.planned and await self._has_approval(key):

@@ -9,6 +9,8 @@ import pytest
 from bus import Again, Reactor, Reject
 from bus.admin import control, rewind
 from bus.model.errors import UserError
+from bus.replica import service
+from bus.replica.registration import Registrar
 from bus.store import presence
 from tests.simulation import nats
 from tests.simulation.cluster import API, KIND
@@ -262,6 +264,22 @@ def test_a_dry_run_beside_the_reactor_does_not_stand_in_during_an_outage(preview
     site.run(outage)
     previews.deploy("a")
     assert previews.news() == [("a", "missed")]
+
+
+@pytest.mark.parametrize("is_guest", [False, True])
+def test_a_dry_run_does_not_take_what_waits_for_a_reactor_that_is_scaled_to_zero(previews, is_guest):
+    site = previews.site
+    previews.deploy("a")
+    site.stop()
+    previews.send("waiting")
+    with mock.patch.object(service, "Registrar", lambda *args, **_: Registrar(*args, is_guest=is_guest)):
+        previews.deploy("a", dry_run=True)
+    previews.send("meanwhile")
+    site.run(10)
+    due = site.with_store(lambda store: store.control.report.read()).value.due
+    previews.deploy("a")
+    expected = [("a", "meanwhile")] * is_guest + [("a", "waiting")]
+    assert (previews.news(), due) == (expected, {"sim": 2 if is_guest else 0})
 
 
 def test_the_log_makes_room_from_events_that_were_passed_over(previews):

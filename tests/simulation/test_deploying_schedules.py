@@ -66,6 +66,18 @@ def test_arming_again_does_not_run_the_tick_that_the_dry_run_took(each):
         assert (hourly.ticks, site.letters()) == ([0, 2], [])
 
 
+def test_a_dry_run_that_had_no_tick_leaves_the_one_that_is_due():
+    with Site(**SLOW) as site:
+        hourly = Hourly(site)
+        hourly.deploy()
+        hourly.until(0.9)
+        site.stop()
+        hourly.until(1.01)
+        hourly.deploy(dry_run=True)
+        hourly.deploy()
+        assert hourly.ticks == [0, 1]
+
+
 @each_or_not
 @pytest.mark.parametrize(("armed_at", "is_late"), [(0.1, False), (0.5, True)])
 def test_a_tick_that_waited_for_approval_does_not_run_late_when_armed(each, armed_at, is_late):
