@@ -110,6 +110,8 @@ class Wake(msgspec.Struct, kw_only=True):
     format: int = FORMAT
     replay: bool = False
     sequence: int = 0
+    event: Any = None
+    """Sent by earlier releases. A replay takes its event from the letter."""
     cause: str = ""
     tick: bool = False
     """A schedule takes no other plain wake, so that `trigger --all` of any release cannot set it off."""

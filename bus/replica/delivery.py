@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from bus.jetstream.consumer import SharedConsumer
 from bus.jetstream.stream import Message
-from bus.model import envelope, transitions
+from bus.model import envelope, purging, transitions
 from bus.model.declarations import FORMAT, Route
 from bus.model.errors import ApiError, Conflict, Postponed
 from bus.model.keys import RecordKey
@@ -37,6 +37,8 @@ class Delivery(NamedTuple):
     """Gives the record itself if it has nothing to note."""
     is_event: bool = False
     is_answer: bool = False
+    without_letter: Callable[[Record | None], Record | None] | None = None
+    """For a replay: what it changes instead, once its dead letter has been purged or cleared."""
 
 
 class Deliveries:
@@ -72,9 +74,9 @@ class Deliveries:
             )
             answer = functools.partial(transitions.on_answer, now=sent.at)
             change = answer if sent.wake.answered else wake
-            return await self._note(
-                Delivery(consumer, message, sent.key, feed, change, is_answer=sent.wake.answered)
-            )
+            delivery = Delivery(consumer, message, sent.key, feed, change, is_answer=sent.wake.answered)
+            void = functools.partial(purging.on_void_replay, wake=sent.id, route=feed.route)
+            return await self._note(delivery._replace(without_letter=void) if sent.wake.replay else delivery)
 
         await consumer.serve(take)
 
@@ -150,6 +152,8 @@ class Deliveries:
         while True:
             record = known.record
             wanted = delivery.change(record)
+            if delivery.without_letter and not await self._store.dead.get(key):
+                wanted = delivery.without_letter(record)
             if record and record.format > FORMAT:
                 return self._settings.parked_retry
             is_busy = record is not None and bool(record.holder)

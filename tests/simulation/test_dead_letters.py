@@ -4,7 +4,7 @@ import itertools
 
 import pytest
 
-from bus import HttpError, Reactor, Reject
+from bus import Again, HttpError, Reactor, Reject
 from bus.admin import dead_letters
 from bus.admin.emit import emit
 from bus.admin.replay import Replay
@@ -225,6 +225,23 @@ def test_an_internal_error_pauses_its_object_whatever_news_comes(monkeypatch):
             world.cluster.edit("a", n=n)
         assert len(shop.runs) == 4
         assert all(later - earlier >= 30 for earlier, later in itertools.pairwise(errors))
+
+
+@SOURCES
+def test_a_replay_that_comes_after_a_success_leaves_the_timer_alone(source):
+    with World() as world:
+        shop = Shop(world)
+        shop.fail_on(source)
+        key, sequence = shop.with_letters(keys_of)[0], world.letters()[0].sequence
+        shop.error, shop.result = None, Again(after=600)
+        shop.replay()
+        world.run(10)
+        assert world.letters() == []
+        world.with_store(lambda store: store.inbox.put(key, Wake(replay=True, sequence=sequence)))
+        world.run(10)
+        shop.runs.clear()
+        world.run(600)
+        assert len(shop.runs) == 1
 
 
 async def keys_of(_store, _reader, letters):
