@@ -1,6 +1,7 @@
 """Follows attempts as they end: the journal has those with writes or failures, and the records the rest."""
 
 import asyncio
+import functools
 import time
 from collections.abc import AsyncIterator
 
@@ -13,9 +14,9 @@ from bus.admin.work import identity
 from bus.model.sources import Relay
 from bus.model.stored import JournalEntry
 from bus.store import search
-from bus.store.base import Table
 from bus.store.records import Records
 from bus.store.streams import Store
+from bus.store.tail import Tail
 
 _POLL = 0.25
 _READ_AT_ONCE = 2000
@@ -34,7 +35,11 @@ class Attempts:
 
     def __init__(self, store: Store, wanted: LogFilter) -> None:
         self._store, self._wanted = store, wanted
-        self._read_up_to: dict[Table, int] = {}
+        self._journal = Tail(store.journal)
+        self._records = {each: Tail(each) for each in (store.records, store.receipts)}
+        self._filed: list[JournalEntry] = []
+        self._recorded: list[JournalEntry] = []
+        """Read from the journal and from records, and not shown yet."""
         self._origin, self._not_before = "", 0.0
         self._shown: dict[_AttemptId, set[str]] = {}
         """With the ids of the writes that were shown."""
@@ -44,8 +49,8 @@ class Attempts:
         store = self._store
         await check_reactor(store, self._wanted)
         self._origin, self._not_before = (await search.origin(store, "journal"))[1], time.time()
-        tables = (store.records, store.receipts, store.journal)
-        self._read_up_to = {table: await table.last_sequence() for table in tables}
+        for tail in (*self._records.values(), self._journal):
+            await tail.skip_to_end()
 
     async def __aiter__(self) -> AsyncIterator[Happening]:
         while True:
@@ -58,35 +63,33 @@ class Attempts:
         store = self._store
         if self._origin != (await search.origin(store, "journal"))[1]:
             await self.start()
-        reached = dict(self._read_up_to)
-        # Records first: the journal of an attempt is complete by the time that its record is stored.
-        recorded = [
-            each for table in (store.records, store.receipts) for each in await self._recorded(table, reached)
-        ]
-        last = await store.journal.last_sequence()
-        first = min(reached[store.journal], last) + 1
-        reached[store.journal] = min(last, first + _READ_AT_ONCE)
-        filed = [each.entry async for each in store.journal.between(first, reached[store.journal])]
-        if reached[store.journal] < last:
-            recorded, reached = [], self._read_up_to | {store.journal: reached[store.journal]}
-        self._read_up_to = reached
-        found = self._merged([*filed, *recorded])
+        # A record is stored after the journal entries of its attempt, and must not be shown without them.
+        # So records are read only once the journal is, and the journal is read again after them.
+        if (
+            await self._journal.catch_up(self._read_journal, most=_READ_AT_ONCE)
+        ).last <= self._journal.position:
+            for records, tail in () if self._wanted.destructive else self._records.items():
+                await tail.catch_up(functools.partial(self._read_records, records))
+            await self._journal.catch_up(self._read_journal)
+        found, self._filed, self._recorded = self._merged([*self._filed, *self._recorded]), [], []
         if found:
             self._not_before = max(self._not_before, min(found[-1].at, time.time()) - _REMEMBERED)
             self._shown = {key: each for key, each in self._shown.items() if key[3] >= self._not_before}
         return [happening(store.settings, each) for each in found if self._is_wanted(each)]
 
-    async def _recorded(self, table: Records, reached: dict[Table, int]) -> list[JournalEntry]:
-        store, found = self._store, []
-        if self._wanted.destructive or (last := await table.last_sequence()) == reached[table]:
-            return []
+    async def _read_journal(self, start: int, last: int) -> AsyncIterator[int]:
+        async for filed in self._store.journal.between(start, last):
+            self._filed.append(filed.entry)
+            yield filed.sequence
+
+    async def _read_records(self, records: Records, start: int, _: int) -> AsyncIterator[int]:
+        store = self._store
         routes = {
             key: (each, route)
             for key, (each, route) in (await routes_by_key(store)).items()
             if self._wanted.takes_reactor(each.name, each.dry_run) and not isinstance(route.source, Relay)
         }
-        start, reached[table] = reached[table] + 1, last
-        async for key, (record, _), _ in table.scan(start=start):
+        async for key, (record, revision), _at in records.scan(start=start):
             if record and record.outcome and record.at >= self._not_before and key[:2] in routes:
                 declaration, route = routes[key[:2]]
                 entry = JournalEntry(
@@ -101,8 +104,8 @@ class Attempts:
                     trace_id=record.trace_id,
                     cause=record.cause,
                 )
-                found.append(entry)
-        return found
+                self._recorded.append(entry)
+            yield revision
 
     def _merged(self, entries: list[JournalEntry]) -> list[JournalEntry]:
         """One for each attempt, with those of its wanted writes that have not been shown."""

@@ -28,13 +28,13 @@ from bus.kube.client import Kube
 from bus.kube.errors import NotFound
 from bus.model import envelope, keys, ticks
 from bus.model.applied import manager_of
-from bus.model.captures import Decision, Look, Question
+from bus.model.captures import Decision, PreviewAnswer, PreviewRequest
 from bus.model.declarations import Declaration, Registration, Route, Watch
 from bus.model.errors import ApiError, Unavailable, UserError
 from bus.model.masking import Scrubber
 from bus.model.objects import Object, Ref, is_deleting
 from bus.model.sources import CleanUp, Watched
-from bus.store import looks
+from bus.rpc import previews
 from bus.store.streams import Store
 
 _AT_ONCE = 4
@@ -160,19 +160,19 @@ class Trial:
         again = next((each for each in self._jobs_of(obj) if each.subject == subject), None)
         return await self._compare(again, is_retry=True) if again else None
 
-    async def _ask(self, job: _Job, now: float) -> list[Look]:
+    async def _ask(self, job: _Job, now: float) -> list[PreviewAnswer]:
         answers = []
         for route in job.running:
             assert self.running
             try:
-                question = Question(route=route, tail=job.tail, now=now)
-                answers.append(await looks.ask(self.store, self.running, question))
-            except looks.NobodyLooks as error:
+                question = PreviewRequest(route=route, tail=job.tail, now=now)
+                answers.append(await previews.ask(self.store, self.running, question))
+            except previews.NoReplica as error:
                 raise UserError(
                     f"the running version of {self.bound.name} has stopped or been replaced"
                 ) from error
             except UserError as error:
-                answers.append(Look(refusal=str(error)))
+                answers.append(PreviewAnswer(refusal=str(error)))
         return answers
 
     async def _decide(self, job: _Job, now: float) -> list[Decision]:
@@ -256,10 +256,10 @@ async def _registered(store: Store, kube: Kube, name: str) -> list[Registration]
 async def _running(store: Store, registered: list[Registration]) -> Registration | None:
     for each in registered:
         declaration = each.declaration
-        with contextlib.suppress(looks.NobodyLooks):
+        with contextlib.suppress(previews.NoReplica):
             # No letter has this key, so the answer is a refusal and no handler runs.
-            await looks.ask(
-                store, declaration, Question(route=declaration.routes[0].id, tail="none", dead=True)
+            await previews.ask(
+                store, declaration, PreviewRequest(route=declaration.routes[0].id, tail="none", dead=True)
             )
             return each
         if await capture.has_replicas(store, [declaration]):

@@ -7,13 +7,13 @@ from bus.admin import dead_letters, lookup
 from bus.files.reader import MAX_BYTES
 from bus.manifests.yaml import as_yaml
 from bus.model import captures, envelope, keys
-from bus.model.captures import Capture, Question
+from bus.model.captures import Capture, PreviewRequest
 from bus.model.declarations import Declaration, Route
 from bus.model.errors import UserError
 from bus.model.keys import RecordKey
 from bus.model.objects import is_deleting
 from bus.model.sources import CleanUp
-from bus.store import looks, presence
+from bus.rpc import presence, previews
 from bus.store.index import found_in
 from bus.store.streams import Store
 
@@ -21,7 +21,7 @@ from bus.store.streams import Store
 class _Choice(NamedTuple):
     declaration: Declaration
     route: Route
-    question: Question
+    question: PreviewRequest
     is_idle: bool = False
     """A clean-up while its object lives, or another handler while it is being deleted."""
 
@@ -74,7 +74,7 @@ async def of_target(
 async def of_letter(store: Store, letter_id: str) -> Capture:
     key = RecordKey.parse((await dead_letters.keys_of(store, [letter_id]))[0])
     choices = [
-        _Choice(declaration, route, Question(route=route.id, tail=key.tail, dead=True, capture=True))
+        _Choice(declaration, route, PreviewRequest(route=route.id, tail=key.tail, dead=True, capture=True))
         for declaration in await lookup.declarations(store)
         for route in declaration.routes
         if (declaration.instance, route.id) == key[:2]
@@ -91,7 +91,7 @@ async def _choice(
     tombstone = None
 
     def of(tail: str, *, sequence: int = 0, dead: bool = False, is_idle: bool = False) -> _Choice:
-        question = Question(route=route.id, tail=tail, sequence=sequence, dead=dead, capture=True)
+        question = PreviewRequest(route=route.id, tail=tail, sequence=sequence, dead=dead, capture=True)
         return _Choice(declaration, route, question, is_idle)
 
     if route.watch:
@@ -128,12 +128,12 @@ async def _ask(store: Store, choices: list[_Choice]) -> Capture:
     """The first of them that has a replica."""
     for declaration, _, question, _ in choices:
         try:
-            look = await looks.ask(store, declaration, question)
-        except looks.NobodyLooks:
+            answer = await previews.ask(store, declaration, question)
+        except previews.NoReplica:
             continue
-        if not look.capture:
-            raise UserError(f"{declaration.name} cannot capture this: {look.refusal}")
-        return look.capture
+        if not answer.capture:
+            raise UserError(f"{declaration.name} cannot capture this: {answer.refusal}")
+        return answer.capture
     name = choices[0].declaration.name
     if await has_replicas(store, [each.declaration for each in choices]):
         raise UserError(too_old(name))

@@ -14,10 +14,10 @@ from bus.model.errors import Conflict, UserError
 from bus.model.masking import MASK, Scrubber
 from bus.model.stored import DeadLetter
 from bus.model.text import counted
-from bus.store import search
 from bus.store.dead_letters import StoredLetter, letter_id
 from bus.store.letter_summaries import Summary, shortened, summary_of
 from bus.store.streams import Store
+from bus.store.tail import Tail
 
 _CLEARED_ASKED_FOR = 500
 _PURGED_AT_ONCE = 8
@@ -55,7 +55,7 @@ class LetterReader:
         """By key."""
         self._others: dict[str, int] = {}
         """The sequences of cleared letters and of garbage."""
-        self._origin, self._read_up_to = (0, ""), 0
+        self._tail = Tail(store.dead, self._forget_all)
 
     async def find(
         self,
@@ -114,13 +114,12 @@ class LetterReader:
         return running
 
     async def _catch_up(self, on_progress: OnProgress) -> None:
-        origin, extent = await search.origin(self._store, "dead"), await self._store.dead.extent()
-        if origin != self._origin or extent.last < self._read_up_to:
-            self._letters, self._others, self._origin, self._read_up_to = {}, {}, origin, 0
-        if extent.last > self._read_up_to:
-            await self._read(self._read_up_to + 1, extent.messages, on_progress)
-            self._read_up_to = extent.last
-            extent = await self._store.dead.extent()
+        async def read_news(start: int, last: int) -> AsyncIterator[int]:
+            await self._read(start, (await self._store.dead.extent()).messages, on_progress)
+            yield last
+
+        await self._tail.catch_up(read_news)
+        extent = await self._store.dead.extent()
         # A removal leaves no message, and shows only in the count.
         if self._count() > extent.messages and len(self._others) <= _CLEARED_ASKED_FOR:
             # Most often the bridge has swept the cleared ones.
@@ -131,6 +130,9 @@ class LetterReader:
             present = await self._read(1, extent.messages, on_progress)
             self._letters = {key: each for key, each in self._letters.items() if each.sequence in present}
             self._others = {key: each for key, each in self._others.items() if each in present}
+
+    def _forget_all(self) -> None:
+        self._letters, self._others = {}, {}
 
     def _count(self) -> int:
         return len(self._letters) + len(self._others)

@@ -17,7 +17,7 @@ from bus.model.declarations import Access, Declaration
 from bus.model.errors import ApiError, UserError
 from bus.model.settings import CoreSettings
 from bus.remote import context
-from bus.store.base import Table
+from bus.store.base import TypedStream
 from bus.store.shares import is_crowded
 from bus.store.streams import LIMITS, Store
 
@@ -109,7 +109,7 @@ class Doctor:
             found.append(
                 Finding("problem", f"stream {stream.name} is full", "purge it or raise its max_msgs")
             )
-        elif config["discard"] == "new" and is_crowded(await Table(stream).extent()):
+        elif config["discard"] == "new" and is_crowded(await TypedStream(stream).extent()):
             message = f"stream {stream.name} is nearly full, so the reactor that uses most of it waits"
             found.append(Finding("note", message, "raise its max_msgs, if that reactor needs so much"))
         if config["num_replicas"] < self._settings.stream_replicas:

@@ -1,9 +1,10 @@
 """Which reactors and dry runs have entries in the journal, including those that were forgotten."""
 
 import asyncio
+from collections.abc import AsyncIterator
 
-from bus.store import search
 from bus.store.streams import Store
+from bus.store.tail import Tail
 
 
 class LogWriters:
@@ -12,16 +13,15 @@ class LogWriters:
     def __init__(self, store: Store) -> None:
         self._store, self._reading = store, asyncio.Lock()
         self._instances: set[str] = set()
-        self._origin, self._read_up_to = (0, ""), 0
+        self._tail = Tail(store.journal, self._instances.clear)
 
     async def instances(self) -> set[str]:
         """It reads only what is new, and no body."""
         async with self._reading:
-            store = self._store
-            origin, last = await search.origin(store, "journal"), await store.journal.last_sequence()
-            if origin != self._origin:
-                self._instances, self._origin, self._read_up_to = set(), origin, 0
-            async for message in store.streams["journal"].scan(start=self._read_up_to + 1, headers_only=True):
-                self._instances.add(message.key.rpartition(".")[2])
-            self._read_up_to = last
+            await self._tail.catch_up(self._read)
             return set(self._instances)
+
+    async def _read(self, start: int, _: int) -> AsyncIterator[int]:
+        async for message in self._store.journal.raw.scan(start=start, headers_only=True):
+            self._instances.add(message.key.rpartition(".")[2])
+            yield message.sequence

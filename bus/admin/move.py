@@ -8,7 +8,7 @@ from bus.admin.lookup import declarations
 from bus.kube.client import Kube
 from bus.model import keys
 from bus.model.errors import ApiError, UserError
-from bus.store import presence
+from bus.rpc import presence
 from bus.store.cluster import drop_work, owner_of
 from bus.store.streams import Store
 

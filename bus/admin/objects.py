@@ -1,10 +1,11 @@
 """Searches objects by kind and part of a name, also those that are gone."""
 
 import asyncio
+import functools
 import heapq
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import AsyncIterator, Iterator
 
 import msgspec
 
@@ -15,10 +16,9 @@ from bus.model import envelope
 from bus.model.declarations import Watch
 from bus.model.keys import ObjectKey
 from bus.model.kinds import group_of
-from bus.store import search
-from bus.store.base import Table
-from bus.store.journal import Subject
+from bus.store.journal import Journal, Subject
 from bus.store.streams import Store
+from bus.store.tail import Tail
 
 _AUDIT_SEARCHED = 100_000
 
@@ -53,8 +53,13 @@ class ObjectIndex:
         self._store, self._reading = store, asyncio.Lock()
         self._names: dict[_Name, tuple[str, ...]] = {}
         """With the ids of the watches that have had it."""
-        self._read_up_to: dict[Table, int] = {}
-        self._origin, self._built_at = (0, ""), 0.0
+        self._events = Tail(store.events, self._start_again)
+        self._start_again()
+
+    def _start_again(self) -> None:
+        store, self._built_at = self._store, time.monotonic()
+        self._names.clear()
+        self._tails = {each: Tail(each) for each in (store.journal, store.audit)}
 
     async def search(
         self, text: str = "", *, kind: str = "", namespace: str = "", offset: int = 0, limit: int = 50
@@ -113,21 +118,25 @@ class ObjectIndex:
         return False
 
     async def _catch_up(self) -> None:
-        store, origin = self._store, await search.origin(self._store, "event")
-        if origin != self._origin or time.monotonic() - self._built_at > store.settings.resync:
-            self._names, self._read_up_to, self._origin, self._built_at = {}, {}, origin, time.monotonic()
-        last = await store.events.last_sequence()
-        async for key, _ in store.events.headers(start=self._read_up_to.get(store.events, 0) + 1):
+        if time.monotonic() - self._built_at > self._store.settings.resync:
+            self._events.restart()
+        await self._events.catch_up(self._read_events)
+        for journal, tail in self._tails.items():
+            await tail.catch_up(functools.partial(self._read_subjects, journal))
+
+    async def _read_events(self, start: int, _: int) -> AsyncIterator[int]:
+        async for key, message in self._store.events.headers(start=start):
             namespace, name, uid = ObjectKey.parse(key.tail)
             if uid:
                 self._add((key.source.rpartition("-")[0], namespace, name), sys.intern(key.source))
-        self._read_up_to[store.events] = last
-        for table in (store.journal, store.audit):
-            last = await table.last_sequence()
-            start = max(self._read_up_to.get(table, 0), last - _AUDIT_SEARCHED if table is store.audit else 0)
-            async for subject in table.subjects(start=start + 1):
-                self._add(subject, "")
-            self._read_up_to[table] = last
+            yield message.sequence
+
+    async def _read_subjects(self, journal: Journal, start: int, last: int) -> AsyncIterator[int]:
+        if journal is self._store.audit:
+            start = max(start, last - _AUDIT_SEARCHED + 1)
+        async for subject in journal.subjects(start=start):
+            self._add(subject, "")
+        yield last
 
     def _add(self, subject: Subject, watch_id: str) -> None:
         name = (sys.intern(subject[0]), sys.intern(subject[1] or ""), subject[2])

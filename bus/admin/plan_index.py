@@ -2,6 +2,7 @@
 
 import asyncio
 import sys
+from collections.abc import AsyncIterator
 from typing import NamedTuple
 
 import msgspec
@@ -14,9 +15,9 @@ from bus.model.declarations import Declaration
 from bus.model.denials import Scope
 from bus.model.keys import RecordKey
 from bus.model.stored import Plan
-from bus.store import search
 from bus.store.base import Extent
 from bus.store.streams import Store
+from bus.store.tail import Tail
 
 _EVERY_PLAN = keys.joined("*", keys.PLAN, keys.EVERY)
 _CLEARED_ASKED_FOR = 500
@@ -43,8 +44,7 @@ class PlanIndex:
         self._declarations: dict[str, Declaration] = {}
         self._plans: dict[RecordKey, _Summary] = {}
         self._cleared: dict[RecordKey, int] = {}
-        self._built_for: object = None
-        self._read_up_to = 0
+        self._tail = Tail(store.state, self._forget_all)
         self._extent: Extent | None = None
 
     async def find(self, wanted: PlanFilter) -> Found:
@@ -88,20 +88,21 @@ class PlanIndex:
 
     async def catch_up(self) -> None:
         async with self._reading:
-            store = self._store
-            found, extent = await declarations(store), await store.state.extent()
-            basis = (await search.origin(store, "state"), {each.instance for each in found})
-            if basis != self._built_for or extent.last < self._read_up_to:
-                self._plans, self._cleared, self._read_up_to, self._extent = {}, {}, 0, None
-                self._declarations, self._built_for = {each.instance: each for each in found}, basis
-            if extent == self._extent:
-                return
-            async for key, stored, revision in store.plans.scan(start=self._read_up_to + 1):
-                self._note(key, stored, revision)
-                self._read_up_to = revision
-            self._read_up_to = max(self._read_up_to, extent.last)
-            await self._forget_removed()
-            self._extent = extent
+            found = {each.instance: each for each in await declarations(self._store)}
+            if found.keys() != self._declarations.keys():
+                self._tail.restart()
+            self._declarations = found
+            if (extent := await self._tail.catch_up(self._read)) != self._extent:
+                await self._forget_removed()
+                self._extent = extent
+
+    def _forget_all(self) -> None:
+        self._plans, self._cleared, self._extent = {}, {}, None
+
+    async def _read(self, start: int, _: int) -> AsyncIterator[int]:
+        async for key, stored, revision in self._store.plans.scan(start=start):
+            self._note(key, stored, revision)
+            yield revision
 
     def _note(self, key: RecordKey, stored: Plan | None, revision: int) -> None:
         self._plans.pop(key, None)

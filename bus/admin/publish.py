@@ -16,7 +16,7 @@ from bus.model.envelope import Envelope, NewerFormat
 from bus.model.errors import Unavailable, UserError
 from bus.model.messages import STUBS, HttpReply, TestOutcome
 from bus.model.objects import Object, Ref, identity_problem, merged
-from bus.store import presence
+from bus.rpc import presence
 from bus.store.streams import Store
 
 _SOURCE = "/kubereactor/publish"

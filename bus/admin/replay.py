@@ -2,8 +2,9 @@
 
 import asyncio
 import collections
+import functools
 import time
-from collections.abc import Sequence
+from collections.abc import AsyncIterator, Sequence
 
 import msgspec
 
@@ -15,12 +16,13 @@ from bus.model.keys import RecordKey
 from bus.model.messages import ProcessState
 from bus.model.outcomes import SUCCESSES, Outcome
 from bus.model.stored import Record, Wake
-from bus.store import presence
+from bus.rpc import presence
 from bus.store.records import Records
 from bus.store.streams import Store
+from bus.store.tail import Tail
 
 _POLL = 0.25
-_SENT_BETWEEN_LOOKS = 500
+_SENT_BETWEEN_READS = 500
 
 
 class ReplayResult(msgspec.Struct, kw_only=True):
@@ -43,15 +45,17 @@ class Replay:
         """By key, the wake that its record had taken before ours."""
         self._outcomes: dict[str, Outcome] = {}
         """DONE, FAILED, or HELD for any wait."""
-        self._read_up_to: dict[Records, int] = {}
-        self._looking = asyncio.Lock()
+        self._tails: dict[Records, Tail] = {}
+        self._reading = asyncio.Lock()
 
     async def send(self, on_progress: OnProgress = unobserved) -> int:
         """Returns how many it sent."""
         store = self._store
         routes = await routes_by_key(store)
         tables = {store.records_of(route) for _, route in routes.values()}
-        self._read_up_to = {table: await table.last_sequence() for table in tables}
+        self._tails = {each: Tail(each) for each in tables}
+        for tail in self._tails.values():
+            await tail.skip_to_end()
         self.orphans = [each for each in self._chosen if RecordKey.parse(each.key)[:2] not in routes]
         wanted = [each.key for each in self._chosen if RecordKey.parse(each.key)[:2] in routes]
         async for key, _, letter in store.dead.whole(wanted):
@@ -64,7 +68,7 @@ class Replay:
                 await store.inbox.put(key, Wake(replay=True, sequence=letter.sequence))
             on_progress(sent := len(self._earlier_wakes), len(wanted))
             # The record of a deleted object is swept soon after its success.
-            if not sent % _SENT_BETWEEN_LOOKS:
+            if not sent % _SENT_BETWEEN_READS:
                 await self.result()
         return len(self._earlier_wakes)
 
@@ -81,17 +85,20 @@ class Replay:
 
     async def result(self) -> ReplayResult:
         """As far as it has come."""
-        async with self._looking:
-            for table, read_up_to in self._read_up_to.items():
-                async for key, (record, revision), _ in table.scan(start=read_up_to + 1):
-                    self._read_up_to[table] = revision
-                    if record:
-                        self._note(str(key), record)
+        async with self._reading:
+            for records, tail in self._tails.items():
+                await tail.catch_up(functools.partial(self._read, records))
         counts, replayed = collections.Counter(self._outcomes.values()), len(self._earlier_wakes)
         succeeded, failed = counts[Outcome.DONE], counts[Outcome.FAILED]
         return ReplayResult(
             replayed=replayed, succeeded=succeeded, failed=failed, waiting=replayed - succeeded - failed
         )
+
+    async def _read(self, records: Records, start: int, _: int) -> AsyncIterator[int]:
+        async for key, (record, revision), _at in records.scan(start=start):
+            if record:
+                self._note(str(key), record)
+            yield revision
 
     def _note(self, key: str, record: Record) -> None:
         if (

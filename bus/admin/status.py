@@ -19,7 +19,7 @@ from bus.model.outcomes import Outcome
 from bus.model.settings import CoreSettings
 from bus.model.stored import WatchReport, WatchState
 from bus.model.text import counted, span_of_time, timestamp
-from bus.store import presence, progress
+from bus.rpc import presence, progress
 from bus.store.backlog import Tally
 from bus.store.streams import Store
 

@@ -12,7 +12,7 @@ from bus.model.outcomes import WAITS, Outcome
 from bus.model.stored import WatchReport, WatchState
 from bus.model.text import title
 from bus.process.clock import Clock
-from bus.store import presence
+from bus.rpc import presence
 from bus.store.backlog import Tally
 from bus.store.gauges import Readings, last_readings
 from bus.store.streams import Store

@@ -12,7 +12,7 @@ from bus.model.settings import CoreSettings
 from bus.process import main
 from bus.process.clock import Clock
 from bus.process.tasks import first_to_end
-from bus.store import presence
+from bus.rpc import presence
 from bus.store.streams import Store
 
 

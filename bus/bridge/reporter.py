@@ -13,7 +13,7 @@ from bus.model.stored import BridgeReport, WatchReport, WatchState
 from bus.process import health
 from bus.process.clock import Clock
 from bus.process.tasks import first_to_end
-from bus.store import progress
+from bus.rpc import progress
 from bus.store.backlog import Backlog
 from bus.store.streams import Store
 from bus.telemetry.log import log

@@ -7,7 +7,7 @@ from http import HTTPStatus
 from typing import TypeVar
 
 from bus.gateway.refusal import Refusal, not_now
-from bus.store.base import Extent, Table
+from bus.store.base import Extent, TypedStream
 
 T = TypeVar("T")
 MOST_WAITING = 64
@@ -47,7 +47,7 @@ class Allowance:
 class Room:
     """Leaves the last tenth of the log to `ctx.emit`, and most of the disk to the other streams."""
 
-    def __init__(self, log: Table, max_bytes: int) -> None:
+    def __init__(self, log: TypedStream, max_bytes: int) -> None:
         self._log, self._max_bytes = log, max_bytes
         self._extent, self._measured_at = Extent(0, 0, 0, 0, 0), -math.inf
         self._measuring = asyncio.Lock()

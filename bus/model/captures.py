@@ -1,4 +1,4 @@
-"""A look is one run of a handler that changes nothing. A capture is a look with all that it read."""
+"""A preview is one run of a handler that changes nothing. A capture is one with all that it read."""
 
 import collections
 import contextlib
@@ -140,7 +140,7 @@ class Capture(msgspec.Struct, kw_only=True, omit_defaults=True):
     reads: list[Read] = []
 
 
-class Question(msgspec.Struct, kw_only=True):
+class PreviewRequest(msgspec.Struct, kw_only=True):
     """It names an event and does not carry one, so nobody can show a handler what is not on the bus."""
 
     route: str
@@ -153,7 +153,7 @@ class Question(msgspec.Struct, kw_only=True):
     now: Moment | None = None
 
 
-class Look(msgspec.Struct, kw_only=True, omit_defaults=True):
+class PreviewAnswer(msgspec.Struct, kw_only=True, omit_defaults=True):
     refusal: str = ""
     decision: Decision | None = None
     resource_version: str = ""

@@ -24,11 +24,11 @@ from bus.process.tasks import end_all, first_to_end
 from bus.replica.claim import Claims
 from bus.replica.dispatcher import Dispatcher
 from bus.replica.intake import Intake
-from bus.replica.looks import Looks
+from bus.replica.previews import PreviewServer
 from bus.replica.registration import Registrar
 from bus.replica.settlement import AttemptReport, Settlement
-from bus.replica.simulator import answer_test_events
-from bus.store import presence
+from bus.replica.test_events import answer_test_events
+from bus.rpc import presence
 from bus.store.streams import Store
 from bus.telemetry.log import log
 
@@ -88,12 +88,12 @@ async def _work(
         finally:
             ending.set()
 
-    async def answer_looks() -> None:
+    async def serve_previews() -> None:
         while True:
             replica.assembled.clear()
             with replica.claims.pacer.finding_lines():
                 await first_to_end(
-                    replica.assembled.wait(), Looks(store, replica.bound, replica.backend).answer()
+                    replica.assembled.wait(), PreviewServer(store, replica.bound, replica.backend).serve()
                 )
 
     ender = asyncio.create_task(end_when_due())
@@ -101,7 +101,7 @@ async def _work(
         await first_to_end(
             replica.work_until(ending),
             _answer(store, bound, dry_run, lambda: replica.registrar.state),
-            answer_looks(),
+            serve_previews(),
         )
         await ender
     finally:

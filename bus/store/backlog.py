@@ -5,6 +5,7 @@ import bisect
 import collections
 import dataclasses
 import enum
+import functools
 import math
 import sys
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator
@@ -18,12 +19,13 @@ from bus.model.declarations import Declaration
 from bus.model.keys import EventKey, ObjectKey, RecordKey
 from bus.model.outcomes import WAITS, Outcome
 from bus.model.stored import Cursor, Record
-from bus.store.base import Extent, Table
+from bus.store.base import Extent, TypedStream
 from bus.store.events import source_of_emitted, types_of_emitted
 from bus.store.finalizing import Finalizing
 from bus.store.receipted import Receipted
 from bus.store.records import Records
 from bus.store.streams import Store
+from bus.store.tail import Tail
 
 _WAKES_COUNTED = 2000
 _SOON = 300
@@ -124,7 +126,9 @@ class Backlog:
                 self._codes[taker] = declaration.code_for(route)
                 if route.source.in_log:
                     self._subscribers[taker] = Cursor()
-        self._read_up_to: dict[Table, int] = collections.defaultdict(int)
+        self._tails = {
+            each: Tail(each) for each in (store.events, store.emitted, store.records, store.receipts)
+        }
         self._untouched: dict[RecordKey, tuple[int, float]] = {}
         self._recorded_early: dict[RecordKey, int] = {}
         self._receipted = Receipted()
@@ -135,7 +139,7 @@ class Backlog:
         self._last_ticks: dict[str, dict[str, float]] = {each: {} for each in self.declarations}
         self._wakes: dict[RecordKey, _Wake] = {}
         self._letters: collections.Counter[str] = collections.Counter()
-        self._extents: dict[Table, Extent] = {}
+        self._extents: dict[TypedStream, Extent] = {}
         self._first_emitted = 0
         self.emitted: dict[str, array.array[int]] = {}
         """The sequences in the log, by `source_of_emitted`."""
@@ -144,23 +148,19 @@ class Backlog:
         self.watch_ids: set[str] = set()
 
     async def catch_up(self) -> None:
-        store = self._store
-        await self._read_news(store.events, self._read_events)
+        store, tails = self._store, self._tails
+        await tails[store.events].catch_up(self._read_events)
         await self._finalizing.catch_up()
         # Before the receipts, which are written before a cursor passes their events.
         await self._read_cursors()
-        if not self._read_up_to[store.emitted]:
-            await self._read_news(store.receipts, self._read_receipts_ahead)
-        await self._read_news(store.emitted, self._read_emitted)
+        if not tails[store.emitted].position:
+            await tails[store.receipts].catch_up(self._read_receipts_ahead)
+        await tails[store.emitted].catch_up(self._read_emitted)
         self._receipted.clear()
         await self._forget_expired()
         await self._read_if_changed(store.inbox, self._read_wakes)
-        await self._read_news(
-            store.records, lambda start: self._read_records(store.records, store.events, start)
-        )
-        await self._read_news(
-            store.receipts, lambda start: self._read_records(store.receipts, store.emitted, start)
-        )
+        for records, events in ((store.records, store.events), (store.receipts, store.emitted)):
+            await tails[records].catch_up(functools.partial(self._read_records, records, tails[events]))
         await self._read_if_changed(store.dead, self._count_letters)
 
     async def _read_cursors(self) -> None:
@@ -177,19 +177,12 @@ class Backlog:
         cursor = self._subscribers.get(key[:2])
         return cursor is not None and cursor.covers(sequence, stored_at)
 
-    async def _read_if_changed(self, table: Table, read: Callable[[], Awaitable[None]]) -> None:
+    async def _read_if_changed(self, table: TypedStream, read: Callable[[], Awaitable[None]]) -> None:
         if (extent := await table.extent()) != self._extents.get(table):
             await read()
             self._extents[table] = extent
 
-    async def _read_news(self, table: Table, read: Callable[[int], AsyncIterator[int]]) -> None:
-        """`read` takes in the messages from a sequence on, and yields the sequence of each."""
-        if (last := await table.last_sequence()) > self._read_up_to[table]:
-            async for sequence in read(self._read_up_to[table] + 1):
-                self._read_up_to[table] = sequence
-            self._read_up_to[table] = max(self._read_up_to[table], last)
-
-    async def _read_events(self, start: int) -> AsyncIterator[int]:
+    async def _read_events(self, start: int, _last: int) -> AsyncIterator[int]:
         async for key, message in self._store.events.headers(start=start):
             self.watch_ids.add(key.source)
             self.tombstones.pop(key, None)
@@ -199,7 +192,7 @@ class Backlog:
             self._finalizing.note(key, message)
             yield message.sequence
 
-    async def _read_emitted(self, start: int) -> AsyncIterator[int]:
+    async def _read_emitted(self, start: int, _last: int) -> AsyncIterator[int]:
         async for message in self._store.emitted.since(start):
             self.emitted.setdefault(source_of_emitted(message), array.array("Q")).append(message.sequence)
             for emitted_type in sorted(types_of_emitted(message) & self._takers.keys()):
@@ -224,12 +217,14 @@ class Backlog:
             found.update(work.sequence for key, work in group.items() if key[:2] in self._subscribers)
         return found
 
-    async def _read_records(self, records: Records, events: Table, start: int) -> AsyncIterator[int]:
+    async def _read_records(
+        self, records: Records, events: Tail, start: int, _last: int
+    ) -> AsyncIterator[int]:
         async for key, (record, revision), stored_at in records.scan(start=start):
-            self._note(key, record, stored_at, self._read_up_to[events])
+            self._note(key, record, stored_at, events.position)
             yield revision
 
-    async def _read_receipts_ahead(self, start: int) -> AsyncIterator[int]:
+    async def _read_receipts_ahead(self, start: int, _last: int) -> AsyncIterator[int]:
         """Before the log's first read, which would otherwise hold a key for each of a million events."""
         async for key, (record, revision), stored_at in self._store.receipts.scan(start=start):
             self._note(key, record, stored_at, math.inf)

@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Awaitable, Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from bus.jetstream.stream import StoreFull, Stream
 from bus.jetstream.survivors import Survivors
@@ -20,22 +20,25 @@ class Extent(NamedTuple):
     """Of messages; 0 if there is none."""
 
 
-class Table:
+def extent_in(info: dict[str, Any]) -> Extent:
+    state, limit = info["state"], max(info["config"].get("max_msgs", 0), 0)
+    return Extent(state["messages"], state["bytes"], state["first_seq"], state["last_seq"], limit)
+
+
+class TypedStream:
     """One stream, behind methods that take typed keys and values."""
 
     def __init__(self, stream: Stream) -> None:
-        self._stream = stream
+        self._stream = self.raw = stream
 
     async def last_sequence(self) -> int:
         return int((await self._stream.state())["last_seq"])
 
     async def extent(self) -> Extent:
-        info = await self._stream.info()
-        state, limit = info["state"], max(info["config"].get("max_msgs", 0), 0)
-        return Extent(state["messages"], state["bytes"], state["first_seq"], state["last_seq"], limit)
+        return extent_in(await self._stream.info())
 
 
-class SweptTable(Table):
+class SweptStream(TypedStream):
     """One whose messages replace each other and are removed in the end. What is removed stays removed."""
 
     def __init__(self, stream: Stream, control: Stream, reserve: Reserve) -> None:

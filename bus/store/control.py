@@ -11,7 +11,7 @@ from bus.model import keys, stored
 from bus.model.declarations import Declaration, Registration
 from bus.model.errors import Conflict
 from bus.model.stored import BridgeReport, Budget, Emitters, Flag, Leader, Replicas
-from bus.store.base import Table
+from bus.store.base import TypedStream
 
 T = TypeVar("T")
 _EVERY_REACTOR = keys.joined("reactor", "*")
@@ -48,7 +48,7 @@ class Document(Generic[T]):
         await self._stream.put(self._key, b"")
 
 
-class Control(Table):
+class Control(TypedStream):
     def __init__(self, stream: Stream) -> None:
         super().__init__(stream)
         self._declarations: dict[str, Declaration] = {}

@@ -12,7 +12,7 @@ from bus.model.errors import Conflict
 from bus.model.keys import RecordKey
 from bus.model.stored import DeadLetter
 from bus.store import fitting, letter_summaries
-from bus.store.base import SweptTable
+from bus.store.base import SweptStream
 from bus.store.letter_summaries import Summary
 from bus.store.shares import Shares
 
@@ -52,7 +52,7 @@ class Census(NamedTuple):
     """The sequences of the empty messages that stand for cleared letters."""
 
 
-class DeadLetters(SweptTable):
+class DeadLetters(SweptStream):
     @functools.cached_property
     def _shares(self) -> Shares:
         stream, advice = self._stream, "replay or purge its dead letters"

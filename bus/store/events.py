@@ -17,7 +17,7 @@ from bus.model.envelope import Envelope, NewerFormat
 from bus.model.errors import Conflict, Held
 from bus.model.keys import EVERY, EventKey
 from bus.model.stored import Cursor, Emitters
-from bus.store.base import SweptTable, Table
+from bus.store.base import SweptStream, TypedStream
 from bus.store.control import Document
 from bus.store.shares import Shares
 
@@ -29,7 +29,7 @@ _WALKED = 30
 _REACTOR_SOURCE = re.compile(r"/kubereactor/[a-z0-9-]{1,63}")
 
 
-class Events(SweptTable):
+class Events(SweptStream):
     async def latest(self, key: EventKey) -> Message | None:
         message = await self._stream.last(str(key))
         return message if message and not message.is_revived else None
@@ -92,7 +92,7 @@ class Events(SweptTable):
         await self.purge(keys.joined(watch_id, EVERY))
 
 
-class Emitted(Table):
+class Emitted(TypedStream):
     def __init__(self, stream: Stream, emitters: Document[Emitters]) -> None:
         super().__init__(stream)
         advice = "start or forget the reactors that have not handled its events"

@@ -13,7 +13,7 @@ from bus.model import keys, stored
 from bus.model.errors import Conflict
 from bus.model.keys import EVERY, RecordKey
 from bus.model.stored import Wake
-from bus.store.base import Table
+from bus.store.base import TypedStream
 from bus.store.records import Records
 
 _PAUSES_FOR_AN_ACK = (0.005, 0.02, 0.1, 0.5, 1, 2, 2)
@@ -36,7 +36,7 @@ class SentWake(NamedTuple):
         return round(self.at * 1e6)
 
 
-class Inbox(Table):
+class Inbox(TypedStream):
     def __init__(self, stream: Stream, records: Records) -> None:
         super().__init__(stream)
         self._records = records

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import itertools
 import math
-from collections.abc import Collection
+from collections.abc import AsyncIterator, Collection
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -19,6 +19,7 @@ from bus.model.references import Lookup, terms_of
 from bus.process.clock import Clock
 from bus.process.queueing import waiting_for_turn
 from bus.store.streams import Store
+from bus.store.tail import Tail
 
 _READ_AT_ONCE = 32
 _TOO_LARGE = hash("too large")
@@ -48,14 +49,14 @@ class WatchIndex:
         self._store, self._paths, self._clock = store, paths, clock
         self._ids = {watch.id for watch in watches}
         self._catching_up = asyncio.Lock()
+        self._tail = Tail(store.events, self._clear)
         self._clear()
 
     def _clear(self) -> None:
         self._terms: dict[str, tuple[int, ...]] = {}
         self._tails: dict[int, str | set[str]] = {}
         """Most terms have one object, and a set for each would double the memory."""
-        self._origin: tuple[int, str] = (0, "")
-        self._read_up_to, self._built_at = 0, self._clock.monotonic()
+        self._built_at = self._clock.monotonic()
         self._current_at, self._listed_after = -math.inf, math.inf
         self._listed: set[str] = set()
 
@@ -90,20 +91,18 @@ class WatchIndex:
                     await self._read_news()
 
     async def _read_news(self) -> None:
-        store, began = self._store, self._clock.monotonic()
-        created, last = await store.events.position()
-        origin = (store.connection.generation, created)
+        began = self._clock.monotonic()
         # A deletion can be swept between two lookups, so keys would pile up unless the index were made anew.
-        if origin != self._origin or began - self._built_at > store.settings.resync:
-            self._clear()
-            self._origin = origin
-        if last > self._read_up_to:
-            async for key, message in store.events.since(self._ids, self._read_up_to + 1, last):
-                self._note(key.tail, found_in(message))
-                self._read_up_to = message.sequence
-                self._listed_after = min(self._listed_after, message.stored_at)
-            self._read_up_to = max(self._read_up_to, last)
+        if began - self._built_at > self._store.settings.resync:
+            self._tail.restart()
+        await self._tail.catch_up(self._read)
         self._current_at = began
+
+    async def _read(self, start: int, last: int) -> AsyncIterator[int]:
+        async for key, message in self._store.events.since(self._ids, start, last):
+            self._note(key.tail, found_in(message))
+            self._listed_after = min(self._listed_after, message.stored_at)
+            yield message.sequence
 
     def _note(self, tail: str, found: Found | None) -> None:
         before = set(self._terms.pop(tail, ()))

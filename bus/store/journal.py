@@ -10,7 +10,7 @@ from bus.jetstream.stream import Message
 from bus.model import keys, stored
 from bus.model.stored import JournalEntry
 from bus.store import fitting
-from bus.store.base import Table
+from bus.store.base import TypedStream
 from bus.store.shares import Shares
 
 Subject = tuple[str, str | None, str]
@@ -27,7 +27,7 @@ class Filed(NamedTuple):
     entry: JournalEntry
 
 
-class Journal(Table):
+class Journal(TypedStream):
     async def add(self, subject: Subject, entry: JournalEntry) -> None:
         """Shortens it to fit."""
         key = keys.joined(keys.journal_key(*subject), keys.instance_name(entry.reactor, entry.dry_run))

@@ -10,7 +10,7 @@ from bus.jetstream.stream import Message
 from bus.model import keys, stored
 from bus.model.keys import EVERY, RecordKey
 from bus.model.stored import Record
-from bus.store.base import SweptTable
+from bus.store.base import SweptStream
 
 _encode = msgspec.json.Encoder().encode
 
@@ -29,7 +29,7 @@ class Known(NamedTuple):
 NO_RECORD = Known(None, 0)
 
 
-class Records(SweptTable):
+class Records(SweptStream):
     async def read(self, key: RecordKey) -> Known:
         message = await self._stream.last(str(key))
         return Known.of(message) if message else NO_RECORD

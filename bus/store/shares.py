@@ -9,7 +9,7 @@ import math
 from collections.abc import Awaitable, Callable
 
 from bus.model.errors import Held
-from bus.store.base import Extent, Table
+from bus.store.base import Extent, TypedStream
 
 _MEASURED_EVERY = 1.0
 
@@ -19,7 +19,9 @@ def is_crowded(extent: Extent) -> bool:
 
 
 class Shares:
-    def __init__(self, table: Table, name: str, count: Callable[[str], Awaitable[int]], advice: str) -> None:
+    def __init__(
+        self, table: TypedStream, name: str, count: Callable[[str], Awaitable[int]], advice: str
+    ) -> None:
         """`count` gives the number of messages that an owner has."""
         self._table, self._name, self._count, self._advice = table, name, count, advice
         self._extent = Extent(0, 0, 0, 0, 0)

@@ -8,11 +8,11 @@ import msgspec
 from bus.model import keys, stored
 from bus.model.keys import RecordKey, StateKey
 from bus.model.stored import StateValue
-from bus.store.base import SweptTable
+from bus.store.base import SweptStream
 from bus.store.shares import Shares
 
 
-class StateValues(SweptTable):
+class StateValues(SweptStream):
     @functools.cached_property
     def _shares(self) -> Shares:
         stream = self._stream

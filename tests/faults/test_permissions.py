@@ -11,8 +11,8 @@ from bus.admin.move import move_cluster
 from bus.admin.status import StatusReader
 from bus.jetstream.connection import NotPermitted
 from bus.model.errors import Unavailable
+from bus.rpc import presence
 from bus.sandbox import NatsServer, wait_until
-from bus.store import presence
 from bus.store.cluster import owner_of
 from tests.conftest import lacking
 from tests.deploy.generated import ROOT

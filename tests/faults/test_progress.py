@@ -12,8 +12,8 @@ from bus.model.messages import ProcessState
 from bus.model.stored import Record, Wake, WatchReport, WatchState
 from bus.process.clock import Clock
 from bus.process.tasks import end_all
+from bus.rpc import presence
 from bus.sandbox import NatsServer
-from bus.store import presence
 from bus.store.backlog import Backlog
 from tests.faults.test_nothing_returns import on_store
 

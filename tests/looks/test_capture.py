@@ -14,8 +14,8 @@ import yaml
 
 from bus.admin import capture, lookup
 from bus.model import envelope
+from bus.rpc import previews
 from bus.sandbox import NatsServer, wait_until
-from bus.store import looks
 from bus.testing import Harness
 from tests.deploy.generated import DEPLOY
 from tests.looks import inspector
@@ -138,7 +138,7 @@ def test_a_capture_changes_nothing_holds_no_secret_and_replays(request, users, s
 
 
 async def subject_of_looks(store):
-    return looks.subject(store, (await lookup.declarations(store))[0])
+    return previews.subject(store, (await lookup.declarations(store))[0])
 
 
 async def what_a_tester_gets(site, subject):

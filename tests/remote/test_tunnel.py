@@ -13,8 +13,8 @@ from bus.kube.portforward import PortForwards
 from bus.kube.transport import Transport
 from bus.model.errors import Unavailable, UserError
 from bus.model.settings import CoreSettings
+from bus.rpc import presence
 from bus.sandbox import NatsServer
-from bus.store import presence
 from tests.deploy.test_own_nats import with_creds, with_token
 from tests.kube.servers import ConnectProxy, write_certificate
 

@@ -1,19 +1,18 @@
 """Which processes are alive now. They answer a ping, so nothing has to expire."""
 
 import asyncio
-import contextlib
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 import msgspec
 
-from bus.jetstream.connection import Msg, NotPermitted, Unsendable
+from bus.jetstream.connection import Msg, NotPermitted
 from bus.model import stored
 from bus.model.declarations import Declaration
-from bus.model.errors import Unavailable
 from bus.model.messages import Presence, ProcessState
 from bus.model.text import clip
 from bus.process import health
+from bus.rpc import protocol
 from bus.store.control import Document
 from bus.store.streams import Store
 
@@ -30,15 +29,8 @@ class Census(NamedTuple):
 
 async def ping(store: Store) -> list[Presence]:
     """Raises NotPermitted or Unavailable, rather than take either for nobody being there."""
-    inbox, answers, generation = store.connection.new_inbox(), list[Msg](), store.connection.generation
-    async with store.connection.listening(inbox, answers.append):
-        await store.connection.publish(store.subject("ping"), b"", reply=inbox)
-        await asyncio.sleep(_PATIENCE)
-        # On a slow line answers are still on their way.
-        await store.connection.hear_out()
-    if generation != store.connection.generation or not store.connection.up.is_set():
-        raise Unavailable("lost the connection to NATS")
-    return [found for answer in answers if (found := stored.decode(answer.data, Presence))]
+    answers = await protocol.ask_all(store.connection, store.subject("ping"), _PATIENCE)
+    return [found for answer in answers if (found := stored.decode(answer, Presence))]
 
 
 async def census(store: Store, declarations: Iterable[Declaration]) -> Census:
@@ -60,7 +52,7 @@ async def everyone(store: Store, declarations: Iterable[Declaration]) -> list[Pr
 async def _beating(
     store: Store, declarations: Iterable[Declaration], *, with_bridge: bool = True
 ) -> list[Presence]:
-    """The leading bridge and the working replicas, except those of the first release, which store no beat."""
+    """The leading bridge and the working replicas."""
 
     async def of(declaration: Declaration | None) -> list[Presence]:
         control = store.control
@@ -97,21 +89,16 @@ def _named_in(value: stored.Leader | stored.Replicas | None) -> list[str]:
 async def answer_pings(
     store: Store, process: str, declaration: Declaration | None, state: Callable[[], ProcessState]
 ) -> None:
-    pings: asyncio.Queue[Msg] = asyncio.Queue()
-    async with store.connection.listening(store.subject("ping"), pings.put_nowait):
-        while True:
-            if (reply := (await pings.get()).reply).startswith("_INBOX"):
-                room = store.connection.largest_body // 2
-                known = health.problems() + [str(NotPermitted(each)) for each in store.connection.refusals]
-                problems = [clip(each, room // _MOST_PROBLEMS // 2) for each in known[:_MOST_PROBLEMS]]
-                ours = Presence(
-                    process=process,
-                    declaration=declaration and _fitting(declaration, room),
-                    state=state(),
-                    problems=problems,
-                )
-                with contextlib.suppress(Unavailable, Unsendable):
-                    await store.connection.publish(reply, msgspec.json.encode(ours))
+    async def answer(_: Msg) -> bytes:
+        room = store.connection.largest_body // 2
+        known = health.problems() + [str(NotPermitted(each)) for each in store.connection.refusals]
+        problems = [clip(each, room // _MOST_PROBLEMS // 2) for each in known[:_MOST_PROBLEMS]]
+        shown = declaration and _fitting(declaration, room)
+        return msgspec.json.encode(
+            Presence(process=process, declaration=shown, state=state(), problems=problems)
+        )
+
+    await protocol.serve(store.connection, store.subject("ping"), answer)
 
 
 def _fitting(declaration: Declaration, room: int) -> Declaration:

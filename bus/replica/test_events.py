@@ -1,7 +1,5 @@
 """Answers test events. They see only what the request holds, so a sender cannot borrow our access (P8)."""
 
-import asyncio
-import contextlib
 import time
 
 import msgspec
@@ -15,39 +13,32 @@ from bus.model import captures, envelope
 from bus.model.captures import Capture
 from bus.model.declarations import Route
 from bus.model.envelope import Envelope, NewerFormat
-from bus.model.errors import Unavailable
 from bus.model.messages import CallResult, HttpReply, TestOutcome
 from bus.model.outcomes import Outcome
 from bus.model.text import clip
-from bus.process.tasks import first_to_end
+from bus.rpc import protocol
 from bus.store.streams import Store
-from bus.telemetry.log import log
 
 _AT_ONCE = 4
-_WAITING = 100
 _UNCAPTURED_SHOWN = 20
 
 
 async def answer_test_events(store: Store, bound: BoundReactor) -> None:
-    requests: asyncio.Queue[Msg] = asyncio.Queue(_WAITING)
+    async def answer(request: Msg) -> bytes:
+        outcomes = await _outcomes(bound, envelope.structured(request.data, request.headers))
+        if len(data := msgspec.json.encode(outcomes)) > store.connection.largest_body:
+            data = msgspec.json.encode([_shortened(outcome) for outcome in outcomes])
+        return data
 
-    def receive(request: Msg) -> None:
-        with contextlib.suppress(asyncio.QueueFull):
-            requests.put_nowait(request)
+    def failed(cause: str) -> bytes:
+        return msgspec.json.encode([_rejected(bound, f"the reactor cannot run this test event: {cause}")])
 
-    async def answer() -> None:
-        while True:
-            request = await requests.get()
-            outcomes = await _outcomes(bound, envelope.structured(request.data, request.headers))
-            if len(data := msgspec.json.encode(outcomes)) > store.connection.largest_body:
-                data = msgspec.json.encode([_shortened(outcome) for outcome in outcomes])
-            # NATS checks no reply subject, so a sender could otherwise have us write to a stream.
-            if request.reply.startswith("_INBOX"):
-                with contextlib.suppress(Unavailable, ValueError):
-                    await store.connection.publish(request.reply, data)
+    subject = store.subject("test", bound.name)
+    await protocol.serve(store.connection, subject, answer, failed=failed, queue="replicas", at_once=_AT_ONCE)
 
-    async with store.connection.listening(store.subject("test", bound.name), receive, queue="replicas"):
-        await first_to_end(*(answer() for _ in range(_AT_ONCE)))
+
+def _rejected(bound: BoundReactor, cause: str) -> TestOutcome:
+    return TestOutcome(reactor=bound.name, object="", outcome=Outcome.REJECTED, error=cause)
 
 
 async def _outcomes(bound: BoundReactor, request: bytes) -> list[TestOutcome]:
@@ -70,12 +61,7 @@ async def _outcomes(bound: BoundReactor, request: bytes) -> list[TestOutcome]:
             outcomes += await _run(bound, backend, deliveries)
         return outcomes
     except (ValueError, NewerFormat, msgspec.DecodeError, RecursionError) as error:
-        return [TestOutcome(reactor=bound.name, object="", outcome=Outcome.REJECTED, error=str(error))]
-    except Exception as error:
-        # Anyone who may test can send anything, and that must not stop the real work.
-        log.exception("cannot answer a test event")
-        cause = f"the test event could not be run: {type(error).__name__}; see the reactor's log"
-        return [TestOutcome(reactor=bound.name, object="", outcome=Outcome.REJECTED, error=cause)]
+        return [_rejected(bound, str(error))]
 
 
 async def _replayed(bound: BoundReactor, capture: Capture) -> TestOutcome:

@@ -1,7 +1,6 @@
-"""Answers `capture` and `plan FILE.py`. A look uses our access, so its subject is closed to testers."""
+"""Answers `capture` and `plan FILE.py`. A preview uses our access, so its subject is closed to testers."""
 
 import asyncio
-import contextlib
 from typing import Any
 
 import msgspec
@@ -14,68 +13,43 @@ from bus.handler.backend import Backend
 from bus.handler.bound import BoundReactor
 from bus.jetstream.connection import Msg
 from bus.model import captures, envelope, stored, ticks
-from bus.model.captures import Capture, Look, Question
+from bus.model.captures import Capture, PreviewAnswer, PreviewRequest
 from bus.model.declarations import FORMAT, Route
 from bus.model.envelope import Envelope, NewerFormat
 from bus.model.errors import ApiError, UserError
 from bus.model.keys import EventKey, ObjectKey, RecordKey
 from bus.model.transitions import DEATHS_ALLOWED
-from bus.process.tasks import first_to_end
 from bus.replica.feeds import resource_version_in
-from bus.store import looks, parts
+from bus.rpc import previews, protocol
 from bus.store.events import types_of_emitted
 from bus.store.streams import Store
-from bus.telemetry.log import log
 
-# Looks take no slot from real work, and so few of them leave it nearly all of the process and the API.
+# Previews take no slot from real work. With so few at once, it keeps nearly all of the CPU and the API.
 _AT_ONCE = 2
-_WAITING = 100
 
 
-class Looks:
+class PreviewServer:
     def __init__(self, store: Store, bound: BoundReactor, backend: Backend) -> None:
         self._store, self._bound, self._backend = store, bound, backend
         self._declaration = bound.declaration(backend.dry_run)
         self._routes = {route.id: route for route in self._declaration.routes}
 
-    async def answer(self) -> None:
-        connection = self._store.connection
-        questions, accepted = asyncio.Queue[Msg](_WAITING), asyncio.Queue[parts.Accepted](_WAITING)
+    async def serve(self) -> None:
+        subject = previews.subject(self._store, self._declaration)
+        await protocol.serve(
+            self._store.connection, subject, self._answer, failed=_refusal, queue="replicas", at_once=_AT_ONCE
+        )
 
-        def receive(question: Msg) -> None:
-            with contextlib.suppress(asyncio.QueueFull):
-                questions.put_nowait(question)
-
-        async def acknowledge() -> None:
-            while True:
-                if question := await parts.accept(connection, await questions.get()):
-                    await accepted.put(question)
-
-        async def send_answers() -> None:
-            while True:
-                inbox, body = await accepted.get()
-                await parts.send(connection, inbox, await self._answer_to(body))
-
-        subject = looks.subject(self._store, self._declaration)
-        async with connection.listening(subject, receive, queue="replicas"):
-            await first_to_end(acknowledge(), *(send_answers() for _ in range(_AT_ONCE)))
-
-    async def _answer_to(self, body: bytes) -> bytes:
+    async def _answer(self, message: Msg) -> bytes:
+        question = stored.decode(message.data, PreviewRequest)
+        if not question or question.route not in self._routes:
+            return _refusal("it does not understand the question")
         try:
-            question = stored.decode(body, Question)
-            if not question or question.route not in self._routes:
-                raise UserError("it does not understand the question")
-            return msgspec.json.encode(await self._look(question, self._routes[question.route]))
+            return msgspec.json.encode(await self._preview(question, self._routes[question.route]))
         except (UserError, ApiError) as error:
-            return msgspec.json.encode(Look(refusal=str(error)))
-        except Exception as error:
-            # Nothing about a look may stop the real work.
-            log.exception("a look failed")
-            return msgspec.json.encode(
-                Look(refusal=f"the look failed with {type(error).__name__}; see its log")
-            )
+            return _refusal(str(error))
 
-    async def _look(self, question: Question, route: Route) -> Look:
+    async def _preview(self, question: PreviewRequest, route: Route) -> PreviewAnswer:
         bound, live = self._bound, self._backend
         key = RecordKey(self._declaration.instance, route.id, question.tail)
         record = (await self._store.records_of(route).read(key)).record
@@ -83,7 +57,7 @@ class Looks:
             raise UserError("it is still starting")
         letter = await self._store.dead.get(key) if question.dead or (record and record.lettered) else None
         if max(record.deaths if record else 0, letter.deaths if letter else 0) >= DEATHS_ALLOWED:
-            raise UserError("this event has killed replicas, and a look at it could kill another")
+            raise UserError("this event has killed replicas, and a preview of it could kill another")
         now = question.now or live.now()
         if not question.dead:
             event = await self._latest(question, route, now)
@@ -95,7 +69,9 @@ class Looks:
         recording = Recording(live) if question.capture else None
         decision, _, attempt = await preview(bound, recording or live, route, event, now=now, woken=woken)
         if not recording:
-            return Look(decision=decision, resource_version=resource_version_in(msgspec.json.encode(event)))
+            return PreviewAnswer(
+                decision=decision, resource_version=resource_version_in(msgspec.json.encode(event))
+            )
         if recording.size > captures.LARGEST:
             raise UserError(
                 f"the handler read {recording.size:,} bytes, and a capture holds {captures.LARGEST >> 20} MiB"
@@ -121,9 +97,9 @@ class Looks:
         # Searching megabytes for secrets would stall the handlers.
         capture = await asyncio.to_thread(redacted, capture, attempt.scrub, self._declaration.watches)
         capture.reproduces = (await replay(bound, capture)).decision.is_same_as(capture.decision)
-        return Look(capture=capture)
+        return PreviewAnswer(capture=capture)
 
-    async def _latest(self, question: Question, route: Route, now: float) -> Envelope:
+    async def _latest(self, question: PreviewRequest, route: Route, now: float) -> Envelope:
         store = self._store
         if route.source.in_log:
             message = await store.emitted.at(question.sequence)
@@ -136,6 +112,10 @@ class Looks:
             raise UserError("the bus has no such event")
         event, uid = _decoded(message.data), ObjectKey.parse(question.tail).uid
         return ticks.at_tick(event, route, int(now), uid) if route.schedule else event
+
+
+def _refusal(cause: str) -> bytes:
+    return msgspec.json.encode(PreviewAnswer(refusal=cause))
 
 
 def _decoded(data: bytes) -> Envelope:
