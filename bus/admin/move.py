@@ -6,10 +6,8 @@ import msgspec
 
 from bus.admin.lookup import declarations
 from bus.kube.client import Kube
-from bus.model import keys
 from bus.model.errors import ApiError, UserError
 from bus.rpc import presence
-from bus.store.cluster import drop_work, owner_of
 from bus.store.streams import Store
 
 
@@ -24,7 +22,7 @@ async def move_cluster(store: Store, *, keep_work: bool, confirmed: bool) -> str
         await kube.transport.close()
     if not ours.marks:
         raise UserError(f"the cluster at {ours.server} does not say which it is; use other credentials")
-    owner = (await owner_of(store).read()).value
+    owner = (await store.control.cluster.read()).value
     if owner and owner.is_same_as(ours):
         return f"{prefix} already belongs to the cluster at {ours.server}; nothing was changed"
     move = f"from {owner.shown_beside(ours)} to {ours.shown_beside(owner)}" if owner else f"to {ours.server}"
@@ -39,16 +37,15 @@ async def move_cluster(store: Store, *, keep_work: bool, confirmed: bool) -> str
     if running := sorted(each.process for each in alive):
         raise UserError(f"stop every bridge and reactor first; still running: {', '.join(running)}")
     if not keep_work:
-        await drop_work(store)
-        await _drop_plans_and_ticks(store)
+        await store.drop_work()
+        await _restart_schedules(store)
     # Last, so that the new cluster's processes are refused until the old work is gone.
-    await owner_of(store).write(ours)
+    await store.control.cluster.write(ours)
     return f"moved {prefix} {move}"
 
 
-async def _drop_plans_and_ticks(store: Store) -> None:
+async def _restart_schedules(store: Store) -> None:
     for instance, found in (await store.control.registrations()).items():
-        await store.state.purge(keys.joined(instance, keys.PLAN, keys.EVERY))
         # Without its record, a schedule would run its last tick again, or report it as missed.
         if since := dict.fromkeys(found.scheduled_at, time.time()):
             await store.control.registration(instance).write(

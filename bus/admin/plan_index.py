@@ -10,16 +10,16 @@ import msgspec
 from bus.admin import plan
 from bus.admin.lookup import declarations
 from bus.admin.plan import Chosen, PlanEntry, PlanFilter, Totals
-from bus.model import keys
 from bus.model.declarations import Declaration
 from bus.model.denials import Scope
 from bus.model.keys import RecordKey
 from bus.model.stored import Plan
+from bus.store import tables
 from bus.store.base import Extent
 from bus.store.streams import Store
 from bus.store.tail import Tail
 
-_EVERY_PLAN = keys.joined("*", keys.PLAN, keys.EVERY)
+_EVERY_PLAN = tables.PLANS.key()
 _CLEARED_ASKED_FOR = 500
 
 

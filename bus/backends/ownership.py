@@ -9,7 +9,6 @@ from bus.model.cluster import ClusterIdentity
 from bus.model.errors import ApiError, Conflict, Unavailable, UserError
 from bus.process import health
 from bus.process.queueing import waiting_for_turn
-from bus.store.cluster import owner_of
 from bus.store.streams import Store
 from bus.telemetry.log import log
 
@@ -25,7 +24,7 @@ class WrongCluster(UserError):
 
 async def check_cluster(store: Store, kube: Kube) -> bool:
     """Raises WrongCluster, or ApiError in an outage. False means that it cannot tell. It stores nothing."""
-    if not (owner := (await owner_of(store).read()).value):
+    if not (owner := (await store.control.cluster.read()).value):
         return False
     if (is_same := owner.is_same_as(ours := await kube.identity())) is False:
         raise WrongCluster(store.settings.prefix, owner, ours)
@@ -37,7 +36,7 @@ class Ownership:
 
     def __init__(self, store: Store, kube: Kube, *, claims: bool) -> None:
         self._store, self._kube, self._claims = store, kube, claims
-        self._document = owner_of(store)
+        self._document = store.control.cluster
         self._ours: ClusterIdentity | None = None
         self._levels_seen, self._identified_at = 0, 0.0
         """How many priority levels the replies had named when `_ours` was found, and when that was."""

@@ -14,8 +14,8 @@ from bus.model.text import title
 from bus.process.clock import Clock
 from bus.rpc import presence
 from bus.store.backlog import Tally
-from bus.store.gauges import Readings, last_readings
 from bus.store.streams import Store
+from bus.store.tables import Readings
 from bus.telemetry import metrics
 
 _FIGHT = "a fight over "
@@ -62,7 +62,7 @@ class Gauges:
             return
         with contextlib.suppress(ApiError):
             report = (await self._store.control.report.read()).value
-            self._stored = (await last_readings(self._store).read()).value or {}
+            self._stored = (await self._store.control.gauges.read()).value or {}
             self._inherited = {each.id: each for each in report.watches} if report else {}
         for gauge in _HANDED_ON:
             gauge.show(self._stored.get(gauge.name, ()))
@@ -85,7 +85,7 @@ class Gauges:
                 await self._show()
                 readings = {gauge.name: gauge.readings for gauge in _HANDED_ON}
                 if readings != self._stored:
-                    await last_readings(self._store).write(readings)
+                    await self._store.control.gauges.write(readings)
                     self._stored = readings
 
     def end(self) -> None:

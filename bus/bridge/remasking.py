@@ -23,7 +23,6 @@ from bus.model.masking import MASK, Scrubber, masked
 from bus.model.objects import decode_json, identity_problem
 from bus.model.stored import DeadLetter, Flag, PlannedWrite
 from bus.process.clock import Clock
-from bus.store.control import Document
 from bus.store.streams import Store
 from bus.telemetry.log import log
 
@@ -33,7 +32,7 @@ _VARIABLE_IN_DIFF = re.compile(r"^([-+] \S*[eE]nv\w*\[\d+\]\.value): .*", re.MUL
 
 
 async def remask(store: Store, publisher: Publisher, clock: Clock) -> None:
-    done = Document(store.streams["control"], Flag, "masking")
+    done = store.control.migration("masking")
     if (reading := await done.read()).value and reading.value.value == _RULES:
         return
     watches = {

@@ -9,7 +9,8 @@ from bus.gateway.events import has_own_id, shaping_headers
 from bus.gateway.refusal import Refusal
 from bus.model import keys
 from bus.model.envelope import Envelope
-from bus.store.signed_bodies import FirstUse, SignedBodies
+from bus.model.stored import SignedBody
+from bus.store.signed_bodies import SignedBodies
 
 _ADVICE = (
     "A signature covers only the body, so each event needs a body of its own: put an id or a time in it, "
@@ -29,7 +30,7 @@ async def add_once(
 
     The body is claimed before its event is stored, so of two requests that race only one gets through.
     """
-    ours = FirstUse(event.id, keys.digest(msgspec.json.encode(shaping_headers(headers)), 32))
+    ours = SignedBody(event.id, keys.digest(msgspec.json.encode(shaping_headers(headers)), 32))
     first = await bodies.claim(hook, body, ours)
     if first.headers != ours.headers:
         text = f"this signed body came before with another id, type or other attribute. {_ADVICE}"

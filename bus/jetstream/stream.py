@@ -6,7 +6,7 @@ import contextlib
 import dataclasses
 import datetime
 import secrets
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator
 from typing import Any, Protocol, TypeVar
 
 import msgspec
@@ -235,13 +235,13 @@ class Stream:
                 async for message in messages:
                     yield message
 
-    async def latest(self, pattern: str, is_wanted: Callable[[str], bool] = bool) -> list[Message]:
+    async def latest(self, pattern: str) -> list[Message]:
         """The last message of each key that exists when it begins, in order. It needs no consumer.
 
         It takes two round trips for a few hundred keys, however often they are rewritten meanwhile.
         """
         found: list[Message | None] = []
-        wanted = list(filter(is_wanted, await self._keys(pattern)))
+        wanted = await self._keys(pattern)
         for first in range(0, len(wanted), _ASKED_AT_ONCE):
             asking = [asyncio.create_task(self.last(key)) for key in wanted[first : first + _ASKED_AT_ONCE]]
             try:

@@ -31,8 +31,8 @@ _BYTES_PER_ENTRY = 16
 
 
 class Survivors:
-    def __init__(self, stream: Stream, home: Stream, kind: str) -> None:
-        self._stream, self._home, self._key = stream, home, keys.joined("survivors", kind)
+    def __init__(self, stream: Stream, home: Stream, key: str) -> None:
+        self._stream, self._home, self._key = stream, home, key
         self._pages: dict[str, tuple[SurvivorPage, array.array[int]]] = {}
         self._revisions: dict[str, int] = {}
         self._generation = 0

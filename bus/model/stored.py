@@ -262,6 +262,16 @@ class Replicas(msgspec.Struct, kw_only=True):
     beats: dict[str, int]
 
 
+class SignedBody(msgspec.Struct, frozen=True):
+    """The first use of a webhook's body that came with a signature."""
+
+    event_id: str
+    headers: str
+    """A digest of the headers that shape the event, which the signature does not cover."""
+    is_stored: bool = False
+    """Whether the event is known to have reached the log. Until then, the same request may try again."""
+
+
 class Cursor(msgspec.Struct, frozen=True):
     """A place in the log. Each event up to it has its receipt, or was dealt with before the handler came."""
 

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from bus.jetstream.stream import StoreFull, Stream
 from bus.jetstream.survivors import Survivors
+from bus.store import tables
 from bus.store.reserve import Reserve
 
 
@@ -44,7 +45,7 @@ class SweptStream(TypedStream):
     def __init__(self, stream: Stream, control: Stream, reserve: Reserve) -> None:
         super().__init__(stream)
         self._reserve = reserve
-        stream.survivors = self._survivors = Survivors(stream, control, stream.kind)
+        stream.survivors = self._survivors = Survivors(stream, control, tables.SURVIVORS.key(stream.kind))
 
     async def delete(self, sequence: int) -> None:
         """By sequence, so that a newer message on the same key survives.

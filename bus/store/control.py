@@ -10,13 +10,12 @@ from bus.jetstream.stream import Stream
 from bus.model import keys, stored
 from bus.model.declarations import Declaration, Registration
 from bus.model.errors import Conflict
-from bus.model.stored import BridgeReport, Budget, Emitters, Flag, Leader, Replicas
+from bus.model.stored import Budget, Flag, Replicas
+from bus.store import tables
 from bus.store.base import TypedStream
+from bus.store.tables import Table
 
 T = TypeVar("T")
-_EVERY_REACTOR = keys.joined("reactor", "*")
-_BESIDE = ("_replicas", "_cursors")
-"""How the keys of the other documents end that lie among the registrations."""
 _BOTH = frozenset([False, True])
 _PAUSE_TEXTS = {frozenset(): "", frozenset([False]): "armed", frozenset([True]): "dry-run", _BOTH: "paused"}
 """By the values of `dry_run` that are paused."""
@@ -31,8 +30,10 @@ class Reading(NamedTuple, Generic[T]):
 
 
 class Document(Generic[T]):
-    def __init__(self, stream: Stream, shape: type[T], *key: str) -> None:
-        self._stream, self._shape, self._key = stream, shape, keys.joined(*key)
+    """One row of a table."""
+
+    def __init__(self, stream: Stream, table: Table[T], *key: str) -> None:
+        self._stream, self._shape, self._key = stream, table.value, table.key(*key)
 
     async def read(self) -> Reading[T]:
         if not (message := await self._stream.last(self._key)):
@@ -52,23 +53,27 @@ class Control(TypedStream):
     def __init__(self, stream: Stream) -> None:
         super().__init__(stream)
         self._declarations: dict[str, Declaration] = {}
-        self.emitters = Document(stream, Emitters, "emitters")
-        self.leader = Document(stream, Leader, "leader")
-        self.report = Document(stream, BridgeReport, "report")
+        self.emitters = Document(stream, tables.EMITTERS)
+        self.leader = Document(stream, tables.LEADER)
+        self.report = Document(stream, tables.REPORT)
+        self.gauges = Document(stream, tables.GAUGES)
+        self.cluster = Document(stream, tables.CLUSTER)
 
     def registration(self, instance: str) -> Document[Registration]:
-        return Document(self._stream, Registration, "reactor", instance)
+        return Document(self._stream, tables.REGISTRATIONS, instance)
 
     def replicas(self, instance: str) -> Document[Replicas]:
-        # Beside the registration, because that is where existing NATS permissions let a reactor write.
-        return Document(self._stream, Replicas, "reactor", f"{instance}_replicas")
+        return Document(self._stream, tables.HEARTBEATS, instance)
 
     def budget(self, reactor: str) -> Document[Budget]:
-        return Document(self._stream, Budget, "budget", reactor)
+        return Document(self._stream, tables.BUDGETS, reactor)
+
+    def migration(self, step: str) -> Document[Flag]:
+        return Document(self._stream, tables.MIGRATIONS, step)
 
     async def registrations(self) -> dict[str, Registration]:
         found = {}
-        for message in await self._stream.latest(_EVERY_REACTOR, lambda key: not key.endswith(_BESIDE)):
+        for message in await self._stream.latest(tables.REGISTRATIONS.key()):
             if entry := stored.decode(message.data, Registration):
                 instance = entry.declaration.instance
                 if (known := self._declarations.get(instance)) and known == entry.declaration:
@@ -83,7 +88,7 @@ class Control(TypedStream):
         """A registration can be heard before the stream has stored it."""
         stream = self._stream
         async with stream.connection.listening(
-            stream.base + _EVERY_REACTOR,
+            stream.base + tables.REGISTRATIONS.key(),
             lambda message: hear(seen) if (seen := stored.decode(message.data, Registration)) else None,
         ):
             yield
@@ -110,7 +115,7 @@ class Control(TypedStream):
                 return
 
     def _pause(self, reactor: str) -> Document[Flag]:
-        return Document(self._stream, Flag, "paused", keys.token(reactor))
+        return Document(self._stream, tables.PAUSES, keys.token(reactor))
 
 
 def _paused_in(reading: Reading[Flag]) -> frozenset[bool]:

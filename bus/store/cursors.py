@@ -7,6 +7,7 @@ from bus.jetstream.stream import Stream
 from bus.model.declarations import Route
 from bus.model.errors import Conflict
 from bus.model.stored import Cursor, Cursors
+from bus.store import tables
 from bus.store.control import Document
 from bus.store.events import Emitted
 
@@ -16,8 +17,7 @@ class LogCursors:
         self._control, self._log = control, log
 
     def _of(self, instance: str) -> Document[Cursors]:
-        # Beside the registration, because that is where existing NATS permissions let a reactor write.
-        return Document(self._control, Cursors, "reactor", f"{instance}_cursors")
+        return Document(self._control, tables.CURSORS, instance)
 
     async def read(self, instance: str) -> dict[str, Cursor]:
         """By the id of a route."""

@@ -15,9 +15,10 @@ from bus.model import keys, stored
 from bus.model.errors import Conflict
 from bus.model.keys import RecordKey, StateKey
 from bus.model.stored import REMOVED, Answer, Plan, SpentApproval, StateValue
+from bus.store import tables
 from bus.store.state import StateValues
 
-_ANSWER, _SPENT = "answer", "spent"
+_SPENT = "spent"
 _SPENT_KEPT = 86400.0
 """Beyond the approval's own end, since clocks differ."""
 
@@ -52,24 +53,22 @@ class Plans:
         await self._state.save(key.instance, keys.plan_key(key), value, replaces)
 
     async def scan(self, instance: str = "*", *, start: int = 1) -> AsyncIterator[StoredPlan]:
-        async for message in self._state_stream.scan(
-            keys.joined(instance, keys.PLAN, keys.EVERY), start=start
-        ):
+        async for message in self._state_stream.scan(tables.PLANS.key(instance), start=start):
             yield _plan_in(message)
 
     async def answer(self, reactor: str, write_id: str) -> Answer | None:
         """Garbage counts as a denial."""
-        answer, revision = await self._control.read(keys.joined(_ANSWER, reactor, write_id), Answer)
+        answer, revision = await self._control.read(tables.ANSWERS.key(reactor, write_id), Answer)
         return answer or (Answer(approved=False, by="an unreadable answer", at=0) if revision else None)
 
     async def answers(self) -> AsyncIterator[tuple[str, Answer, int]]:
         """With the id of its write and its own sequence."""
-        async for message in self._control.scan(keys.joined(_ANSWER, "*", "*")):
+        async for message in self._control.scan(tables.ANSWERS.key()):
             if answer := stored.decode(message.data, Answer):
                 yield RecordKey.parse(message.key).tail, answer, message.sequence
 
     async def give(self, reactor: str, write_id: str, answer: Answer) -> None:
-        await self._control.put(keys.joined(_ANSWER, reactor, write_id), msgspec.json.encode(answer))
+        await self._control.put(tables.ANSWERS.key(reactor, write_id), msgspec.json.encode(answer))
 
     async def delete_answer(self, sequence: int) -> None:
         await self._control.delete(sequence)
@@ -81,7 +80,7 @@ class Plans:
         """
         return {
             StateKey.parse(message.key).name: held.value
-            async for message in self._state_stream.scan(keys.joined("*", _SPENT, "*"))
+            async for message in self._state_stream.scan(tables.SPENT_APPROVALS.key())
             if (held := stored.decode(message.data, SpentApproval)) and not held.precondition
         }
 
@@ -120,4 +119,4 @@ class Plans:
                 await self._state.save(reactor, StateKey(_SPENT, write_id), REMOVED, revision)
 
     async def _read_spent(self, reactor: str, write_id: str) -> tuple[SpentApproval | None, int]:
-        return await self._state_stream.read(keys.joined(reactor, _SPENT, write_id), SpentApproval)
+        return await self._state_stream.read(tables.SPENT_APPROVALS.key(reactor, write_id), SpentApproval)

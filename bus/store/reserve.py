@@ -18,12 +18,13 @@ from bus.jetstream.stream import ACCOUNT_FULL, NO_SUCH_STREAM, JetStreamError, S
 from bus.model.errors import ApiError, Unavailable
 from bus.model.settings import CoreSettings
 from bus.model.stored import ReserveSize
+from bus.store import tables
 
 T = TypeVar("T")
 _FOR_EDITS, _FOR_SWEEPS, _FOR_COMMANDS = "reserve-1", "reserve-2", "reserve-3"
 _UNITS = {_FOR_COMMANDS: 1, _FOR_SWEEPS: 3, _FOR_EDITS: 4}
 _UNIT_SIZES = [1 << power for power in range(20, 13, -1)]
-_SIZE, _PROBE = "reserve", "room"
+_SIZE, _PROBE = tables.RESERVE.key(), tables.ROOM_PROBE.key()
 _NO_LEADER, _NO_ROOM = 10008, (10005, 10023, 10047)
 _LEASES_BEFORE_REFILL = 5
 ELECTION_PATIENCE = 20

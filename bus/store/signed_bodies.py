@@ -11,23 +11,17 @@ import msgspec
 from bus.jetstream.stream import NO_SUCH_STREAM, SECOND, JetStreamError, Stream
 from bus.model import keys
 from bus.model.errors import Conflict, Unavailable
+from bus.model.stored import SignedBody
+from bus.store import tables
 from bus.store.streams import Store
 
 REMEMBERED = 1_000_000
 
 
-class FirstUse(msgspec.Struct, frozen=True):
-    event_id: str
-    headers: str
-    """A digest of the headers that shape the event, which the signature does not cover."""
-    is_stored: bool = False
-    """Whether the event is known to have reached the log. Until then, the same request may try again."""
-
-
 class SignedBodies:
     def __init__(self, store: Store) -> None:
         self._stream, self._log = (
-            Stream(store.connection, store.settings.prefix, "signed"),
+            Stream(store.connection, store.settings.prefix, tables.SIGNED_BODIES.stream),
             store.streams["emit"],
         )
         self._stream.missing = True
@@ -59,7 +53,7 @@ class SignedBodies:
                     raise refusal from None
         self._stream.missing = False
 
-    async def claim(self, hook: str, body: bytes, use: FirstUse) -> FirstUse:
+    async def claim(self, hook: str, body: bytes, use: SignedBody) -> SignedBody:
         """Stores `use` unless the hook has had this body. Returns whichever came first."""
         if self._stream.missing:
             await self.ensure()
@@ -67,11 +61,11 @@ class SignedBodies:
         with contextlib.suppress(Conflict):
             await self._stream.put(key, msgspec.json.encode(use), replaces=0)
             return use
-        first, _ = await self._stream.read(key, FirstUse)
+        first, _ = await self._stream.read(key, SignedBody)
         if not first:
             raise Unavailable(f"stream {self._stream.name} has no readable entry {key}")
         return first
 
-    async def mark_stored(self, hook: str, body: bytes, use: FirstUse) -> None:
+    async def mark_stored(self, hook: str, body: bytes, use: SignedBody) -> None:
         stored = msgspec.structs.replace(use, is_stored=True)
         await self._stream.put(keys.signed_body_key(hook, body), msgspec.json.encode(stored))

@@ -8,6 +8,7 @@ import msgspec
 from bus.model import keys, stored
 from bus.model.keys import RecordKey, StateKey
 from bus.model.stored import StateValue
+from bus.store import tables
 from bus.store.base import SweptStream
 from bus.store.shares import Shares
 
@@ -45,9 +46,7 @@ class StateValues(SweptStream):
 
     async def previous_objects(self) -> AsyncIterator[tuple[RecordKey, int]]:
         """The record that each `event.previous` belongs to, and its sequence."""
-        async for message in self._stream.scan(
-            keys.joined("*", keys.PREVIOUS, keys.EVERY), headers_only=True
-        ):
+        async for message in self._stream.scan(tables.PREVIOUS_OBJECTS.key(), headers_only=True):
             yield keys.record_of_state(message.key), message.sequence
 
     async def expired(self, now: float) -> AsyncIterator[int]:

@@ -13,6 +13,7 @@ from bus.model.declarations import Declaration, Route
 from bus.model.errors import Unavailable, UserError
 from bus.model.settings import CoreSettings
 from bus.process import health
+from bus.store import tables
 from bus.store.control import Control
 from bus.store.cursors import LogCursors
 from bus.store.dead_letters import DeadLetters
@@ -42,7 +43,7 @@ LIMITS: dict[str, dict[str, Any]] = {
     "audit": {"max_age": 30 * DAY, "max_msgs": 1_250_000},
 }
 _CREATED_MEANWHILE = (10058, 10065)
-_SHARED_CONSUMER = re.compile(r"(?P<instance>[a-z0-9-]+(_dry-run)?)_[0-9a-f]{10}_([0-9a-f]{6}|log|all)")
+_LOG_CONSUMER = re.compile(r"(?P<instance>[a-z0-9-]+(_dry-run)?)_[0-9a-f]{10}_all")
 
 
 class Store:
@@ -128,22 +129,29 @@ class Store:
                 # After the instance come one or two fields, none of which is `dry-run`.
                 if name.startswith(f"{instance}_") and not name.startswith(f"{instance}_dry-run_"):
                     await stream.delete_consumer(name)
-        for table in (self.records, self.receipts, self.streams["inbox"]):
-            await table.purge(keys.joined(instance, keys.EVERY))
-        for space in (keys.PREVIOUS, keys.PLAN):
-            await self.state.purge(keys.joined(instance, space, keys.EVERY))
+        for table in (each for each in tables.ALL if each.is_forgotten):
+            await self._purge(table.stream, table.key(instance))
+
+    async def drop_work(self) -> None:
+        """Removes all that could start a handler: objects, emitted events, wakes, timers and retries."""
+        for table in (each for each in tables.ALL if each.is_work):
+            await self._purge(table.stream, table.key())
+
+    async def _purge(self, stream: str, pattern: str) -> None:
+        swept = (self.events, self.records, self.receipts, self.state)
+        await next((each for each in swept if each.raw.kind == stream), self.streams[stream]).purge(pattern)
 
     async def remove_unused_consumers(self, declarations: Collection[Declaration]) -> None:
-        """Those of handlers that are gone, and those that only replicas of the first release pull from."""
+        """Those of handlers that are gone."""
         instances = {each.instance for each in declarations}
         in_use = {emitted_consumer(each.instance, route) for each in declarations for route in each.routes}
-        for stream in (self.streams["event"], self.streams["emit"]):
-            for name in await stream.consumer_names():
-                ours = _SHARED_CONSUMER.fullmatch(name)
-                if ours and ours["instance"] in instances and name not in in_use:
-                    info = await stream.consumer(name)
-                    if info and not info["num_waiting"]:
-                        await stream.delete_consumer(name)
+        stream = self.streams["emit"]
+        for name in await stream.consumer_names():
+            ours = _LOG_CONSUMER.fullmatch(name)
+            if ours and ours["instance"] in instances and name not in in_use:
+                info = await stream.consumer(name)
+                if info and not info["num_waiting"]:
+                    await stream.delete_consumer(name)
 
 
 @contextlib.asynccontextmanager

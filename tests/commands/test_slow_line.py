@@ -69,7 +69,7 @@ async def beat_as_four_more_reactors(store):
         )
     while True:
         for number in range(4):
-            await store.streams["control"].put(f"reactor.other-{number}_replicas", b'{"beats": {}}')
+            await store.streams["control"].put(f"replicas.other-{number}", b'{"beats": {}}')
         await asyncio.sleep(store.settings.heartbeat)
 
 

@@ -11,9 +11,11 @@ import yaml
 from bus.gateway.settings import GatewaySettings
 from bus.manifests.bundle import shipment_of
 from bus.manifests.chart import values_of
+from bus.manifests.nats_users import users_conf
 from bus.manifests.roles import SCOPE_LABEL
 from bus.manifests.yaml import as_yaml
 from bus.sandbox import KUBEREACTOR, clean_environment
+from bus.store import tables
 
 ROOT = Path(__file__).resolve().parents[2]
 DEPLOY = ROOT / "deploy"
@@ -30,6 +32,7 @@ SHAPE_ROLES = ("KUBEREACTOR_REGISTRATION_TARGET", "KUBEREACTOR_REGISTRATION_ZONE
 REACTORS = ("validation", "recycling", "termination", "reporting", "registration")
 DESTRUCTIVE = ("recycling", "termination")
 HEADER = "# Written by `./dev manifests` from the reactors' declarations. Change it with a patch, not here.\n"
+MARK = "<!-- ./dev manifests -->\n"
 
 
 def manifests(*args, env=None):
@@ -53,7 +56,20 @@ def kustomize_files():
         for obj in yaml.safe_load_all(text)
         if SCOPE_LABEL in obj["metadata"]["labels"]
     )
-    return {folder / "generated.yaml": HEADER + text for folder, text in files.items()}
+    users = "# Written by `./dev manifests` from bus/store/tables.py. docs/install.md describes the users.\n"
+    generated = {folder / "generated.yaml": HEADER + text for folder, text in files.items()}
+    return generated | {DEPLOY / "core/nats/users.conf": users + users_conf("kubereactor")}
+
+
+def docs_files():
+    """The table of tables in storage.md lies between two comments."""
+    rows = (
+        f"| `{each.stream}.{each.pattern}` | {each.holds} | `{each.writer}` | {each.ends} |\n"
+        for each in tables.ALL
+    )
+    table = "| Subject after the prefix | Holds | Written by | Removed |\n|---|---|---|---|\n" + "".join(rows)
+    before, _, after = (page := ROOT / "docs/storage.md").read_text().split(MARK)
+    return {page: f"{before}{MARK}{table}{MARK}{after}"}
 
 
 def built_in(name):
@@ -76,5 +92,7 @@ def chart_files():
 
 
 if __name__ == "__main__":
-    for path, text in (kustomize_files() | chart_files()).items():
-        path.write_text(text)
+    # In this order, since the chart copies files of the first.
+    for files in (kustomize_files, chart_files, docs_files):
+        for path, text in files().items():
+            path.write_text(text)

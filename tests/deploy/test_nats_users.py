@@ -14,7 +14,7 @@ from tests.deploy.pods import Node
 
 AS_THE_BRIDGE = [
     "kubereactor.event.watch.namespace.name.uid",
-    "kubereactor.fresh.watch",
+    "kubereactor.control.cluster",
     "kubereactor.control.leader",
     "kubereactor.control.report",
 ]

@@ -13,7 +13,6 @@ from bus.jetstream.connection import NotPermitted
 from bus.model.errors import Unavailable
 from bus.rpc import presence
 from bus.sandbox import NatsServer, wait_until
-from bus.store.cluster import owner_of
 from tests.conftest import lacking
 from tests.deploy.generated import ROOT
 from tests.rig import PROBE, Rig, wait_for_log
@@ -123,7 +122,7 @@ def test_a_move_refuses_without_a_ping(shipped, monkeypatch):
         await store.ready()
         with pytest.raises(NotPermitted):
             await move_cluster(store, keep_work=False, confirmed=True)
-        return await owner_of(store).read()
+        return await store.control.cluster.read()
 
     monkeypatch.setitem(shipped.env, "KUBEREACTOR_PREFIX", "unowned")
     assert as_user(shipped, "mute", move).revision == 0

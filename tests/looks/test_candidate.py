@@ -4,7 +4,6 @@ import pytest
 
 from bus.model.cluster import ClusterIdentity
 from bus.sandbox import wait_until
-from bus.store.cluster import owner_of
 from tests.examples.conftest import EXAMPLES, install  # noqa: F401
 from tests.looks.test_capture import stored
 
@@ -94,9 +93,9 @@ def test_it_shows_only_where_the_candidate_differs_and_changes_nothing(rig):
     assert [each.declaration for each in now.values()] == [each.declaration for each in registered.values()]
 
     async def give_away(store):
-        owner, revision, _ = await owner_of(store).read()
+        owner, revision, _ = await store.control.cluster.read()
         marks = tuple(f"{mark}-other" for mark in owner.marks)
-        await owner_of(store).write(
+        await store.control.cluster.write(
             ClusterIdentity(server="https://other.test", marks=marks), replaces=revision
         )
 

@@ -18,7 +18,6 @@ from bus.model.errors import UserError
 from bus.model.settings import CoreSettings
 from bus.remote.tunnel import ServiceName, service_named
 from bus.sandbox import Sandbox
-from bus.store.cluster import owner_of
 from tests.remote.site import Site, documented_rules
 
 ANYWHERE = {"KUBEREACTOR_INSTALL_NAMESPACE": ""}
@@ -170,7 +169,7 @@ def test_a_key_in_place_of_its_path_is_not_shown(name, files):
 def test_the_bus_of_another_cluster_is_refused(site, enter, nats):
     async def give_away(store):
         await store.ready()
-        await owner_of(store).write(ClusterIdentity("https://other.test", ("kube-system:other",)))
+        await store.control.cluster.write(ClusterIdentity("https://other.test", ("kube-system:other",)))
 
     site.add_pod("nats-0", nats)
     enter()

@@ -8,7 +8,6 @@ from bus import Again, Reactor
 from bus.backends.ownership import WrongCluster
 from bus.model import envelope
 from bus.model.cluster import ClusterIdentity
-from bus.store.cluster import owner_of
 from tests.simulation.cluster import API, KIND, Cluster, Transport
 from tests.simulation.test_watches import on_bus, recording
 from tests.simulation.world import World
@@ -58,11 +57,13 @@ def test_a_bridge_carries_on_unless_marks_differ_and_adds_its_own_only_where_it_
     with World() as world:
         world.with_store(lambda store: store.ready())
         if stored is not None:
-            world.with_store(lambda store: owner_of(store).write(ClusterIdentity("https://a.test", stored)))
+            world.with_store(
+                lambda store: store.control.cluster.write(ClusterIdentity("https://a.test", stored))
+            )
         world.cluster.create("a")
         world.start(recording(seen))
         assert list(seen.values()) == [("a", "live")]
-        assert set(world.with_store(lambda store: owner_of(store).read()).value.marks) == afterwards
+        assert set(world.with_store(lambda store: store.control.cluster.read()).value.marks) == afterwards
 
 
 @pytest.mark.parametrize("change", ["the store has another owner", "another cluster has the address"])
@@ -73,7 +74,7 @@ def test_a_running_bridge_that_meets_another_cluster_ends_and_infers_no_deletion
         world.start(recording(seen))
         if change == "the store has another owner":
             other = ClusterIdentity("https://other.test", ("priority-level:second",))
-            world.with_store(lambda store: owner_of(store).write(other))
+            world.with_store(lambda store: store.control.cluster.write(other))
             world.nats.restart(0.5)
         else:
             world.cluster.uid = "second"
