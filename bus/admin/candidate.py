@@ -1,4 +1,4 @@
-"""Runs a candidate version of a reactor once over the cluster, beside a look by the running version.
+"""Runs a candidate version of a reactor once over the cluster, beside previews by the running version.
 
 Nothing is written, to the cluster or to the bus.
 """
@@ -263,5 +263,5 @@ async def _running(store: Store, registered: list[Registration]) -> Registration
             )
             return each
         if await capture.has_replicas(store, [declaration]):
-            raise UserError(capture.too_old(declaration.name))
+            raise UserError(capture.not_ready(declaration.name))
     return None

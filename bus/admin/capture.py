@@ -1,4 +1,4 @@
-"""Has a running reactor look at one object or event, and gives its decision as a file that replays it."""
+"""Asks a running reactor for a preview of one object or event, as a file that replays its decision."""
 
 import asyncio
 from typing import NamedTuple
@@ -29,7 +29,7 @@ class _Choice(NamedTuple):
 async def capture(
     store: Store, target: lookup.Target, *, reactor: str | None = None, handler: str | None = None
 ) -> bytes:
-    """The YAML file. Raises UserError if nothing can look at the target, or if several could."""
+    """The YAML file. Raises UserError if no handler gets the target, or several do."""
     return await as_file(await of_target(store, target, reactor=reactor, handler=handler))
 
 
@@ -136,13 +136,13 @@ async def _ask(store: Store, choices: list[_Choice]) -> Capture:
         return answer.capture
     name = choices[0].declaration.name
     if await has_replicas(store, [each.declaration for each in choices]):
-        raise UserError(too_old(name))
-    raise UserError(f"no replica of {name} is running, and it takes one to look")
+        raise UserError(not_ready(name))
+    raise UserError(f"no replica of {name} is running, and a capture needs one")
 
 
 async def has_replicas(store: Store, declarations: list[Declaration]) -> bool:
     return bool({each.instance for each in await presence.ping(store)} & {d.instance for d in declarations})
 
 
-def too_old(reactor: str) -> str:
-    return f"the replicas of {reactor} cannot look: their kubereactor is too old, or they are still starting"
+def not_ready(reactor: str) -> str:
+    return f"no replica of {reactor} answers for its registered version yet: try again once it has started"

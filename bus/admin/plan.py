@@ -181,15 +181,22 @@ async def entries(store: Store, wanted: PlanFilter, totals: Totals | None = None
     answers, seen = await standing_answers(store), set[str]()
     wanted = await with_proper_kind(store, wanted)
     for declaration in in_order(await declarations(store, wanted.reactor)):
-        routes = {route.id for route in declaration.routes}
-        async for key, plan, _ in store.plans.scan(declaration.instance):
-            if not plan or key.route not in routes:
-                continue
-            for unanswered, scope in entries_of(declaration, key, plan):
-                entry = answered(unanswered, scope, answers)
-                if is_first(entry, seen) and wanted.matches(entry):
-                    if totals:
-                        totals.add(entry)
-                    yield Chosen(key, entry, scope)
+        async for key, unanswered, scope in entries_of_instance(store, declaration, totals):
+            entry = answered(unanswered, scope, answers)
+            if is_first(entry, seen) and wanted.matches(entry):
+                if totals:
+                    totals.add(entry)
+                yield Chosen(key, entry, scope)
+
+
+async def entries_of_instance(
+    store: Store, declaration: Declaration, totals: Totals | None = None
+) -> AsyncIterator[Chosen]:
+    """Without their answers. `totals` is told only of the writes that did not fit into their plan."""
+    routes = {route.id for route in declaration.routes}
+    async for key, plan, _ in store.plans.scan(declaration.instance):
+        if plan and key.route in routes:
+            for entry, scope in entries_of(declaration, key, plan):
+                yield Chosen(key, entry, scope)
             if totals:
                 totals.left_out += plan.left_out

@@ -184,8 +184,6 @@ async def replay(store: Store, given: list[Capture], timeout: float, answers: An
         except NoResponders:
             answers.not_running.add(capture.reactor)
             continue
-        if not outcomes:
-            raise UserError(f"the kubereactor that runs {capture.reactor} is too old to replay a capture")
         answers.outcomes += outcomes
 
 
@@ -207,5 +205,5 @@ async def _ask(store: Store, reactor: str, label: str, request: bytes, timeout: 
             TestOutcome(reactor=reactor, object=label, outcome="timeout", error=f"no answer in {timeout:g}s")
         ]
     if (outcomes := stored.decode(reply.data, list[TestOutcome])) is None:
-        raise UserError(f"what answers as {reactor} is not a reactor of this release")
+        raise UserError(f"the answer of {reactor} cannot be read")
     return [msgspec.structs.replace(outcome, object=outcome.object or label) for outcome in outcomes]

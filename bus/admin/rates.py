@@ -26,16 +26,13 @@ class Ended:
     attempts: int = 0
     succeeded: int = 0
     failed: int = 0
-    timed: int = 0
-    """Replicas of the first release do not say how long an attempt took."""
     took: float = 0
-    """The seconds of all that are timed."""
+    """The seconds of them all."""
 
     def add(self, other: "Ended") -> None:
         self.attempts += other.attempts
         self.succeeded += other.succeeded
         self.failed += other.failed
-        self.timed += other.timed
         self.took += other.took
 
 
@@ -81,7 +78,7 @@ class RateReader:
         if (attempt := hash((message.key, record.at))) not in self._counted:
             self._counted[attempt], self._latest = record.at, max(self._latest, record.at)
             succeeded, failed = record.outcome in SUCCESSES, record.outcome in (Outcome.FAILED, Outcome.DEAD)
-            ended = Ended(1, succeeded, failed, record.took > 0, record.took)
+            ended = Ended(1, succeeded, failed, record.took)
             self._found[RecordKey.parse(message.key)[:2]].add(ended)
 
     def news(self) -> dict[tuple[str, str], Ended] | None:

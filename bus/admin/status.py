@@ -8,6 +8,7 @@ from collections.abc import Iterator
 
 import msgspec
 
+from bus.admin import plan as plans
 from bus.admin import schedules
 from bus.admin.approvals import ceiling_reached_at
 from bus.admin.lookup import declarations, title
@@ -152,22 +153,10 @@ class StatusReader:
         reports = {each.id: each for each in known.watches} if leader else {}
         wanted = sorted({watch for each in found for watch in each.watches}, key=str)
         watches = [_watch(watch, reports.get(watch.id), bool(leader), problems) for watch in wanted]
-        unknown = [f"the watch of {watch}" for watch in wanted if watch.is_beyond_first_release]
-        unknown += [
-            f"the {route.source.description}"
-            for each in found
-            for route in each.routes
-            if route.source.address
-        ]
-        if leader and unknown:
-            leading = (await store.control.leader.read()).value
-            if leading and leading.fence is None:
-                text = f"the bridge is too old for {unknown[0]}: upgrade it"
-                problems.append(Finding(Sort.BRIDGE, text))
         reactors, notes, scheduled = [], list[Finding](), []
         if refusal:
             text = (
-                "only heartbeats tell what runs, so processes that stand by or are of the first release, and "
+                "only heartbeats tell what runs, so processes that stand by, and "
                 f"the problems that processes report, were not checked: {refusal}"
             )
             notes.append(Finding(Sort.UNCHECKED, text))
@@ -387,17 +376,13 @@ class Planned(msgspec.Struct):
     count: int
 
 
-async def plan(store: Store) -> list[Planned]:
-    """Totals the writes that each dry run planned in its last look at each object."""
+async def plan(store: Store, reactor: str | None) -> list[Planned]:
+    """Totals the writes that each dry run planned in its last run on each object."""
     totals = collections.Counter[tuple[str, str, str]]()
-    for declaration in await declarations(store):
-        for route in declaration.routes if declaration.dry_run else ():
-            latest = {
-                key: known.record.plan
-                async for key, known, _ in store.records_of(route).scan(declaration.instance, route.id)
-                if known.record
-            }
-            totals.update((declaration.name, *write) for writes in latest.values() for write in writes)
+    for declaration in await declarations(store, reactor):
+        if declaration.dry_run:
+            async for _, write, _ in plans.entries_of_instance(store, declaration):
+                totals[write.reactor, write.verb, write.namespace or ""] += 1
     return [
         Planned(name, verb, place or None, count) for (name, verb, place), count in sorted(totals.items())
     ]

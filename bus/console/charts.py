@@ -43,7 +43,7 @@ class Total:
         return self.ended.attempts / self.seconds if self.seconds > 0 else None
 
     def handler_time(self) -> float | None:
-        return self.ended.took / self.ended.timed if self.ended.timed else None
+        return self.ended.took / self.ended.attempts if self.ended.attempts else None
 
 
 def span_of(sampler: Sampler, now: float) -> int:

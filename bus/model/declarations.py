@@ -51,11 +51,6 @@ class Watch(msgspec.Struct, frozen=True, omit_defaults=True, dict=True):
         """Which objects it is about, whatever it shows of them."""
         return self.api_version, self.kind, self.namespace, self.labels, self.fields
 
-    @property
-    def is_beyond_first_release(self) -> bool:
-        """A bridge of that release drops these fields, and so publishes under another id."""
-        return bool(self.unmasked or self.references or self.manager)
-
     def overlaps(self, other: "Watch") -> bool:
         """Whether one object can be in both, going by kind and namespace."""
         is_same_kind = (group_of(self.api_version), self.kind) == (group_of(other.api_version), other.kind)
@@ -190,7 +185,7 @@ class Access(msgspec.Struct, frozen=True, omit_defaults=True):
     namespace: str | None = None
     name: str | None = None
     namespaced: bool | None = None
-    """Of a custom kind, as its author declared or discovery corrected. Earlier releases ignore it."""
+    """Of a custom kind, as its author declared or discovery corrected."""
 
     @property
     def cluster_wide(self) -> bool:

@@ -81,8 +81,6 @@ class Record(msgspec.Struct, kw_only=True, omit_defaults=True, gc=False):
     trace_id: str = ""
     traceparent: str = ""
     """Of the failed attempt, whose trace its retry continues."""
-    plan: tuple[tuple[str, str], ...] = ()
-    """In a dry run, the verb and namespace of each write."""
     planned: str = ""
     """A digest of its stored `Plan`. Empty if it has none."""
     brake: str = ""
@@ -114,7 +112,7 @@ class Wake(msgspec.Struct, kw_only=True):
     """Sent by earlier releases. A replay takes its event from the letter."""
     cause: str = ""
     tick: bool = False
-    """A schedule takes no other plain wake, so that `trigger --all` of any release cannot set it off."""
+    """A schedule takes no other plain wake, so that `trigger --all` cannot set it off."""
     answered: bool = False
     """It only ends a wait for approval."""
 
@@ -250,7 +248,7 @@ class Leader(msgspec.Struct, kw_only=True):
     value: str
     """The process; empty if nobody leads."""
     fence: int | None = None
-    """Events after this sequence are of this term. 0 until it is known; None from the first release."""
+    """Events after this sequence are of this term. Unset until it is known."""
     uncompared: list[str] | None = None
     """The watches whose earlier events have not been compared yet. None means all."""
 

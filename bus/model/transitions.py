@@ -132,14 +132,8 @@ def on_answer(record: Record | None, now: float) -> Record | None:
     )
 
 
-def under(brake: str, record: Record | None, now: float) -> Record | None:
+def on_brake(record: Record | None, brake: str, now: float) -> Record | None:
     """The record as it counts for a replica with this `Record.brake`: a wait under another one is over."""
-    if record and record.plan and not record.planned:
-        # A dry run of the first release kept only totals, so it looks again.
-        return replace(record, done=False, due=0)
-    if record and record.tick and record.outcome == Outcome.DENIED:
-        # The denial holds under any brake, and the rest of the tick must not run late.
-        return record
     return on_answer(record, now) if record and record.brake != brake else record
 
 

@@ -50,10 +50,7 @@ class Comparison:
                 warn_at = float("inf")
 
     def _believe(self, leader: Leader) -> None:
-        if leader.fence is None and leader.value:
-            # A bridge of the first release does not say how far it is.
-            self._uncompared.clear()
-        elif leader.fence:
+        if leader.fence:
             self._fence = self._fence or leader.fence
             if leader.uncompared is not None:
                 self._uncompared.intersection_update(leader.uncompared)

@@ -164,7 +164,7 @@ class Pending:
     def next_step(self, work: Work) -> Step | None:
         """None if the event must wait until the bridge has compared it with the cluster."""
         now, moment = self._clock.now(), self._clock.monotonic()
-        record = transitions.under(self._brake, work.known.record, now)
+        record = transitions.on_brake(work.known.record, self._brake, now)
         body = work.message.data if work.message else None
         step = transitions.next_step(
             record,

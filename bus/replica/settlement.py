@@ -91,15 +91,13 @@ class Settlement:
         elif before.lettered and after.outcome in SUCCESSES:
             await insisting(lambda: dead.clear(ended.key, lease.confirm))
         after.gone = bool(event and (event.deleted or event.left))
-        if self._declaration.dry_run and after.planned:
-            after.plan = tuple((w.verb, w.namespace or "") for w in result.writes if w.verb != "wake")
         after.written = ended.attempt.fights.packed() if ended.attempt.fights else b""
         after.took = round(self._clock.monotonic() - lease.taken_at, 4)
         after = ended.feed.after_run(after)
         self._measure(ended, after, result)
         if self._on_attempt:
             self._on_attempt(AttemptReport(ended.feed.route.handler, _shown(ended), after, result))
-        if _is_news(before, after, result):
+        if _is_news(before, after, result, dry_run=self._declaration.dry_run):
             await self._report(ended, after, result)
         try:
             return await insisting(lambda: lease.end(after))
@@ -133,7 +131,6 @@ class Settlement:
     def _record_after(self, before: Record, result: Result) -> Record:
         settings = self._store.settings
         after = on_result(before, result, now=self._clock.now(), attempts=self._attempts, settings=settings)
-        after.plan = ()
         # A record that NATS refuses would run its handler for ever, as would a letter.
         after.explanation = clip(
             after.explanation, self._store.connection.largest_body // (2 * _LARGEST_ESCAPE)
@@ -243,9 +240,9 @@ def _shown(ended: Ended) -> str:
     return f"{kind} {'/'.join(filter(None, (namespace, name)))}"
 
 
-def _is_news(before: Record, after: Record, result: Result) -> bool:
+def _is_news(before: Record, after: Record, result: Result, *, dry_run: bool) -> bool:
     """A new write is, and so is any failure but a wait that merely goes on."""
-    is_old_plan = after.plan and (after.plan, after.explanation) == (before.plan, before.explanation)
+    is_old_plan = dry_run and after.planned and after.planned == before.planned
     if not is_old_plan and any(write.verb != "wake" for write in result.writes):
         return True
     if after.outcome in UNAPPROVED and after.planned == before.planned and not before.outcome:

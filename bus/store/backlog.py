@@ -256,7 +256,6 @@ class Backlog:
     ) -> None:
         if not (code := self._codes.get(key[:2])):
             return
-        before = self._work_on(key)
         self._finish(key)
         version, revision = code
         if not record or not (record.gone or (record.version == version and record.revision >= revision)):
@@ -265,8 +264,6 @@ class Backlog:
             self._last_ticks[key.instance][key.route] = record.tick
         if not record.done:
             with_a_person = _WAITS_FOR_A_PERSON.get(record.outcome)
-            # Each renewal stores the record again, and earlier releases do not say when they began.
-            started_at = record.started_at or (before and before.started_at) or stored_at
             work = _Unfinished(
                 record.sequence,
                 record.wake,
@@ -275,7 +272,7 @@ class Backlog:
                 is_timer=record.outcome == Outcome.AGAIN and not record.holder,
                 blocked_by=_block(key, record) if record.outcome in WAITS else None,
                 with_a_person=with_a_person,
-                started_at=started_at if record.holder else 0,
+                started_at=(record.started_at or stored_at) if record.holder else 0,
                 stored_at=stored_at,
             )
             is_asleep = work.due > self._horizon and not (work.blocked_by or with_a_person or record.holder)

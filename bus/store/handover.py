@@ -132,7 +132,7 @@ class Handing:
 
     async def _take_letter(self, key: RecordKey, ours: RecordKey, receipt: Record) -> None:
         if not (await self._store.receipts.read(ours)).record and await self._copy_letter(key, ours):
-            await _create(self._store.receipts, ours, replace(receipt, plan=(), planned=""))
+            await _create(self._store.receipts, ours, replace(receipt, planned=""))
 
     async def _copy_letter(self, key: RecordKey, ours: RecordKey) -> bool:
         """Returns whether there was one, and room for it."""
@@ -161,7 +161,7 @@ class Handing:
             # One that was written since we began is that of a replica which has done this already.
             if not before or (before.done and before.at < self._now):
                 with contextlib.suppress(Conflict):
-                    await receipts.write(ours, replace(receipt, holder="", plan=(), planned=""), revision)
+                    await receipts.write(ours, replace(receipt, holder="", planned=""), revision)
 
     async def take_letters_of_deletions(self, predecessors: Mapping[str, Iterable[RetiredRoute]]) -> None:
         """A deletion that failed under the old watch is swept, and lives on only as its dead letter."""

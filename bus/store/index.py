@@ -138,9 +138,8 @@ class WatchIndex:
             if leader and leader.value:
                 # Its heartbeat says nothing of a watch that it has not heard of yet.
                 self._listed_after = min(self._listed_after, stored_at + settings.heartbeat / 2)
-                # A bridge of the first release does not say how far it is.
-                if stored_at > self._listed_after and (leader.uncompared is not None or leader.fence is None):
-                    self._listed |= self._ids.difference(leader.uncompared or ())
+                if stored_at > self._listed_after and leader.uncompared is not None:
+                    self._listed |= self._ids.difference(leader.uncompared)
         raise Unavailable(f"the bridge has not listed {watch} yet")
 
 

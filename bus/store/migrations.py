@@ -1,9 +1,17 @@
 """Brings what earlier releases stored up to date. A bridge runs it when it begins to lead.
 
-Each step can be repeated, and leaves alone what a person has changed since.
+Each step can be repeated, and leaves alone what a person has changed since. `bridge/remasking.py` is one more
+step, kept there since only the bridge's publisher may write events.
 """
 
-from bus.model import denials, keys
+import contextlib
+
+import msgspec
+
+from bus.model import denials, keys, stored
+from bus.model.errors import Conflict
+from bus.model.stored import Flag, Record
+from bus.store import tables
 from bus.store.streams import LIMITS, Store
 
 _LIMITS_OF_66A9477 = {"state": 1_000_000, "dead": 20_000, "emit": 1_000_000, "audit": 1_000_000}
@@ -13,6 +21,10 @@ _LIMITS_OF_66A9477 = {"state": 1_000_000, "dead": 20_000, "emit": 1_000_000, "au
 async def migrate(store: Store) -> None:
     await _widen_denials(store)
     await _raise_limits(store)
+    await _remove_old_heartbeats(store)
+    if not (await (done := store.control.migration("plans")).read()).value:
+        await _plan_again(store)
+        await done.write(Flag(value="done"))
 
 
 async def _raise_limits(store: Store) -> None:
@@ -36,3 +48,27 @@ async def _widen_denials(store: Store) -> None:
             if (scope.of_object or scope.of_asker) not in answers:
                 for its_key, answer in denials.to_store(denial, [scope], scopes - denied.keys()).items():
                     await store.plans.give(reactor, its_key, answers.setdefault(its_key, answer))
+
+
+async def _remove_old_heartbeats(store: Store) -> None:
+    """ccaecf3 kept them among the registrations, where every command would go on reading them."""
+    control = store.streams["control"]
+    for message in await control.latest(tables.REGISTRATIONS.key()):
+        if message.key.endswith("_replicas"):
+            await control.delete(message.sequence)
+
+
+class _Totals(msgspec.Struct):
+    plan: list[object] = []
+
+
+async def _plan_again(store: Store) -> None:
+    """A dry run of 66a9477 kept only totals, in its records. One more run gives each of them a plan."""
+    for instance, found in (await store.control.registrations()).items():
+        for records in (store.records, store.receipts) if found.declaration.dry_run else ():
+            async for message in records.raw.scan(tables.RECORDS.key(instance)):
+                record, totals = stored.decode(message.data, Record), stored.decode(message.data, _Totals)
+                if record and totals and totals.plan and not record.planned:
+                    with contextlib.suppress(Conflict):
+                        due = msgspec.structs.replace(record, done=False, due=0)
+                        await records.write(keys.RecordKey.parse(message.key), due, message.sequence)

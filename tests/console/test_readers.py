@@ -114,7 +114,7 @@ def test_an_attempt_counts_once_even_if_its_record_is_replaced_or_stored_again(s
                 total.add(reader.news().get(("big", ROUTE.id), Ended()))
                 await asyncio.sleep(0.05)
             await end_all([following])
-            assert total == Ended(attempts=2, succeeded=1, failed=1, timed=2, took=3)
+            assert total == Ended(attempts=2, succeeded=1, failed=1, took=3)
 
     asyncio.run(asyncio.wait_for(check(), 60))
 

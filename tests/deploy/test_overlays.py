@@ -7,7 +7,7 @@ import yaml
 
 from bus.handler.loader import installed
 from bus.sandbox import RequestFailed, Sandbox, minimal_crd
-from tests.deploy.generated import DEPLOY, DESTRUCTIVE, REACTORS, kustomize_files
+from tests.deploy.generated import DEPLOY, DESTRUCTIVE, REACTORS, docs_files, kustomize_files
 from tests.deploy.install import (
     NAMESPACE,
     REGISTRATION,
@@ -56,8 +56,8 @@ def box(server):
 @pytest.mark.slow
 def test_the_generated_files_are_what_the_command_prints():
     files = kustomize_files()
-    assert set(DEPLOY.glob("**/generated.yaml")) == set(files)
-    for path, text in files.items():
+    assert set(DEPLOY.glob("**/generated.yaml")) == set(files) - {DEPLOY / "core/nats/users.conf"}
+    for path, text in (files | docs_files()).items():
         assert path.read_text() == text, f"{path} is stale: run ./dev manifests"
 
 

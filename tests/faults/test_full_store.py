@@ -116,7 +116,7 @@ def test_a_reactor_at_its_share_waits_alone_and_can_still_remove(server, kind):
     on_store(scenario)
 
 
-def test_the_bridge_raises_the_limits_of_the_first_release_and_no_others(rig):
+def test_the_bridge_raises_the_limits_of_66a9477_and_no_others(rig):
     bridge, _ = rig.start()
     bridge.stop()
     rig.limit("dead", max_msgs=20_000)

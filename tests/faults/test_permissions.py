@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import subprocess
 
 import pytest
 
@@ -13,7 +12,6 @@ from bus.jetstream.connection import NotPermitted
 from bus.model.errors import Unavailable
 from bus.rpc import presence
 from bus.sandbox import NatsServer, wait_until
-from tests.conftest import lacking
 from tests.deploy.generated import ROOT
 from tests.rig import PROBE, Rig, wait_for_log
 from tests.upgrade.site import signed_in
@@ -137,13 +135,3 @@ def test_a_replica_that_may_not_listen_is_still_found_and_says_so(shipped):
     shy.stop()
     wait_for_log(shipped.probe(**signed_in("untested")), "working")
     shipped.problem("lacks a permission.*subscription.*kubereactor.test.probe")
-
-
-@pytest.mark.slowest
-def test_under_the_first_releases_users_doctor_passes_and_still_notices_a_dead_bridge(sandbox, tmp_path):
-    shown = subprocess.run(["git", "show", f"66a9477:{USERS}"], cwd=ROOT, capture_output=True, text=True)
-    with running(sandbox, tmp_path, shown.stdout or lacking("this clone lacks the commit 66a9477")) as rig:
-        require_healthy_for_a_reactor(rig)
-        rig.leader.kill()
-        done = rig.cli("doctor", PROBE, env=signed_in("reactor"))
-        assert (done.returncode, "no bridge is leading" in done.stdout) == (1, True)

@@ -1,4 +1,4 @@
-"""`capture` on real servers, with the NATS users of the first release and of today."""
+"""`capture` on real servers, with the NATS users that we ship."""
 
 import asyncio
 import base64
@@ -17,22 +17,17 @@ from bus.model import envelope
 from bus.rpc import previews
 from bus.sandbox import NatsServer, wait_until
 from bus.testing import Harness
-from tests.deploy.generated import DEPLOY
 from tests.looks import inspector
-from tests.upgrade.conftest import release  # noqa: F401
-from tests.upgrade.site import USERS, Site, signed_in
+from tests.upgrade.site import ROOT, Site, signed_in, users_of
 
 INSPECTOR = Path(inspector.__file__)
 PASSWORD = "correct horse/battery"
 
 
-def site_with(users, sandbox, folder, old):
-    names = [user for user in (*USERS, "gateway") if f"user: {user}" in users.read_text()]
-    passwords = "".join(f"{user.upper()}_PASSWORD: {user}-password\n" for user in names)
-    with (
-        NatsServer(folder, passwords + users.read_text()) as server,
-        Site(sandbox, server, folder, old) as own,
-    ):
+@pytest.fixture(scope="module")
+def site(sandbox, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("captures")
+    with NatsServer(folder, users_of(ROOT)) as server, Site(sandbox, server, folder, ROOT) as own:
         own.start_bridge(own.new)
         settings = {"KUBEREACTOR_INSPECTOR_MOST": "7", "KUBEREACTOR_INSPECTOR_NOTE": "a-private-note"}
         own.replica = own.spawn("run", INSPECTOR, env=signed_in("reactor") | settings)
@@ -41,17 +36,6 @@ def site_with(users, sandbox, folder, old):
             {"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "stringData": {"key": PASSWORD}}
         )
         yield own
-
-
-@pytest.fixture(scope="module")
-def old_site(sandbox, release, tmp_path_factory):  # noqa: F811
-    users = release / "deploy/core/nats/users.conf"
-    yield from site_with(users, sandbox, tmp_path_factory.mktemp("old"), release)
-
-
-@pytest.fixture(scope="module")
-def site(sandbox, release, tmp_path_factory):  # noqa: F811
-    yield from site_with(DEPLOY / "core/nats/users.conf", sandbox, tmp_path_factory.mktemp("new"), release)
 
 
 @pytest.fixture
@@ -100,9 +84,8 @@ def stored(site):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("users", ["old_site", "site"])
-def test_a_capture_changes_nothing_holds_no_secret_and_replays(request, users, service, release):  # noqa: F811
-    site, (url, methods) = request.getfixturevalue(users), service
+def test_a_capture_changes_nothing_holds_no_secret_and_replays(site, service):
+    url, methods = service
     widget = handled(site, "whole", url=url, folder=str(folder := site.directory / "touched"))
     before = stored(site)
 
@@ -223,10 +206,9 @@ def test_a_capture_may_exceed_a_message_but_not_its_limit(site):
 
 
 @pytest.mark.slow
-def test_it_says_why_nothing_can_look(old_site):
-    site = old_site
+def test_it_says_why_nothing_can_be_captured(site):
     assert "no reactor has an event" in site.cli("capture", "widget", "a/b").stderr
-    old = site.start_replica(site.old)
+    keeper = site.start_replica(site.new)
     site.add("kept")
     site.handled("kept")
     assert "--reactor: inspector, keeper" in site.cli("capture", "widget/kept").stderr
@@ -234,6 +216,5 @@ def test_it_says_why_nothing_can_look(old_site):
         "those that do: inspect"
         in site.cli("capture", "widget/kept", "--reactor", "inspector", "--handler", "x").stderr
     )
-    assert "too old" in site.cli("capture", "widget/kept", "--reactor", "keeper").stderr
-    old.stop()
+    keeper.stop()
     assert "no replica of keeper" in site.cli("capture", "widget/kept", "--reactor", "keeper").stderr

@@ -6,7 +6,7 @@ import msgspec
 import pytest
 
 from bus.model import envelope, stored
-from bus.model.declarations import Registration, Route, Watch
+from bus.model.declarations import Registration, Route, Schedule, Watch
 from bus.model.keys import emitted_key, journal_key, object_key
 
 WRITE = '{"verb":"delete","kind":"Pod","namespace":"a","name":"b","body":null,"diff":"","reason":"why"}'
@@ -39,7 +39,9 @@ STORED = {
 @pytest.mark.parametrize("shape", STORED, ids=lambda shape: shape.__name__)
 def test_every_field_is_read(shape):
     read = stored.decode(STORED[shape].encode(), shape)
-    assert json.loads(STORED[shape]).items() <= json.loads(msgspec.json.encode(read)).items()
+    # A migration reads a record's `plan`, and upgrade/test_plans.py shows that.
+    expected = {field: value for field, value in json.loads(STORED[shape]).items() if field != "plan"}
+    assert expected.items() <= json.loads(msgspec.json.encode(read)).items()
 
 
 def test_keys_stay_the_same():
@@ -47,6 +49,8 @@ def test_keys_stay_the_same():
     assert Watch("v1", "ConfigMap").id == "configmap-ea0ecb1b87"
     assert Route("on_pod", watch).id == "on-pod_pod-001346b38d"
     assert Route("hear", None, "a.b").id == "hear_emitted-2e7336dc8e"
+    assert Route("hook", webhook="a/b").id == "hook_webhook-c14cddc033"
+    assert Route("tick", schedule=Schedule("@daily", "UTC", 1)).id == "tick_tick-265cdd3b52"
     assert emitted_key("/s", "1") == "187d99b08adb29c22494aa93c21752b7"
     assert object_key(None, "system:a.b", "u") == "_.system%3Aa%2Eb.u"
     assert journal_key("Pod", "a", "b") == "pod.a.b"

@@ -34,7 +34,7 @@ def run_in_a_node(command, directory):
     programs.fetch()
     tools = [str(binary(name).parent) for name in ("kubectl", "helm")]
     with isolated(directory) as inside:
-        sources = {images.released(each): checked_out(each, directory / each) for each in RELEASES}
+        sources = {images.released(each): checked_out(each, directory / each) for each in RELEASES[-1:]}
         archives = images.product_images({images.PRODUCT: ROOT, **sources}) + images.small_images(directory)
         print("Starting the node ...", flush=True)
         with cluster(inside, archives):

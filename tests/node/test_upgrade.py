@@ -1,4 +1,4 @@
-"""The runbook's upgrade, from each release's own image and deploy/."""
+"""The runbook's upgrade, from the latest release's own image and deploy/."""
 
 import pytest
 
@@ -14,7 +14,7 @@ def images_of(pods):
 
 
 @pytest.mark.timeout(900)
-@pytest.mark.parametrize("commit", RELEASES)
+@pytest.mark.parametrize("commit", RELEASES[-1:])
 def test_an_upgrade_keeps_the_store_and_goes_on_working(user, api, directory, commit):
     user.take(directory / commit)
     user.name_the_image(released(commit))

@@ -1,17 +1,15 @@
 """Earlier releases, taken from the repository's history and run on today's dependencies."""
 
 import subprocess
-from pathlib import Path
 
 import pytest
 
 from bus.sandbox import NatsServer
 from tests.conftest import lacking
-from tests.upgrade.site import USERS, Site
+from tests.upgrade.site import ROOT, Site, users_of
 
-RELEASES = ["66a9477"]
+RELEASES = ["66a9477", "ccaecf3"]
 """Add the commit of each release. Every test here runs against each."""
-ROOT = Path(__file__).parents[2]
 
 
 @pytest.fixture(scope="session", params=RELEASES)
@@ -27,8 +25,6 @@ def release(request, tmp_path_factory):
 
 @pytest.fixture
 def site(sandbox, release, tmp_path):
-    """Its NATS has the release's users, since people copied their permissions."""
-    passwords = "".join(f"{user.upper()}_PASSWORD: {user}-password\n" for user in (*USERS, "gateway"))
-    users = (release / "deploy/core/nats/users.conf").read_text()
-    with NatsServer(tmp_path, passwords + users) as server, Site(sandbox, server, tmp_path, release) as own:
+    """Its NATS has the release's users, until `site.upgrade_nats()`."""
+    with NatsServer(tmp_path, users_of(release)) as server, Site(sandbox, server, tmp_path, release) as own:
         yield own

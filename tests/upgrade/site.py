@@ -11,7 +11,13 @@ from bus.sandbox import KUBEREACTOR, Process, clean_environment, wait_until
 from tests.rig import KIND, Rig
 
 KEEPER = Path(__file__).with_name("keeper.py")
-USERS = ("bridge", "reactor", "tester", "operator")
+ROOT = Path(__file__).parents[2]
+USERS = ("bridge", "reactor", "tester", "gateway", "operator")
+
+
+def users_of(checkout):
+    users = (checkout / "deploy/core/nats/users.conf").read_text()
+    return "".join(f"{user.upper()}_PASSWORD: {user}-password\n" for user in USERS if user in users) + users
 
 
 def signed_in(user):
@@ -46,6 +52,13 @@ class Site(Rig):
     def start_replica(self, code, name="keeper"):
         return self._start(code, ["run", KEEPER], signed_in("reactor") | {"PROBE_NAME": name})
 
+    def upgrade_nats(self):
+        """Restarts it with today's users, as an upgrade of the install does."""
+        self.nats.stop()
+        config = self.nats.config_file
+        config.write_text(config.read_text().replace(users_of(self.release), users_of(ROOT)))
+        self.nats.start()
+
     def add(self, name, reactor="keeper", **spec):
         return self.create(name, {"for": reactor}, **spec)
 
@@ -75,4 +88,6 @@ class Site(Rig):
         wait_until(lambda: not self.keeper(code)["backlog"], "the backlog to end", 60)
 
     def refusals(self):
-        return [line for line in self.nats.output().splitlines() if "Violation" in line]
+        """Except of the subject on which only a release's replicas listen."""
+        lines = self.nats.output().splitlines()
+        return [line for line in lines if "Violation" in line and "kubereactor.fresh." not in line]

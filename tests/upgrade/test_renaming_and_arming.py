@@ -13,13 +13,16 @@ def test_only_the_event_that_nobody_has_dealt_with_is_handled(site, tmp_path, wa
     def send(name):
         site.command(site.new, "emit", "test.ping", "--data", f'{{"name": "{name}"}}')
 
-    site.start_bridge(site.new)
+    bridge = site.start_bridge(site.old)
     old = site._start(site.old, ["run", KEEPER, *["--dry-run"] * was_dry], signed_in("reactor"))
     site.add("object")
     site.handled("object")
     send("early")
     site.handled("early", "heard")
     old.stop()
+    bridge.stop()
+    site.upgrade_nats()
+    site.start_bridge(site.new)
     send("missed")
 
     renamed = tmp_path / "keeper.py"

@@ -1,4 +1,4 @@
-"""Today's code on what a release stored, and beside its processes: nothing is lost or handled again."""
+"""Today's code on what a release stored, and in a rolling update: nothing is lost or handled again."""
 
 import collections
 import itertools
@@ -8,6 +8,7 @@ import pytest
 
 from bus.sandbox import wait_until
 from tests.rig import wait_for_log
+from tests.upgrade.conftest import RELEASES
 
 TIMER = 5
 SETTLED = ("done", "far-timer", "letter", "destroyer", "victim")
@@ -71,26 +72,19 @@ def assert_holds(new, old):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("upgraded", ["everything", "replica", "bridge"])
-def test_what_a_release_left_waiting_is_handled_once_and_the_rest_is_left_alone(site, upgraded):
+def test_what_a_release_left_waiting_is_handled_once_and_the_rest_is_left_alone(site):
     bridge, replica = store_one_of_everything(site)
     before = reports(site, site.old)
     assert "intent" in [entry["outcome"] for entry in before["victim"]["journal"]]
     earlier = {phase: len(site.calls(phase=phase)) for phase in ("start", "heard")}
     last_looks = {name: site.calls(name, "start")[-1]["at"] for name in ("timer", "woken")}
 
-    if upgraded != "bridge":
-        replica.stop()
-    if upgraded != "replica":
-        bridge.stop()
-    if upgraded == "everything":
-        site.nats.stop()
-        site.nats.start()
+    replica.stop()
+    bridge.stop()
+    site.upgrade_nats()
     site.mend()
-    if upgraded != "replica":
-        site.start_bridge(site.new)
-    if upgraded != "bridge":
-        wait_for_log(site.start_replica(site.new), "paused")
+    site.start_bridge(site.new)
+    wait_for_log(site.start_replica(site.new), "paused")
     assert_holds(reports(site, site.new), before)
     assert site.keeper(site.new)["state"] == "paused"
     assert len(site.calls(phase="start")) == earlier["start"]
@@ -109,7 +103,7 @@ def test_what_a_release_left_waiting_is_handled_once_and_the_rest_is_left_alone(
     assert sorted(call["name"] for call in since("start")) == waiting
     assert [call["name"] for call in since("heard")] == ["late-ping"]
     calls = {call["name"]: call for call in since("start")}
-    assert {site.ran_old_code(call) for call in calls.values()} == {upgraded == "bridge"}
+    assert {site.ran_old_code(call) for call in calls.values()} == {False}
     assert [name for name in waiting if calls[name]["deleted"]] == ["deleted"]
     assert [name for name in waiting if calls[name]["woken"]] == ["replayed", "woken"]
     assert all(calls[name]["at"] >= at + TIMER for name, at in last_looks.items())
@@ -121,7 +115,10 @@ def test_what_a_release_left_waiting_is_handled_once_and_the_rest_is_left_alone(
     assert not site.refusals()
 
 
-def test_both_releases_work_at_once_and_todays_takes_over(site):
+@pytest.mark.slow
+@pytest.mark.parametrize("release", RELEASES[-1:], indirect=True)
+def test_a_rolling_update_loses_and_repeats_nothing(site):
+    site.upgrade_nats()
     old_bridge, old_replica = site.start_bridge(site.old), site.start_replica(site.old)
     widgets = [site.add(f"w{number}", n=0, sleep=0.05) for number in range(8)]
     site.add("timer", after=1)

@@ -22,6 +22,7 @@ def grant(box, deploy):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("release", ["66a9477"], indirect=True)
 def test_the_other_kinds_go_on_until_the_roles_are_applied_and_then_trainjobs_join(release):
     with Sandbox() as box, Stack(box) as stack:
         api = box.api

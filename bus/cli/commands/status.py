@@ -39,13 +39,12 @@ def status(
     import asyncio
 
     from bus.admin import status as queries
-    from bus.admin.lookup import declarations, on_the_bus
+    from bus.admin.lookup import on_the_bus
     from bus.admin.profile import profiles
 
     async def show(store: "Store", reader: queries.StatusReader) -> bool:
         if plan:
-            names = {each.name for each in await declarations(store, reactor)}
-            planned = [each for each in await queries.plan(store) if each.reactor in names]
+            planned = await queries.plan(store, reactor)
             begin()
             say_json(planned) if output is Format.json else _say_plan(planned)
             return True
