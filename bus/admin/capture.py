@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from bus.admin import dead_letters, lookup
 from bus.files.reader import MAX_BYTES
-from bus.manifests.yaml import as_yaml
+from bus.files.writer import as_yaml
 from bus.model import captures, envelope, keys
 from bus.model.captures import Capture, PreviewRequest
 from bus.model.declarations import Declaration, Route

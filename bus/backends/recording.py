@@ -7,7 +7,7 @@ import msgspec
 
 from bus.handler.backend import Backend, Wrapper
 from bus.model import captures, effects
-from bus.model.captures import Failure, Read, Reply, Source
+from bus.model.captures import Failure, Read, Reply
 from bus.model.errors import ApiError, HttpError, Reject, can_pass, pause_asked_by
 from bus.model.http import HttpResponse
 from bus.model.keys import text_of
@@ -25,7 +25,7 @@ class Recording(Wrapper):
 
     async def perform(self, effect: effects.Effect[Any]) -> Any:
         # Its place is taken now, since reads of one question are told apart only by their order.
-        read = Read(Source(effect.verb.name), effect.question, error=Failure("Exception", "the call failed"))
+        read = Read(effect.verb.name, effect.question, error=Failure("Exception", "the call failed"))
         self.reads.append(read)
         try:
             answer = await self.inner.perform(effect)

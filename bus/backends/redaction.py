@@ -6,14 +6,14 @@ from urllib.parse import unquote, unquote_plus
 
 import msgspec
 
-from bus.model import fields
-from bus.model.captures import Capture, Read, Source
+from bus.model import fields, verbs
+from bus.model.captures import Capture, Read
 from bus.model.declarations import Watch
 from bus.model.effects import PREVIOUS_OBJECT
 from bus.model.masking import MASK, Scrubber, masked
 from bus.model.objects import Object, Ref, identity_problem
 
-_OF_OBJECTS = (Source.GET, Source.LIST, Source.CACHED)
+_OF_OBJECTS = (verbs.GET.name, verbs.LIST.name, verbs.CACHED.name)
 
 
 def redacted(capture: Capture, scrub: Scrubber, watches: Collection[Watch]) -> Capture:
@@ -30,7 +30,7 @@ def redacted(capture: Capture, scrub: Scrubber, watches: Collection[Watch]) -> C
     objects = {id(read): clean(read.answer) for read in capture.reads if read.source in _OF_OBJECTS}
     # Nothing says which of a call's results are secret. Only text that objects show is known not to be.
     public = set(_texts([event["data"], *objects.values()]))
-    for read in (each for each in capture.reads if each.source is Source.CALL):
+    for read in (each for each in capture.reads if each.source == verbs.CALL.name):
         if doubtful := set(_texts(read.answer)) - public - {""}:
             notes.append(f"text in the result of the call {read.of!r} is masked: it may be secret")
             scrub.saw({"password": sorted(doubtful)})
@@ -63,16 +63,16 @@ def redacted(capture: Capture, scrub: Scrubber, watches: Collection[Watch]) -> C
     )
 
 
-def public_question(source: Source, of: str, scrub: Scrubber) -> str:
+def public_question(source: str, of: str, scrub: Scrubber) -> str:
     """A URL is decoded, since a secret in it may have been encoded."""
-    return scrub(unquote_plus(scrub(unquote(scrub(of))))) if source is Source.HTTP else scrub(of)
+    return scrub(unquote_plus(scrub(unquote(scrub(of))))) if source == verbs.HTTP.name else scrub(of)
 
 
 def _parts(read: Read) -> Iterator[Any]:
     """Each of its values in the shape in which masking recognises it."""
-    if read.source is Source.STATE and read.answer:
+    if read.source == verbs.STATE.name and read.answer:
         yield [{read.of.partition(" ")[2]: read.answer["value"]}] if read.of != PREVIOUS_OBJECT else None
-    elif read.source is Source.STATE_LIST and read.answer:
+    elif read.source == verbs.STATE_LIST.name and read.answer:
         yield [{key: held["value"] for key, held in read.answer.items()}]
     elif read.source not in _OF_OBJECTS:
         yield [read.answer]
@@ -117,13 +117,13 @@ class _Cleaner:
         return masked([value], show=self._scrub.is_ordinary)[0]
 
     def answer(self, read: Read) -> Any:
-        if read.source is Source.STATE and read.answer:
+        if read.source == verbs.STATE.name and read.answer:
             return self._entry(read.of.partition(" ")[2], read.answer)
-        if read.source is Source.STATE_LIST and read.answer:
+        if read.source == verbs.STATE_LIST.name and read.answer:
             return {self._scrub(key): self._entry(key, held) for key, held in read.answer.items()}
-        if read.source is Source.HTTP and read.answer:
+        if read.source == verbs.HTTP.name and read.answer:
             return {key: self(item) for key, item in read.answer.items()}
-        return read.answer if read.source is Source.RECORD else self(read.answer)
+        return read.answer if read.source == verbs.RECORD.name else self(read.answer)
 
     def _entry(self, key: str, held: Object) -> Object:
         """A value can be secret by its key."""

@@ -10,8 +10,8 @@ from bus.backends.calls import Function, run_call
 from bus.backends.preview import preview
 from bus.backends.redaction import public_question
 from bus.handler.bound import BoundReactor
-from bus.model import effects, envelope, errors
-from bus.model.captures import Capture, Decision, Failure, Read, Reply, Source
+from bus.model import effects, envelope, errors, verbs
+from bus.model.captures import Capture, Decision, Failure, Read, Reply
 from bus.model.declarations import Route
 from bus.model.http import HttpResponse
 from bus.model.keys import StateKey, token
@@ -76,17 +76,17 @@ class _Captured:
     def __init__(self, capture: Capture, stubs: Mapping[str, Function], scrub: Scrubber) -> None:
         self._stubs, self._scrub = stubs, scrub
         self._now, self.installed_at = capture.now, capture.installed_at
-        self._answers: dict[tuple[Source, str], list[Read]] = {}
+        self._answers: dict[tuple[str, str], list[Read]] = {}
         for read in reversed(capture.reads):
             self._answers.setdefault((read.source, read.of), []).append(read)
         # A tester may send any capture, and could guess the path of a URL letter by letter with patterns.
         self._patterns = [
-            key for key in reversed(self._answers) if MASK in key[1] and key[0] is not Source.HTTP
+            key for key in reversed(self._answers) if MASK in key[1] and key[0] != verbs.HTTP.name
         ]
         self._objects = {Ref.of(obj): obj for obj in _live_objects(capture)}
         self.uncaptured: dict[str, None] = {}
 
-    def _next(self, source: Source, of: str) -> Read | None:
+    def _next(self, source: str, of: str) -> Read | None:
         fitting = (
             self._answers[key] for key in self._patterns if key[0] is source and fits_masked(key[1], of)
         )
@@ -140,7 +140,7 @@ class _Captured:
         return HttpResponse(reply.status, reply.headers, body, request.host)
 
     def _answer(self, effect: effects.Effect[Any], shape: Any, otherwise: Any = None, shown: str = "") -> Any:
-        source = Source(effect.verb.name)
+        source = effect.verb.name
         of = public_question(source, effect.question, self._scrub)
         if not (read := self._next(source, of)):
             self.uncaptured[f"{source} {shown or of}"] = None
@@ -148,7 +148,7 @@ class _Captured:
             raise _error_of(read.error)
         data = msgspec.json.encode(read.answer if read else otherwise)
         # What came from the bus was masked when the handler first saw it.
-        if source is not Source.CACHED and of != effects.PREVIOUS_OBJECT:
+        if source != verbs.CACHED.name and of != effects.PREVIOUS_OBJECT:
             data = data.replace(MASK.encode(), _STAND_IN.encode())
         try:
             return msgspec.json.decode(data, type=shape)
@@ -160,7 +160,7 @@ class _Captured:
 
 def _live_objects(capture: Capture) -> Iterator[Object]:
     for read in capture.reads:
-        if read.source in (Source.GET, Source.LIST):
+        if read.source in (verbs.GET.name, verbs.LIST.name):
             found = read.answer if isinstance(read.answer, list) else [read.answer]
             yield from (each for each in found if isinstance(each, dict) and not identity_problem(each))
 

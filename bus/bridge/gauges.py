@@ -6,9 +6,10 @@ import contextlib
 from collections.abc import Collection
 
 from bus.kube import measuring
+from bus.model import fights
 from bus.model.declarations import Declaration
 from bus.model.errors import ApiError
-from bus.model.outcomes import WAITS, Outcome
+from bus.model.outcomes import WAITS
 from bus.model.stored import WatchReport, WatchState
 from bus.model.text import title
 from bus.process.clock import Clock
@@ -18,8 +19,6 @@ from bus.store.streams import Store
 from bus.store.tables import Readings
 from bus.telemetry import metrics
 
-_FIGHT = "a fight over "
-"""How `bus.model.fights` begins its cause. A record keeps nothing else of the error."""
 _OF_A_TALLY = (
     metrics.backlog,
     metrics.oldest_waiting,
@@ -123,9 +122,7 @@ class Gauges:
             metrics.replaced.name: declaration.dry_run and not (is_paused or replicas) and running[name] > 0,
             metrics.ceiling_reached.name: bool(budget and budget.ceiling_reached_at),
             metrics.fights.name: sum(
-                count
-                for (outcome, cause), count in tally.blocked.items()
-                if outcome == Outcome.HELD and cause.startswith(_FIGHT)
+                count for (outcome, cause), count in tally.blocked.items() if fights.is_fight(outcome, cause)
             ),
         }
 

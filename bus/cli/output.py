@@ -2,23 +2,22 @@
 
 import contextlib
 import enum
-import functools
 import json
 import os
 import shutil
 import sys
 import textwrap
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Annotated, Any
+from typing import Annotated
 
 import msgspec
 import typer
 
+from bus.model import verbs
 from bus.model.errors import UserError
 from bus.model.stored import Write
 from bus.model.text import one_line, printable
 
-_ACTIONS = {"status": "update the status of", "report": "report on", "http": "send"}
 _USUAL_WIDTH = 80
 _NARROWEST_COLUMN = 12
 _WRAPPED_LINES = 3
@@ -65,25 +64,9 @@ def say_json(value: object) -> None:
 
 
 def say_yaml(value: object) -> None:
-    import yaml
+    from bus.files.writer import as_output
 
-    plain = json.loads(json.dumps(msgspec.to_builtins(value)))
-    typer.echo(yaml.dump(plain, Dumper=_dumper(), sort_keys=False, width=2**20), nl=False)
-
-
-@functools.cache
-def _dumper() -> Any:
-    import yaml
-
-    class Dumper(yaml.CSafeDumper):
-        def text(self, value: str) -> yaml.Node:
-            # PyYAML leaves an id such as 12e345 bare, which other parsers read as a number.
-            is_ambiguous = value[:1] in "+-.0123456789" or value in ("y", "Y", "n", "N")
-            style = "|" if "\n" in value else "'" if is_ambiguous else None
-            return self.represent_scalar("tag:yaml.org,2002:str", value, style)
-
-    Dumper.add_representer(str, Dumper.text)
-    return Dumper
+    typer.echo(as_output(json.loads(json.dumps(msgspec.to_builtins(value)))), nl=False)
 
 
 def separate_documents() -> None:
@@ -189,7 +172,8 @@ def say_writes(writes: Iterable[Write], lead: str = "", indent: str = "  ") -> N
         target = f"{write.namespace}/{write.name}" if write.namespace else write.name
         reason = f" (destructive: {write.reason})" if write.reason else ""
         target = f"to {target}" if write.verb == "call" else target
-        say(one_line(f"{indent}{lead}{_ACTIONS.get(write.verb, write.verb)} {write.kind} {target}{reason}"))
+        action = verbs.named(write.verb).phrase or write.verb
+        say(one_line(f"{indent}{lead}{action} {write.kind} {target}{reason}"))
         for line in write.diff.splitlines():
             say(f"    {line}")
         for warning in write.warnings if isinstance(write.warnings, tuple) else ():

@@ -3,13 +3,13 @@
 import collections
 import contextlib
 import datetime
-import enum
 import re
 import zlib
 from typing import Annotated, Any
 
 import msgspec
 
+from bus.model import verbs
 from bus.model.declarations import FORMAT
 from bus.model.diff import CONTEXT
 from bus.model.envelope import Envelope
@@ -29,19 +29,6 @@ _SLACK = 1.0
 Moment = Annotated[float, msgspec.Meta(ge=0, lt=2**36)]
 
 
-class Source(enum.StrEnum):
-    GET = "get"
-    LIST = "list"
-    CACHED = "cached"
-    LOGS = "logs"
-    REPLICAS = "replicas"
-    HTTP = "http"
-    CALL = "call"
-    STATE = "state"
-    STATE_LIST = "state-list"
-    RECORD = "record"
-
-
 class Failure(msgspec.Struct, omit_defaults=True):
     type: str
     message: str
@@ -52,12 +39,17 @@ class Failure(msgspec.Struct, omit_defaults=True):
 
 
 class Read(msgspec.Struct, omit_defaults=True):
-    source: Source
+    source: str
+    """The name of the verb that asked."""
     of: str
     """What was asked for. Except in a URL, a mask in it stands for any text."""
     answer: Any = None
     """None for what does not exist."""
     error: Failure | None = None
+
+    def __post_init__(self) -> None:
+        if self.source not in verbs.BY_NAME:
+            raise ValueError(f"{self.source!r} is not a kind of read")
 
 
 class Reply(msgspec.Struct, omit_defaults=True):

@@ -14,9 +14,11 @@ import msgspec
 
 from bus.model.errors import Held
 from bus.model.objects import Object, Ref
+from bus.model.outcomes import Outcome
 from bus.model.text import TIME, clip
 
 FREE_WRITES = 5
+_CAUSE = "a fight over"
 _QUIET_AFTER, _FIRST_PAUSE, _LONGEST_PAUSE = 60.0, 10.0, 300.0
 _FIELDS_KEPT, _FIELDS_COMPARED, _DEPTH = 24, 200, 6
 _ENTRY = struct.Struct("<IIBI")
@@ -60,7 +62,7 @@ class Fights:
             if written and written.value == value and (wait := written.at + written.pause - now) > 0:
                 field_name, other = clip(".".join(path), 200), _opponent(live, path, self._manager)
                 raise Held(
-                    f"a fight over {field_name} of {Ref.of(live)}: {self._manager} keeps writing it back "
+                    f"{_CAUSE} {field_name} of {Ref.of(live)}: {self._manager} keeps writing it back "
                     f"against {other}, and is slowed down",
                     reason="Fight",
                     retry_after=wait,
@@ -129,3 +131,8 @@ def _opponent(live: Object, path: Path, ours: str) -> str:
     # Whoever removes a field leaves no trace on it.
     latest = next((each.get("manager") for each in entries if each.get("manager") != ours), None)
     return f"whoever removes it, perhaps {clip(str(latest), 128)}" if latest else "whoever removes it"
+
+
+def is_fight(outcome: str, cause: str) -> bool:
+    """Whether a record is held by `require_no_fight`. Of the error, a record keeps only its text."""
+    return outcome == Outcome.HELD and cause.startswith(_CAUSE)

@@ -56,6 +56,8 @@ BLOCK_DELETION = Verb("block-deletion", "cluster", rbac=("update",), subresource
 BY_NAME = {each.name: each for each in list(globals().values()) if isinstance(each, Verb)}
 FOR_READS = tuple(name for name, each in BY_NAME.items() if each.declarable and not each.writes)
 FOR_WRITES = tuple(name for name, each in BY_NAME.items() if each.declarable and each.writes)
+COUNTED = tuple(name for name, each in BY_NAME.items() if each.writes and each.listed and each is not WAKE)
+"""The writes that the metrics count."""
 
 
 def named(name: str) -> Verb:

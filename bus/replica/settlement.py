@@ -8,7 +8,7 @@ import msgspec
 
 from bus.handler.attempt import Attempt
 from bus.jetstream.stream import Message
-from bus.model import keys
+from bus.model import keys, verbs
 from bus.model.declarations import Declaration
 from bus.model.errors import ApiError, Held, Unavailable
 from bus.model.keys import ObjectKey, RecordKey
@@ -32,8 +32,6 @@ _LARGEST_OBJECT_KEPT = 256 * 1024
 _LONGEST_MASKED, _LONGEST_EXCERPT = 2**16, 4096
 _LARGEST_ESCAPE = len("\\u0000")
 _WRITES_PER_ENTRY = 20
-_CLUSTER_VERBS = ("create", "update", "status", "delete", "report", "apply", "scale", "evict")
-_COUNTED_VERBS = (*_CLUSTER_VERBS, "call", "http", "emit")
 
 
 class Ended(NamedTuple):
@@ -71,7 +69,7 @@ class Settlement:
         for outcome in RECORDED:
             metrics.outcomes.record(0, reactor=self.instance, outcome=outcome.value)
         metrics.journal_failures.record(0, reactor=self.instance)
-        for verb in _COUNTED_VERBS:
+        for verb in verbs.COUNTED:
             for counter in (metrics.writes, metrics.destructive_writes):
                 counter.record(0, reactor=self.instance, verb=verb)
 
@@ -190,7 +188,7 @@ class Settlement:
         )
         writes: dict[Subject, list[Write]] = {}
         for write in result.writes:
-            if write.verb in _CLUSTER_VERBS:
+            if verbs.named(write.verb).reaches == "cluster":
                 writes.setdefault((write.kind, write.namespace, write.name), []).append(write)
         writes[kind, namespace, name] = own_writes
         for subject, each in writes.items():

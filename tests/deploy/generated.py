@@ -8,12 +8,12 @@ from unittest import mock
 
 import yaml
 
+from bus.files.writer import as_yaml
 from bus.gateway.settings import GatewaySettings
 from bus.manifests.bundle import shipment_of
 from bus.manifests.chart import values_of
 from bus.manifests.nats_users import users_conf
 from bus.manifests.roles import SCOPE_LABEL
-from bus.manifests.yaml import as_yaml
 from bus.sandbox import KUBEREACTOR, clean_environment
 from bus.store import tables
 

@@ -3,8 +3,8 @@
 import pytest
 import yaml
 
+from bus.files.writer import as_yaml
 from bus.manifests.roles import rules_for
-from bus.manifests.yaml import as_yaml
 from bus.model.declarations import Access
 from tests.deploy.chart import ARMED, Helm, nested
 from tests.deploy.generated import ROOT, manifests, printed

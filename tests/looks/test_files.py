@@ -12,7 +12,7 @@ from bus.admin.capture import as_file
 from bus.backends.redaction import redacted
 from bus.files import read_bytes
 from bus.model import captures, envelope
-from bus.model.captures import Capture, Decision, Read, Source
+from bus.model.captures import Capture, Decision, Read
 from bus.model.masking import Scrubber
 from bus.model.stored import Write
 from bus.testing import Harness
@@ -33,20 +33,20 @@ def capture_of(*reads, **fields):
 @pytest.mark.parametrize(
     ("read", "known"),
     [
-        (Read(Source.GET, "a", A_SECRET), []),
-        (Read(Source.LIST, "a", [{**A_SECRET, "metadata": {"name": "a", "annotations": COPY}}]), []),
-        (Read(Source.HTTP, "GET http://h/", {"status": 200, "json": {"items": [A_SECRET]}}), []),
-        (Read(Source.HTTP, "GET http://h/", {"status": 200, "json": {"metadata": {"token": SECRET}}}), []),
-        (Read(Source.HTTP, "GET http://h/", {"status": 200, "json": {SECRET: 1}}), [SECRET]),
-        (Read(Source.HTTP, "GET http://h/", {"status": 200, "headers": {"x-api-key": SECRET}}), []),
-        (Read(Source.HTTP, "GET http://h/?token=hunter2"), []),
-        (Read(Source.HTTP, "GET http://me:hunter2@h/"), []),
-        (Read(Source.HTTP, "GET http://h/hunter2%2B%2Fx"), [SECRET]),
-        (Read(Source.LOGS, "a", f"signed in with {SECRET}"), [SECRET]),
-        (Read(Source.STATE, "value api-token", {"value": SECRET, "expires": None}), []),
-        (Read(Source.STATE_LIST, "value", {"password": {"value": SECRET, "expires": None}}), []),
-        (Read(Source.CALL, "fetch", {"harmless": [SECRET]}), []),
-        (Read(Source.GET, "a", {**MAP, "data": {"harmless": SECRET}}), [SECRET]),
+        (Read("get", "a", A_SECRET), []),
+        (Read("list", "a", [{**A_SECRET, "metadata": {"name": "a", "annotations": COPY}}]), []),
+        (Read("http", "GET http://h/", {"status": 200, "json": {"items": [A_SECRET]}}), []),
+        (Read("http", "GET http://h/", {"status": 200, "json": {"metadata": {"token": SECRET}}}), []),
+        (Read("http", "GET http://h/", {"status": 200, "json": {SECRET: 1}}), [SECRET]),
+        (Read("http", "GET http://h/", {"status": 200, "headers": {"x-api-key": SECRET}}), []),
+        (Read("http", "GET http://h/?token=hunter2"), []),
+        (Read("http", "GET http://me:hunter2@h/"), []),
+        (Read("http", "GET http://h/hunter2%2B%2Fx"), [SECRET]),
+        (Read("logs", "a", f"signed in with {SECRET}"), [SECRET]),
+        (Read("state", "value api-token", {"value": SECRET, "expires": None}), []),
+        (Read("state-list", "value", {"password": {"value": SECRET, "expires": None}}), []),
+        (Read("call", "fetch", {"harmless": [SECRET]}), []),
+        (Read("get", "a", {**MAP, "data": {"harmless": SECRET}}), [SECRET]),
     ],
 )
 def test_no_secret_is_kept(read, known):
@@ -56,8 +56,8 @@ def test_no_secret_is_kept(read, known):
 def test_a_secret_from_a_call_is_hidden_wherever_it_went_and_public_text_stays():
     decision = Decision(outcome="done", explanation=f"got {SECRET}")
     reads = [
-        Read(Source.CALL, "fetch", ["ConfigMap", 3, SECRET]),
-        Read(Source.HTTP, f"GET http://h/{SECRET}"),
+        Read("call", "fetch", ["ConfigMap", 3, SECRET]),
+        Read("http", f"GET http://h/{SECRET}"),
     ]
     found = redacted(capture_of(*reads, decision=decision), Scrubber(), ())
     assert b"hunter2" not in msgspec.json.encode(found)
@@ -82,7 +82,7 @@ def test_odd_values_survive_the_file_and_an_editor(line_break):
     ]
     texts += ["\ufeff", "é😀", "---\n...\n", "a\n\n", "<<", "=", "\ta\n", "null", "#a", "a \nb", "x" * 300]
     values = [*texts, 1e20, 0.1, 1e-7, -1, 2**53, True, None, [], {}, dict.fromkeys(texts, 1)]
-    capture = capture_of(Read(Source.CALL, "odd", values))
+    capture = capture_of(Read("call", "odd", values))
     data = asyncio.run(as_file(capture))
     for saved in (data, b"\xef\xbb\xbf" + data.replace(b"\n", b"\r\n"), data.decode().encode("utf-16")):
         (document,) = read_bytes(saved, "file")
@@ -138,8 +138,8 @@ def test_a_crafted_capture_cannot_guess_a_url_or_a_secret_setting(tmp_path, of, 
         ctx.explain(str(await ctx.state.get(key)))
         await ctx.http("GET", f"http://h/path/{key}")
 
-    guess = Read(Source.STATE, "value hun***masked***", {"value": 1, "expires": None})
-    capture = capture_of(guess, Read(Source.HTTP, of, {"status": 200}))
+    guess = Read("state", "value hun***masked***", {"value": 1, "expires": None})
+    capture = capture_of(guess, Read("http", of, {"status": 200}))
     (path := tmp_path / "c.json").write_text(json.dumps(captures.as_document(capture)))
     result = Harness(reactor, settings={"key": "hunter2"}).replay(path, same=False)
     assert (result.outcome == "done", result.explanation) == (is_answered, "None")

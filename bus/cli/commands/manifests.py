@@ -29,8 +29,8 @@ def manifests(
     ] = False,
 ) -> None:
     """Print a reactor's Deployment and roles, with the settings of this environment."""
+    from bus.files.writer import as_yaml
     from bus.manifests import bundle, chart
-    from bus.manifests.yaml import as_yaml
 
     if image is not None and image.split() != [image]:
         raise UserError(f"--image {image!r}: expected a name such as example/kubereactor:1.0")
