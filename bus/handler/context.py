@@ -291,7 +291,10 @@ class Context(Generic[S]):
         request = effects.Http(
             method, url, host, headers, data, timeout, max_bytes, shown, reason is not None
         )
-        return await self._perform(request, reason)
+        response = await self._perform(request, reason)
+        # A reply may hand out a token, which a later error or log line could quote.
+        self._scrub.saw(response.body)
+        return response
 
     async def emit(self, type: str, payload: Any, *, id: str) -> None:
         """Sends a CloudEvent to the reactors that take this type, unless this id was sent before."""

@@ -76,3 +76,20 @@ def test_a_request_that_holds_the_mask_is_not_sent(after_reading_the_secret, req
     _, result = after_reading_the_secret(lambda ctx: ctx.http(**{"method": "PUT", "url": URL} | request_))
     assert (result.outcome, result.writes, result.requests) == ("rejected", [], [])
     assert "holds a masked value" in result.error
+
+
+def test_a_token_from_a_reply_is_masked_in_errors_and_may_be_stored(harness):
+    reactor = Reactor("test")
+
+    @reactor.on("v1", "ConfigMap")
+    async def handle(event, ctx):
+        token = (await ctx.http("GET", URL)).json()["access_token"]
+        await ctx.state.set("page", token, replaces=None)
+        raise ValueError(f"they did not like {token}")
+
+    world = harness(reactor)
+    world.reply("GET", URL, json={"access_token": PASSWORD})
+    result = world.deliver(CONFIG)
+    assert f"they did not like {MASK}" in result.error
+    assert PASSWORD not in result.error + result.traceback
+    assert world.state == {"page": PASSWORD}

@@ -24,6 +24,7 @@ def test_variables_leave_the_bus_without_a_run(site):
         each.stop()
     assert in_clear() == {"event", "dead"}
 
+    site.upgrade_nats()
     wait_for_log(site.start_bridge(site.new), "watch is watching")
     assert in_clear() == set()
     site.start_replica(site.new)
