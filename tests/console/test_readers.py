@@ -125,7 +125,7 @@ def test_a_handled_title_leads_to_the_page_that_why_would_show():
 
 
 def test_a_chart_has_a_gap_where_there_were_no_samples():
-    points = [Point(at - 2, at, Ended(4, 4, 0, 4, 1.0), at) for at in (*range(2, 30, 2), *range(90, 121, 2))]
+    points = [Point(at - 2, at, Ended(4, 4, 0, 1.0), at) for at in (*range(2, 30, 2), *range(90, 121, 2))]
     rate, backlog, took = charts.charts_of(points, 7, now=120, span=120)
     assert (rate.figure, backlog.figure, backlog.peak, took.figure) == ("2.0/s", "7", "120", "250 ms")
     assert [each.line.count("M") for each in (rate, backlog, took)] == [2, 2, 2]

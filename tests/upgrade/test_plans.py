@@ -42,6 +42,7 @@ def test_its_denials_hold_and_its_approvals_are_used(site, tmp_path):
     for name in victims:
         site.add(f"destroys-{name}", destroy=name)
     old = site._start(site.old, ["run", KEEPER, "--require-approval"], signed_in("reactor"))
+    wait_for_log(old, "handled")
     wait_until(lambda: len(json.loads(site.command(site.old, "plan", "-o", "json"))) == 2, "both writes", 60)
     old.stop()
     site.command(site.old, "deny", "--name", "denied", "--yes")
