@@ -11,8 +11,8 @@ from bus.model.messages import ProcessState
 from bus.model.objects import Ref
 from bus.model.sources import Relay
 from bus.model.stored import Wake
-from bus.store import deploying
 from bus.rpc import presence
+from bus.store import deploying
 from bus.store.streams import Store
 
 

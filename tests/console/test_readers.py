@@ -10,7 +10,7 @@ from bus.admin.plan_index import PlanIndex
 from bus.admin.rates import Ended, RateReader
 from bus.console import charts
 from bus.console.actions import Action, Actions
-from bus.console.addresses import handled_url
+from bus.console.addresses import ROOT, handled_url
 from bus.console.sampler import Point
 from bus.model.stored import Record
 from bus.process.tasks import end_all
@@ -120,8 +120,8 @@ def test_an_attempt_counts_once_even_if_its_record_is_replaced_or_stored_again(s
 
 
 def test_a_handled_title_leads_to_the_page_that_why_would_show():
-    assert handled_url("Role ci/a b&c") == "/object?kind=Role&name=ci%2Fa+b%26c"
-    assert handled_url("schedule/report 2026-01-01T06:00:00Z") == "/object?kind=schedule&name=report"
+    assert handled_url("Role ci/a b&c") == f"{ROOT}/object?kind=Role&name=ci%2Fa+b%26c"
+    assert handled_url("schedule/report 2026-01-01T06:00:00Z") == f"{ROOT}/object?kind=schedule&name=report"
 
 
 def test_a_chart_has_a_gap_where_there_were_no_samples():
