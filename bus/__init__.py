@@ -2,10 +2,10 @@
 
 from typing import TYPE_CHECKING
 
-from bus.handler.context import Context
-from bus.handler.event import Event
-from bus.handler.reactor import Reactor
-from bus.handler.state import Entry
+from bus.api.event import Event
+from bus.api.reactor import Reactor
+from bus.ctx.context import Context
+from bus.ctx.state import Entry
 from bus.model.errors import (
     AlreadyExists,
     ApiError,
@@ -22,14 +22,14 @@ from bus.model.objects import Cached
 from bus.model.outcomes import Again
 
 if TYPE_CHECKING:
-    from bus.handler.settings import Duration, Settings
+    from bus.api.settings import Duration, Settings
 else:
 
     def __getattr__(name):
         # Importing pydantic would lengthen the start of every reactor that has no settings.
         if name not in ("Duration", "Settings"):
             raise AttributeError(f"module 'bus' has no attribute {name!r}")
-        from bus.handler import settings
+        from bus.api import settings
 
         return getattr(settings, name)
 

@@ -43,8 +43,8 @@ async def refuse_another_clusters_bus(store: Store) -> None:
     """Under --context. Clusters can share a NATS, and then only the prefix tells them apart."""
     if not context.entered:
         return
-    from bus.backends.ownership import check_cluster
     from bus.kube.client import Kube
+    from bus.preflight.cluster_identity import check_cluster
 
     kube = Kube(store.settings, "kubereactor")
     try:

@@ -23,7 +23,7 @@ _LONGEST_NAME_IN_A_URL = 600
 _GATHERING = 0.5
 
 
-class Census:
+class ExistenceCheck:
     """Asks which objects still exist, with one list for all of them where that is cheaper."""
 
     def __init__(self, kube: Kube, watch: Watch) -> None:
@@ -79,7 +79,7 @@ def _escaped(name: str) -> str:
 class Exits:
     """Objects that a watch saw go. They wait here for their verdict, so that other changes need not."""
 
-    def __init__(self, census: Census) -> None:
+    def __init__(self, census: ExistenceCheck) -> None:
         self._census = census
         self._waiting: dict[tuple[str | None, str], Content] = {}
         self._bytes = 0

@@ -4,11 +4,11 @@ import asyncio
 import contextlib
 import resource
 
-from bus.backends.ownership import wait_for_own_cluster
 from bus.bridge.service import Bridge
 from bus.jetstream.connection import Connection
 from bus.kube.client import Kube
 from bus.model.settings import CoreSettings
+from bus.preflight.cluster_identity import wait_for_own_cluster
 from bus.process import main
 from bus.process.clock import Clock
 from bus.process.tasks import first_to_end

@@ -11,7 +11,7 @@ _LONGEST_STRETCH = 0.05
 _SHARE_OF_REST = 0.05
 
 
-class Pacer:
+class WatchPacer:
     """Shared by all watchers, which take turns in order of arrival."""
 
     def __init__(self, clock: Clock) -> None:

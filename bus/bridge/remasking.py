@@ -12,7 +12,7 @@ from typing import Any
 
 import msgspec
 
-from bus.bridge.pacing import Pacer
+from bus.bridge.pacing import WatchPacer
 from bus.bridge.publisher import Publisher
 from bus.jetstream.connection import Unsendable
 from bus.model import envelope, environment, keys
@@ -41,7 +41,7 @@ async def remask(store: Store, publisher: Publisher, clock: Clock) -> None:
         for route in each.declaration.routes
         if route.watch
     }
-    pacer = Pacer(clock)
+    pacer = WatchPacer(clock)
     try:
         # First, since a handler may run as soon as its event has been replaced.
         await _remask_previous(store, pacer, watches)
@@ -56,7 +56,9 @@ async def remask(store: Store, publisher: Publisher, clock: Clock) -> None:
         )
 
 
-async def _remask_events(store: Store, publisher: Publisher, pacer: Pacer, watches: dict[str, Watch]) -> None:
+async def _remask_events(
+    store: Store, publisher: Publisher, pacer: WatchPacer, watches: dict[str, Watch]
+) -> None:
     """Those of a watch that nobody asks for are about to be purged."""
     async for message in store.streams["event"].scan():
         watch = watches.get((key := EventKey.parse(message.key)).source)
@@ -79,7 +81,7 @@ async def _remask_events(store: Store, publisher: Publisher, pacer: Pacer, watch
     await publisher.flush()
 
 
-async def _remask_previous(store: Store, pacer: Pacer, watches: dict[tuple[str, str], Watch]) -> None:
+async def _remask_previous(store: Store, pacer: WatchPacer, watches: dict[tuple[str, str], Watch]) -> None:
     """Otherwise a handler would also take each variable for changed."""
     for key in [key async for key, _ in store.state.previous_objects()]:
         its_key = keys.previous_key(key.route, key.tail)
@@ -94,7 +96,7 @@ async def _remask_previous(store: Store, pacer: Pacer, watches: dict[tuple[str, 
                 )
 
 
-async def _remask_letters(store: Store, pacer: Pacer, watches: dict[tuple[str, str], Watch]) -> None:
+async def _remask_letters(store: Store, pacer: WatchPacer, watches: dict[tuple[str, str], Watch]) -> None:
     async for key, sequence, letter in store.dead.whole(list(map(str, (await store.dead.census()).keys))):
         new = await pacer.run(functools.partial(_remasked_letter, letter, watches.get(key[:2])))
         if new != letter:

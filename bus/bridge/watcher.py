@@ -6,11 +6,10 @@ import dataclasses
 import random
 from collections.abc import AsyncIterator, Callable, Collection
 
-from bus.backends.ownership import Ownership
-from bus.bridge.exits import BATCH_BYTES, Census, Exits
+from bus.bridge.exits import BATCH_BYTES, ExistenceCheck, Exits
 from bus.bridge.inheritance import Predecessor
 from bus.bridge.kinds import FIRST_PAUSE, WatchedKind
-from bus.bridge.pacing import Pacer
+from bus.bridge.pacing import WatchPacer
 from bus.bridge.publisher import Content, Publisher
 from bus.jetstream.connection import Unsendable
 from bus.jetstream.stream import Message
@@ -23,6 +22,7 @@ from bus.model.keys import EventKey, RecordKey
 from bus.model.objects import Object
 from bus.model.stored import WatchReport, WatchState
 from bus.model.text import clip, counted
+from bus.preflight.cluster_identity import Ownership
 from bus.process import health
 from bus.process.clock import Clock
 from bus.process.tasks import first_to_end, wait_at_most
@@ -36,14 +36,14 @@ _NOT_LIVE, _INHERITED = 0, 1
 
 
 @dataclasses.dataclass(frozen=True)
-class Term:
+class LeaderTerm:
     """What all watchers of one term share."""
 
     store: Store
     kube: Kube
     publisher: Publisher
     ownership: Ownership
-    pacer: Pacer
+    pacer: WatchPacer
     clock: Clock
     on_compared: Callable[[str], None]
     predecessors: Callable[[str, bool], list[Predecessor]]
@@ -52,7 +52,7 @@ class Term:
 
 
 class Watcher:
-    def __init__(self, term: Term, kind: WatchedKind, report: WatchReport) -> None:
+    def __init__(self, term: LeaderTerm, kind: WatchedKind, report: WatchReport) -> None:
         self._term, self._kind, self._watch, self._report = term, kind, report.watch, report
         self._store, self._publisher, self._clock = term.store, term.publisher, term.clock
         self._settings = settings = term.store.settings
@@ -169,7 +169,7 @@ class Watcher:
             self._changed_meanwhile, self._held_back, self._is_broken = set(), set(), False
             self._show_progress()
             await self._read_bus()
-            census = Census(self._term.kube, self._watch)
+            census = ExistenceCheck(self._term.kube, self._watch)
             exits, compared = Exits(census), asyncio.Event()
 
             async def follow() -> None:
@@ -224,7 +224,7 @@ class Watcher:
                     self._inherited[key.tail] = earlier + givers if earlier else givers
                 self._beat()
 
-    async def _compare(self, first_page: list[Object], pages: Pages, census: Census) -> None:
+    async def _compare(self, first_page: list[Object], pages: Pages, census: ExistenceCheck) -> None:
         await self._publish_listed(first_page)
         async for _, items in pages:
             await self._publish_listed(items)
@@ -268,7 +268,7 @@ class Watcher:
                 await self._publish(content, fresh=False)
         items.clear()
 
-    async def _publish_missing(self, missing: list[str], census: Census) -> None:
+    async def _publish_missing(self, missing: list[str], census: ExistenceCheck) -> None:
         batch: list[Content] = []
         size = 0
         for key in missing:

@@ -5,16 +5,16 @@ import collections
 import re
 from collections.abc import Collection
 
-from bus.backends.ownership import Ownership
 from bus.bridge import inheritance
 from bus.bridge.inheritance import Predecessor
 from bus.bridge.kinds import WatchedKind
-from bus.bridge.pacing import Pacer
+from bus.bridge.pacing import WatchPacer
 from bus.bridge.publisher import Publisher
-from bus.bridge.watcher import Term, Watcher
+from bus.bridge.watcher import LeaderTerm, Watcher
 from bus.kube.client import Kube
 from bus.model.declarations import Declaration, Registration, Watch
 from bus.model.stored import WatchReport
+from bus.preflight.cluster_identity import Ownership
 from bus.process.clock import Clock
 from bus.process.tasks import end_all, first_to_end, wait_at_most
 from bus.store.streams import Store
@@ -33,12 +33,12 @@ class WatchSet:
         self._owed: dict[str, list[Predecessor]] = {}
         """By the id of their heir."""
         self._carried: set[Predecessor] = set()
-        self._term = Term(
+        self._term = LeaderTerm(
             store,
             kube,
             publisher,
             self._ownership,
-            Pacer(clock),
+            WatchPacer(clock),
             clock,
             self._compared.add,
             self._predecessors,

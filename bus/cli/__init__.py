@@ -1,1 +1,1 @@
-"""Private. The command line."""
+"""Private. The command line. `app` puts it together from `commands`, which call `bus.admin` and print."""

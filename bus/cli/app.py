@@ -93,7 +93,7 @@ class _LazyGroup(TyperGroup):
             self.commands[name] = command
 
     def _add_installed(self, entry: "EntryPoint") -> None:
-        from bus.handler import loader
+        from bus.api import loader
 
         if entry.name in self.commands:
             return

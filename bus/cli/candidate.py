@@ -4,19 +4,19 @@ import contextlib
 import sys
 import textwrap
 
-from bus.admin import candidate
-from bus.admin.differences import Difference, Side, Totals
 from bus.admin.lookup import object_title, on_the_bus, title
-from bus.admin.plan import PlanFilter
+from bus.admin.plans.plan import PlanFilter
+from bus.admin.trials import candidate
+from bus.admin.trials.differences import Difference, DifferenceTotals, Side
+from bus.api import loader
 from bus.cli.output import Format, json_array, say, say_table, say_writes
 from bus.cli.progress import progress
-from bus.handler import loader
 from bus.model.text import one_line
 from bus.store.streams import Store
 
 
-def compare(spec: str, wanted: PlanFilter, *, summary: bool, output: Format) -> Totals:
-    totals, stdout = Totals(), sys.stdout
+def compare(spec: str, wanted: PlanFilter, *, summary: bool, output: Format) -> DifferenceTotals:
+    totals, stdout = DifferenceTotals(), sys.stdout
 
     def note(text: str) -> None:
         say(one_line(text), err=True)
@@ -68,7 +68,7 @@ def _say_side(version: str, side: Side | None) -> None:
         say_writes(side.writes, "would ", indent="    ")
 
 
-def _say_totals(totals: Totals, *, is_compared: bool, is_filtered: bool) -> None:
+def _say_totals(totals: DifferenceTotals, *, is_compared: bool, is_filtered: bool) -> None:
     if totals.writes:
         say_table(
             ("ONLY BY", "VERB", "KIND", "COUNT"),

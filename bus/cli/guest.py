@@ -4,8 +4,8 @@ import dataclasses
 import sys
 
 from bus.admin.lookup import declarations, on_the_bus
-from bus.handler import loader
-from bus.handler.bound import BoundReactor
+from bus.api import loader
+from bus.api.bound import BoundReactor
 from bus.model.errors import UserError
 from bus.model.settings import CoreSettings
 from bus.remote import context

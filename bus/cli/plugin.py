@@ -43,7 +43,8 @@ def masked(value: Any) -> Any:
 
 def read_state(reactor: str, prefix: str = "") -> list[Entry]:
     """All at once, in the order of the keys. `scan_state` needs no memory for them."""
-    from bus.admin import lookup, state
+    from bus.admin import lookup
+    from bus.admin.steering import state
 
     return lookup.on_the_bus(lambda store: state.entries(store, reactor, prefix))
 
@@ -52,7 +53,8 @@ def scan_state(
     reactor: str, prefix: str, take: Callable[[Entry], None], on_progress: Callable[[int, int], None]
 ) -> None:
     """In the order of their last change. An entry that changes meanwhile can come twice."""
-    from bus.admin import lookup, state
+    from bus.admin import lookup
+    from bus.admin.steering import state
     from bus.model.keys import text_of
 
     async def scan(store: "Store") -> None:

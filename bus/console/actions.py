@@ -33,7 +33,7 @@ class Figure(NamedTuple):
     tone: str = ""
 
 
-class Table(NamedTuple):
+class Listing(NamedTuple):
     caption: str
     header: Sequence[str]
     rows: Sequence[Sequence[object]]
@@ -49,7 +49,7 @@ class Action:
     """Returns what it did. It is dropped once it has begun, so it runs once."""
     consequence: str = ""
     is_dangerous: bool = False
-    tables: Sequence[Table] = ()
+    tables: Sequence[Listing] = ()
     size: int = 0
     """How many items it holds."""
     id: str = dataclasses.field(default_factory=lambda: secrets.token_hex(8))

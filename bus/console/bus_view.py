@@ -2,10 +2,10 @@
 
 import asyncio
 
-from bus.admin.dead_letters import LetterReader
-from bus.admin.log_writers import LogWriters
-from bus.admin.objects import ObjectIndex
-from bus.admin.plan_index import PlanIndex
+from bus.admin.failures.dead_letters import LetterReader
+from bus.admin.journal.log_writers import LogWriters
+from bus.admin.journal.objects import ObjectIndex
+from bus.admin.plans.plan_index import PlanIndex
 from bus.console.actions import Actions
 from bus.console.sampler import Sampler
 from bus.model.errors import ApiError

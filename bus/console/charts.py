@@ -5,7 +5,7 @@ import itertools
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from bus.admin.rates import Ended
+from bus.admin.health.rates import AttemptCounts
 from bus.console.sampler import HISTORY, Point, Sampler
 
 _STEPS, _MOST_STEPS = (4, 10, 30), 35
@@ -27,7 +27,7 @@ class Chart(NamedTuple):
 @dataclasses.dataclass
 class Total:
     seconds: float = 0
-    ended: Ended = dataclasses.field(default_factory=Ended)
+    ended: AttemptCounts = dataclasses.field(default_factory=AttemptCounts)
     backlog: int = 0
 
     @classmethod

@@ -3,8 +3,8 @@
 import dataclasses
 from typing import NamedTuple
 
+from bus.admin.health.status import ReactorStatus, Sort, Status
 from bus.admin.spellings import Kind
-from bus.admin.status import ReactorStatus, Sort, Status
 from bus.console import charts
 from bus.console.addresses import url
 from bus.console.sampler import Sample, Sampler
@@ -28,7 +28,7 @@ _SOURCES, _REACTORS, _OUTCOMES = _Column(1, 180, 46), _Column(261, 578, 68), _Co
 
 
 @dataclasses.dataclass
-class Node:
+class Box:
     column: _Column
     label: str
     detail: str
@@ -38,8 +38,8 @@ class Node:
 
 
 class Edge(NamedTuple):
-    start: Node
-    end: Node
+    start: Box
+    end: Box
     tone: str
     is_active: bool
 
@@ -52,8 +52,8 @@ class Edge(NamedTuple):
         return f"M{x1} {y1:.0f}C{middle} {y1:.0f} {middle} {y2:.0f} {x2} {y2:.0f}"
 
 
-class Reactor(NamedTuple):
-    node: Node
+class ReactorBox(NamedTuple):
+    node: Box
     status: ReactorStatus
     charts: list[charts.Chart]
 
@@ -61,9 +61,9 @@ class Reactor(NamedTuple):
 class Flow(NamedTuple):
     width: int
     height: float
-    sources: list[Node]
-    reactors: list[Reactor]
-    outcomes: list[Node]
+    sources: list[Box]
+    reactors: list[ReactorBox]
+    outcomes: list[Box]
     edges: list[Edge]
 
 
@@ -74,9 +74,9 @@ def flow_of(sample: Sample, sampler: Sampler, now: float) -> Flow:
     for each in status.reactors:
         instance = instance_name(each.name, each.dry_run)
         tone = "bad" if instance in unwell else "plain"
-        node = Node(_REACTORS, each.name, "", url("/reactors", each.name), tone)
+        node = Box(_REACTORS, each.name, "", url("/reactors", each.name), tone)
         points = sampler.history.get(instance, ())
-        reactors[instance] = Reactor(node, each, charts.charts_of(points, each.backlog, now, span))
+        reactors[instance] = ReactorBox(node, each, charts.charts_of(points, each.backlog, now, span))
     sources, inward = _sources(sample, sampler, reactors, now)
     outcomes, outward = _outcomes(sampler, reactors, now)
     columns = [sources, [each.node for each in reactors.values()], outcomes]
@@ -87,7 +87,7 @@ def flow_of(sample: Sample, sampler: Sampler, now: float) -> Flow:
     return Flow(WIDTH, _TOP + height + _GAP, sources, list(reactors.values()), outcomes, edges)
 
 
-def _spread(column: list[Node], height: int) -> None:
+def _spread(column: list[Box], height: int) -> None:
     """Over as much of the height as it can fill, which keeps the edges flat."""
     each, gaps = column[0].column.height, len(column) - 1
     step = each + min((height - each * len(column)) // max(gaps, 1), _WIDEST_GAP)
@@ -96,8 +96,8 @@ def _spread(column: list[Node], height: int) -> None:
 
 
 def _sources(
-    sample: Sample, sampler: Sampler, reactors: dict[str, Reactor], now: float
-) -> tuple[list[Node], list[Edge]]:
+    sample: Sample, sampler: Sampler, reactors: dict[str, ReactorBox], now: float
+) -> tuple[list[Box], list[Edge]]:
     """All the watches of a kind are one source. Beyond the first few, all sources are one."""
     takers: dict[tuple[str, str], list[tuple[str, Route]]] = {}
     for each in (each for each in sample.declarations if each.instance in reactors):
@@ -107,7 +107,7 @@ def _sources(
     # Those in trouble keep a node of their own, and kinds that are not installed are the first to lose it.
     ranked = sorted(nodes, key=lambda name: ("bad", "good", "plain", "absent").index(nodes[name].tone))
     if len(rest := ranked[_MOST_SOURCES - 1 :]) > 1:
-        more = Node(_SOURCES, f"{len(rest)} more", "sources", "#watches")
+        more = Box(_SOURCES, f"{len(rest)} more", "sources", "#watches")
         nodes = {name: node for name, node in nodes.items() if name not in rest} | dict.fromkeys(rest, more)
     edges: dict[tuple[int, str], Edge] = {}
     for name, node in nodes.items():
@@ -118,29 +118,29 @@ def _sources(
     return list({id(node): node for node in nodes.values()}.values()), list(edges.values())
 
 
-def _source(name: tuple[str, str], routes: list[tuple[str, Route]], status: Status) -> Node:
+def _source(name: tuple[str, str], routes: list[tuple[str, Route]], status: Status) -> Box:
     ids = {watch.id for _, route in routes if (watch := route.source.changes_of)}
     if not (watches := [each for each in status.watches if each.id in ids]):
         reactor = next(
             each for each in status.reactors if instance_name(each.name, each.dry_run) == routes[0][0]
         )
-        return Node(_SOURCES, *name, url("/reactors", reactor.name))
+        return Box(_SOURCES, *name, url("/reactors", reactor.name))
     troubled = {each.watch for each in status.findings if each.sort == Sort.WATCH}
     if unwell := next((each for each in watches if each.id in troubled or each.state == "stopped"), None):
-        return Node(_SOURCES, name[0], unwell.state, "#watches", "bad")
+        return Box(_SOURCES, name[0], unwell.state, "#watches", "bad")
     if all(each.state == "waiting" for each in watches):
-        return Node(_SOURCES, name[0], "not installed", "#watches", "absent")
+        return Box(_SOURCES, name[0], "not installed", "#watches", "absent")
     events = counted(sum(each.published for each in watches), "event")
-    return Node(_SOURCES, name[0], events, url("/objects", kind=Kind(name[1], name[0]).spelling), "good")
+    return Box(_SOURCES, name[0], events, url("/objects", kind=Kind(name[1], name[0]).spelling), "good")
 
 
-def _outcomes(sampler: Sampler, reactors: dict[str, Reactor], now: float) -> tuple[list[Node], list[Edge]]:
-    nodes, edges = list[Node](), list[Edge]()
+def _outcomes(sampler: Sampler, reactors: dict[str, ReactorBox], now: float) -> tuple[list[Box], list[Edge]]:
+    nodes, edges = list[Box](), list[Edge]()
     recent = {each: charts.last_minute(sampler.history.get(each, ()), now).ended for each in reactors}
 
     def add(label: str, unit: str, href: str, tone: str, counts: dict[str, int], *, flows: bool) -> None:
         total = sum(counts.values())
-        nodes.append(node := Node(_OUTCOMES, label, f"{total:,} {unit}", href, tone if total else "plain"))
+        nodes.append(node := Box(_OUTCOMES, label, f"{total:,} {unit}", href, tone if total else "plain"))
         edges.extend(Edge(reactors[each].node, node, tone, flows) for each, count in counts.items() if count)
 
     def standing(field: str) -> dict[str, int]:

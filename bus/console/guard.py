@@ -25,7 +25,7 @@ HEADERS = {
 _HOST = re.compile(r"(?:\[(?P<v6>[0-9a-f:.]+)\]|(?P<name>[a-z0-9._-]+))(?::(?P<port>[0-9]{1,5}))?")
 
 
-class Guard:
+class AccessGuard:
     """Each `require_` method raises Trouble."""
 
     def __init__(self, own_name: str, *, read_only: bool) -> None:

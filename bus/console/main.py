@@ -12,8 +12,8 @@ from aiohttp import web
 
 from bus.admin.lookup import refuse_another_clusters_bus
 from bus.console.bus_view import BusView
-from bus.console.guard import Guard
-from bus.console.server import Server
+from bus.console.guard import AccessGuard
+from bus.console.server import ConsoleServer
 from bus.jetstream.connection import Connection
 from bus.model.errors import UserError
 from bus.model.settings import CoreSettings
@@ -34,12 +34,12 @@ def run(listen: str | None, *, read_only: bool, announce: Callable[[str], None])
     host, listener = _listener(listen)
     store = Store(Connection("kubereactor console"), settings)
     is_everywhere = host in _EVERY_ADDRESS
-    guard = Guard(socket.gethostname() if is_everywhere else host, read_only=read_only)
+    guard = AccessGuard(socket.gethostname() if is_everywhere else host, read_only=read_only)
     shown = _LOOPBACK if is_everywhere else f"[{host}]" if ":" in host else host
 
     async def serve(stopping: asyncio.Event) -> None:
         bus = BusView(store)
-        runner = web.AppRunner(Server(bus, guard).application(), access_log=None, shutdown_timeout=0.1)
+        runner = web.AppRunner(ConsoleServer(bus, guard).application(), access_log=None, shutdown_timeout=0.1)
         async with store.connection.kept(patient=False):
             await refuse_another_clusters_bus(store)
             await runner.setup()

@@ -6,9 +6,9 @@ import time
 from http import HTTPStatus
 from typing import NamedTuple
 
+from bus.admin.health.rates import AttemptCounts, RateReader
+from bus.admin.health.status import Status, StatusReader
 from bus.admin.lookup import declarations
-from bus.admin.rates import Ended, RateReader
-from bus.admin.status import Status, StatusReader
 from bus.console.trouble import Trouble, trouble_of
 from bus.model.declarations import Declaration
 from bus.model.errors import Unavailable
@@ -36,7 +36,7 @@ class Point(NamedTuple):
 
     since: float
     at: float
-    ended: Ended
+    ended: AttemptCounts
     backlog: int
 
 
@@ -99,7 +99,7 @@ class Sampler:
         since, self._measured_at = self._measured_at, now
         if news is None or not sample:
             return
-        totals = collections.defaultdict[str, Ended](Ended)
+        totals = collections.defaultdict[str, AttemptCounts](AttemptCounts)
         for route, ended in news.items():
             totals[route[0]].add(ended)
             self.last_attempts[route] = now

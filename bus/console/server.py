@@ -9,7 +9,7 @@ from aiohttp import web
 
 from bus.console.addresses import ROOT, Query, url
 from bus.console.bus_view import BusView
-from bus.console.guard import HEADERS, Guard
+from bus.console.guard import HEADERS, AccessGuard
 from bus.console.pages import actions, activity, dead_letters, objects, overview, plan, reactors
 from bus.console.trouble import Trouble, trouble_of
 from bus.console.views import Download, View
@@ -51,8 +51,8 @@ _LARGEST_FORM = 16 * 1024
 _NOTICE_LASTS = 15.0
 
 
-class Server:
-    def __init__(self, bus: BusView, guard: Guard) -> None:
+class ConsoleServer:
+    def __init__(self, bus: BusView, guard: AccessGuard) -> None:
         self._bus, self._guard = bus, guard
 
     def application(self) -> web.Application:

@@ -1,1 +1,1 @@
-"""Private. Writing a reactor: its first files, and running it with a reload on each save."""
+"""Private. Writing a reactor: its first files, and a reload on each save. Begin with `session`."""

@@ -39,7 +39,7 @@ class Saves:
         self._last_seen: Stamps = {}
 
     def changed(self, now: Stamps) -> list[str]:
-        """Nothing until two looks in a row agree, since an editor may save in several steps."""
+        """Nothing until two scans in a row agree, since an editor may save in several steps."""
         is_still, self._last_seen = now == self._last_seen, now
         return (
             sorted(path for path in now | self.used if now.get(path) != self.used.get(path))

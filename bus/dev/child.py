@@ -6,7 +6,7 @@ import subprocess
 import threading
 from collections.abc import Callable, Iterator, Sequence
 
-from bus.sandbox.process import LastWill
+from bus.sandbox.process import ExitCommand
 
 _LONGEST_LINE = 2**22
 
@@ -19,7 +19,7 @@ class Child:
     ) -> None:
         """One that `talks` gets its end of our connection as a last argument."""
         self._connection, theirs = multiprocessing.Pipe()
-        self._will = LastWill("kill -s KILL 0")
+        self._will = ExitCommand("kill -s KILL 0")
         self._is_killed = False
         with theirs:
             shared = [theirs.fileno()] if talks else []

@@ -7,8 +7,8 @@ from pathlib import Path
 from string import Template
 from typing import NamedTuple
 
-from bus.handler import loader
-from bus.handler.reactor import Reactor
+from bus.api import loader
+from bus.api.reactor import Reactor
 from bus.model.errors import UserError
 
 _REACTOR = Template("""\

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from bus.kube import kubeconfig
 from bus.model.errors import UserError
 from bus.sandbox import Process, Sandbox
-from bus.sandbox.process import LastWill
+from bus.sandbox.process import ExitCommand
 from bus.sandbox.servers import PrivateNatsServer
 
 _OF_ANOTHER_BUS = (
@@ -49,7 +49,7 @@ def beside_a_cluster(context: str) -> Iterator[Servers]:
     _unset(_OF_ANOTHER_BUS)
     with contextlib.ExitStack() as cleanup:
         directory = Path(tempfile.mkdtemp(prefix="kubereactor-dev-"))
-        cleanup.callback(LastWill('sleep 1; rm -rf -- "$1"', str(directory)).revoke)
+        cleanup.callback(ExitCommand('sleep 1; rm -rf -- "$1"', str(directory)).revoke)
         cleanup.callback(shutil.rmtree, directory, ignore_errors=True)
         # It will hold the objects of a real cluster.
         nats = PrivateNatsServer(directory)

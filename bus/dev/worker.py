@@ -12,11 +12,11 @@ from pathlib import Path
 
 import msgspec
 
+from bus.api import loader
+from bus.api.bound import BoundReactor
 from bus.dev.changes import stamp_of
 from bus.dev.imports import ImportObserver
 from bus.dev.messages import Attempted, Importing, Load, Loaded, NotLoaded
-from bus.handler import loader
-from bus.handler.bound import BoundReactor
 from bus.model.errors import UserError
 from bus.model.outcomes import SUCCESSES
 from bus.model.settings import CoreSettings
@@ -24,7 +24,7 @@ from bus.model.sources import Relay
 from bus.replica import service
 from bus.replica.settlement import AttemptReport
 
-_IMPORTED_LATE = ("aiohttp", "bus.handler.settings", "bus.handler.definitions")
+_IMPORTED_LATE = ("aiohttp", "bus.api.settings", "bus.crd.definitions")
 _FRAME = re.compile(r'^[ |]*File "(.+)", line (\d+)', re.MULTILINE)
 
 

@@ -1,1 +1,4 @@
-"""The gateway: authenticates a webhook, stores it on the bus, and only then answers."""
+"""Private. The process that authenticates a webhook, stores it on the bus, and only then answers.
+
+Begin with `service`.
+"""

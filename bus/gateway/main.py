@@ -4,7 +4,7 @@ import asyncio
 import itertools
 
 from bus.gateway.credentials import SecretsFolder
-from bus.gateway.server import Server
+from bus.gateway.server import GatewayServer
 from bus.gateway.service import Gateway
 from bus.gateway.settings import GatewaySettings
 from bus.jetstream.connection import Connection
@@ -20,7 +20,7 @@ def run(address: str) -> None:
     folder = SecretsFolder(settings.gateway_secrets)
     store = Store(Connection("kubereactor gateway"), settings)
     gateway = Gateway(store, settings, folder)
-    server = Server(settings, gateway.handle, gateway.report)
+    server = GatewayServer(settings, gateway.handle, gateway.report)
 
     async def serve(stopping: asyncio.Event) -> None:
         async with store.connection.kept(patient=True), server.listening(address):

@@ -26,7 +26,7 @@ _MORE_HEADERS = {
     HTTPStatus.SERVICE_UNAVAILABLE: {"Retry-After": "5"},
 }
 
-Handler = Callable[[web.BaseRequest, "Connection"], Awaitable[web.Response]]
+Handler = Callable[[web.BaseRequest, "HttpConnection"], Awaitable[web.Response]]
 
 
 def answer_to(refusal: Refusal) -> web.Response:
@@ -38,13 +38,13 @@ def too_slow(seconds: float) -> Refusal:
     return Refusal(HTTPStatus.REQUEST_TIMEOUT, f"the request did not arrive within {seconds:g} seconds")
 
 
-class Server:
+class GatewayServer:
     def __init__(self, settings: GatewaySettings, handle: Handler, report: Callable[[Refusal], None]) -> None:
         """`report` is told of the refusals that never reach `handle`."""
         self.settings, self.report, self._handle = settings, report, handle
         self._is_draining = False
-        self.open: set[Connection] = set()
-        self.unproven: dict[Connection, None] = {}
+        self.open: set[HttpConnection] = set()
+        self.unproven: dict[HttpConnection, None] = {}
         """The open connections that hold no authenticated request, longest waiting first."""
 
     @contextlib.asynccontextmanager
@@ -55,7 +55,7 @@ class Server:
         loop, manager = asyncio.get_running_loop(), web.Server(self._answer)
         try:
             listener = await loop.create_server(
-                lambda: Connection(manager, self), parts[1].strip("[]"), int(parts[2]), backlog=1024
+                lambda: HttpConnection(manager, self), parts[1].strip("[]"), int(parts[2]), backlog=1024
             )
         except (OSError, UnicodeError) as error:
             raise UserError(f"--listen {address}: {error}") from error
@@ -78,7 +78,7 @@ class Server:
                         connection.end_if_idle()
 
     async def _answer(self, request: web.BaseRequest) -> web.Response:
-        connection = cast(Connection, request.protocol)
+        connection = cast(HttpConnection, request.protocol)
         connection.begin_request()
         response = await self._handle(request, connection)
         # A stranger keeps no connection, on which it could queue requests and never read the answers.
@@ -89,8 +89,8 @@ class Server:
         return response
 
 
-class Connection(web.RequestHandler):
-    def __init__(self, manager: web.Server, server: Server) -> None:
+class HttpConnection(web.RequestHandler):
+    def __init__(self, manager: web.Server, server: GatewayServer) -> None:
         # A body is unpacked only after its signature is checked, and then with a limit.
         super().__init__(
             manager,

@@ -17,7 +17,7 @@ from bus.gateway.credentials import NAME, Secrets, SecretsFolder
 from bus.gateway.events import LARGEST_BODY, event_of, too_large
 from bus.gateway.refusal import Refusal, bad_request, not_now
 from bus.gateway.replays import add_once
-from bus.gateway.server import Connection, answer_to, too_slow
+from bus.gateway.server import HttpConnection, answer_to, too_slow
 from bus.gateway.settings import GatewaySettings
 from bus.jetstream.connection import REQUEST_TIMEOUT, NotPermitted, Unsendable
 from bus.model.envelope import Envelope
@@ -55,7 +55,7 @@ class Gateway:
                     return None
                 await asyncio.sleep(_PREPARED_EVERY)
 
-    async def handle(self, request: web.BaseRequest, connection: Connection) -> web.Response:
+    async def handle(self, request: web.BaseRequest, connection: HttpConnection) -> web.Response:
         # A name without a secret is anyone's text, so it reaches neither a label nor the log.
         hook = ""
         try:
@@ -98,7 +98,7 @@ class Gateway:
             log.warning("refused a request", hook=hook, status=status, cause=refusal.detail or str(refusal))
 
     async def _authenticate(
-        self, request: web.BaseRequest, connection: Connection, secrets: Secrets
+        self, request: web.BaseRequest, connection: HttpConnection, secrets: Secrets
     ) -> bytes | None:
         """Returns the body if its signature was the proof. A hook without a secret answers like any other."""
         if secrets.accept_token(request.headers.get("Authorization", "")):
@@ -113,7 +113,7 @@ class Gateway:
             detail="the credential is missing or wrong" if secrets else "no such hook has a secret",
         )
 
-    async def _read(self, request: web.BaseRequest, connection: Connection) -> bytes:
+    async def _read(self, request: web.BaseRequest, connection: HttpConnection) -> bytes:
         if (request.content_length or 0) > LARGEST_BODY:
             raise too_large()
         body = bytearray()

@@ -1,1 +1,1 @@
-"""Private. The only importer of the NATS client."""
+"""Private. The only importer of the NATS client. Begin with `connection`, and then `stream`."""

@@ -190,7 +190,7 @@ class Connection:
             cause = self._last_error or _text_of(error)
             await self._discard(client)
             was_cut_off = isinstance(error, ConnectionResetError | BrokenPipeError | RuntimeError)
-            return (await self._parting_words(url, dial) if was_cut_off else "") or cause
+            return (await self._refusal_from_server(url, dial) if was_cut_off else "") or cause
         self._client, self._closed, self._max_payload = client, closed, client.max_payload
         version = client.connected_server_version
         self.server_version = f"{version.major}.{version.minor}.{version.patch}"
@@ -198,7 +198,7 @@ class Connection:
         self.up.set()
         return ""
 
-    async def _parting_words(self, url: str, dial: Dial | None) -> str:
+    async def _refusal_from_server(self, url: str, dial: Dial | None) -> str:
         """The error with which the server turns us away, if it sends one.
 
         nats-py follows CONNECT with a PING. If the server has hung up by then, the PING draws a TCP reset,
@@ -320,7 +320,7 @@ class Connection:
                     await self._subscribe(client, key)
             yield
             if not listening.has_heard:
-                await self._hear_out(client)
+                await self._flush(client)
         except Unavailable as error:
             if listening.refusal:
                 raise NotPermitted(listening.refusal) from error
@@ -334,11 +334,11 @@ class Connection:
                 with contextlib.suppress(*_CLIENT_ERRORS):
                     await subscription.unsubscribe()
 
-    async def hear_out(self) -> None:
+    async def flush(self) -> None:
         """Returns when all that the server has sent us so far has arrived. Raises Unavailable."""
-        await self._hear_out(self._client)
+        await self._flush(self._client)
 
-    async def _hear_out(self, client: Client | None) -> None:
+    async def _flush(self, client: Client | None) -> None:
         """Returns when the server has answered or refused all that `client` sent."""
         if not client or client is not self._client:
             raise Unavailable("lost the connection to NATS")

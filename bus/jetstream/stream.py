@@ -75,7 +75,7 @@ class Message:
         return (self.headers or {}).get(envelope.HEADER, "")
 
 
-class _Survivors(Protocol):
+class _LiveSequences(Protocol):
     async def refresh(self) -> None: ...
 
     def excludes(self, message: Message) -> bool: ...
@@ -101,7 +101,7 @@ class Stream:
         self.base = f"{prefix}.{kind}."
         self.missing = False
         """Set when a call suggests that the stream has to be created again."""
-        self.survivors: _Survivors | None = None
+        self.live_sequences: _LiveSequences | None = None
         self._limits_met: set[int] = set()
         self._confirmed_on = 0
         self._config: dict[str, Any] = {}
@@ -270,8 +270,8 @@ class Stream:
 
     async def _get(self, query: dict[str, Any]) -> Message | None:
         suspect = 0
-        while (message := await self._get_unscreened(query)) and self.survivors:
-            await self.survivors.refresh()
+        while (message := await self._get_unscreened(query)) and self.live_sequences:
+            await self.live_sequences.refresh()
             # A list that is newer than the answer also lacks a message that has just been replaced.
             if not self._screened(message).is_revived or message.sequence == suspect:
                 break
@@ -294,7 +294,7 @@ class Stream:
         )
 
     def _screened(self, message: Message) -> Message:
-        if self.survivors and self.survivors.excludes(message):
+        if self.live_sequences and self.live_sequences.excludes(message):
             message.is_revived, message.data, message.headers = True, b"", None
         return message
 
@@ -313,9 +313,9 @@ class Stream:
             "CONSUMER.CREATE", {"stream_name": self.name, "config": config}, name, self.base + key
         )
         self._note_pull_limits(name, created)
-        if self.survivors:
+        if self.live_sequences:
             # Once is enough: a consumer in memory does not outlive a crash of its server.
-            await self.survivors.refresh()
+            await self.live_sequences.refresh()
         return created
 
     async def consumer(self, name: str) -> dict[str, Any] | None:

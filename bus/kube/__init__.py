@@ -1,1 +1,1 @@
-"""Private. The only importer of the Kubernetes client."""
+"""Private. The only importer of the Kubernetes client. `client` makes the calls, through `transport`."""

@@ -64,7 +64,7 @@ def _api_path(api_version: str) -> str:
     return f"/apis/{_segment(group)}/{_segment(version)}" if group else f"/api/{_segment(version)}"
 
 
-class Guard(Protocol):
+class ClusterGuard(Protocol):
     """Each method raises Unavailable unless the process may use the cluster."""
 
     async def require(self) -> None: ...
@@ -88,9 +88,9 @@ class Kube:
         self._served: dict[str, dict[str, Resource]] = {}
         """By apiVersion, then by kind."""
         self._discoveries: Shared[dict[str, Resource]] = Shared()
-        self._guard: Guard | None = None
+        self._guard: ClusterGuard | None = None
 
-    def guarded_by(self, guard: Guard) -> Self:
+    def guarded_by(self, guard: ClusterGuard) -> Self:
         """A client on the same connections that uses no other cluster than the one that `guard` allows."""
         guarded = copy.copy(self)
         guarded._guard = guard

@@ -11,7 +11,7 @@ from pathlib import Path
 from urllib.parse import quote
 
 from bus.kube import plugin
-from bus.kube.kubeconfig import Target, User
+from bus.kube.kubeconfig import ClusterAndUser, User
 from bus.model.errors import Unavailable, UserError
 from bus.model.objects import Object
 from bus.process.tls import present
@@ -31,7 +31,7 @@ class Credentials:
 class SignIn:
     """Stays with one cluster and user, whatever happens to the kubeconfig."""
 
-    def __init__(self, target: Target, timeout: float) -> None:
+    def __init__(self, target: ClusterAndUser, timeout: float) -> None:
         self._target, self._timeout = target, timeout
         self._current: Credentials | None = None
         self._issued: plugin.Issued | None = None

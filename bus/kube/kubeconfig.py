@@ -16,7 +16,7 @@ SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 T = TypeVar("T")
 
 
-class Cluster(msgspec.Struct, frozen=True, rename="kebab"):
+class ClusterEntry(msgspec.Struct, frozen=True, rename="kebab"):
     server: str = ""
     certificate_authority: str = ""
     certificate_authority_data: str = ""
@@ -59,17 +59,17 @@ class User(msgspec.Struct, frozen=True, rename="kebab"):
     as_user_extra: dict[str, list[str]] = {}
 
 
-class Target(msgspec.Struct, frozen=True):
+class ClusterAndUser(msgspec.Struct, frozen=True):
     """A cluster and a user. The names and files are empty for a pod's service account."""
 
-    cluster: Cluster
+    cluster: ClusterEntry
     user: User
     files: tuple[Path, ...] = ()
     context: str = ""
     cluster_name: str = ""
     user_name: str = ""
 
-    def renewed(self) -> "Target":
+    def renewed(self) -> "ClusterAndUser":
         """With the credentials that the files hold now. Raises UserError if they now mean something else."""
         if not self.files:
             return self
@@ -85,7 +85,7 @@ class Target(msgspec.Struct, frozen=True):
         return (*route, *who, user == User())
 
 
-def choose(context: str, environment: Mapping[str, str] = os.environ) -> Target:
+def choose(context: str, environment: Mapping[str, str] = os.environ) -> ClusterAndUser:
     """Raises UserError. ~/.kube/config is never used unasked, since reactors delete things."""
     if not (listed := environment.get("KUBECONFIG")):
         if context:
@@ -109,7 +109,7 @@ def _files_in(listed: str) -> tuple[Path, ...]:
     return tuple(Path(path).expanduser().absolute() for path in listed.split(os.pathsep) if path)
 
 
-def _of_pod(environment: Mapping[str, str]) -> Target:
+def _of_pod(environment: Mapping[str, str]) -> ClusterAndUser:
     if not (host := environment.get("KUBERNETES_SERVICE_HOST")):
         raise UserError(
             "KUBECONFIG is not set and this is not a pod; `kubereactor sandbox` prints one to try"
@@ -117,8 +117,8 @@ def _of_pod(environment: Mapping[str, str]) -> Target:
     if not (port := environment.get("KUBERNETES_SERVICE_PORT")):
         raise UserError("KUBERNETES_SERVICE_HOST is set, but KUBERNETES_SERVICE_PORT is not")
     server = f"https://[{host}]:{port}" if ":" in host else f"https://{host}:{port}"
-    return Target(
-        Cluster(_checked_server(server), certificate_authority=str(SERVICE_ACCOUNT / "ca.crt")),
+    return ClusterAndUser(
+        ClusterEntry(_checked_server(server), certificate_authority=str(SERVICE_ACCOUNT / "ca.crt")),
         User(token_file=str(SERVICE_ACCOUNT / "token")),
     )
 
@@ -145,20 +145,20 @@ class _Merged:
             self._current = self._current or str(content.get("current-context") or "")
             self._entries = _entries_in(content, file) | self._entries
 
-    def chosen(self, context: str) -> Target:
+    def chosen(self, context: str) -> ClusterAndUser:
         if not (name := context or self._current):
             raise UserError("no current-context is set; choose a context with KUBEREACTOR_CONTEXT")
         entry, _ = self._entry("context", name)
         return self.target(name, str(entry.get("cluster", "")), str(entry.get("user", "")))
 
-    def target(self, context: str, cluster_name: str, user_name: str) -> Target:
-        cluster = self._typed("cluster", cluster_name, Cluster)
+    def target(self, context: str, cluster_name: str, user_name: str) -> ClusterAndUser:
+        cluster = self._typed("cluster", cluster_name, ClusterEntry)
         cluster = msgspec.structs.replace(cluster, server=_checked_server(cluster.server))
         # As for kubectl, a context needs no user: `kubectl proxy` signs in for its clients.
         user = self._typed("user", user_name, User) if ("user", user_name) in self._entries else User()
         if not user.as_user and (user.as_uid or user.as_groups or user.as_user_extra):
             raise UserError(f"user {user_name!r} has as-uid, as-groups or as-user-extra without `as`")
-        return Target(cluster, user, self._files, context, cluster_name, user_name)
+        return ClusterAndUser(cluster, user, self._files, context, cluster_name, user_name)
 
     def names(self, section: str) -> list[str]:
         return sorted(name for part, name in self._entries if part == section)

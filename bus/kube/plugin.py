@@ -11,7 +11,7 @@ from typing import Annotated, Literal
 
 import msgspec
 
-from bus.kube.kubeconfig import Cluster, Plugin
+from bus.kube.kubeconfig import ClusterEntry, Plugin
 from bus.model.errors import UserError
 from bus.model.objects import Object
 
@@ -36,7 +36,7 @@ class _Answer(msgspec.Struct, rename="camel"):
     status: Issued
 
 
-async def run(plugin: Plugin, cluster: Cluster, authority: bytes, timeout: float) -> Issued:
+async def run(plugin: Plugin, cluster: ClusterEntry, authority: bytes, timeout: float) -> Issued:
     """Raises UserError with what the plugin wrote to stderr. Its stdout is never shown."""
     try:
         if plugin.interactive_mode == "Always":
@@ -46,7 +46,7 @@ async def run(plugin: Plugin, cluster: Cluster, authority: bytes, timeout: float
         raise UserError(f"the exec plugin {plugin.command} {error}") from error
 
 
-def _request(plugin: Plugin, cluster: Cluster, authority: bytes) -> Object:
+def _request(plugin: Plugin, cluster: ClusterEntry, authority: bytes) -> Object:
     spec: Object = {"interactive": False}
     if plugin.provide_cluster_info:
         configs = (

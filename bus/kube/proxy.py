@@ -6,11 +6,11 @@ import os
 from collections.abc import Mapping
 from urllib.parse import urlsplit
 
-from bus.kube.kubeconfig import Cluster
+from bus.kube.kubeconfig import ClusterEntry
 from bus.model.errors import UserError
 
 
-def proxy_for(cluster: Cluster, environment: Mapping[str, str] = os.environ) -> str | None:
+def proxy_for(cluster: ClusterEntry, environment: Mapping[str, str] = os.environ) -> str | None:
     def variable(name: str) -> str:
         return environment.get(name.upper()) or environment.get(name.lower()) or ""
 

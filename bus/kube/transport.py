@@ -40,7 +40,7 @@ class Transport:
     Paths must be percent-encoded already.
     """
 
-    _shared: ClassVar[tuple[kubeconfig.Target, SignIn] | None] = None
+    _shared: ClassVar[tuple[kubeconfig.ClusterAndUser, SignIn] | None] = None
 
     def __init__(self, settings: CoreSettings, user_agent: str) -> None:
         self._target = target = kubeconfig.choose(settings.context)

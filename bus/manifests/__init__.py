@@ -1,1 +1,1 @@
-"""Private. The Deployment and roles that follow from a declaration."""
+"""Private. The Deployment and roles that follow from a declaration. Begin with `bundle`."""

@@ -5,8 +5,8 @@ import dataclasses
 import sys
 from pathlib import Path
 
-from bus.handler.bound import BoundReactor
-from bus.handler.loader import load
+from bus.api.bound import BoundReactor
+from bus.api.loader import load
 from bus.manifests.owner import BRIDGE, Owner, install_namespace
 from bus.manifests.roles import roles_of
 from bus.manifests.settings import core_settings, own_settings

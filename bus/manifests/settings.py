@@ -8,8 +8,8 @@ from typing import Any
 import pydantic
 from pydantic.fields import FieldInfo
 
-from bus.handler.bound import BoundReactor
-from bus.handler.settings import prefix_of
+from bus.api.bound import BoundReactor
+from bus.api.settings import prefix_of
 from bus.model.settings import CoreSettings
 
 

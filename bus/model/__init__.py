@@ -1,1 +1,5 @@
-"""Private. Envelopes, subjects, declarations and outcomes, with no I/O."""
+"""Private. The data and the rules, with no I/O.
+
+`declarations` and `sources` say what a reactor takes, `effects` and `verbs` what it does, and `stored` and
+`transitions` what is kept of its progress.
+"""

@@ -47,7 +47,7 @@ class Scope(NamedTuple):
 def scope_of(reactor: str, planned: PlannedWrite, tail: str) -> Scope:
     """`tail` is that of the record whose handler wants the write."""
     write, verb = planned.write, verbs.named(planned.write.verb)
-    scope = Scope(planned.id, planned.target, of_reason=planned.likeness)
+    scope = Scope(planned.id, planned.target, of_reason=planned.old_denial_key)
 
     def key(*parts: object) -> str:
         return digest(msgspec.json.encode([reactor, *parts]), 16)

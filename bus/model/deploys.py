@@ -139,13 +139,13 @@ def _takers_of_deletions(routes: Iterable[Route]) -> list[tuple[Route, Watch]]:
     return [(each, each.watch) for each in routes if each.watch and isinstance(each.source, Watched | Relay)]
 
 
-class Presence(NamedTuple):
+class SeenRegistration(NamedTuple):
     registration: Registration
     last_seen: float
     """When a replica last gave a sign of life."""
 
 
-def is_arming(armed: Presence | None, dry: Presence, patience: float) -> bool:
+def is_arming(armed: SeenRegistration | None, dry: SeenRegistration, patience: float) -> bool:
     """Whether the dry run has stood in for the armed reactor, which is now starting.
 
     Otherwise it only ran beside it, and what the armed reactor missed meanwhile is its own to handle. The two

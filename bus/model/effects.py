@@ -447,7 +447,7 @@ class Emit(Effect[bool], frozen=True):
         return diff.describe(None, self.body, scrub)
 
 
-class Wake(Effect[None], frozen=True):
+class SendWake(Effect[None], frozen=True):
     verb = verbs.WAKE
     routes: tuple[Route, ...]
     ref: Ref

@@ -19,7 +19,7 @@ _REFERENCE = re.compile(r"\b([A-Z][A-Za-z0-9]{1,62}) [a-z0-9-]{1,63}/[^\s,;]+")
 _WORD = re.compile(r"\w+(?:[-.:+]\w+)*")
 _NUMBER_OR_ID = re.compile(r"(?<![A-Za-z])\d|\d$|^[a-f0-9]{8,}$|\d[a-z]+\d|-\w*\d")
 _FRAME = re.compile(r'^[ |]+File "(.+)", line \d+, in (.+)$', re.MULTILINE)
-_OUR_FILE = re.compile(r"/bus/\w+/\w+\.py$")
+_OUR_FILE = re.compile(r"/bus/(backends/)?\w+/\w+\.py$")
 
 
 def pattern(cause: str, names: Iterable[str | None] = ()) -> str:

@@ -160,7 +160,7 @@ class Scrubber:
     def __init__(self, known: Iterable[str] = ()) -> None:
         """`known` are credentials, such as the values of `SecretStr` settings."""
         self.is_for_storage = True
-        """False for a test or a look, whose result goes only to whoever asked."""
+        """False for a test event or a preview, whose result goes only to whoever asked."""
         self._unlearnt = list(known)
         self._unread: list[tuple[Any, bool]] = []
         self._hidden = KnownTexts()

@@ -32,7 +32,7 @@ _SPECIAL_FIELDS: dict[tuple[str, str, str], tuple[tuple[str, ...], str]] = {
 }
 
 
-class Term(NamedTuple):
+class Requirement(NamedTuple):
     key: str
     values: frozenset[str] | None
     """None tests only that the key is present."""
@@ -43,22 +43,22 @@ class Term(NamedTuple):
         return found != self.negated
 
 
-def parse_labels(selector: str) -> list[Term]:
+def parse_labels(selector: str) -> list[Requirement]:
     terms = []
     for text in re.split(r",(?![^()]*\))", selector) if selector.strip() else ():
         if not (match := _LABEL_TERM.fullmatch(text)):
             raise ValueError(f"{text.strip()!r} is not key, !key, key=value, key!=value or key in (a,b)")
         if match["sign"]:
-            terms.append(Term(match["key"], frozenset([match["value"]]), match["sign"] == "!="))
+            terms.append(Requirement(match["key"], frozenset([match["value"]]), match["sign"] == "!="))
         elif match["word"]:
             values = frozenset(value.strip() for value in match["values"].split(","))
-            terms.append(Term(match["key"], values, match["word"] == "notin"))
+            terms.append(Requirement(match["key"], values, match["word"] == "notin"))
         else:
-            terms.append(Term(match["key"] or match["absent"], None, bool(match["absent"])))
+            terms.append(Requirement(match["key"] or match["absent"], None, bool(match["absent"])))
     return terms
 
 
-def parse_fields(selector: str) -> list[Term]:
+def parse_fields(selector: str) -> list[Requirement]:
     """Which fields a kind can be selected by is for the API server to say, and is not checked."""
     terms = []
     for text in _FIELD_TEXT.findall(selector):
@@ -68,7 +68,7 @@ def parse_fields(selector: str) -> list[Term]:
                 "and with a backslash before each comma, equals sign or backslash in the value"
             )
         value = re.sub(r"\\(.)", r"\1", match["value"])
-        terms.append(Term(match["key"], frozenset([value]), match["sign"] == "!="))
+        terms.append(Requirement(match["key"], frozenset([value]), match["sign"] == "!="))
     return terms
 
 
@@ -84,7 +84,7 @@ def matches(obj: Object, labels: str, fields: str) -> bool:
     return all_hold(obj, parse_labels(labels), parse_fields(fields))
 
 
-def all_hold(obj: Object, labels: list[Term], fields: list[Term]) -> bool:
+def all_hold(obj: Object, labels: list[Requirement], fields: list[Requirement]) -> bool:
     present = obj["metadata"].get("labels") or {}
     return all(
         term.holds(_text(present[term.key]) if term.key in present else None) for term in labels

@@ -158,7 +158,7 @@ class JournalEntry(msgspec.Struct, kw_only=True):
 class PlannedWrite(msgspec.Struct, frozen=True):
     id: str
     write: Write
-    likeness: str = ""
+    old_denial_key: str = msgspec.field(default="", name="likeness")
     """The key under which ccaecf3 stored a denial of this write."""
     ends_run: bool = False
     """The handler stopped here to wait, so what it wants afterwards is not known."""
@@ -287,7 +287,7 @@ class Cursors(msgspec.Struct, kw_only=True):
     """By id."""
 
 
-class SurvivorPage(msgspec.Struct, kw_only=True):
+class SequencePage(msgspec.Struct, kw_only=True):
     """Of a stream's messages in a range of sequences, those that had not been removed at some time."""
 
     format: int = FORMAT

@@ -16,7 +16,7 @@ from bus.model.envelope import Envelope
 from bus.model.outcomes import Outcome
 from bus.model.stored import Record
 from bus.model.text import span_of_time, timestamp
-from bus.model.transitions import DEATHS_ALLOWED, Run, Write
+from bus.model.transitions import DEATHS_ALLOWED, Run, StoreRecord
 
 FINGERPRINT = "tick"
 """Of every version of an object that exists, so that no edit is news."""
@@ -63,7 +63,7 @@ def last_up_to(schedule: Schedule, moment: float, known: float) -> float:
     return first_after(schedule, earliest)
 
 
-def before_run(record: Record, schedule: Schedule, *, now: float, since: float) -> Run | Write:
+def before_run(record: Record, schedule: Schedule, *, now: float, since: float) -> Run | StoreRecord:
     """For a record that is due. No tick before `since` concerns it."""
     if record.fingerprint != FINGERPRINT:
         # Its object is gone, and there is only a dead letter or a plan to clear.
@@ -80,7 +80,7 @@ def before_run(record: Record, schedule: Schedule, *, now: float, since: float) 
         record = replace(record, resumed_at=max(record.due, record.started_at))
     if record.woken:
         return Run(replace(record, tick=record.tick or record.wake / 1e6, next_tick=awaited))
-    return Run(record) if record.next_tick else Write(replace(record, next_tick=awaited, due=awaited))
+    return Run(record) if record.next_tick else StoreRecord(replace(record, next_tick=awaited, due=awaited))
 
 
 def why_missed(record: Record, schedule: Schedule, now: float) -> str:

@@ -249,7 +249,7 @@ class Refresh(NamedTuple):
     """Ask the stream for the latest event."""
 
 
-class Write(NamedTuple):
+class StoreRecord(NamedTuple):
     """Store this record without running the handler."""
 
     record: Record
@@ -261,7 +261,7 @@ class Run(NamedTuple):
     record: Record
 
 
-Step = Finish | Sleep | WaitForHolder | Refresh | Write | Run
+Step = Finish | Sleep | WaitForHolder | Refresh | StoreRecord | Run
 
 
 def next_step(
@@ -277,7 +277,7 @@ def next_step(
 ) -> Step:
     """What to do about one record (P3, P4).
 
-    The record may be stale, since `Write` and `Run` are compare-and-set. So may the event, unless it is
+    The record may be stale, since `StoreRecord` and `Run` are compare-and-set. So may the event, unless it is
     `checked`: read from the stream after this record was known. `silence` is how long the record has been
     known to be as it is.
     """
@@ -286,7 +286,7 @@ def next_step(
             return Sleep(now + settings.parked_retry)
         if record.holder not in ("", process):
             if silence > settings.lease:
-                return Write(on_death(record))
+                return StoreRecord(on_death(record))
             return WaitForHolder(now + settings.lease - silence + settings.heartbeat / 20)
     if arrival is None:
         return _without_event(record, checked, now)
@@ -294,7 +294,7 @@ def next_step(
         return Refresh()
     wanted = on_arrival(record, arrival)
     if record is not None and wanted is not record and arrival.is_no_news(record):
-        return Write(wanted)
+        return StoreRecord(wanted)
     if wanted.done:
         return Finish()
     if wanted.due > now:
@@ -310,6 +310,6 @@ def _without_event(record: Record | None, checked: bool, now: float) -> Step:
     if not checked:
         return Refresh()
     if record.woken and now < (patience := record.wake / 1e6 + WAKE_WAITS):
-        return Write(replace(record, holder="", due=patience))
+        return StoreRecord(replace(record, holder="", due=patience))
     # The event has expired or never came. Without a sequence, it is news if it does come.
-    return Write(replace(record, holder="", done=True, woken=False, due=0, sequence=0, fingerprint=""))
+    return StoreRecord(replace(record, holder="", done=True, woken=False, due=0, sequence=0, fingerprint=""))

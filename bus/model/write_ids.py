@@ -82,7 +82,7 @@ def target_of(identity: Any) -> str:
     return digest(TIME.sub("", msgspec.json.encode(identity, order="sorted").decode()).encode(), 16)
 
 
-def likeness_of(write: Write, target: Any, whose: tuple[str, ...]) -> str:
+def old_denial_key_of(write: Write, target: Any, whose: tuple[str, ...]) -> str:
     """The key under which ccaecf3 stored a denial of this write."""
     asker = whose if write.verb == "call" else whose[:1]
     parts = [asker, write.verb, write.kind, write.namespace, write.name, write.reason, target]

@@ -1,1 +1,1 @@
-"""Private. What every long-lived process needs: signals, tasks and probes."""
+"""Private. What every long-lived process needs: signals, tasks and probes. Begin with `main`."""

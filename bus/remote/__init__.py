@@ -1,1 +1,4 @@
-"""Reaches an install from outside its cluster, with only a kubeconfig: `kubereactor --context NAME`."""
+"""Private. Reaches an install from outside its cluster, with only a kubeconfig: `kubereactor --context NAME`.
+
+Begin with `context`.
+"""

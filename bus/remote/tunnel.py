@@ -51,7 +51,7 @@ class ServiceTunnel:
     def __init__(self, settings: CoreSettings, namespace: str) -> None:
         self._home, self._transport = namespace, Transport(settings, "kubereactor")
         self._forwards = PortForwards(self._transport)
-        self._next_look: dict[str, float] = {}
+        self._next_lookup: dict[str, float] = {}
 
     async def close(self) -> None:
         try:
@@ -61,8 +61,8 @@ class ServiceTunnel:
 
     async def ways_to(self, url: str) -> list[Dial | None]:
         """One for each pod that is ready now. Raises UserError or ApiError."""
-        await asyncio.sleep(max(self._next_look.get(url, 0) - time.monotonic(), 0))
-        self._next_look[url] = time.monotonic() + _PAUSE
+        await asyncio.sleep(max(self._next_lookup.get(url, 0) - time.monotonic(), 0))
+        self._next_lookup[url] = time.monotonic() + _PAUSE
         parts = urlsplit(url)
         host, port = parts.hostname or "", parts.port or _USUAL_PORT
         if not (found := await self._service(host)):

@@ -1,1 +1,4 @@
-"""Private. One reactor process."""
+"""Private. One reactor process.
+
+Begin with `service`. An event passes `intake`, `pending`, `queue`, `dispatcher`, `claim` and `settlement`.
+"""

@@ -15,7 +15,7 @@ import types
 from collections.abc import Awaitable, Callable, Generator, Iterator
 from typing import Any, TypeVar
 
-from bus.handler.reactor import Handler
+from bus.api.reactor import Handler
 from bus.process.clock import Clock
 from bus.process.queueing import waiting_for_turn
 from bus.telemetry.log import log
@@ -27,7 +27,7 @@ _WORTH_A_WARNING = 0.25
 _BETWEEN_WARNINGS = 60.0
 
 
-class Pacer:
+class LoopPacer:
     def __init__(self, clock: Clock) -> None:
         self._clock = clock
         self._stretch = 0.0

@@ -4,21 +4,21 @@ from collections.abc import Callable
 
 import msgspec
 
-from bus.handler.attempt import Attempt
-from bus.handler.backend import Backend, Brakes
-from bus.handler.bound import BoundReactor
+from bus.api.bound import BoundReactor
+from bus.attempt.run import Attempt
+from bus.ctx.backend import Backend, Brakes
 from bus.model.applied import manager_of
 from bus.model.errors import Conflict
 from bus.model.fights import Fights
 from bus.model.keys import RecordKey
 from bus.model.outcomes import Outcome, Result
 from bus.model.stored import Record
-from bus.model.transitions import DEATHS_ALLOWED, Refresh, Run, Write, on_death
+from bus.model.transitions import DEATHS_ALLOWED, Refresh, Run, StoreRecord, on_death
 from bus.process.clock import Clock
-from bus.replica.blocking import Pacer
+from bus.replica.blocking import LoopPacer
 from bus.replica.lease import Lease, Leases
 from bus.replica.pending import Pending, Work
-from bus.replica.settlement import Ended, Settlement, insisting
+from bus.replica.settlement import EndedAttempt, Settlement, retry_during_outage
 from bus.store.records import Known
 from bus.telemetry import metrics
 from bus.telemetry.log import log
@@ -42,7 +42,7 @@ class Claims:
         self._bound, self._backend, self._brakes, self._settlement = bound, backend, brakes, settlement
         self._clock, self._process, self._manager = clock, process, manager_of(bound.name)
         self.leases = Leases(bound.core, clock)
-        self.pacer = Pacer(clock)
+        self.pacer = LoopPacer(clock)
 
     async def has_letter(self, key: RecordKey) -> bool:
         return await self._settlement.has_letter(key)
@@ -58,7 +58,7 @@ class Claims:
                 match step:
                     case Refresh():
                         await pending.refresh(work)
-                    case Write(record):
+                    case StoreRecord(record):
                         pending.on_record(
                             work.key, work.feed, await records.write(work.key, record, revision)
                         )
@@ -88,7 +88,7 @@ class Claims:
         await lease.take(replaces)
         if not lease.holds():
             # We stood still meanwhile, so the event may be long outdated. No handler is to blame.
-            return await insisting(lambda: lease.end(msgspec.structs.replace(record, holder="")))
+            return await retry_during_outage(lambda: lease.end(msgspec.structs.replace(record, holder="")))
         # A dry run's writes do not land, so each would look like a write back.
         fights = None if self._backend.dry_run else Fights(record.written, self._manager, self._clock.now())
         attempt = Attempt(
@@ -109,9 +109,9 @@ class Claims:
             )
             if result.outcome == Outcome.OUTAGE and self.leases.lapsed_in_a_freeze(lease):
                 # A handler that blocks the process would otherwise be rerun for ever, at no cost to itself.
-                return await insisting(lambda: lease.end(on_death(record)))
+                return await retry_during_outage(lambda: lease.end(on_death(record)))
             return await self._settlement.settle(
-                lease, Ended(work.key, feed, message, attempt, record), result
+                lease, EndedAttempt(work.key, feed, message, attempt, record), result
             )
         finally:
             self.leases.remove(lease)

@@ -14,7 +14,7 @@ from bus.model.declarations import Declaration, Route
 from bus.model.keys import EventKey, ObjectKey, RecordKey
 from bus.model.sources import Scheduled
 from bus.model.stored import Record, Wake
-from bus.model.transitions import Arrival, Run, Write
+from bus.model.transitions import Arrival, Run, StoreRecord
 from bus.store.streams import Store
 
 
@@ -48,7 +48,7 @@ class Feed(abc.ABC):
     def takes(self, wake: Wake) -> bool:
         return not wake.tick
 
-    def before_run(self, record: Record, message: Message, now: float) -> Run | Write:
+    def before_run(self, record: Record, message: Message, now: float) -> Run | StoreRecord:
         """What to do about a record that is due."""
         return Run(record)
 
@@ -126,7 +126,7 @@ class ScheduleFeed(WatchFeed):
     def takes(self, wake: Wake) -> bool:
         return wake.tick or wake.replay or wake.answered
 
-    def before_run(self, record: Record, message: Message, now: float) -> Run | Write:
+    def before_run(self, record: Record, message: Message, now: float) -> Run | StoreRecord:
         return ticks.before_run(record, self._schedule, now=now, since=max(self._since, message.stored_at))
 
     def explained(self, before: Record | None, record: Record, message: Message) -> Record:

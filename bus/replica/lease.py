@@ -6,7 +6,7 @@ from typing import Literal
 
 import msgspec
 
-from bus.handler.attempt import Attempt
+from bus.attempt.run import Attempt
 from bus.model.errors import ApiError, Conflict
 from bus.model.keys import RecordKey
 from bus.model.settings import CoreSettings

@@ -34,7 +34,7 @@ class Work:
         "checksum",
         "feed",
         "is_deletion",
-        "is_first_look",
+        "is_first_run",
         "key",
         "known",
         "known_since",
@@ -47,7 +47,7 @@ class Work:
         self.key, self.feed, self.known, self.known_since = key, feed, known, now
         self.sequence = self.checksum = 0
         """Of the latest event; 0 if none is known."""
-        self.is_deletion = self.is_first_look = self.checked = False
+        self.is_deletion = self.is_first_run = self.checked = False
         self.message: Message | None = None
         self.trusted_until = 0.0
 
@@ -98,7 +98,7 @@ class Pending:
             is_recent = abs(self._clock.now() - message.stored_at) < self._trust
             self._set_event(work, message, keep_body=is_recent and self._has_room_for(key, message))
             is_listed = LISTED_HEADER in (message.headers or ())
-            work.is_first_look = is_listed or (self._is_loading and not is_recent)
+            work.is_first_run = is_listed or (self._is_loading and not is_recent)
         self._schedule(work)
 
     def on_record(self, key: RecordKey, feed: Feed, known: Known, emitted: Message | None = None) -> None:
@@ -258,4 +258,4 @@ def _class_of(work: Work) -> WorkClass:
         return WorkClass.DELETION
     if record and record.wrote and work.message and resource_version_in(work.message.data) == record.wrote:
         return WorkClass.ECHO
-    return WorkClass.FIRST_LOOK if work.is_first_look else WorkClass.CHANGE
+    return WorkClass.FIRST_RUN if work.is_first_run else WorkClass.CHANGE

@@ -5,12 +5,12 @@ from typing import Any
 
 import msgspec
 
-from bus.backends.preview import preview
-from bus.backends.recording import Recording
-from bus.backends.redaction import redacted
-from bus.backends.replay import replay
-from bus.handler.backend import Backend
-from bus.handler.bound import BoundReactor
+from bus.api.bound import BoundReactor
+from bus.backends.preview.recording import Recording
+from bus.backends.preview.redaction import redacted
+from bus.backends.preview.replay import replay
+from bus.backends.preview.run import preview
+from bus.ctx.backend import Backend
 from bus.jetstream.connection import Msg
 from bus.model import captures, envelope, stored, ticks
 from bus.model.captures import Capture, PreviewAnswer, PreviewRequest

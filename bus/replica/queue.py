@@ -19,7 +19,7 @@ class WorkClass(enum.IntEnum):
     """Another replica's share, taken only when there is nothing else to do."""
     ECHO = enum.auto()
     """A handler's own write, come back as an event. It seldom brings news, so it gets few turns."""
-    FIRST_LOOK = enum.auto()
+    FIRST_RUN = enum.auto()
     TIMER = enum.auto()
     RETRY = enum.auto()
     WAKE = enum.auto()

@@ -3,14 +3,11 @@
 import asyncio
 from collections.abc import Callable
 
-from bus.backends.brakes import Brakes
-from bus.backends.dry_run import DryRun
-from bus.backends.live import LiveBackend
-from bus.backends.ownership import Ownership
-from bus.backends.scopes import wait_for_other_scopes, with_discovered_scopes
-from bus.backends.typos import warn_of_typos
-from bus.handler.backend import Backend
-from bus.handler.bound import BoundReactor
+from bus.api.bound import BoundReactor
+from bus.backends.live.backend import LiveBackend
+from bus.backends.preview.dry_run import DryRun
+from bus.brakes.shared import SharedBrakes
+from bus.ctx.backend import Backend
 from bus.jetstream.connection import Connection
 from bus.kube.client import Kube
 from bus.model.applied import manager_of
@@ -18,6 +15,9 @@ from bus.model.errors import Unavailable
 from bus.model.keys import instance_name
 from bus.model.masking import Scrubber
 from bus.model.messages import ProcessState
+from bus.preflight.cluster_identity import Ownership
+from bus.preflight.scopes import wait_for_other_scopes, with_discovered_scopes
+from bus.preflight.typos import warn_of_typos
 from bus.process import health, main
 from bus.process.clock import Clock
 from bus.process.tasks import end_all, first_to_end
@@ -152,7 +152,7 @@ class Replica:
         self.live = LiveBackend(store, self._kube, declaration, clock, lambda: self.registrar.installed_at)
         self.backend: Backend = DryRun(self.live, bound.name) if self._dry_run else self.live
         require_own_cluster = self._ownership.require_before_destroying
-        self._brakes = None if self._dry_run else Brakes(store, declaration, clock, require_own_cluster)
+        self._brakes = None if self._dry_run else SharedBrakes(store, declaration, clock, require_own_cluster)
         settlement = Settlement(store, declaration, bound.attempts, clock, self._on_attempt)
         self.claims = Claims(bound, self.backend, self._brakes, settlement, clock, process)
         self._dispatcher = Dispatcher(store.settings, clock, self.claims, lambda: store.connection.generation)
@@ -202,7 +202,7 @@ class Replica:
                 registrar.until(lambda: not self._may_work()), self._intake.run(registrar.check_soon)
             )
 
-    async def _brake_unless_standing_by(self, brakes: Brakes) -> None:
+    async def _brake_unless_standing_by(self, brakes: SharedBrakes) -> None:
         """With another declaration than the registered one, it would not know the routes of those in line."""
         registrar, ours = self.registrar, (ProcessState.WORKING, ProcessState.PAUSED)
         while True:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 
-from bus.handler.attempt import Attempt
+from bus.attempt.run import Attempt
 from bus.jetstream.stream import Message
 from bus.model import keys, verbs
 from bus.model.declarations import Declaration
@@ -34,7 +34,7 @@ _LARGEST_ESCAPE = len("\\u0000")
 _WRITES_PER_ENTRY = 20
 
 
-class Ended(NamedTuple):
+class EndedAttempt(NamedTuple):
     """An attempt that has ended."""
 
     key: RecordKey
@@ -73,7 +73,7 @@ class Settlement:
             for counter in (metrics.writes, metrics.destructive_writes):
                 counter.record(0, reactor=self.instance, verb=verb)
 
-    async def settle(self, lease: Lease, ended: Ended, result: Result) -> Known:
+    async def settle(self, lease: Lease, ended: EndedAttempt, result: Result) -> Known:
         """The record is written last, so a crash on the way repeats the attempt and loses no dead letter."""
         before, event, dead = ended.record, ended.attempt.event, self._store.dead
         after = await self._planned(ended, result)
@@ -81,13 +81,13 @@ class Settlement:
             await ended.attempt.report_failure(result)
             letter = self._dead_letter(ended, after, result)
             try:
-                await insisting(lambda: dead.put(ended.key, letter, lease.confirm))
+                await retry_during_outage(lambda: dead.put(ended.key, letter, lease.confirm))
             except Held as error:
                 held = Result(Outcome.HELD, error=f"{error}. The cause: {result.error}")
                 held.own_versions = result.own_versions
                 after = msgspec.structs.replace(self._record_after(before, held), planned=after.planned)
         elif before.lettered and after.outcome in SUCCESSES:
-            await insisting(lambda: dead.clear(ended.key, lease.confirm))
+            await retry_during_outage(lambda: dead.clear(ended.key, lease.confirm))
         after.gone = bool(event and (event.deleted or event.left))
         after.written = ended.attempt.fights.packed() if ended.attempt.fights else b""
         after.took = round(self._clock.monotonic() - lease.taken_at, 4)
@@ -98,18 +98,18 @@ class Settlement:
         if _is_news(before, after, result, dry_run=self._declaration.dry_run):
             await self._report(ended, after, result)
         try:
-            return await insisting(lambda: lease.end(after))
+            return await retry_during_outage(lambda: lease.end(after))
         except LeaseLost:
             if after.outcome == Outcome.DEAD:
-                await insisting(lambda: dead.clear(ended.key, lambda: self._is_not_dead(ended)))
+                await retry_during_outage(lambda: dead.clear(ended.key, lambda: self._is_not_dead(ended)))
             raise
 
-    async def _planned(self, ended: Ended, result: Result) -> Record:
+    async def _planned(self, ended: EndedAttempt, result: Result) -> Record:
         """The record after the attempt, once its plan is stored."""
         before, about = ended.record, (ended.feed.route.handler, _shown(ended))
         after = self._record_after(before, result)
         try:
-            after.planned = await insisting(
+            after.planned = await retry_during_outage(
                 lambda: self._planning.update(ended.key, about, before, after, result)
             )
         except Held as error:
@@ -121,7 +121,7 @@ class Settlement:
     async def has_letter(self, key: RecordKey) -> bool:
         return await self._store.dead.get(key) is not None
 
-    async def _is_not_dead(self, ended: Ended) -> bool:
+    async def _is_not_dead(self, ended: EndedAttempt) -> bool:
         """We may have stood still just before writing our letter, while a successor succeeded."""
         record = (await ended.feed.records.read(ended.key)).record
         return not record or not (record.outcome == Outcome.DEAD or record.holder)
@@ -136,7 +136,7 @@ class Settlement:
         after.brake = self._declaration.brake if result.unapproved else ""
         return after
 
-    def _dead_letter(self, ended: Ended, record: Record, result: Result) -> DeadLetter:
+    def _dead_letter(self, ended: EndedAttempt, record: Record, result: Result) -> DeadLetter:
         kind, namespace, name, uid = _identity(ended)
         return DeadLetter(
             id=keys.digest(str(ended.key).encode()),
@@ -158,7 +158,7 @@ class Settlement:
             event=_kept(ended),
         )
 
-    def _measure(self, ended: Ended, after: Record, result: Result) -> None:
+    def _measure(self, ended: EndedAttempt, after: Record, result: Result) -> None:
         if not metrics.are_on():
             return
         before = ended.record
@@ -171,7 +171,7 @@ class Settlement:
         if after.outcome in SUCCESSES and before.outcome != Outcome.AGAIN and not before.woken:
             metrics.event_to_done.record(after.at - ended.message.stored_at, reactor=self.instance)
 
-    async def _report(self, ended: Ended, after: Record, result: Result) -> None:
+    async def _report(self, ended: EndedAttempt, after: Record, result: Result) -> None:
         kind, namespace, name, _ = _identity(ended)
         shown = _shown(ended)
         own_writes = result.writes[:_WRITES_PER_ENTRY]
@@ -223,7 +223,7 @@ class Settlement:
             )
 
 
-def _identity(ended: Ended) -> tuple[str, str | None, str, str]:
+def _identity(ended: EndedAttempt) -> tuple[str, str | None, str, str]:
     """The kind, namespace, name and uid. There is no event if it was garbage."""
     event, uid = ended.attempt.event, ObjectKey.parse(ended.key.tail).uid
     kind, namespace, name = ended.feed.route.source.identity(ended.key.tail, event.id if event else "")
@@ -231,7 +231,7 @@ def _identity(ended: Ended) -> tuple[str, str | None, str, str]:
     return kind, namespace, event.name if event and uid else name, uid
 
 
-def _shown(ended: Ended) -> str:
+def _shown(ended: EndedAttempt) -> str:
     if ended.attempt.subject:
         return ended.attempt.subject
     kind, namespace, name, _ = _identity(ended)
@@ -248,7 +248,7 @@ def _is_news(before: Record, after: Record, result: Result, *, dry_run: bool) ->
     return after.outcome not in SUCCESSES and not (after.waits > 1 and before.outcome == after.outcome)
 
 
-def _kept(ended: Ended) -> Any:
+def _kept(ended: EndedAttempt) -> Any:
     """As it was sent, so that a replay gets the same. Whatever shows a letter masks its event."""
     data, attempt = ended.message.data, ended.attempt
     # An object can be read again, but a payload has no other feed.
@@ -263,7 +263,7 @@ def _kept(ended: Ended) -> Any:
     return clip(attempt.scrub(clip(data.decode(errors="replace"), _LONGEST_MASKED)), _LONGEST_EXCERPT)
 
 
-async def insisting(write: Callable[[], Awaitable[T]]) -> T:
+async def retry_during_outage(write: Callable[[], Awaitable[T]]) -> T:
     """Waits out an outage. An outcome that is never written would count as a death (P5)."""
     while True:
         try:

@@ -4,10 +4,10 @@ import time
 
 import msgspec
 
-from bus.backends import simulation
-from bus.backends.memory import MemoryBackend
-from bus.backends.replay import replay
-from bus.handler.bound import BoundReactor
+from bus.api.bound import BoundReactor
+from bus.backends.fake import trial
+from bus.backends.fake.backend import MemoryBackend
+from bus.backends.preview.replay import replay
 from bus.jetstream.connection import Msg
 from bus.model import captures, envelope
 from bus.model.captures import Capture
@@ -57,7 +57,7 @@ async def _outcomes(bound: BoundReactor, request: bytes) -> list[TestOutcome]:
             elif fixture.type in envelope.OBJECT_TYPES:
                 backend.put(fixture.payload())
         outcomes = []
-        for deliveries, _ in simulation.rounds(bound, backend, event):
+        for deliveries, _ in trial.rounds(bound, backend, event):
             outcomes += await _run(bound, backend, deliveries)
         return outcomes
     except (ValueError, NewerFormat, msgspec.DecodeError, RecursionError) as error:
@@ -86,7 +86,7 @@ async def _run(
 ) -> list[TestOutcome]:
     outcomes = []
     for route, delivered in deliveries:
-        result, attempt = await simulation.simulate(bound, backend, route, delivered, woken=False)
+        result, attempt = await trial.simulate(bound, backend, route, delivered, woken=False)
         if result.outcome == Outcome.REJECTED:
             await attempt.report_failure(result)
         outcomes.append(

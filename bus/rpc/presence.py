@@ -13,7 +13,7 @@ from bus.model.messages import Presence, ProcessState
 from bus.model.text import clip
 from bus.process import health
 from bus.rpc import protocol
-from bus.store.control import Document
+from bus.store.control import ControlRow
 from bus.store.streams import Store
 
 _PATIENCE = 1.0
@@ -21,7 +21,7 @@ _MOST_PROBLEMS = 10
 _BEATS_AWAITED = 3
 
 
-class Census(NamedTuple):
+class LiveProcesses(NamedTuple):
     alive: list[Presence]
     refusal: str = ""
     """Why we could not ping. Then `alive` has only those that store heartbeats, without their problems."""
@@ -33,12 +33,12 @@ async def ping(store: Store) -> list[Presence]:
     return [found for answer in answers if (found := stored.decode(answer, Presence))]
 
 
-async def census(store: Store, declarations: Iterable[Declaration]) -> Census:
+async def census(store: Store, declarations: Iterable[Declaration]) -> LiveProcesses:
     """For showing: where a ping is refused, heartbeats have to do."""
     try:
-        return Census(await ping(store))
+        return LiveProcesses(await ping(store))
     except NotPermitted as error:
-        return Census(await _beating(store, declarations), str(error))
+        return LiveProcesses(await _beating(store, declarations), str(error))
 
 
 async def everyone(store: Store, declarations: Iterable[Declaration]) -> list[Presence]:
@@ -67,7 +67,7 @@ async def _beating(
     return [each for some in found for each in some]
 
 
-async def _renewing(document: Document[Any], heartbeat: float) -> list[str]:
+async def _renewing(document: ControlRow[Any], heartbeat: float) -> list[str]:
     """The processes that it names, if it is stored again soon. So no clocks are compared."""
     value, first_revision, _ = await document.read()
     for _ in range(_BEATS_AWAITED * 4):

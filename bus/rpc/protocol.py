@@ -43,7 +43,7 @@ async def ask_all(connection: Connection, subject: str, patience: float) -> list
         await connection.publish(subject, b"", reply=inbox)
         await asyncio.sleep(patience)
         # On a slow line answers are still on their way.
-        await connection.hear_out()
+        await connection.flush()
     if generation != connection.generation or not connection.up.is_set():
         raise Unavailable("lost the connection to NATS")
     return [each.data for each in answers]

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Self
 
 from bus.sandbox.crds import CRDS
-from bus.sandbox.process import KUBEREACTOR, LastWill, Process
+from bus.sandbox.process import KUBEREACTOR, ExitCommand, Process
 from bus.sandbox.servers import ApiServer, ControllerManager, Etcd, NatsServer
 
 
@@ -43,7 +43,7 @@ class Sandbox:
     def _start(self) -> None:
         self.directory = Path(tempfile.mkdtemp(prefix="kubereactor-sandbox-"))
         # The pause lets the servers die first.
-        self._cleanup.callback(LastWill('sleep 1; rm -rf -- "$1"', str(self.directory)).revoke)
+        self._cleanup.callback(ExitCommand('sleep 1; rm -rf -- "$1"', str(self.directory)).revoke)
         self._cleanup.callback(shutil.rmtree, self.directory, ignore_errors=True)
 
         self.etcd = Etcd(self.directory)

@@ -71,7 +71,7 @@ def interrupt_on_termination() -> None:
         signal.signal(number, signal.default_int_handler)
 
 
-class LastWill:
+class ExitCommand:
     """Runs a shell command when this process dies, however it dies, unless revoked first.
 
     A shell waits for the end of a pipe that only we hold. Unlike Linux's parent-death signal, that works on
@@ -108,7 +108,7 @@ class Process:
         self.log = log
         self.env = dict(env or {})
         self._child: subprocess.Popen[bytes] | None = None
-        self._will: LastWill | None = None
+        self._will: ExitCommand | None = None
 
     @property
     def name(self) -> str:
@@ -134,7 +134,7 @@ class Process:
         self.kill()
         self.log.parent.mkdir(parents=True, exist_ok=True)
         # The will comes first, so that there is no instant at which our death or Ctrl-C orphans the child.
-        self._will = LastWill("kill -s KILL 0")
+        self._will = ExitCommand("kill -s KILL 0")
         with self.log.open("ab") as log:
             self._child = subprocess.Popen(
                 self.command,

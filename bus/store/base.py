@@ -4,8 +4,8 @@ import contextlib
 from collections.abc import Awaitable, Callable
 from typing import Any, NamedTuple
 
+from bus.jetstream.live_sequences import LiveSequences
 from bus.jetstream.stream import StoreFull, Stream
-from bus.jetstream.survivors import Survivors
 from bus.store import tables
 from bus.store.reserve import Reserve
 
@@ -45,7 +45,9 @@ class SweptStream(TypedStream):
     def __init__(self, stream: Stream, control: Stream, reserve: Reserve) -> None:
         super().__init__(stream)
         self._reserve = reserve
-        stream.survivors = self._survivors = Survivors(stream, control, tables.SURVIVORS.key(stream.kind))
+        stream.live_sequences = self._live_sequences = LiveSequences(
+            stream, control, tables.LIVE_SEQUENCES.key(stream.kind)
+        )
 
     async def delete(self, sequence: int) -> None:
         """By sequence, so that a newer message on the same key survives.
@@ -64,6 +66,6 @@ class SweptStream(TypedStream):
     async def _remove(self, up_to: int, remove: Callable[[], Awaitable[None]]) -> None:
         # If even the reserve is used up, removing is the only way to make room. The next list covers it.
         with contextlib.suppress(StoreFull):
-            if not self._survivors.covers(up_to) and not self._reserve.is_exhausted:
-                await self._reserve.with_room(lambda: self._survivors.cover(up_to))
+            if not self._live_sequences.covers(up_to) and not self._reserve.is_exhausted:
+                await self._reserve.with_room(lambda: self._live_sequences.cover(up_to))
         await remove()

@@ -29,7 +29,7 @@ class Reading(NamedTuple, Generic[T]):
     stored_at: float
 
 
-class Document(Generic[T]):
+class ControlRow(Generic[T]):
     """One row of a table."""
 
     def __init__(self, stream: Stream, table: Table[T], *key: str) -> None:
@@ -53,23 +53,23 @@ class Control(TypedStream):
     def __init__(self, stream: Stream) -> None:
         super().__init__(stream)
         self._declarations: dict[str, Declaration] = {}
-        self.emitters = Document(stream, tables.EMITTERS)
-        self.leader = Document(stream, tables.LEADER)
-        self.report = Document(stream, tables.REPORT)
-        self.gauges = Document(stream, tables.GAUGES)
-        self.cluster = Document(stream, tables.CLUSTER)
+        self.emitters = ControlRow(stream, tables.EMITTERS)
+        self.leader = ControlRow(stream, tables.LEADER)
+        self.report = ControlRow(stream, tables.REPORT)
+        self.gauges = ControlRow(stream, tables.GAUGES)
+        self.cluster = ControlRow(stream, tables.CLUSTER)
 
-    def registration(self, instance: str) -> Document[Registration]:
-        return Document(self._stream, tables.REGISTRATIONS, instance)
+    def registration(self, instance: str) -> ControlRow[Registration]:
+        return ControlRow(self._stream, tables.REGISTRATIONS, instance)
 
-    def replicas(self, instance: str) -> Document[Replicas]:
-        return Document(self._stream, tables.HEARTBEATS, instance)
+    def replicas(self, instance: str) -> ControlRow[Replicas]:
+        return ControlRow(self._stream, tables.HEARTBEATS, instance)
 
-    def budget(self, reactor: str) -> Document[Budget]:
-        return Document(self._stream, tables.BUDGETS, reactor)
+    def budget(self, reactor: str) -> ControlRow[Budget]:
+        return ControlRow(self._stream, tables.BUDGETS, reactor)
 
-    def migration(self, step: str) -> Document[Flag]:
-        return Document(self._stream, tables.MIGRATIONS, step)
+    def migration(self, step: str) -> ControlRow[Flag]:
+        return ControlRow(self._stream, tables.MIGRATIONS, step)
 
     async def registrations(self) -> dict[str, Registration]:
         found = {}
@@ -114,8 +114,8 @@ class Control(TypedStream):
                 await document.write(Flag(value=_PAUSE_TEXTS[after]), replaces=reading.revision)
                 return
 
-    def _pause(self, reactor: str) -> Document[Flag]:
-        return Document(self._stream, tables.PAUSES, keys.token(reactor))
+    def _pause(self, reactor: str) -> ControlRow[Flag]:
+        return ControlRow(self._stream, tables.PAUSES, keys.token(reactor))
 
 
 def _paused_in(reading: Reading[Flag]) -> frozenset[bool]:

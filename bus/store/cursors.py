@@ -8,16 +8,16 @@ from bus.model.declarations import Route
 from bus.model.errors import Conflict
 from bus.model.stored import Cursor, Cursors
 from bus.store import tables
-from bus.store.control import Document
-from bus.store.events import Emitted
+from bus.store.control import ControlRow
+from bus.store.events import EmittedLog
 
 
 class LogCursors:
-    def __init__(self, control: Stream, log: Emitted) -> None:
+    def __init__(self, control: Stream, log: EmittedLog) -> None:
         self._control, self._log = control, log
 
-    def _of(self, instance: str) -> Document[Cursors]:
-        return Document(self._control, tables.CURSORS, instance)
+    def _of(self, instance: str) -> ControlRow[Cursors]:
+        return ControlRow(self._control, tables.CURSORS, instance)
 
     async def read(self, instance: str) -> dict[str, Cursor]:
         """By the id of a route."""

@@ -46,7 +46,7 @@ def letter_id(key: RecordKey | str) -> str:
     return keys.digest(str(key).encode())
 
 
-class Census(NamedTuple):
+class LetterKeys(NamedTuple):
     keys: list[RecordKey]
     cleared: list[int]
     """The sequences of the empty messages that stand for cleared letters."""
@@ -108,9 +108,9 @@ class DeadLetters(SweptStream):
             header = (message.headers or {}).get(letter_summaries.HEADER, "")
             yield Heading(message.key, message.sequence, _is_cleared(message), header)
 
-    async def census(self) -> Census:
+    async def census(self) -> LetterKeys:
         """Reads no letter's body."""
-        census = Census([], [])
+        census = LetterKeys([], [])
         async for message in self._stream.scan(headers_only=True):
             if _is_cleared(message):
                 census.cleared.append(message.sequence)

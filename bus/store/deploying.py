@@ -87,6 +87,6 @@ async def _resume_forgotten(store: Store, declaration: Declaration, *, has_dry_r
             await store.cursors.resume(declaration.instance, readers, each)
 
 
-async def _presence(store: Store, found: Registration) -> deploys.Presence:
+async def _presence(store: Store, found: Registration) -> deploys.SeenRegistration:
     beaten_at = (await store.control.replicas(found.declaration.instance).read()).stored_at
-    return deploys.Presence(found, max(found.seen_at, beaten_at))
+    return deploys.SeenRegistration(found, max(found.seen_at, beaten_at))

@@ -18,7 +18,7 @@ from bus.model.errors import Conflict, Held
 from bus.model.keys import EVERY, EventKey
 from bus.model.stored import Cursor, Emitters
 from bus.store.base import SweptStream, TypedStream
-from bus.store.control import Document
+from bus.store.control import ControlRow
 from bus.store.shares import Shares
 
 LISTED_HEADER = "Kubereactor-Listed"
@@ -92,8 +92,8 @@ class Events(SweptStream):
         await self.purge(keys.joined(watch_id, EVERY))
 
 
-class Emitted(TypedStream):
-    def __init__(self, stream: Stream, emitters: Document[Emitters]) -> None:
+class EmittedLog(TypedStream):
+    def __init__(self, stream: Stream, emitters: ControlRow[Emitters]) -> None:
         super().__init__(stream)
         advice = "start or forget the reactors that have not handled its events"
         self._emitters, self._shares = emitters, Shares(self, stream.name, self._count, advice)

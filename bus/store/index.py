@@ -25,17 +25,17 @@ _READ_AT_ONCE = 32
 _TOO_LARGE = hash("too large")
 
 
-class Found(NamedTuple):
+class IndexHit(NamedTuple):
     object: Object
     is_reference: bool
     """It was too large for the bus, so this only identifies it, and it may not match."""
 
 
-def found_in(message: Message | None) -> Found | None:
+def found_in(message: Message | None) -> IndexHit | None:
     """None for a deletion, and for garbage."""
     with contextlib.suppress(ValueError, envelope.NewerFormat):
         if message and (sent := envelope.decode(message.data)).type == envelope.CHANGED:
-            return None if identity_problem(obj := sent.payload()) else Found(obj, sent.reference)
+            return None if identity_problem(obj := sent.payload()) else IndexHit(obj, sent.reference)
     return None
 
 
@@ -60,7 +60,7 @@ class WatchIndex:
         self._current_at, self._listed_after = -math.inf, math.inf
         self._listed: set[str] = set()
 
-    async def find(self, watch: Watch, lookup: Lookup, since: float) -> list[Found]:
+    async def find(self, watch: Watch, lookup: Lookup, since: float) -> list[IndexHit]:
         """It reflects all that was on the bus at `since`, a time of the monotonic clock."""
         await self._catch_up(since)
         lookup = lookup._replace(namespace=watch.namespace or lookup.namespace)
@@ -69,7 +69,7 @@ class WatchIndex:
             tails = sorted({tail for term in (*groups[0], _TOO_LARGE) for tail in self._tails_of(term)})
         else:
             tails = sorted(self._terms)
-        found: list[Found] = []
+        found: list[IndexHit] = []
         for start in range(0, len(tails), _READ_AT_ONCE):
             keys = (EventKey(watch.id, tail) for tail in tails[start : start + _READ_AT_ONCE])
             found += filter(None, map(found_in, await asyncio.gather(*map(self._store.events.latest, keys))))
@@ -104,7 +104,7 @@ class WatchIndex:
             self._listed_after = min(self._listed_after, message.stored_at)
             yield message.sequence
 
-    def _note(self, tail: str, found: Found | None) -> None:
+    def _note(self, tail: str, found: IndexHit | None) -> None:
         before = set(self._terms.pop(tail, ()))
         after = set[int]()
         if found:

@@ -17,7 +17,7 @@ from bus.store import tables
 from bus.store.control import Control
 from bus.store.cursors import LogCursors
 from bus.store.dead_letters import DeadLetters
-from bus.store.events import Emitted, Events, emitted_consumer
+from bus.store.events import EmittedLog, Events, emitted_consumer
 from bus.store.inbox import Inbox
 from bus.store.journal import Audit, Journal
 from bus.store.plans import Plans
@@ -54,7 +54,7 @@ class Store:
         self.reserve = reserve = Reserve(streams, settings)
         self.control = Control(control)
         self.events = Events(streams["event"], control, reserve)
-        self.emitted = Emitted(streams["emit"], self.control.emitters)
+        self.emitted = EmittedLog(streams["emit"], self.control.emitters)
         self.cursors = LogCursors(control, self.emitted)
         self.records = Records(streams["record"], control, reserve)
         self.receipts = Records(streams["receipt"], control, reserve)

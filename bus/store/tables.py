@@ -149,6 +149,6 @@ CLUSTER = _control("cluster", ClusterIdentity, "The cluster that the prefix belo
 MIGRATIONS = _control("migrated.<step>", stored.Flag, "A migration that is done", "bridge")
 RESERVE = _control("reserve", stored.ReserveSize, "The size of the reserve", "bridge")
 ROOM_PROBE = _control("room", bytes, "A write that tells whether NATS has room", "bridge")
-SURVIVORS = _control("survivors.<stream+>", stored.SurvivorPage, "What a sweep has left", "bridge")
+LIVE_SEQUENCES = _control("survivors.<stream+>", stored.SequencePage, "What a sweep has left", "bridge")
 
 ALL: list[Table[Any]] = [each for each in list(globals().values()) if isinstance(each, Table)]

@@ -15,6 +15,8 @@ _logger = logging.getLogger("kubereactor")
 _logger.addHandler(logging.NullHandler())
 _LONGEST_FIELD = 8192
 
+_AROUND_HANDLERS = ("bus.attempt.", "bus.ctx.", "bus.api.")
+
 
 class Logger:
     def __init__(self, scrub: Callable[[object], object] | None = None, /, **fields: object) -> None:
@@ -54,7 +56,7 @@ class _OwnLogger(Logger):
         if error := sys.exception():
             lines = "".join(_traceback_lines(error, set()))
             modules = (frame.f_globals.get("__name__") for frame, _ in traceback.walk_tb(error.__traceback__))
-            if not any(str(module).startswith("bus.handler.") for module in modules):
+            if not any(str(module).startswith(_AROUND_HANDLERS) for module in modules):
                 lines += f": {Scrubber()(str(error))}"
             fields["traceback"] = lines
         self.error(message, **fields)

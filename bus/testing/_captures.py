@@ -4,11 +4,11 @@ import asyncio
 import os
 from typing import Any
 
-from bus.backends import replay as replaying
+from bus.api.bound import BoundReactor
+from bus.api.reactor import Reactor
 from bus.backends.calls import Function
+from bus.backends.preview import replay as replaying
 from bus.files import read_value
-from bus.handler.bound import BoundReactor
-from bus.handler.reactor import Reactor
 from bus.model import captures
 from bus.model.captures import Decision
 from bus.model.outcomes import Result

@@ -11,11 +11,11 @@ from typing import Any, NoReturn
 
 import msgspec
 
-from bus.backends import simulation
-from bus.backends.memory import MemoryBackend
-from bus.handler import state
-from bus.handler.bound import BoundReactor
-from bus.handler.reactor import Reactor
+from bus.api.bound import BoundReactor
+from bus.api.reactor import Reactor
+from bus.backends.fake import trial
+from bus.backends.fake.backend import MemoryBackend
+from bus.ctx import state
 from bus.model import envelope, ticks
 from bus.model.declarations import Route
 from bus.model.envelope import Envelope
@@ -128,7 +128,7 @@ class Harness:
         event_type = envelope.DELETED if gone else envelope.LEFT if left else envelope.CHANGED
         event = object_event(event_type, self._backend.completed(object), final_state_unknown)
         uid, results = event.payload()["metadata"]["uid"], list[Result]()
-        for deliveries, is_clean_up in simulation.rounds(self._bound, self._backend, event):
+        for deliveries, is_clean_up in trial.rounds(self._bound, self._backend, event):
             if deliveries or not results:
                 results.append(self._run_all(deliveries, woken))
             if is_clean_up:
@@ -142,7 +142,7 @@ class Harness:
 
     def deliver_emitted(self, type: str, payload: Any, *, id: str = "1") -> Result:
         event = envelope.new(type, id, SOURCE, msgspec.json.encode(plain(payload)))
-        return self._run_all(simulation.stage(self._bound, self._backend, event), woken=False)
+        return self._run_all(trial.stage(self._bound, self._backend, event), woken=False)
 
     def deliver_webhook(self, name: str, body: Any, *, id: str = "1", type: str = envelope.WEBHOOK) -> Result:
         """As if the gateway had accepted this JSON body."""
@@ -154,7 +154,7 @@ class Harness:
             msgspec.json.encode(plain(body)),
             kubereactorfor=f"webhook/{webhook}",
         )
-        return self._run_all(simulation.stage(self._bound, self._backend, event), woken=False)
+        return self._run_all(trial.stage(self._bound, self._backend, event), woken=False)
 
     def replay(self, path: str | os.PathLike[str], *, same: bool = True) -> Result:
         """Runs the handler on a file of `kubereactor capture`. The harness's own world plays no part.
@@ -180,13 +180,13 @@ class Harness:
         """It takes the place of what is left of the tick before."""
         self._work = {key: work for key, work in self._work.items() if work.route != route}
         objects = list(self._backend.objects.values())
-        events = simulation.at_tick(route, ticks.clock_event(self._bound.name), self._now, objects)
+        events = trial.at_tick(route, ticks.clock_event(self._bound.name), self._now, objects)
         return [self._arrive(route, event, woken=woken) for event in events]
 
     def assert_idempotent(self, object: Object) -> None:
         """Delivers one event twice, as the bus may, and fails if the second delivery writes."""
         backend = self._backend
-        deliveries = simulation.stage(
+        deliveries = trial.stage(
             self._bound, backend, object_event(envelope.CHANGED, backend.completed(object))
         )
         earlier = {key: held for key, held in backend.state.items() if key.space == PREVIOUS}
@@ -242,9 +242,7 @@ class Harness:
             route, ref, uid = self._backend.wakes.pop(0)
             obj = self._backend.find(ref)
             if obj and route.watch and route.watch.selects(obj) and uid in (None, "", obj["metadata"]["uid"]):
-                self._arrive(
-                    route, simulation.as_watched(route, object_event(envelope.CHANGED, obj)), woken=True
-                )
+                self._arrive(route, trial.as_watched(route, object_event(envelope.CHANGED, obj)), woken=True)
 
     def _take_echoes(self, echoes: int = 1) -> None:
         changes, self._backend.changes = self._backend.changes, []
@@ -265,7 +263,7 @@ class Harness:
                     if before and event_type == envelope.LEFT and isinstance(route.source, Relay)
                     else after
                 )
-                event = simulation.as_watched(route, object_event(event_type, shown))
+                event = trial.as_watched(route, object_event(event_type, shown))
                 self._arrive(route, event, woken=False).echoes = echoes
 
     def _arrive(self, route: Route, event: Envelope, *, woken: bool, always: bool = False) -> _Work:
@@ -325,7 +323,7 @@ class Harness:
 
     async def _attempt(self, work: _Work) -> Result:
         bound = self._bound
-        result, attempt = await simulation.simulate(
+        result, attempt = await trial.simulate(
             bound, self._backend, work.route, work.event, woken=work.record.woken
         )
         work.record = on_result(

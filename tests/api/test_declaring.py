@@ -5,8 +5,8 @@ import sys
 import pytest
 
 from bus import Reactor, Settings
-from bus.handler import loader
-from bus.handler.bound import BoundReactor
+from bus.api import loader
+from bus.api.bound import BoundReactor
 from bus.model.errors import UserError
 from bus.model.settings import CoreSettings
 

@@ -23,9 +23,9 @@ from pydantic import (
     create_model,
 )
 
-from bus.backends.schema_defaults import with_defaults
-from bus.handler.definitions import definition_of
-from bus.handler.go_patterns import foreign_part
+from bus.backends.fake.schema_defaults import with_defaults
+from bus.crd.definitions import definition_of
+from bus.crd.go_patterns import foreign_part
 from bus.model.errors import UserError
 from bus.sandbox import RequestFailed, minimal_crd, wait_until
 

@@ -8,7 +8,7 @@ import time
 
 import pytest
 
-from bus.backends.http import HttpClient
+from bus.backends.live.http import HttpClient
 from bus.model.effects import Http
 from bus.model.errors import HttpError, can_pass, pause_asked_by
 from bus.model.http import HttpResponse

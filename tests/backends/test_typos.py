@@ -7,10 +7,10 @@ import yaml
 from pydantic import BaseModel
 
 from bus import Reactor
-from bus.backends.typos import find_typos
-from bus.handler import loader
-from bus.handler.bound import BoundReactor
+from bus.api import loader
+from bus.api.bound import BoundReactor
 from bus.model.settings import CoreSettings
+from bus.preflight.typos import find_typos
 from bus.sandbox import Sandbox, wait_until
 from tests.kube.calling import with_kube
 from tests.proxies import ApiProxy

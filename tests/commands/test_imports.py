@@ -25,6 +25,6 @@ def test_help_and_check_import_no_cluster_or_bus_client(args):
 
 
 def test_a_reactor_starts_without_the_kubernetes_client_pydantic_or_the_tracing_sdk():
-    modules = imported("-c", "import bus.handler.loader, bus.replica.service")
+    modules = imported("-c", "import bus.api.loader, bus.replica.service")
     assert "nats" in modules
     assert not modules & {"kubernetes", "opentelemetry", "pydantic", "typer"}

@@ -11,7 +11,7 @@ from typer.testing import CliRunner
 
 from bus import Entry
 from bus.admin import wakes
-from bus.admin.status import Planned
+from bus.admin.health.status import Planned
 from bus.cli.commands import status
 from bus.cli.output import say_table
 from bus.model.errors import Unavailable

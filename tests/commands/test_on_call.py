@@ -5,7 +5,7 @@ import json
 import pytest
 import yaml
 
-from bus.admin.objects import ObjectIndex
+from bus.admin.journal.objects import ObjectIndex
 from bus.model.keys import StateKey
 from bus.model.stored import StateValue
 from bus.sandbox import minimal_crd, wait_until

@@ -9,10 +9,13 @@ import msgspec
 import pytest
 from msgspec.structs import replace
 
-from bus.admin import activity, dead_letters, history, spellings, state
-from bus.admin.activity import LogFilter
+from bus.admin import spellings
+from bus.admin.failures import dead_letters
+from bus.admin.health.status import StatusReader
+from bus.admin.journal import activity, history
+from bus.admin.journal.activity import LogFilter
 from bus.admin.lookup import find_kind
-from bus.admin.status import StatusReader
+from bus.admin.steering import state
 from bus.model import envelope, keys
 from bus.model.declarations import Access, Declaration, Registration, Route, Watch
 from bus.model.errors import UserError
@@ -285,12 +288,12 @@ def test_kinds_take_kubectls_spellings_and_groups_stay_apart():
         }.items():
             with pytest.raises(UserError, match=message):
                 await find_kind(store, word)
-        assert [each.reactor for each in (await history.story(store, "taskrun.other.test/x")).journal] == [
-            "b"
-        ]
+        assert [
+            each.reactor for each in (await history.object_history(store, "taskrun.other.test/x")).journal
+        ] == ["b"]
         await store.journal.add(("TaskRun", "second", "x"), entry(1.0, reactor="a"))
         with pytest.raises(UserError, match="say which: ns/x, second/x"):
-            await history.story(store, "taskrun.tekton.dev", "x")
+            await history.object_history(store, "taskrun.tekton.dev", "x")
 
     on_store(scenario)
 
@@ -307,8 +310,8 @@ def test_why_finds_an_event_of_any_sender_and_of_a_webhook():
             ("webhook/r/alerts", "2", ["hook"]),
             ("acme.ping", "2", []),
         ):
-            story = await history.story(store, kind, event_id)
-            assert [(each.handler, each.pending) for each in story.decisions] == [
+            told = await history.object_history(store, kind, event_id)
+            assert [(each.handler, each.pending) for each in told.decisions] == [
                 (each, "waiting for a replica") for each in handlers
             ]
 

@@ -4,7 +4,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from bus.admin import history, status
+from bus.admin.health import status
+from bus.admin.journal import history
 from bus.model.settings import CoreSettings
 from bus.store.backlog import Tally
 

@@ -3,11 +3,12 @@
 import asyncio
 import time
 
-from bus.admin import activity, approvals, plan
-from bus.admin.log_writers import LogWriters
-from bus.admin.plan import PlanFilter, Totals, WriteState
-from bus.admin.plan_index import PlanIndex
-from bus.admin.rates import Ended, RateReader
+from bus.admin.health.rates import AttemptCounts, RateReader
+from bus.admin.journal import activity
+from bus.admin.journal.log_writers import LogWriters
+from bus.admin.plans import approvals, plan
+from bus.admin.plans.plan import PlanFilter, PlanTotals, WriteState
+from bus.admin.plans.plan_index import PlanIndex
 from bus.console import charts
 from bus.console.actions import Action, Actions
 from bus.console.addresses import ROOT, handled_url
@@ -26,7 +27,7 @@ FILTERS = [
 
 async def require_agreement(store, index):
     for wanted in FILTERS:
-        totals, found = Totals(), await index.find(wanted)
+        totals, found = PlanTotals(), await index.find(wanted)
         assert await index.whole(found.writes) == [each async for each in plan.entries(store, wanted, totals)]
         assert found.totals == totals
     return (await index.find(PlanFilter())).writes
@@ -102,7 +103,7 @@ def test_an_attempt_counts_once_even_if_its_record_is_replaced_or_stored_again(s
     async def check():
         async with store_of(stack.env) as store:
             await store.records.write(key_of(0), Record(format=1, outcome="done", at=time.time(), took=9), 0)
-            reader, revision, total = RateReader(store), 0, Ended()
+            reader, revision, total = RateReader(store), 0, AttemptCounts()
             following = asyncio.create_task(reader.follow())
             while reader.news() is None:  # noqa: ASYNC110
                 await asyncio.sleep(0.05)
@@ -111,10 +112,10 @@ def test_an_attempt_counts_once_even_if_its_record_is_replaced_or_stored_again(s
                 _, revision = await store.records.write(key_of(1), record, revision)
                 await asyncio.sleep(0.2)
             while not total.succeeded:
-                total.add(reader.news().get(("big", ROUTE.id), Ended()))
+                total.add(reader.news().get(("big", ROUTE.id), AttemptCounts()))
                 await asyncio.sleep(0.05)
             await end_all([following])
-            assert total == Ended(attempts=2, succeeded=1, failed=1, took=3)
+            assert total == AttemptCounts(attempts=2, succeeded=1, failed=1, took=3)
 
     asyncio.run(asyncio.wait_for(check(), 60))
 
@@ -125,7 +126,9 @@ def test_a_handled_title_leads_to_the_page_that_why_would_show():
 
 
 def test_a_chart_has_a_gap_where_there_were_no_samples():
-    points = [Point(at - 2, at, Ended(4, 4, 0, 1.0), at) for at in (*range(2, 30, 2), *range(90, 121, 2))]
+    points = [
+        Point(at - 2, at, AttemptCounts(4, 4, 0, 1.0), at) for at in (*range(2, 30, 2), *range(90, 121, 2))
+    ]
     rate, backlog, took = charts.charts_of(points, 7, now=120, span=120)
     assert (rate.figure, backlog.figure, backlog.peak, took.figure) == ("2.0/s", "7", "120", "250 ms")
     assert [each.line.count("M") for each in (rate, backlog, took)] == [2, 2, 2]

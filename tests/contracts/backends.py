@@ -4,7 +4,7 @@ import contextlib
 import os
 from unittest import mock
 
-from bus.backends.live import LiveBackend
+from bus.backends.live.backend import LiveBackend
 from bus.kube.client import Kube
 from bus.model.applied import manager_of
 from bus.process.clock import Clock

@@ -6,8 +6,8 @@ import time
 import pytest
 
 from bus import AlreadyExists, Conflict, HttpError, Reactor, Refused, Reject
-from bus.backends.memory import MemoryBackend
-from bus.handler.bound import BoundReactor
+from bus.api.bound import BoundReactor
+from bus.backends.fake.backend import MemoryBackend
 from bus.model import effects, envelope
 from bus.model.declarations import Watch
 from bus.model.errors import can_pass

@@ -8,9 +8,9 @@ import msgspec
 import pytest
 
 from bus import Reactor
-from bus.backends.memory import MemoryBackend
-from bus.handler.attempt import Attempt
-from bus.handler.bound import BoundReactor
+from bus.api.bound import BoundReactor
+from bus.attempt.run import Attempt
+from bus.backends.fake.backend import MemoryBackend
 from bus.model import effects, envelope
 from bus.model.applied import stamped
 from bus.model.objects import Ref, merged

@@ -9,7 +9,7 @@ from unittest import mock
 import pytest
 import yaml
 
-from bus.handler.bound import BoundReactor
+from bus.api.bound import BoundReactor
 from bus.manifests.roles import SCOPE_LABEL, grants_of
 from bus.model.errors import UserError
 from bus.model.settings import CoreSettings

@@ -5,7 +5,7 @@ import re
 import pytest
 import yaml
 
-from bus.handler.loader import installed
+from bus.api.loader import installed
 from bus.sandbox import RequestFailed, Sandbox, minimal_crd
 from tests.deploy.generated import DEPLOY, DESTRUCTIVE, REACTORS, docs_files, kustomize_files
 from tests.deploy.install import (

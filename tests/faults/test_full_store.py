@@ -7,7 +7,7 @@ from unittest import mock
 
 import pytest
 
-from bus.admin import control
+from bus.admin.steering import control
 from bus.model.errors import Held, Unavailable
 from bus.model.keys import RecordKey, StateKey
 from bus.model.stored import DeadLetter, JournalEntry

@@ -62,8 +62,8 @@ def test_a_role_with_a_very_long_name_is_handled_like_any_other(rig, name):
     assert len(letter["event"]["subject"].encode()) <= 4096
     [notice] = rig.api.list("v1", "Event", rig.namespace)
     assert notice["involvedObject"]["name"] == name
-    story = rig.json("why", "Role", path)
-    assert [each["outcome"] for each in story["decisions"] + story["journal"]] == ["dead", "dead"]
+    told = rig.json("why", "Role", path)
+    assert [each["outcome"] for each in told["decisions"] + told["journal"]] == ["dead", "dead"]
 
     assert rig.cli("dead", "replay", "--object", path).returncode == 0
     rig.letters(0)

@@ -5,9 +5,9 @@ import contextlib
 
 import pytest
 
-from bus.admin.control import forget
-from bus.admin.move import move_cluster
-from bus.admin.status import StatusReader
+from bus.admin.health.status import StatusReader
+from bus.admin.steering.control import forget
+from bus.admin.steering.move import move_cluster
 from bus.jetstream.connection import NotPermitted
 from bus.model.errors import Unavailable
 from bus.rpc import presence

@@ -4,7 +4,7 @@ import asyncio
 import time
 from unittest import mock
 
-from bus.admin.status import StatusReader
+from bus.admin.health.status import StatusReader
 from bus.bridge.reporter import Reporter
 from bus.model.declarations import Declaration, Registration, Route, Watch
 from bus.model.keys import RecordKey
@@ -54,7 +54,7 @@ def test_status_asks_the_bridge_is_current_and_fits_thousands_of_watches(tmp_pat
         assert (await reader.status()).reactors[0].timers == 1
         await record(store, "refused", due=time.time() + 3600, outcome="parked", explanation="no")
         with mock.patch(
-            "bus.admin.work.WorkReader.backlog", side_effect=AssertionError("it read the bus itself")
+            "bus.admin.health.work.WorkReader.backlog", side_effect=AssertionError("it read the bus itself")
         ):
             told = await reader.status()
         assert (told.reactors[0].replicas, told.reactors[0].blocked) == (1, 1)

@@ -2,7 +2,7 @@
 
 import asyncio
 
-from bus.admin.doctor import Doctor
+from bus.admin.health.doctor import Doctor
 from bus.jetstream.connection import Connection
 from bus.model.settings import CoreSettings
 from bus.store.streams import Store

@@ -228,7 +228,7 @@ def test_a_proxy_is_used_when_kubectl_uses_it(kubectl, site, host, source, exemp
 )
 def test_no_proxy_follows_the_rules_of_go(host, exempt, proxied):
     env = {"HTTPS_PROXY": "proxy.test:3128", "no_proxy": exempt}
-    assert proxy_for(kubeconfig.Cluster(f"https://{host}"), env) == (
+    assert proxy_for(kubeconfig.ClusterEntry(f"https://{host}"), env) == (
         "http://proxy.test:3128" if proxied else None
     )
 

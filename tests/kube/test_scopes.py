@@ -6,11 +6,11 @@ import msgspec
 import pytest
 
 from bus import Reactor
-from bus.backends.scopes import discover_scopes, wait_for_other_scopes
-from bus.handler.bound import BoundReactor
+from bus.api.bound import BoundReactor
 from bus.model import kinds
 from bus.model.errors import UserError
 from bus.model.settings import CoreSettings
+from bus.preflight.scopes import discover_scopes, wait_for_other_scopes
 from bus.sandbox import Sandbox
 from bus.sandbox.crds import CRDS, minimal_crd
 from tests.kube.calling import with_kube

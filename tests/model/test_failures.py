@@ -35,7 +35,7 @@ def test_other_differences_stay(one, other):
 
 def test_the_place_is_the_innermost_function_of_the_user_whatever_its_line():
     traceback = """Traceback (most recent call last):
-  File "/venv/bus/handler/attempt.py", line 9, in run
+  File "/venv/bus/attempt/run.py", line 9, in run
   File "/app/site.py", line {}, in reconcile
   File "/venv/bus/kube/client.py", line 3, in patch
 """

@@ -5,7 +5,7 @@ from msgspec.structs import replace
 
 from bus.model.settings import CoreSettings
 from bus.model.stored import Record
-from bus.model.transitions import Arrival, Finish, Refresh, Run, Sleep, WaitForHolder, Write, next_step
+from bus.model.transitions import Arrival, Finish, Refresh, Run, Sleep, StoreRecord, WaitForHolder, next_step
 
 NOW = 1000
 EVENT, NEWER, OLDER = (Arrival(sequence, 7, "1") for sequence in (5, 6, 4))
@@ -31,9 +31,9 @@ WOKEN = Record(format=1, woken=True, wake=900 * 10**6)
         (ASLEEP, EVENT, {"now": 1050}, Run(ASLEEP)),
         (ASLEEP, NEWER, {}, Run(replace(FRESH, sequence=6))),
         (FAILED, NEWER, {}, Sleep(1004)),
-        (FAILED, NEWER._replace(object_version="9"), {}, Write(replace(FAILED, sequence=6))),
+        (FAILED, NEWER._replace(object_version="9"), {}, StoreRecord(replace(FAILED, sequence=6))),
         (HELD, NEWER, {"silence": 2}, WaitForHolder(1004.05)),
-        (HELD, None, {"silence": 6.1}, Write(replace(FRESH, deaths=1, lettered=True))),
+        (HELD, None, {"silence": 6.1}, StoreRecord(replace(FRESH, deaths=1, lettered=True))),
         # The reply to our own write was lost.
         (replace(FRESH, holder="me"), EVENT, {}, Run(replace(FRESH, holder="me"))),
         (replace(HELD, format=2), EVENT, {"silence": 99}, Sleep(1030)),
@@ -41,9 +41,9 @@ WOKEN = Record(format=1, woken=True, wake=900 * 10**6)
         (DONE, None, {}, Finish()),
         (ASLEEP, None, {}, Sleep(1050)),
         (FRESH, None, {}, Refresh()),
-        (FRESH, None, {"checked": True}, Write(replace(DONE, sequence=0))),
-        (WOKEN, None, {"checked": True}, Write(replace(WOKEN, due=1200))),
-        (WOKEN, None, {"checked": True, "now": 1200}, Write(replace(WOKEN, done=True, woken=False))),
+        (FRESH, None, {"checked": True}, StoreRecord(replace(DONE, sequence=0))),
+        (WOKEN, None, {"checked": True}, StoreRecord(replace(WOKEN, due=1200))),
+        (WOKEN, None, {"checked": True, "now": 1200}, StoreRecord(replace(WOKEN, done=True, woken=False))),
     ],
 )
 def test_next_step(record, arrival, facts, expected):

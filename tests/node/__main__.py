@@ -11,7 +11,7 @@ from pathlib import Path
 from bus.model.errors import UserError
 from bus.sandbox import binary, clean_environment, interrupt_on_termination
 from bus.sandbox.binaries import FetchFailed
-from bus.sandbox.process import LastWill
+from bus.sandbox.process import ExitCommand
 from tests.deploy.generated import ROOT
 from tests.node import host, images, programs
 from tests.node.cluster import DIRECTORY, cluster, isolated
@@ -67,7 +67,7 @@ def main():
     before = host.state()
     command = ["bash"] if options.shell else [sys.executable, "-m", "pytest", "tests/node", "-v", *rest]
     directory = Path(tempfile.mkdtemp(prefix="kubereactor-node-"))
-    will = LastWill('sleep 5; rm -rf -- "$1"', str(directory))
+    will = ExitCommand('sleep 5; rm -rf -- "$1"', str(directory))
     try:
         code = run_in_a_node(command, directory)
     except KernelRefuses as error:

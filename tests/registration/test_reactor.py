@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import pytest
 
 from bus import Conflict, Forbidden, Held, Refused, Unavailable
-from bus.backends.memory import MemoryBackend
+from bus.backends.fake.backend import MemoryBackend
 from reactors.registration.reactor import reactor
 from reactors.registration.record import PREVIOUS_HOSTNAME, RENEW, RENEWED, STATUS
 from reactors.registration.settings import RegistrationSettings

@@ -8,9 +8,9 @@ import sys
 import pytest
 
 from bus.admin.lookup import on_the_bus
+from bus.api import loader
+from bus.api.bound import BoundReactor
 from bus.cli import guest
-from bus.handler import loader
-from bus.handler.bound import BoundReactor
 from bus.jetstream import address
 from bus.model.cluster import ClusterIdentity
 from bus.model.declarations import Registration

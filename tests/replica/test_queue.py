@@ -6,7 +6,7 @@ import pytest
 
 from bus.replica.queue import WorkClass, WorkQueue
 
-SPARE, FIRST_LOOK, TIMER, CHANGE = WorkClass.SPARE, WorkClass.FIRST_LOOK, WorkClass.TIMER, WorkClass.CHANGE
+SPARE, FIRST_RUN, TIMER, CHANGE = WorkClass.SPARE, WorkClass.FIRST_RUN, WorkClass.TIMER, WorkClass.CHANGE
 ECHO = WorkClass.ECHO
 
 
@@ -22,11 +22,11 @@ def drained(queue, now=0):
         ([("abc", TIMER, 1), ("xy", CHANGE, 1)], "axbyc"),
         ([("ab", TIMER, 1), ("cd", TIMER, 2), ("xyz", CHANGE, 1)], "axcybzd"),
         ([("abc", CHANGE, 1), ("a", CHANGE, 1)], "abc"),
-        ([("abc", FIRST_LOOK, 1), ("c", CHANGE, 1)], "acb"),
-        ([("abc", CHANGE, 1), ("c", FIRST_LOOK, 1)], "abc"),
-        ([("abc", SPARE, 1), ("xy", FIRST_LOOK, 1)], "xycba"),
+        ([("abc", FIRST_RUN, 1), ("c", CHANGE, 1)], "acb"),
+        ([("abc", CHANGE, 1), ("c", FIRST_RUN, 1)], "abc"),
+        ([("abc", SPARE, 1), ("xy", FIRST_RUN, 1)], "xycba"),
         ([("abc", CHANGE, 1), ("a", SPARE, 1)], "bca"),
-        ([("xyz", ECHO, 1), ("abcdefghijk", FIRST_LOOK, 1)], "abcdefghixjkyz"),
+        ([("xyz", ECHO, 1), ("abcdefghijk", FIRST_RUN, 1)], "abcdefghixjkyz"),
         ([("xyz", ECHO, 1), ("z", CHANGE, 1)], "zxy"),
     ],
 )

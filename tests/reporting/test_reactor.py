@@ -3,7 +3,7 @@ import itertools
 
 import pytest
 
-from bus.handler.loader import load
+from bus.api.loader import load
 from reactors.reporting import reports
 from reactors.reporting.reactor import reactor
 from reactors.reporting.reports import KEY_PREFIX, REPORT_TYPE

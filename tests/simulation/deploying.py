@@ -3,8 +3,9 @@
 import contextlib
 from unittest import mock
 
-from bus.admin import approvals, dead_letters, plan
-from bus.admin.replay import Replay
+from bus.admin.failures import dead_letters
+from bus.admin.failures.replay import Replay
+from bus.admin.plans import approvals, plan
 from bus.model import envelope
 from tests.simulation.world import World
 

@@ -373,7 +373,7 @@ class Connection:
         if not self.up.is_set():
             raise Unavailable(self.absence)
 
-    async def hear_out(self):
+    async def flush(self):
         self._require_connection()
 
     async def publish(self, subject, data, headers=None, reply=""):

@@ -10,7 +10,7 @@ from unittest import mock
 import pytest
 
 from bus import Held, Reactor
-from bus.admin import approvals, plan
+from bus.admin.plans import approvals, plan
 from bus.model.errors import ApiError, UserError
 from bus.model.keys import RecordKey
 from bus.model.stored import JournalEntry, Wake

@@ -6,7 +6,7 @@ import dataclasses
 import pytest
 
 from bus import Held, Reactor
-from bus.admin import control
+from bus.admin.steering import control
 from bus.model import keys
 from tests.simulation.cluster import API, KIND
 from tests.simulation.test_approvals import SLOW, as_a_person

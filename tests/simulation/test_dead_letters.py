@@ -5,9 +5,9 @@ import itertools
 import pytest
 
 from bus import Again, HttpError, Reactor, Reject
-from bus.admin import dead_letters
-from bus.admin.emit import emit
-from bus.admin.replay import Replay
+from bus.admin.failures import dead_letters
+from bus.admin.failures.replay import Replay
+from bus.admin.steering.emit import emit
 from bus.model.errors import Unavailable
 from bus.model.keys import RecordKey
 from bus.model.masking import MASK

@@ -6,7 +6,7 @@ import msgspec
 import pytest
 
 from bus import Held, Reactor
-from bus.admin import approvals, plan
+from bus.admin.plans import approvals, plan
 from bus.model.stored import Answer
 from tests.simulation.cluster import API, KIND
 from tests.simulation.test_approvals import SLOW, as_a_person

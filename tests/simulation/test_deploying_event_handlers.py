@@ -7,7 +7,7 @@ from unittest import mock
 import pytest
 
 from bus import Again, Reactor, Reject
-from bus.admin import control, rewind
+from bus.admin.steering import control, rewind
 from bus.model.errors import UserError
 from bus.replica import service
 from bus.replica.registration import Registrar

@@ -6,7 +6,7 @@ from unittest import mock
 import pytest
 
 from bus import Reactor
-from bus.admin import finalizers
+from bus.admin.steering import finalizers
 from bus.kube import client
 from bus.kube.errors import error_for
 from bus.model.objects import finalizers_of

@@ -3,7 +3,7 @@
 import pytest
 
 from bus import Reactor
-from bus.admin import approvals
+from bus.admin.plans import approvals
 from tests.simulation.cluster import API, KIND
 from tests.simulation.deploying import Site, named
 from tests.simulation.test_schedules import HOUR, SLOW

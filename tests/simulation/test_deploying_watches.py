@@ -7,7 +7,7 @@ import pytest
 from pydantic import Field, SecretStr
 
 from bus import Again, Reactor, Reject, Settings
-from bus.admin import control
+from bus.admin.steering import control
 from bus.model import envelope
 from bus.model.objects import merged
 from tests.simulation.cluster import API, KIND

@@ -5,9 +5,9 @@ import asyncio
 import pytest
 
 from bus import Again, Reactor
-from bus.backends.ownership import WrongCluster
 from bus.model import envelope
 from bus.model.cluster import ClusterIdentity
+from bus.preflight.cluster_identity import WrongCluster
 from tests.simulation.cluster import API, KIND, Cluster, Transport
 from tests.simulation.test_watches import on_bus, recording
 from tests.simulation.world import World

@@ -7,7 +7,7 @@ from unittest import mock
 import pytest
 
 from bus import Reactor
-from bus.handler import finalizers
+from bus.attempt import finalizers
 from bus.model.stored import Record, StateValue
 from bus.store.index import WatchIndex
 from tests.simulation.cluster import API, KIND

@@ -8,8 +8,10 @@ from unittest import mock
 import pytest
 
 from bus import Again, Reactor, Reject
-from bus.admin import control, dead_letters, move, schedules
-from bus.admin.replay import Replay
+from bus.admin.failures import dead_letters
+from bus.admin.failures.replay import Replay
+from bus.admin.health import schedules
+from bus.admin.steering import control, move
 from bus.kube import client
 from bus.model.errors import Unavailable
 from bus.model.stored import Record

@@ -7,7 +7,7 @@ import itertools
 import pytest
 
 from bus import Again, HttpError, Reactor, Reject
-from bus.admin.status import problems_of_running
+from bus.admin.health.status import problems_of_running
 from bus.model.errors import WebhookUnreachable
 from bus.model.keys import RecordKey, object_key
 from bus.model.stored import Record, Wake

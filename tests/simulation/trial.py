@@ -11,8 +11,8 @@ import types
 from unittest import mock
 
 from bus import Again, HttpError, Reactor
+from bus.attempt import run as attempt
 from bus.bridge import publisher
-from bus.handler import attempt
 from bus.model.stored import Record, Wake
 from tests.simulation.cluster import API, KIND
 from tests.simulation.loop import CURRENT, Process

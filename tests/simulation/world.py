@@ -7,8 +7,8 @@ import logging
 import random
 from unittest import mock
 
+from bus.api.bound import BoundReactor
 from bus.bridge.service import Bridge
-from bus.handler.bound import BoundReactor
 from bus.kube import client
 from bus.model import stored
 from bus.model.settings import CoreSettings

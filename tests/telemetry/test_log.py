@@ -18,8 +18,8 @@ def handler():
 
 
 def attempt():
-    """Calls the handler from a frame that belongs to `bus.handler`, as a real attempt does."""
-    eval("handler()", {"__name__": "bus.handler.attempt", "handler": handler})
+    """Calls the handler from a frame that belongs to `bus.attempt`, as a real attempt does."""
+    eval("handler()", {"__name__": "bus.attempt.run", "handler": handler})
 
 
 def bug_while_settling():

@@ -33,8 +33,8 @@ def capture(
     dead: Annotated[str | None, typer.Option(metavar="ID", help="The event of this dead letter.")] = None,
 ) -> None:
     """Print what a running reactor decides about an object, as a file that replays it. Changes nothing."""
-    from bus.admin import capture as capturing
     from bus.admin.lookup import find_target, on_the_bus
+    from bus.admin.trials import capture as capturing
 
     if dead and (kind or namespace or reactor or handler):
         raise UserError("a dead letter names its object, reactor and handler: give only --dead ID")

@@ -15,7 +15,7 @@ from bus.model.stored import DeadLetter
 from bus.model.text import counted, one_line
 
 if TYPE_CHECKING:
-    from bus.admin.dead_letters import Letter
+    from bus.admin.failures.dead_letters import Letter
     from bus.store.streams import Store
 
 Ids = Annotated[list[str] | None, typer.Argument(metavar="[ID]...", help="As `dead list --each` shows them.")]
@@ -51,7 +51,7 @@ class _Choice(NamedTuple):
         return self
 
     async def letters(self, store: "Store") -> "list[Letter]":
-        from bus.admin.dead_letters import LetterReader
+        from bus.admin.failures.dead_letters import LetterReader
 
         with progress("reading dead letters") as report:
             found = await LetterReader(store).find(self.ids, self.reactor, self.path, self.cause, report)
@@ -81,7 +81,7 @@ def list_letters(
     output: Output = Format.text,
 ) -> None:
     """List the causes of dead letters, or the letters, oldest first."""
-    from bus.admin import dead_letters
+    from bus.admin.failures import dead_letters
     from bus.admin.lookup import object_title, on_the_bus, title
 
     choice = _Choice([], reactor, path, cause, of_dry_run)
@@ -139,8 +139,8 @@ def replay(
     ] = "10s",
 ) -> None:
     """Have the reactor try again, on the object's current state. A success clears the letter."""
+    from bus.admin.failures.replay import Replay
     from bus.admin.lookup import on_the_bus, title
-    from bus.admin.replay import Replay
 
     choice = _Choice(ids or [], reactor, path, cause, of_dry_run).explicit(every)
     try:
@@ -180,7 +180,7 @@ def purge(
     every: Every = False,
 ) -> None:
     """Remove dead letters without handling them."""
-    from bus.admin import dead_letters
+    from bus.admin.failures import dead_letters
     from bus.admin.lookup import on_the_bus
 
     choice = _Choice(ids or [], reactor, path, cause, of_dry_run).explicit(every)
@@ -197,7 +197,7 @@ def purge(
 
 
 def _say_whole(choice: _Choice, output: Format) -> None:
-    from bus.admin import dead_letters
+    from bus.admin.failures import dead_letters
     from bus.admin.lookup import on_the_bus, trace_url
 
     async def print_each(store: "Store") -> None:

@@ -22,7 +22,7 @@ def doctor(
     """Name the missing verb, CRD, credential or JetStream setting. Exits 1 if there is a problem."""
     import asyncio
 
-    from bus.admin.doctor import Doctor
+    from bus.admin.health.doctor import Doctor
 
     context.enter("operator")
     findings = asyncio.run(Doctor(subject).findings())

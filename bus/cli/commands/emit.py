@@ -27,8 +27,8 @@ def emit(
     output: Output = Format.text,
 ) -> None:
     """Send an event that reactors handle for real. To change nothing, use `publish`."""
-    from bus.admin import emit as emitting
     from bus.admin.lookup import on_the_bus
+    from bus.admin.steering import emit as emitting
 
     payload = _payload(path, data)
     sent = on_the_bus(lambda store: emitting.emit(store, event_type, payload, event_id, force=force))

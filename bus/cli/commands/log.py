@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from bus.cli.commands.why import say_happening
+from bus.cli.commands.why import say_journal_row
 from bus.cli.output import Format, Output, say, say_item, say_json, say_writes
 from bus.cli.progress import progress
 from bus.model.errors import Unavailable, UserError
@@ -16,7 +16,7 @@ from bus.model.stored import Write
 from bus.model.text import one_line
 
 if TYPE_CHECKING:
-    from bus.admin.activity import LogFilter, LoggedWrite
+    from bus.admin.journal.activity import LogFilter, LoggedWrite
     from bus.store.streams import Store
 
 _LEADS = {"planned": "would ", "failed": "failed to ", "sent": "set out to "}
@@ -47,7 +47,7 @@ def log(
     output: Output = Format.text,
 ) -> None:
     """List what reactors wrote, oldest first."""
-    from bus.admin import activity
+    from bus.admin.journal import activity
     from bus.admin.lookup import on_the_bus
 
     wanted = activity.LogFilter(
@@ -105,7 +105,7 @@ def _say_write(write: "LoggedWrite", with_diff: bool) -> None:
 async def _follow(store: "Store", wanted: "LogFilter", output: Format) -> None:
     import asyncio
 
-    from bus.admin.attempts import Attempts
+    from bus.admin.journal.attempts import Attempts
 
     attempts, complaint = Attempts(store, wanted), ""
     await attempts.start()
@@ -114,7 +114,7 @@ async def _follow(store: "Store", wanted: "LogFilter", output: Format) -> None:
         try:
             async for attempt in attempts:
                 complaint = ""
-                say_item(attempt) if output is Format.json else say_happening(attempt)
+                say_item(attempt) if output is Format.json else say_journal_row(attempt)
         except Unavailable as error:
             if complaint != (complaint := str(error)):
                 say(one_line(complaint), err=True)

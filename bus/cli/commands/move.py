@@ -18,8 +18,8 @@ def move_cluster(
     yes: Annotated[bool, typer.Option("--yes", help="Do it, instead of saying what would happen.")] = False,
 ) -> None:
     """Give this prefix on the bus to the cluster of KUBECONFIG."""
-    from bus.admin import move
     from bus.admin.lookup import on_the_bus
+    from bus.admin.steering import move
 
     say(
         on_the_bus(

@@ -15,7 +15,7 @@ from bus.model.settings import parse_duration
 from bus.model.text import counted, one_line
 
 if TYPE_CHECKING:
-    from bus.admin.plan import PlanEntry, PlanFilter, Totals
+    from bus.admin.plans.plan import PlanEntry, PlanFilter, PlanTotals
     from bus.store.streams import Store
 
 Ids = Annotated[list[str] | None, typer.Argument(metavar="[ID]...", help="As `plan` shows them.")]
@@ -52,8 +52,8 @@ def plan(
 
     Given a candidate, run it once over the cluster and show where it differs from the running version.
     """
-    from bus.admin import plan as plans
     from bus.admin.lookup import on_the_bus
+    from bus.admin.plans import plan as plans
 
     if state and state not in tuple(plans.WriteState):
         raise UserError(f"--state {state}: expected one of {', '.join(plans.WriteState)}")
@@ -70,7 +70,7 @@ def plan(
         )
     states = frozenset([plans.WriteState(state)] if state else ())
     wanted = plans.PlanFilter(reactor, namespace, kind, name, verb, destructive, states)
-    totals = plans.Totals()
+    totals = plans.PlanTotals()
 
     async def show(store: "Store") -> None:
         with json_array() if output is Format.json else contextlib.nullcontext() as add:
@@ -111,7 +111,7 @@ def _say_entry(entry: "PlanEntry", *, is_first: bool) -> None:
         say(f"      {line}")
 
 
-def _say_totals(totals: "Totals") -> None:
+def _say_totals(totals: "PlanTotals") -> None:
     rows = sorted(totals.writes.items())
     say_table(
         ("REACTOR", "STATE", "VERB", "KIND", "COUNT"),
@@ -139,7 +139,7 @@ def approve(
     lasts: Annotated[str, typer.Option("--for", metavar="DURATION", help="When it expires.")] = "24h",
 ) -> None:
     """Let destructive writes go ahead: each once, and only if the reactor still wants it."""
-    from bus.admin.plan import PlanFilter
+    from bus.admin.plans.plan import PlanFilter
 
     try:
         seconds = parse_duration(lasts)
@@ -168,7 +168,7 @@ def deny(
     of_dry_run: WhichInstance = None,
 ) -> None:
     """Keep destructive writes from being made, also once the reactor is armed."""
-    from bus.admin.plan import PlanFilter
+    from bus.admin.plans.plan import PlanFilter
 
     _answer(
         ids or [],
@@ -184,9 +184,10 @@ def _answer(
     ids: list[str], wanted: "PlanFilter", every: bool, yes: bool, by: str | None, lasts: float | None
 ) -> None:
     """`lasts` is None for a denial."""
-    from bus.admin import approvals, instances
+    from bus.admin import instances
     from bus.admin.lookup import on_the_bus
-    from bus.admin.plan import Totals
+    from bus.admin.plans import approvals
+    from bus.admin.plans.plan import PlanTotals
 
     if not (ids or every or wanted.narrows):
         raise UserError("say which writes: ids, a filter such as --reactor, or --all")
@@ -200,7 +201,7 @@ def _answer(
         # Someone who has read a dry run's plan must not release the writes that wait in the armed reactor.
         instances.require_one_owner_each([each.entry for each in chosen])
     if not ids and not yes:
-        totals = Totals()
+        totals = PlanTotals()
         for each in chosen:
             totals.add(each.entry)
         _say_totals(totals)

@@ -40,8 +40,8 @@ def publish(
     Exits 1 if a handler fails or times out, nobody listens, or a capture gives another decision.
     Exits 2 if some input is unreadable.
     """
-    from bus.admin import publish as publishing
     from bus.admin.lookup import on_the_bus
+    from bus.admin.trials import publish as publishing
 
     try:
         seconds = parse_duration(timeout)

@@ -14,8 +14,8 @@ def register(app: typer.Typer) -> None:
 
 def release(reactor: Annotated[str, typer.Argument(metavar="REACTOR", help="The reactor's name.")]) -> None:
     """Take off the finalizers that a reactor no longer declares, with your kubeconfig and no clean-up."""
-    from bus.admin import finalizers
     from bus.admin.lookup import on_the_bus
+    from bus.admin.steering import finalizers
 
     for ref in on_the_bus(lambda store: finalizers.release_former(store, reactor)):
         say(one_line(f"released {ref}"))

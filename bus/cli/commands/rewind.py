@@ -27,8 +27,8 @@ def rewind(
     yes: Annotated[bool, typer.Option("--yes", help="Do not ask.")] = False,
 ) -> None:
     """Have a reactor handle past webhooks and emitted events again, for real. It first says how many."""
-    from bus.admin import rewind as rewinding
     from bus.admin.lookup import on_the_bus
+    from bus.admin.steering import rewind as rewinding
 
     start, name = moment(since), title(reactor, dry_run)
     chosen = on_the_bus(

@@ -46,7 +46,7 @@ def run(
             "with your rights and without its settings, cap and ceiling. To arm a reactor, deploy it"
         )
     gc.disable()
-    from bus.handler import loader
+    from bus.api import loader
     from bus.replica import service
 
     if context.chosen:

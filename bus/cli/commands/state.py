@@ -11,8 +11,8 @@ from bus.model.keys import instance_name
 from bus.model.text import counted, one_line
 
 if TYPE_CHECKING:
-    from bus.admin.state import StatePage
-    from bus.handler.state import Entry
+    from bus.admin.steering.state import StatePage
+    from bus.ctx.state import Entry
     from bus.store.streams import Store
 
 Name = Annotated[str, typer.Argument(metavar="REACTOR", help="The reactor's name.")]
@@ -69,8 +69,8 @@ def clear(
     yes: Annotated[bool, typer.Option("--yes", help="Do not ask.")] = False,
 ) -> None:
     """Remove keys, after a confirmation. One that the reactor changes meanwhile stays."""
-    from bus.admin import state
     from bus.admin.lookup import on_the_bus, title
+    from bus.admin.steering import state
 
     if bool(keys) + bool(prefix) + every != 1:
         raise UserError("say which keys, in one way: by name, --prefix or --all")
@@ -92,8 +92,8 @@ def clear(
 
 
 def _page(reactor: str, of_dry_run: bool, prefix: str, after: str, limit: int) -> "StatePage":
-    from bus.admin import state
     from bus.admin.lookup import on_the_bus
+    from bus.admin.steering import state
 
     async def read(store: "Store") -> "StatePage":
         instance = await state.owner(store, reactor, of_dry_run)
@@ -104,8 +104,8 @@ def _page(reactor: str, of_dry_run: bool, prefix: str, after: str, limit: int) -
 
 
 def _entries(reactor: str, of_dry_run: bool, keys: list[str]) -> "list[Entry]":
-    from bus.admin import state
     from bus.admin.lookup import on_the_bus
+    from bus.admin.steering import state
 
     async def read(store: "Store") -> "list[Entry]":
         instance, found = await state.owner(store, reactor, of_dry_run), []

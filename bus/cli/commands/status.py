@@ -15,8 +15,8 @@ from bus.model.errors import Unavailable
 from bus.model.text import one_line, span_of_time
 
 if TYPE_CHECKING:
-    from bus.admin.profile import Profile
-    from bus.admin.status import Planned, Status
+    from bus.admin.health.profile import Profile
+    from bus.admin.health.status import Planned, Status
     from bus.store.streams import Store
 
 
@@ -38,9 +38,9 @@ def status(
     """Show whether all is well, then each reactor and watch. Exits 1 if something is unhealthy."""
     import asyncio
 
-    from bus.admin import status as queries
+    from bus.admin.health import status as queries
+    from bus.admin.health.profile import profiles
     from bus.admin.lookup import on_the_bus
-    from bus.admin.profile import profiles
 
     async def show(store: "Store", reader: queries.StatusReader) -> bool:
         if plan:

@@ -33,8 +33,9 @@ def trigger(
     of_dry_run: WhichInstance = None,
 ) -> None:
     """Have reactors look at real objects again, or run a tick, for real."""
-    from bus.admin import control, schedules
+    from bus.admin.health import schedules
     from bus.admin.lookup import on_the_bus
+    from bus.admin.steering import control
 
     if schedule and (path or every or namespace):
         raise UserError("--schedule runs the whole tick, or takes one NAMESPACE/NAME without a kind")
@@ -59,8 +60,8 @@ def trigger(
 
 def pause(reactor: Name, of_dry_run: WhichInstance = None) -> None:
     """Stop a reactor from starting work, across restarts. Its events wait."""
-    from bus.admin import control
     from bus.admin.lookup import on_the_bus
+    from bus.admin.steering import control
 
     on_the_bus(lambda store: control.set_paused(store, reactor, True, of_dry_run))
     say(f"{title(reactor, bool(of_dry_run))} is paused")
@@ -74,8 +75,9 @@ def resume(
     of_dry_run: WhichInstance = None,
 ) -> None:
     """Let a paused reactor work again."""
-    from bus.admin import approvals, control
     from bus.admin.lookup import on_the_bus
+    from bus.admin.plans import approvals
+    from bus.admin.steering import control
 
     if rearm and of_dry_run:
         raise UserError("--rearm is for the armed instance: a dry run has no ceiling")
@@ -96,8 +98,8 @@ def forget(
     ] = False,
 ) -> None:
     """Remove a retired reactor's watches, consumers and records. Refuses to strand objects."""
-    from bus.admin import control
     from bus.admin.lookup import on_the_bus
+    from bus.admin.steering import control
 
     for ref in on_the_bus(lambda store: control.forget(store, reactor, only_dry_run, release)):
         say(one_line(f"released {ref}"))

@@ -9,7 +9,7 @@ from bus.cli.output import Format, Output, say, say_json, say_writes
 from bus.model.text import one_line
 
 if TYPE_CHECKING:
-    from bus.admin.history import Decision, Happening
+    from bus.admin.journal.history import JournalRow, LatestOutcome
 
 
 def register(app: typer.Typer) -> None:
@@ -29,28 +29,28 @@ def why(
     output: Output = Format.text,
 ) -> None:
     """Show what each reactor decided about an object and did to it. Exits 1 if none has seen it."""
-    from bus.admin import history
+    from bus.admin.journal import history
     from bus.admin.lookup import on_the_bus
 
-    story = on_the_bus(lambda store: history.story(store, kind, path, namespace))
+    past = on_the_bus(lambda store: history.object_history(store, kind, path, namespace))
     if output is Format.json:
-        say_json(story)
-    elif story.answer:
-        say(one_line(f"{story.object}: {story.answer}"))
-        if story.decisions:
+        say_json(past)
+    elif past.answer:
+        say(one_line(f"{past.object}: {past.answer}"))
+        if past.decisions:
             say()
-        for decision in story.decisions:
+        for decision in past.decisions:
             _say_decision(decision)
-        if story.journal:
+        if past.journal:
             say("\njournal:")
-        for entry in story.journal:
-            say_happening(entry)
-    if not story.decisions and not story.journal:
-        say(one_line(f"no reactor has seen or written {story.object}"), err=True)
+        for entry in past.journal:
+            say_journal_row(entry)
+    if not past.decisions and not past.journal:
+        say(one_line(f"no reactor has seen or written {past.object}"), err=True)
         raise typer.Exit(1)
 
 
-def _say_decision(decision: "Decision") -> None:
+def _say_decision(decision: "LatestOutcome") -> None:
     from bus.admin.lookup import title
 
     last = f"{decision.outcome} at {decision.at}" if decision.outcome else "no decision yet"
@@ -65,7 +65,7 @@ def _say_decision(decision: "Decision") -> None:
     )
 
 
-def say_happening(entry: "Happening") -> None:
+def say_journal_row(entry: "JournalRow") -> None:
     from bus.admin.lookup import title
 
     is_intent = entry.outcome == "intent"

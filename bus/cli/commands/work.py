@@ -11,7 +11,7 @@ from bus.model.errors import UserError
 from bus.model.text import clip, span_of_time
 
 if TYPE_CHECKING:
-    from bus.admin.work import Work, WorkPage
+    from bus.admin.health.work import WorkPage, WorkRow
 
 _STATES = "running, blocked, approval, due, sleeping or denied"
 
@@ -33,8 +33,8 @@ def work(
     output: Output = Format.text,
 ) -> None:
     """List the work that is running, blocked, due or asleep."""
+    from bus.admin.health.work import WorkReader
     from bus.admin.lookup import on_the_bus
-    from bus.admin.work import WorkReader
     from bus.store.backlog import WorkState
 
     try:
@@ -72,7 +72,7 @@ def say_work(page: "WorkPage", way_to_more: str, offset: int = 0) -> None:
         say(f"{more} more: {way_to_more}")
 
 
-def _time(work: "Work") -> str:
+def _time(work: "WorkRow") -> str:
     if work.state == "sleeping" and work.due:
         return f"in {span_of_time(datetime.datetime.fromisoformat(work.due).timestamp() - time.time())}"
     return span_of_time(work.age)

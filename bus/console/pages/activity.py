@@ -3,8 +3,8 @@
 import collections
 import time
 
-from bus.admin import activity
-from bus.admin.activity import LogFilter, LoggedWrite
+from bus.admin.journal import activity
+from bus.admin.journal.activity import LogFilter, LoggedWrite
 from bus.admin.lookup import declarations
 from bus.console.addresses import PAGE_SIZE, Query
 from bus.console.bus_view import BusView

@@ -4,11 +4,13 @@ import json
 from collections.abc import Awaitable, Callable
 from http import HTTPStatus
 
-from bus.admin import capture, dead_letters, instances
-from bus.admin.dead_letters import Letter
+from bus.admin import instances
+from bus.admin.failures import dead_letters
+from bus.admin.failures.dead_letters import Letter
+from bus.admin.failures.replay import Replay
 from bus.admin.lookup import declarations, object_title, title, trace_url
-from bus.admin.replay import Replay
-from bus.console.actions import EXAMPLES, Action, Figure, Table
+from bus.admin.trials import capture
+from bus.console.actions import EXAMPLES, Action, Figure, Listing
 from bus.console.addresses import Paging, Query, url
 from bus.console.bus_view import BusView
 from bus.console.pages.actions import ask_first
@@ -135,15 +137,15 @@ async def _ask(
     return ask_first(bus, action)
 
 
-def _table(chosen: list[Letter]) -> Table:
+def _table(chosen: list[Letter]) -> Listing:
     if len(chosen) <= EXAMPLES:
         letters = [
             (title(its.reactor, its.dry_run), object_title(its.kind, its.namespace, its.name), its.cause)
             for its in (each.summary for each in chosen)
         ]
-        return Table("Letters", ("Reactor", "Object", "Cause"), letters)
+        return Listing("Letters", ("Reactor", "Object", "Cause"), letters)
     groups = dead_letters.by_cause(chosen)
-    return Table(
+    return Listing(
         "By cause" if len(groups) <= EXAMPLES else f"The {EXAMPLES} largest of {len(groups):,} causes",
         ("Reactor", "Latest cause", "Letters"),
         [(title(each.reactor, each.dry_run), each.cause, each.count) for each in groups[:EXAMPLES]],

@@ -1,10 +1,12 @@
-"""The search for objects, and one object's story."""
+"""The search for objects, and one object's past."""
 
 import functools
 
-from bus.admin import capture, control, history
+from bus.admin.journal import history
 from bus.admin.lookup import declarations, find_target, is_about
-from bus.admin.plan import PlanFilter
+from bus.admin.plans.plan import PlanFilter
+from bus.admin.steering import control
+from bus.admin.trials import capture
 from bus.console.actions import Action
 from bus.console.addresses import PAGE_SIZE, Paging, Query, url
 from bus.console.bus_view import BusView
@@ -30,7 +32,10 @@ async def search(bus: BusView, query: Query) -> View:
 
 async def show(bus: BusView, query: Query) -> View:
     kind, path = query.required("kind"), query.required("name")
-    target, story = await find_target(bus.store, kind, path), await history.story(bus.store, kind, path)
+    target, past = (
+        await find_target(bus.store, kind, path),
+        await history.object_history(bus.store, kind, path),
+    )
     planned = await bus.plans.find(PlanFilter(None, target.namespace, target.kind.name, target.name))
     routes = [
         (each.name, route)
@@ -41,10 +46,10 @@ async def show(bus: BusView, query: Query) -> View:
     woken = {(name, route.handler) for name, route in routes if route.source.changes_of}
     return View(
         "object.html",
-        story=story,
+        past=past,
         target=target,
         planned=[each.entry for each in await bus.plans.whole(planned.writes[:PAGE_SIZE])],
-        can_trigger={each.dry_run for each in story.decisions if (each.reactor, each.handler) in woken},
+        can_trigger={each.dry_run for each in past.decisions if (each.reactor, each.handler) in woken},
         relays={(name, route.handler) for name, route in routes if isinstance(route.source, Relay)},
         which=query.only("kind", "name"),
     )

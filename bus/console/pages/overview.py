@@ -2,7 +2,7 @@
 
 import time
 
-from bus.admin.status import Finding, Sort
+from bus.admin.health.status import Finding, Sort
 from bus.console import charts
 from bus.console.addresses import Paging, Query, url, which_instance
 from bus.console.bus_view import BusView

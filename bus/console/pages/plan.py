@@ -2,10 +2,11 @@
 
 import itertools
 
-from bus.admin import approvals, instances
+from bus.admin import instances
 from bus.admin.lookup import declarations, object_title
-from bus.admin.plan import Chosen, PlanFilter, Totals, WriteState
-from bus.console.actions import EXAMPLES, Action, Table
+from bus.admin.plans import approvals
+from bus.admin.plans.plan import Chosen, PlanFilter, PlanTotals, WriteState
+from bus.console.actions import EXAMPLES, Action, Listing
 from bus.console.addresses import Paging, Query, url
 from bus.console.bus_view import BusView
 from bus.console.pages.actions import ask_first
@@ -94,11 +95,11 @@ async def _ask(bus: BusView, query: Query, *, approved: bool) -> str:
     return ask_first(bus, action)
 
 
-def _tables(chosen: list[Chosen], examples: list[Chosen]) -> list[Table]:
-    totals = Totals()
+def _tables(chosen: list[Chosen], examples: list[Chosen]) -> list[Listing]:
+    totals = PlanTotals()
     for each in chosen:
         totals.add(each.entry)
-    listed = Table(
+    listed = Listing(
         "Writes" if len(chosen) <= EXAMPLES else f"The first {len(examples)}",
         ("Reactor", "Write", "Reason"),
         [
@@ -107,7 +108,7 @@ def _tables(chosen: list[Chosen], examples: list[Chosen]) -> list[Table]:
         ],
     )
     rows = [(*group[:4], count) for group, count in sorted(totals.writes.items())]
-    summed = Table("In all", ("Reactor", "State", "Verb", "Kind", "Writes"), rows)
+    summed = Listing("In all", ("Reactor", "State", "Verb", "Kind", "Writes"), rows)
     return [listed] if len(chosen) == len(examples) else [summed, listed]
 
 

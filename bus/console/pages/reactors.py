@@ -4,11 +4,14 @@ import functools
 import time
 from collections.abc import Mapping
 
-from bus.admin import approvals, control, instances, schedules
-from bus.admin.plan import PlanFilter, WriteState
-from bus.admin.profile import profiles
+from bus.admin import instances
+from bus.admin.health import schedules
+from bus.admin.health.profile import profiles
+from bus.admin.health.status import Sort
+from bus.admin.plans import approvals
+from bus.admin.plans.plan import PlanFilter, WriteState
 from bus.admin.spellings import Kind
-from bus.admin.status import Sort
+from bus.admin.steering import control
 from bus.console import charts
 from bus.console.actions import Action
 from bus.console.addresses import Paging, Query, url

@@ -1,0 +1,1 @@
+"""Private. Listing, replaying and purging dead letters. Begin with `dead_letters`."""

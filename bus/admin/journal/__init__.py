@@ -1,0 +1,1 @@
+"""Private. What reactors decided and did: `why` and `log`. Begin with `history`."""

@@ -1,0 +1,1 @@
+"""Private. The writes of dry runs, those that wait for a person, and the answers. Begin with `plan`."""

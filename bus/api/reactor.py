@@ -1,0 +1,360 @@
+"""How a reactor is declared. Mistakes are refused here, at import, with what to change."""
+
+import contextlib
+import functools
+import inspect
+import re
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator
+from typing import Any, Generic, cast
+
+from msgspec.structs import replace
+from typing_extensions import TypeVar
+
+from bus.api import arguments
+from bus.api.access import AccessList
+from bus.model import applied, selectors
+from bus.model.declarations import Route, Watch
+from bus.model.errors import UserError
+from bus.model.objects import Object
+from bus.model.outcomes import Again
+from bus.model.verbs import FINALIZE, FOR_READS, FOR_WRITES
+
+Handler = Callable[[Any, Any], Awaitable[Again | None]]
+Hook = Callable[[], AsyncIterator[Any]]
+H = TypeVar("H", bound=Handler)
+K = TypeVar("K", bound=Hook)
+S = TypeVar("S", default=None)
+
+_NAME = re.compile(r"[a-z0-9]([-a-z0-9]{0,38}[a-z0-9])?")
+_SECRET = ("v1", "Secret")
+
+
+class Reactor(Generic[S]):
+    """A set of handlers, with everything that they watch, read and write."""
+
+    def __init__(
+        self,
+        name: str,
+        *,
+        version: str = "1",
+        attempts: int = 5,
+        settings: type[S] | None = None,
+        report_failures: bool = False,
+    ) -> None:
+        """With `report_failures`, a dead letter is also a Warning Event on its object."""
+        if not isinstance(name, str) or not _NAME.fullmatch(name):
+            raise UserError(
+                f"{name!r} cannot name a reactor: use up to 40 lower-case letters, digits and dashes"
+            )
+        if not isinstance(attempts, int) or attempts < 1:
+            raise UserError(f"reactor {name}: attempts must be a whole number of at least 1")
+        if settings is not None:
+            from bus.api.settings import Settings
+
+            if not isinstance(settings, type) or not issubclass(settings, Settings):
+                raise UserError(f"reactor {name}: settings must be a class that derives from bus.Settings")
+        self.name = name
+        self.version = str(version)
+        self.attempts = attempts
+        self._settings_model: Any = settings
+        self._reports_failures = report_failures
+        self._handlers: dict[Route, Handler] = {}
+        self._relays: list[Route] = []
+        self._access = AccessList()
+        self._definitions: list[Object] = []
+        self._lifespan: Hook | None = None
+        if report_failures:
+            self.writes("v1", "Event", "create")
+
+    @property
+    def settings(self) -> S:
+        """As the environment has them now."""
+        return self._read_settings({})
+
+    def _read_settings(self, overrides: dict[str, Any]) -> S:
+        if not self._settings_model:
+            if overrides:
+                raise UserError(f"reactor {self.name} declares no settings")
+            return cast(S, None)
+        from bus.api import settings
+
+        return cast(S, settings.read(self._settings_model, self.name, overrides))
+
+    @contextlib.contextmanager
+    def _declaring(self) -> Iterator[None]:
+        try:
+            yield
+        except UserError as error:
+            raise UserError(f"reactor {self.name}: {error}") from error
+
+    def on(
+        self,
+        api_version: str,
+        kind: str,
+        *,
+        namespace: str | None = None,
+        labels: str = "",
+        fields: str = "",
+        only: Iterable[str] | None = None,
+        changes: Iterable[str] | None = None,
+        unmasked: Iterable[str] = (),
+        after_deploy: bool = True,
+        deadline: float | None = None,
+        plural: str | None = None,
+        namespaced: bool | None = None,
+    ) -> Callable[[H], H]:
+        """Handles the latest state of these objects, and their deletion.
+
+        New code or settings have each object handled again, unless `after_deploy` is false.
+        """
+        with self._declaring():
+            watch = _watch(api_version, kind, namespace, labels, fields, only, unmasked)
+            self._allow(watch, () if (api_version, kind) == _SECRET else ("get",), plural, namespaced)
+            wanted = arguments.paths("changes", changes or ())
+            if changes is not None and not wanted:
+                raise UserError('changes names no field: leave it out, or write changes=["spec"]')
+            arguments.require_on_the_bus("changes", watch, wanted)
+            if not isinstance(after_deploy, bool):
+                raise UserError("after_deploy is True or False")
+            seconds = arguments.deadline(deadline)
+            route = Route("", watch, changes=wanted, deadline=seconds, after_deploy=after_deploy)
+        return functools.partial(self._add, route)
+
+    def on_emitted(self, type: str, *, deadline: float | None = None) -> Callable[[H], H]:
+        """Handles each event of this type that `ctx.emit`, or any NATS client, sends."""
+        with self._declaring():
+            if not isinstance(type, str) or not 0 < len(type) <= 200:
+                raise UserError('name the type, as in on_emitted("com.example.done")')
+            route = Route("", emitted_type=type, deadline=arguments.deadline(deadline))
+        return functools.partial(self._add, route)
+
+    def on_webhook(self, name: str, *, deadline: float | None = None) -> Callable[[H], H]:
+        """Handles each request that the gateway accepts at POST /hooks/<reactor>/<name>."""
+        with self._declaring():
+            if not isinstance(name, str) or not _NAME.fullmatch(name):
+                raise UserError(
+                    f"{name!r} cannot name a webhook: use up to 40 lower-case letters, digits and dashes"
+                )
+            route = Route("", webhook=f"{self.name}/{name}", deadline=arguments.deadline(deadline))
+        return functools.partial(self._add, route)
+
+    def on_schedule(
+        self,
+        cron: str,
+        *,
+        zone: str = "UTC",
+        catch_up: float = 3600,
+        each: tuple[str, str] | None = None,
+        namespace: str | None = None,
+        labels: str = "",
+        fields: str = "",
+        only: Iterable[str] | None = None,
+        deadline: float | None = None,
+        plural: str | None = None,
+        namespaced: bool | None = None,
+    ) -> Callable[[H], H]:
+        """Runs at each tick: once, or with `each=(apiVersion, kind)` in an attempt for each such object.
+
+        A tick that cannot start within `catch_up` seconds becomes a dead letter.
+        """
+        with self._declaring():
+            schedule, watch = arguments.schedule(cron, zone, catch_up), None
+            if each is not None:
+                if not isinstance(each, tuple | list) or [type(part) for part in each] != [str, str]:
+                    raise UserError('each is an apiVersion and a kind, as in each=("apps/v1", "Deployment")')
+                watch = _watch(*each, namespace, labels, fields, only, ())
+                self._allow(watch, () if tuple(each) == _SECRET else ("get",), plural, namespaced)
+            elif namespace or labels or fields or plural or only is not None or namespaced is not None:
+                raise UserError('a schedule selects objects only with each=("apps/v1", "Deployment")')
+            route = Route("", watch, deadline=arguments.deadline(deadline), schedule=schedule)
+        return functools.partial(self._add, route)
+
+    def finalizer(
+        self,
+        api_version: str,
+        kind: str,
+        *,
+        name: str,
+        namespace: str | None = None,
+        only: Iterable[str] | None = None,
+        unmasked: Iterable[str] = (),
+        deadline: float | None = None,
+        plural: str | None = None,
+        namespaced: bool | None = None,
+    ) -> Callable[[H], H]:
+        """Keeps a deleted object until this clean-up has returned. It is retried unless it rejects."""
+        with self._declaring():
+            arguments.require_finalizer_name(name)
+            # With a selector, an object could leave the watch and keep the finalizer for ever.
+            watch = _watch(api_version, kind, namespace, "", "", only, unmasked)
+            self._allow(watch, ("get", FINALIZE.name), plural, namespaced)
+            seconds = arguments.deadline(deadline)
+            route = Route("", watch, changes=("metadata.finalizers",), deadline=seconds, finalizer=name)
+        return functools.partial(self._add, route)
+
+    def _add(self, route: Route, handler: H) -> H:
+        with self._declaring():
+            route = replace(route, handler=arguments.name_of_handler(handler))
+            for other in self._handlers:
+                if other.id == route.id:
+                    raise UserError(
+                        f"two handlers named {route.handler} take {route.source.description}; rename one"
+                    )
+                if route.finalizer and other.finalizer == route.finalizer and _overlap(route, other):
+                    raise UserError(
+                        f"{other.handler} and {route.handler} both clean up for {route.finalizer}"
+                    )
+        self._handlers[route] = handler
+        return handler
+
+    def owns(
+        self,
+        api_version: str,
+        kind: str,
+        *,
+        namespace: str | None = None,
+        plural: str | None = None,
+        namespaced: bool | None = None,
+    ) -> None:
+        """Allows `ctx.apply` and `ctx.prune` of this kind. A child that changes or goes wakes its owner."""
+        with self._declaring():
+            watch = _watch(api_version, kind, namespace, f"{applied.APPLIER_LABEL}={self.name}", "", None, ())
+            self._allow(watch, ("get", "apply", "delete"), plural, namespaced)
+        watch = replace(watch, manager=applied.manager_of(self.name))
+        self._relays.append(Route("owns", watch, wakes_owner=True))
+
+    def follows(
+        self,
+        api_version: str,
+        kind: str,
+        *,
+        by: str,
+        namespace: str | None = None,
+        labels: str = "",
+        only: Iterable[str] | None = None,
+        plural: str | None = None,
+        namespaced: bool | None = None,
+    ) -> None:
+        """When one of these comes, changes or goes, wakes the objects that name it in the field `by`."""
+        with self._declaring():
+            arguments.paths("by", [by])
+            kept = None if only is None else arguments.listed("only", only)
+            watch = _watch(api_version, kind, namespace, labels, "", kept, ())
+            self._allow(watch, () if kept == () else ("get",), plural, namespaced)
+        self._relays.append(Route(f"follows-{by}", watch, wakes_by=by))
+
+    def _allow(
+        self, watch: Watch, verbs: tuple[str, ...], plural: str | None, namespaced: bool | None
+    ) -> None:
+        """Lets the bridge watch these objects, and the reactor do this to them."""
+        name = selectors.only_name(watch.fields)
+        listing = self._access.checked(
+            watch.api_version, watch.kind, ("list", "watch"), watch.namespace, name, plural, namespaced
+        )
+        self._access.bridge.append(listing)
+        if verbs:
+            self._access.own.append(replace(listing, verbs=verbs))
+
+    def defines(
+        self,
+        api_version: str,
+        kind: str,
+        *,
+        spec: type[Any],
+        status: type[Any] | None = None,
+        plural: str | None = None,
+        namespaced: bool = True,
+    ) -> None:
+        """Makes a CRD from pydantic models, which `manifests` prints, and allows status writes."""
+        from bus.crd.definitions import definition_of
+
+        with self._declaring():
+            access = self._access.checked(
+                api_version, kind, ("get", "status"), None, None, plural, namespaced
+            )
+            plural = self._access.plural_of(api_version, kind)
+            definition = definition_of(
+                api_version, kind, spec=spec, status=status, plural=plural, namespaced=namespaced
+            )
+            if any(each["metadata"]["name"] == definition["metadata"]["name"] for each in self._definitions):
+                raise UserError(f"{kind} is defined twice, and only one version of a kind can be")
+        self._access.own.append(access)
+        self._definitions.append(definition)
+
+    def lifespan(self, hook: K) -> K:
+        """Runs up to its `yield` when a replica starts, and on when it stops. It yields `ctx.resources`."""
+        with self._declaring():
+            if not inspect.isasyncgenfunction(hook) or inspect.signature(hook).parameters:
+                raise UserError("the lifespan is an `async def` without arguments that yields once")
+            if self._lifespan:
+                raise UserError("it has a lifespan already")
+        self._lifespan = hook
+        return cast(K, hook)
+
+    def reads(
+        self,
+        api_version: str,
+        kind: str,
+        *verbs: str,
+        namespace: str | None = None,
+        name: str | None = None,
+        plural: str | None = None,
+        namespaced: bool | None = None,
+    ) -> None:
+        """Allows `get`, `list` or a pod's `logs`. With no verb it allows the first two."""
+        with self._declaring():
+            verbs = verbs or (("get",) if name else ("get", "list"))
+            arguments.require_verbs("reads", verbs, FOR_READS)
+            self._access.own.append(
+                self._access.checked(api_version, kind, verbs, namespace, name, plural, namespaced)
+            )
+
+    def writes(
+        self,
+        api_version: str,
+        kind: str,
+        *verbs: str,
+        namespace: str | None = None,
+        name: str | None = None,
+        plural: str | None = None,
+        namespaced: bool | None = None,
+    ) -> None:
+        """Allows `create`, `update`, `status`, `delete`, `apply`, `scale` or `evict`, with `get`."""
+        with self._declaring():
+            arguments.require_verbs("writes", verbs, FOR_WRITES)
+            # `ctx.report` looks before it creates.
+            if set(verbs) != {"create"} or kind == "Event":
+                verbs = ("get", *verbs)
+            self._access.own.append(
+                self._access.checked(api_version, kind, verbs, namespace, name, plural, namespaced)
+            )
+
+
+def _watch(
+    api_version: str,
+    kind: str,
+    namespace: str | None,
+    labels: str,
+    fields: str,
+    only: Iterable[str] | None,
+    unmasked: Iterable[str],
+) -> Watch:
+    arguments.require_selectors(labels, fields)
+    kept, plain = (
+        None if only is None else arguments.listed("only", only),
+        arguments.paths("unmasked", unmasked),
+    )
+    if (api_version, kind) == _SECRET:
+        if plain:
+            raise UserError("nothing of a Secret can be unmasked on the bus: read it with ctx.get")
+        kept = ()
+    watch = Watch(api_version, kind, namespace, labels, fields, kept, plain)
+    arguments.require_on_the_bus("unmasked", watch, plain)
+    return watch
+
+
+def _overlap(one: Route, other: Route) -> bool:
+    assert one.watch and other.watch
+    return (
+        one.watch.kind == other.watch.kind and len({one.watch.namespace, other.watch.namespace} - {None}) < 2
+    )

@@ -1,0 +1,56 @@
+"""What `reactor.owns` and `reactor.follows` do with an event: wake the objects that it concerns."""
+
+import asyncio
+
+from bus.ctx.pipeline import Pipeline
+from bus.model import applied
+from bus.model.declarations import Route
+from bus.model.effects import ListCached, SendWake
+from bus.model.objects import Object, Ref
+from bus.model.outcomes import Outcome, Result
+from bus.model.references import Lookup, Naming, controller_of
+
+_NAMED = 5
+_WOKEN_AT_ONCE = 32
+
+
+async def pass_on(pipeline: Pipeline, changed: Object) -> Result:
+    """An object that has yet to reach the bus needs no wake, since it is handled when it does."""
+    is_child = pipeline.route.wakes_owner
+    whose = "its child" if is_child else "the followed"
+    cause = f"{whose} {pipeline.subject} {'was deleted' if pipeline.event.deleted else 'changed'}"
+    routes: dict[tuple[Ref, str | None], list[Route]] = {}
+    for route, lookup in _owner(pipeline, changed) if is_child else _referrers(pipeline):
+        assert route.watch
+        for obj in await pipeline.perform(ListCached(route.watch, lookup, pipeline.began)):
+            routes.setdefault((Ref.of(obj), obj["metadata"].get("uid")), []).append(route)
+    wakes = [SendWake(tuple(its_routes), ref, uid, cause) for (ref, uid), its_routes in routes.items()]
+    for start in range(0, len(wakes), _WOKEN_AT_ONCE):
+        await asyncio.gather(*map(pipeline.perform, wakes[start : start + _WOKEN_AT_ONCE]))
+    woken = list(dict.fromkeys(each.ref for each in wakes))
+    more = f" and {len(woken) - _NAMED} more" if len(woken) > _NAMED else ""
+    names = ", ".join(map(str, woken[:_NAMED]))
+    return Result(
+        Outcome.DONE, explanation=f"woke {names}{more}" if woken else "it concerns no handled object"
+    )
+
+
+def _owner(pipeline: Pipeline, child: Object) -> list[tuple[Route, Lookup]]:
+    """By name and not by uid: a successor of the owner may be waiting for this child to go."""
+    noted = str((child["metadata"].get("annotations") or {}).get(applied.OWNER_ANNOTATION, ""))
+    owners = {tuple(noted.split("/", 1))}
+    if controller := controller_of(child):
+        owners.add((str(controller.get("kind")), str(controller.get("name"))))
+    namespace = pipeline.event.namespace
+    return [
+        (route, Lookup(namespace, owner[1]))
+        for route in pipeline.bound.handlers_of_objects()
+        for owner in sorted(owners)
+        if route.watch and owner[0] == route.watch.kind and len(owner) > 1 and owner[1]
+        if route.watch.namespace in (None, namespace)
+    ]
+
+
+def _referrers(pipeline: Pipeline) -> list[tuple[Route, Lookup]]:
+    naming = Naming(pipeline.route.wakes_by, pipeline.event.namespace, pipeline.event.name)
+    return [(route, Lookup(naming=naming)) for route in pipeline.bound.handlers_of_objects()]

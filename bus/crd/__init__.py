@@ -1,0 +1,1 @@
+"""Private. Makes a CustomResourceDefinition from pydantic models. Begin with `definitions`."""

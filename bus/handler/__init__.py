@@ -1,1 +1,0 @@
-"""Private. One run of one handler. It imports no client."""
