@@ -8,7 +8,8 @@ imagePullPolicy: ""
 imagePullSecrets: []
 
 # Required: `all`, or the only namespaces to have watches and roles in, which must exist. Instead of this, each
-# enabled reactor may have its own. Like whatever else limits a reactor, it has no default, so forgetting it is an error.
+# enabled reactor may have its own. Like whatever else limits a reactor, it has no default. An upgrade without it
+# keeps what runs.
 # namespaces: [team-a, team-b]
 
 # Variables of the bridge, the gateway and every reactor, such as {KUBEREACTOR_LOG_LEVEL: debug}. Each of those

@@ -1,6 +1,7 @@
 """Helm's install, upgrade, rollback and uninstall on a real API server. No pod runs."""
 
 import base64
+import secrets
 
 import pytest
 import yaml
@@ -9,6 +10,7 @@ from bus.sandbox import Sandbox, minimal_crd
 from tests.deploy.chart import ARMED, Helm, nested
 from tests.deploy.generated import CHART, DEPLOY, REACTORS, ROOT, printed
 from tests.deploy.install import admit_pod, container_of, install, kubectl, may, run_as_administrator
+from tests.upgrade.conftest import RELEASES, check_out
 
 pytestmark = pytest.mark.slow
 USERS = ("bridge", "reactor", "tester", "operator", "route", "gateway")
@@ -38,13 +40,14 @@ def box():
 
 
 @pytest.fixture
-def helm(box, tmp_path, request):
+def helm(box, tmp_path):
     """In a namespace of its own, under restricted Pod Security."""
-    name = request.node.name.replace("_", "-")[5:40].strip("-")
+    name = f"release-{secrets.token_hex(4)}"
     labels = {f"pod-security.kubernetes.io/{mode}": "restricted" for mode in ("enforce", "warn")}
     box.api.create({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name, "labels": labels}})
     yield Helm(tmp_path, box, name)
-    kubectl(box, "delete", "clusterroles,clusterrolebindings", "-l", "app.kubernetes.io/part-of=kubereactor")
+    roles = "clusterroles,clusterrolebindings,rolebindings"
+    kubectl(box, "delete", roles, "--all-namespaces", "-l", "app.kubernetes.io/part-of=kubereactor")
 
 
 def listed(helm, kind, api_version="v1"):
@@ -181,7 +184,7 @@ def test_what_a_failed_upgrade_has_limited_stays_limited(box, helm):
 
     # No pod gets ready, so this applies its objects and fails. Helm then reuses the values from before it.
     upgrade = ("upgrade", "kubereactor", CHART, "--reset-then-reuse-values")
-    limits = {
+    causes = {
         "reporting runs in the mode dry-run": nested(reactors__reporting__mode="dry-run"),
         "is limited to the namespaces team-a": nested(namespaces=["team-a"]),
         "validation does not run": nested(reactors__validation__enabled=False),
@@ -190,12 +193,68 @@ def test_what_a_failed_upgrade_has_limited_stays_limited(box, helm):
         ),
         "has a ceiling of 0": nested(reactors__recycling__settings__KUBEREACTOR_DESTRUCTIVE_PER_HOUR=0),
     }
-    assert helm.run(*upgrade, "--wait", "--timeout=1s", values=limits.values()).returncode == 1
-    for forgotten in limits:
-        others = [values for cause, values in limits.items() if cause != forgotten]
+    assert helm.run(*upgrade, "--wait", "--timeout=1s", values=causes.values()).returncode == 1
+    for forgotten in causes:
+        others = [values for cause, values in causes.items() if cause != forgotten]
         assert forgotten in helm.run(*upgrade, values=others).stderr
-    helm.do(*upgrade, values=limits.values())
+    helm.do(*upgrade, values=causes.values())
     assert running() == (["--dry-run"], False)
+
+
+def limits(helm):
+    return {
+        name: (container_of(each)["args"], container_of(each)["env"])
+        for name, each in listed(helm, "Deployment", "apps/v1").items()
+    }
+
+
+CAP = "KUBEREACTOR_DESTRUCTIVE_PER_MINUTE"
+CAREFUL = {
+    "recycling": {"enabled": False},
+    "reporting": {"mode": "dry-run"},
+    "termination": {"mode": "armed", "settings": {CAP: 5, "KUBEREACTOR_TERMINATION_GRACE": "1h"}},
+}
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        {},
+        {"namespaces": ["team-a"], "reactors": CAREFUL},
+        nested(reactors__termination={"mode": "armed", "namespaces": ["team-a"]}, settings={CAP: 5}),
+    ],
+    ids=["defaults", "limited", "namespaces of its own"],
+)
+def test_an_upgrade_from_the_last_release_keeps_each_limit_that_it_is_not_given(
+    helm, values, tmp_path_factory
+):
+    released = check_out(RELEASES[-1], tmp_path_factory.mktemp("release")) / "deploy/chart"
+    helm.do("install", "kubereactor", released, "--set=image=old:1", values=[values])
+    before = limits(helm)
+    helm.do("upgrade", "kubereactor", CHART, "--reset-then-reuse-values", "--set=image=new:1")
+    assert limits(helm) == before
+    assert {container_of(workloads(helm)[name])["image"] for name in before} == {"new:1"}
+
+    helm.do(
+        "upgrade",
+        "kubereactor",
+        CHART,
+        "--set=image=new:2",
+        values=[{"settings": values.get("settings", {})}],
+    )
+    assert limits(helm) == before
+    helm.do("uninstall", "kubereactor")
+
+
+def test_forgetting_a_reactors_namespaces_does_not_give_it_the_top_level_ones(helm, tmp_path_factory):
+    released = check_out(RELEASES[-1], tmp_path_factory.mktemp("release")) / "deploy/chart"
+    shared = {"image": "a:1", "namespaces": ["team-a", "kubeflow"]}
+    own = nested(reactors__termination={"mode": "armed", "namespaces": ["team-a"]})
+    helm.do("install", "kubereactor", released, values=[shared, own])
+    before = limits(helm)
+    refused = helm.run("upgrade", "kubereactor", CHART, values=[shared])
+    assert "termination is limited to the namespaces team-a" in refused.stderr
+    assert limits(helm) == before
 
 
 def test_existing_secrets_are_left_alone(box, helm):

@@ -12,15 +12,18 @@ RELEASES = ["66a9477", "ccaecf3"]
 """Add the commit of each release. Every test here runs against each."""
 
 
+def check_out(commit, folder):
+    archive = subprocess.run(["git", "-C", ROOT, "archive", commit], capture_output=True)
+    if archive.returncode:
+        lacking(f"this clone lacks the commit {commit}: {archive.stderr.decode().strip()}")
+    subprocess.run(["tar", "-x", "-C", folder], input=archive.stdout, check=True)
+    return folder
+
+
 @pytest.fixture(scope="session", params=RELEASES)
 def release(request, tmp_path_factory):
     """The folder with its files."""
-    folder = tmp_path_factory.mktemp(request.param)
-    archive = subprocess.run(["git", "-C", ROOT, "archive", request.param], capture_output=True)
-    if archive.returncode:
-        lacking(f"this clone lacks the commit {request.param}: {archive.stderr.decode().strip()}")
-    subprocess.run(["tar", "-x", "-C", folder], input=archive.stdout, check=True)
-    return folder
+    return check_out(request.param, tmp_path_factory.mktemp(request.param))
 
 
 @pytest.fixture

@@ -7,14 +7,9 @@ would lose a limit that it has in the cluster. Takes what kubereactor.process do
 {{- $last := lookup "v1" "Secret" $release.Namespace (printf "sh.helm.release.v1.%s.v%d" $release.Name (sub $release.Revision 1)) }}
 {{- /* The values of a failed install are reused. */}}
 {{- if and (gt $release.Revision 2) (eq (dig "metadata" "labels" "status" "" $last) "failed") }}
-{{- $mode := "armed" }}
-{{- $env := dict }}
-{{- $live := lookup "apps/v1" "Deployment" $release.Namespace (print "kubereactor-" .name) }}
-{{- range dig "spec" "template" "spec" "containers" list $live }}
-  {{- if has "--require-approval" .args }}{{ $mode = "approval" }}{{ end }}
-  {{- if has "--dry-run" .args }}{{ $mode = "dry-run" }}{{ end }}
-  {{- range .env }}{{ $_ := set $env .name (.value | default "") }}{{ end }}
-{{- end }}
+{{- $live := include "kubereactor.running" (list .root .name) | fromJson }}
+{{- $mode := $live.mode | default "armed" }}
+{{- $env := $live.env | default dict }}
 
 {{- $limit := "" }}
 {{- if eq .own.mode "armed" }}

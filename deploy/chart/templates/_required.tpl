@@ -1,15 +1,9 @@
 {{/*
 Helm drops each value that an upgrade does not repeat, and a render need not see the cluster. So a value that limits a
-reactor has no default that allows more: without it the render fails, and names all that is missing. Takes $.
+reactor has no default that allows more: unless _running.tpl could keep it, the render fails and names all that is
+missing. Takes $.
 */}}
 {{- define "kubereactor.checkRequired" -}}
-{{- $brakes := list "KUBEREACTOR_DESTRUCTIVE_PER_MINUTE" "KUBEREACTOR_DESTRUCTIVE_PER_HOUR" }}
-{{- /* The settings that decide how much a built-in reactor destroys. Any other reactor has the two brakes. */}}
-{{- $limits := dict
-  "validation" list
-  "reporting" list
-  "recycling" (append $brakes "KUBEREACTOR_RECYCLING_WAIT")
-  "termination" (concat $brakes (list "KUBEREACTOR_TERMINATION_GRACE" "KUBEREACTOR_TERMINATION_DELETE_PODS" "KUBEREACTOR_TERMINATION_STOP_PODS")) }}
 {{- $shared := include "kubereactor.asText" .Values.settings | fromJson }}
 {{- $missing := list }}
 {{- $withOwn := list }}
@@ -31,7 +25,7 @@ reactor has no default that allows more: without it the render fails, and names 
     {{- $given := include "kubereactor.asText" $own.settings | fromJson }}
     {{- /* A printed values file has its settings in one piece with its code. */}}
     {{- range ($own.generated | default dict).settings }}{{ $_ := set $given .name "" }}{{ end }}
-    {{- range ternary (get $limits $name) $brakes (hasKey $limits $name) }}
+    {{- range (include "kubereactor.limitsOf" $name | fromJson).names }}
     {{- if and (get $shared .) (not (get $given .)) }}
     {{- $missing = append $missing (printf "reactors.%s.settings.%s: its value, which is %s in the top-level settings" $name . (get $shared .)) }}
     {{- else if not (hasKey $given .) }}

@@ -1,3 +1,4 @@
+{{- include "kubereactor.keepRunningLimits" . }}
 {{- $_ := required "Set `image` to where you pushed it, such as --set image=example/kubereactor:0.1.0" .Values.image }}
 {{- include "kubereactor.process" (dict "root" . "name" "bridge" "component" "bridge" "own" .Values.bridge "args" (list "bridge") "namespaces" (include "kubereactor.namespaces" .Values.namespaces | fromJson).list) }}
 ---

@@ -1,3 +1,4 @@
+{{- include "kubereactor.keepRunningLimits" . }}
 {{- $builtIn := (.Files.Get "files/built-in.yaml" | fromYaml).reactors }}
 {{- $flags := dict "dry-run" (list "--dry-run") "approval" (list "--require-approval") "armed" list }}
 {{- $seesCluster := include "kubereactor.seesCluster" . }}
