@@ -28,7 +28,9 @@ GROUPS = {
             "--webhook website/alerts body.json",
         ),
         "capture": _help(
-            "Save a reactor's look at an object, to replay it.", "taskrun ci/build-1", "--dead 0a1b2c3d4e5f"
+            "Save a reactor's decision on an object, to replay it.",
+            "taskrun ci/build-1",
+            "--dead 0a1b2c3d4e5f",
         ),
         "sandbox": _help("Run a local API server and NATS.", "", "--controllers"),
     },

@@ -15,7 +15,7 @@ from bus.admin.lookup import (
     title,
     trace_url,
 )
-from bus.model import keys
+from bus.model import keys, verbs
 from bus.model.declarations import Declaration, Route
 from bus.model.keys import ObjectKey, RecordKey
 from bus.model.outcomes import WAITS, Outcome
@@ -190,7 +190,7 @@ def _answer(target: Target, decisions: list[LatestOutcome], journal: list[Journa
     latest = sorted(decisions, key=lambda each: (not each.dry_run, each.at or ""))
     settled = (None, Outcome.DONE, Outcome.AGAIN, Outcome.IGNORED, _PASSED_OVER)
     stuck = [each for each in latest if each.outcome not in settled]
-    was_removed = real and real[-1][1].verb in ("delete", "evict") and real[-1][0].outcome != "intent"
+    was_removed = real and verbs.named(real[-1][1].verb).removes and real[-1][0].outcome != "intent"
     if stuck and not was_removed:
         return _of_decision(stuck[-1])
     if writes:
