@@ -235,13 +235,10 @@ def test_an_upgrade_from_the_last_release_keeps_each_limit_that_it_is_not_given(
     assert limits(helm) == before
     assert {container_of(workloads(helm)[name])["image"] for name in before} == {"new:1"}
 
-    helm.do(
-        "upgrade",
-        "kubereactor",
-        CHART,
-        "--set=image=new:2",
-        values=[{"settings": values.get("settings", {})}],
-    )
+    # Without its mode, `termination` would become a dry run.
+    mode = values.get("reactors", {}).get("termination", {}).get("mode", "dry-run")
+    forgetful = nested(image="new:2", settings=values.get("settings", {}), reactors__termination__mode=mode)
+    helm.do("upgrade", "kubereactor", CHART, values=[forgetful])
     assert limits(helm) == before
     helm.do("uninstall", "kubereactor")
 
