@@ -10,7 +10,7 @@ import time
 from pathlib import Path
 from urllib.parse import quote
 
-from bus.kube import plugin
+from bus.kube import oidc, plugin
 from bus.kube.kubeconfig import ClusterAndUser, User
 from bus.model.errors import Unavailable, UserError
 from bus.model.objects import Object
@@ -82,7 +82,12 @@ class SignIn:
             certificate = _pem("client-certificate", user.client_certificate_data, user.client_certificate)
         if certificate:
             key = _pem("client-key", user.client_key_data, user.client_key)
-        authorization, good_until = await self._authorization(user), time.time() + _RELOAD_AFTER
+        good_until = time.time() + _RELOAD_AFTER
+        if user.auth_provider and user.auth_provider.get("name") == "oidc":
+            token, expires = oidc.id_token(user.auth_provider)
+            authorization, good_until = f"Bearer {token}", min(good_until, expires)
+        else:
+            authorization = await self._authorization(user)
         # As in kubectl, a plugin is asked only if the user has no other credentials.
         if user.plugin and not authorization and not certificate:
             if not self._issued or self._issued.expired:
@@ -102,7 +107,7 @@ class SignIn:
         )
 
     async def _authorization(self, user: User) -> str:
-        if user.auth_provider and user.auth_provider.get("name") in ("oidc", "gcp"):
+        if user.auth_provider and user.auth_provider.get("name") == "gcp":
             # The client writes a refreshed token into this copy, which is kept for the next load.
             self._provider = self._provider or copy.deepcopy(user.auth_provider)
             return await _ask_provider(self._provider, self._target.cluster.server, self._timeout)

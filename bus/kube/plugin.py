@@ -6,6 +6,7 @@ import contextlib
 import datetime
 import os
 import signal
+import threading
 import time
 from typing import Annotated, Literal
 
@@ -65,8 +66,34 @@ def _request(plugin: Plugin, cluster: ClusterEntry, authority: bytes) -> Object:
     return {"kind": "ExecCredential", "apiVersion": plugin.api_version, "spec": spec}
 
 
+class _Stderr:
+    """Passes on what a plugin says at once, since it may be a device code that a person must enter.
+
+    A child of the plugin, such as a browser, can keep the pipe open. So it is read in a thread of its own,
+    and signing in does not wait for its end.
+    """
+
+    def __init__(self) -> None:
+        reading, self.pipe = os.pipe()
+        self._end = b""
+        self._thread = threading.Thread(target=self._pass_on, args=(reading,), daemon=True)
+        self._thread.start()
+
+    def _pass_on(self, reading: int) -> None:
+        while chunk := os.read(reading, 65536):
+            self._end = (self._end + chunk)[-_SHOWN_BYTES:]
+            with contextlib.suppress(OSError):
+                os.write(2, chunk)
+        os.close(reading)
+
+    async def failure(self, what: str) -> UserError:
+        await asyncio.to_thread(self._thread.join, 1)
+        said = " ".join(self._end.decode(errors="replace").split())
+        return UserError(f"{what}: {said}" if said else what)
+
+
 async def _output(plugin: Plugin, request: Object, timeout: float) -> bytes:
-    variables = {each.name: each.value for each in plugin.env or ()}
+    variables, stderr = {each.name: each.value for each in plugin.env or ()}, _Stderr()
     try:
         process = await asyncio.create_subprocess_exec(
             plugin.command,
@@ -74,7 +101,7 @@ async def _output(plugin: Plugin, request: Object, timeout: float) -> bytes:
             env={**os.environ, **variables, "KUBERNETES_EXEC_INFO": msgspec.json.encode(request).decode()},
             stdin=asyncio.subprocess.DEVNULL,
             stdout=asyncio.subprocess.PIPE,
-            stderr=asyncio.subprocess.PIPE,
+            stderr=stderr.pipe,
             # In a group of its own, so that its children can be ended with it.
             start_new_session=True,
         )
@@ -82,33 +109,22 @@ async def _output(plugin: Plugin, request: Object, timeout: float) -> bytes:
         raise UserError(
             f"cannot be started: {error.strerror}. {plugin.install_hint or ''}".strip()
         ) from error
-    assert process.stdout and process.stderr
-    complaints = bytearray()
-
-    async def listen(stderr: asyncio.StreamReader) -> None:
-        while chunk := await stderr.read(65536):
-            complaints[:] = (complaints + chunk)[-_SHOWN_BYTES:]
-
-    def failure(what: str) -> UserError:
-        said = " ".join(complaints.decode(errors="replace").split())
-        return UserError(f"{what}: {said}" if said else what)
-
+    finally:
+        os.close(stderr.pipe)
     try:
         async with asyncio.timeout(timeout):
-            output, _, code = await asyncio.gather(
-                process.stdout.read(), listen(process.stderr), process.wait()
-            )
+            output, _ = await process.communicate()
     except (TimeoutError, asyncio.CancelledError) as error:
         with contextlib.suppress(ProcessLookupError):
             os.killpg(process.pid, signal.SIGKILL)
-        # Bounded, since a child that left the group can hold the pipes open.
+        # Bounded, since a child that left the group can hold the pipe open.
         with contextlib.suppress(TimeoutError):
             await asyncio.wait_for(process.wait(), 1)
         if isinstance(error, asyncio.CancelledError):
             raise
-        raise failure(f"did not finish within KUBEREACTOR_API_TIMEOUT={timeout:g}s") from error
-    if code:
-        raise failure(f"failed with exit code {code}")
+        raise await stderr.failure(f"did not finish within KUBEREACTOR_API_TIMEOUT={timeout:g}s") from error
+    if process.returncode:
+        raise await stderr.failure(f"failed with exit code {process.returncode}")
     return output
 
 

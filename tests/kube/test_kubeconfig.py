@@ -103,11 +103,13 @@ def of_user(site, user):
 
 
 def jwt(expires):
-    return "e30." + base64.b64encode(json.dumps({"exp": expires}).encode()).decode().rstrip("=") + ".x"
+    """Its claims have both `-` and `_`."""
+    claims = json.dumps({"exp": expires, "name": "???>>>"}).encode()
+    return "e30." + base64.urlsafe_b64encode(claims).decode().rstrip("=") + ".x"
 
 
-def oidc(site):
-    config = {"id-token": jwt(2**32), "client-id": "a", "idp-issuer-url": site.server.url}
+def oidc(site, token=None, **more):
+    config = {"id-token": token or jwt(2**32), "client-id": "a", "idp-issuer-url": site.server.url, **more}
     return {"auth-provider": {"name": "oidc", "config": config}}
 
 
@@ -160,6 +162,9 @@ CASES = {
         s, {"client-certificate-data": s.data("alice.crt"), "client-key-data": s.data("alice.key")}
     ),
     "oidc": lambda s: of_user(s, oidc(s)),
+    "oidc with the issuer's authority": lambda s: of_user(
+        s, oidc(s, **{"idp-certificate-authority-data": s.data("server.crt")})
+    ),
     "a plugin's certificate": lambda s: of_user(s, s.plugin(READ_BOB)),
     "a plugin and a token": lambda s: of_user(s, s.plugin("status = {'token': 'a'}") | {"token": "inline"}),
     "a plugin and a certificate": lambda s: of_user(
@@ -340,6 +345,9 @@ def test_a_token_that_expires_within_the_minute_is_not_kept_for_it(site):
         (lambda s: {"client-certificate": "alice.crt", "client-key": "bob.key"}, "not a pair"),
         (lambda s: {"client-certificate-data": "é"}, "client-certificate-data is not base64"),
         (lambda s: {"client-certificate": "bob.crt", "client-key-data": "sesame"}, "client-key-data is not"),
+        (lambda s: oidc(s, jwt(1), **{"refresh-token": "sesame", "client-secret": "b"}), "has expired: run"),
+        (lambda s: oidc(s, "sesame"), "is not a JWT"),
+        (lambda s: {"auth-provider": {"name": "oidc"}}, "has no id-token"),
         (lambda s: {"auth-provider": {"name": "azure"}}, "azure is not supported"),
     ],
 )
@@ -348,6 +356,25 @@ def test_a_failed_sign_in_names_its_cause_and_sends_nothing(site, user, cause):
         with_kube(of_user(site, user(site)), echo)
     assert "sesame" not in str(raised.value)
     assert site.server.seen == []
+
+
+def test_an_id_token_that_kubectl_renewed_is_picked_up(site, always_reloading):
+    async def calls(kube):
+        site.config("staging", oidc(site, jwt(2**33)))
+        return (await echo(kube))["authorization"]
+
+    assert with_kube(of_user(site, oidc(site)), calls) == [f"Bearer {jwt(2**33)}"]
+
+
+def test_a_plugins_prompt_is_shown_and_a_child_that_keeps_stderr_open_is_not_waited_for(site, capfd):
+    user = site.plugin(
+        "print('enter ABCD-1234', end='', file=sys.stderr, flush=True)\n"
+        "child = subprocess.Popen(['sleep', '100'], stdout=subprocess.DEVNULL)\n"
+        "status = {'token': str(child.pid)}"
+    )
+    [header] = with_kube(of_user(site, user), echo)["authorization"]
+    psutil.Process(int(header.removeprefix("Bearer "))).kill()
+    assert "enter ABCD-1234" in capfd.readouterr().err
 
 
 def test_a_plugin_that_hangs_is_ended_with_its_children(site):
