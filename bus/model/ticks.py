@@ -5,12 +5,10 @@ leased like any timer, and nothing has to send it. With `each=`, every object ha
 """
 
 import datetime
-import functools
-import zoneinfo
 
 from msgspec.structs import replace
 
-from bus.model import envelope
+from bus.model import cron, envelope
 from bus.model.declarations import Route, Schedule
 from bus.model.envelope import Envelope
 from bus.model.outcomes import Outcome
@@ -20,38 +18,11 @@ from bus.model.transitions import DEATHS_ALLOWED, Run, StoreRecord
 
 FINGERPRINT = "tick"
 """Of every version of an object that exists, so that no edit is news."""
-_NICKNAMES = {
-    "@hourly": "0 * * * *",
-    "@daily": "0 0 * * *",
-    "@midnight": "0 0 * * *",
-    "@weekly": "0 0 * * 0",
-    "@monthly": "0 0 1 * *",
-    "@yearly": "0 0 1 1 *",
-    "@annually": "0 0 1 1 *",
-}
 
 
 def first_after(schedule: Schedule, moment: float) -> float:
     """Raises ValueError if the schedule is malformed or never ticks."""
-    return _first_after(schedule.cron, schedule.zone, int(moment))
-
-
-@functools.lru_cache(maxsize=256)
-def _first_after(cron: str, zone: str, second: int) -> float:
-    from cronsim import CronSim, CronSimError
-
-    try:
-        start = datetime.datetime.fromtimestamp(second, zoneinfo.ZoneInfo(zone))
-    except (zoneinfo.ZoneInfoNotFoundError, ValueError, OSError) as error:
-        raise ValueError(f'{zone!r} is not a time zone such as "Europe/Berlin"') from error
-    try:
-        # In an hour that is repeated, the library's next tick can be that of the first time round.
-        for tick in CronSim(_NICKNAMES.get(cron, cron), start):
-            if tick.timestamp() > second:
-                return tick.timestamp()
-    except CronSimError as error:
-        raise ValueError(f'{cron!r} is not a cron schedule such as "0 20 * * *": {error}') from error
-    raise ValueError(f"the schedule {cron!r} never ticks")
+    return cron.first_after(schedule.cron, schedule.zone, int(moment))
 
 
 def last_up_to(schedule: Schedule, moment: float, known: float) -> float:
