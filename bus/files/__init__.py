@@ -3,7 +3,17 @@
 Begin with `reader`. `writer` goes the other way.
 """
 
-from bus.files.documents import Document, Problem
-from bus.files.reader import read_bytes, read_paths, read_value
+from bus.files.documents import Document, Problem, Value
+from bus.files.reader import manifests_in, read_bytes, read_json, read_paths, read_value, read_values
 
-__all__ = ["Document", "Problem", "read_bytes", "read_paths", "read_value"]
+__all__ = [
+    "Document",
+    "Problem",
+    "Value",
+    "manifests_in",
+    "read_bytes",
+    "read_json",
+    "read_paths",
+    "read_value",
+    "read_values",
+]

@@ -19,6 +19,16 @@ class Node:
     line: int
     size: int = 0
     height: int = 0
+    number: int | float | None = None
+    """As it was written. `content` is what kubectl makes of it."""
+
+    def payload(self) -> Any:
+        """As `plain`, for what is no manifest: each number keeps its type and its digits."""
+        if isinstance(self.content, dict):
+            return {key: node.payload() for key, node in self.content.items()}
+        if isinstance(self.content, list):
+            return [node.payload() for node in self.content]
+        return self.content if self.number is None else self.number
 
     def plain(self) -> Any:
         if isinstance(self.content, dict):
@@ -59,6 +69,14 @@ class Document:
         while path and (step := node.descend(path)):
             node, path = step
         return node.line
+
+
+@dataclass(frozen=True)
+class Value:
+    """One whole document, of whatever shape."""
+
+    source: str
+    node: Node
 
 
 @dataclass(frozen=True)

@@ -7,11 +7,15 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
+import msgspec
+
 from bus.files import syntax
-from bus.files.documents import Document, Node, Problem, Unreadable
+from bus.files.documents import Document, Node, Problem, Unreadable, Value
+from bus.files.tree import TOO_DEEP
 from bus.model.errors import UserError
 
 T = TypeVar("T")
+_Read = Callable[[bytes, str], Iterator[T]]
 MAX_BYTES = 16 * 2**20
 STDIN = "<stdin>"
 
@@ -25,27 +29,64 @@ def read_paths(
 
     `wanted` is asked about each file found in a folder, and each folder in it that cannot be listed.
     """
-    for path in paths:
-        if os.path.isdir(path) and path != "-":  # noqa: PTH112 (Path.is_dir raises on an over-long name)
-            yield from _read_folder(path, wanted)
-        else:
-            yield from _read_file(path, read_bytes)
+    return _read_all(paths, wanted, read_bytes)
+
+
+def read_values(paths: Sequence[str]) -> Iterator[Value | Problem]:
+    """As `read_paths`, but each document stays whole, also if it is a list or a single value."""
+    return _read_all(paths, lambda _: True, _values_in)
 
 
 def read_value(path: str) -> Any:
-    """A file's one value, of whatever shape. Raises UserError."""
-    found = list(_read_file(path, _nodes_in))
-    if problem := next((each for each in found if isinstance(each, Problem)), None):
-        raise UserError(str(problem))
-    values = [each.plain() for each in found if isinstance(each, Node) and each.content is not None]
-    if len(values) != 1:
-        raise UserError(f"{STDIN if path == '-' else path} holds {len(values)} documents; expected one")
-    return values[0]
+    """A file's one value, of whatever shape, with its numbers as they were written. Raises UserError."""
+    return _only_value(list(_read_file(path, _values_in)), STDIN if path == "-" else path)
+
+
+def read_json(text: str, source: str) -> Any:
+    """As `read_value`, for text that must be JSON."""
+    try:
+        msgspec.json.decode(os.fsencode(text))
+    except ValueError as error:
+        raise UserError(f"{source} is not JSON: {error}") from error
+    except RecursionError:
+        raise UserError(f"{source} is {TOO_DEEP}") from None
+    if text.strip() == "null":
+        return None
+    return _only_value(list(_values_in(os.fsencode(text), source)), source)
 
 
 def read_bytes(data: bytes, source: str) -> Iterator[Document | Problem]:
+    for item in _values_in(data, source):
+        yield from [item] if isinstance(item, Problem) else manifests_in(item)
+
+
+def manifests_in(value: Value) -> Iterator[Document | Problem]:
+    return _unpack(value.node, value.source, {})
+
+
+def _only_value(found: list[Value | Problem], source: str) -> Any:
+    if problem := next((each for each in found if isinstance(each, Problem)), None):
+        raise UserError(str(problem))
+    values = [each.node.payload() for each in found if isinstance(each, Value)]
+    if len(values) != 1:
+        raise UserError(f"{source} holds {len(values)} documents; expected one")
+    return values[0]
+
+
+def _read_all(paths: Sequence[str], wanted: Callable[[str], bool], read: _Read[T]) -> Iterator[T | Problem]:
+    for path in paths:
+        if os.path.isdir(path) and path != "-":  # noqa: PTH112 (Path.is_dir raises on an over-long name)
+            yield from _read_folder(path, wanted, read)
+        else:
+            yield from _read_file(path, read)
+
+
+def _values_in(data: bytes, source: str) -> Iterator[Value | Problem]:
     for item in _nodes_in(data, source):
-        yield from [item] if isinstance(item, Problem) else _unpack(item, source, {})
+        if isinstance(item, Problem):
+            yield item
+        elif item.content is not None:
+            yield Value(source, item)
 
 
 def _nodes_in(data: bytes, source: str) -> Iterator[Node | Problem]:
@@ -61,7 +102,7 @@ def _nodes_in(data: bytes, source: str) -> Iterator[Node | Problem]:
         yield Problem(source, item.line, item.cause) if isinstance(item, Unreadable) else item
 
 
-def _read_folder(folder: str, wanted: Callable[[str], bool]) -> Iterator[Document | Problem]:
+def _read_folder(folder: str, wanted: Callable[[str], bool], read: _Read[T]) -> Iterator[T | Problem]:
     errors: list[OSError] = []
     files: list[str] = []
     for parent, folders, names in os.walk(folder, onerror=errors.append):
@@ -76,10 +117,10 @@ def _read_folder(folder: str, wanted: Callable[[str], bool]) -> Iterator[Documen
     if not files and not errors:
         yield Problem(folder, 1, "the folder holds no .yaml, .yml or .json file")
     for file in filter(wanted, files):
-        yield from _read_file(file, read_bytes)
+        yield from _read_file(file, read)
 
 
-def _read_file(path: str, read: Callable[[bytes, str], Iterator[T]]) -> Iterator[T | Problem]:
+def _read_file(path: str, read: _Read[T]) -> Iterator[T | Problem]:
     source = STDIN if path == "-" else path
     try:
         if path == "-":

@@ -16,7 +16,19 @@ _OCTAL = re.compile(r"[-+]?0[0-7]+")
 _INTEGER = re.compile(r"[-+]?(0|[1-9][0-9]*|0[xX][0-9a-fA-F]+|0[oO][0-7]+|0[bB][01]+)")
 _FLOAT = re.compile(r"[-+]?(\.[0-9]+|[0-9]+(\.[0-9]*)?)([eE][-+]?[0-9]+)?")
 _NOT_FINITE = re.compile(r"[-+]?\.(inf|Inf|INF)|\.(nan|NaN|NAN)")
+_JSON_NUMBER = re.compile(r"-?(?:0|[1-9][0-9]*)(\.[0-9]+)?([eE][-+]?[0-9]+)?")
 _LONGEST_INTEGER = 70
+_LONGEST_EXACT = 4300
+"""Python converts no longer integer."""
+
+
+def exact(text: str) -> int | float | None:
+    """A decimal number as JSON reads it, where kubectl would round it or make `10.0` whole. Else None."""
+    if not (number := _JSON_NUMBER.fullmatch(text)) or len(text) > _LONGEST_EXACT:
+        return None
+    if not any(number.groups()):
+        return int(text)
+    return float(text) if math.isfinite(float(text)) else None
 
 
 def resolve(text: str) -> str | int | float | None:

@@ -24,7 +24,9 @@ _LONE_SURROGATE = re.compile("[\ud800-\udfff]")
 
 def parse(text: str) -> Iterator[Node | Unreadable]:
     if not _LOOKS_LIKE_JSON.match(text):
-        return _parse_yaml(text)
+        # YAML refuses some JSON strings, such as an escaped emoji.
+        is_json = text.lstrip().startswith(("[", '"')) and _json_error(text) is None
+        return _parse_json(text) if is_json else _parse_yaml(text)
     not_json = _json_error(text)
     if not_json is None:
         return _parse_json(text)

@@ -44,7 +44,8 @@ class Builder:
         if isinstance(event, yaml.AliasEvent):
             return self._alias(str(event.anchor), line, depth)
         if isinstance(event, yaml.ScalarEvent):
-            node = Node(_scalar(event, line), line, _VALUE_OVERHEAD + len(event.value))
+            number = None if event.tag or event.style else scalars.exact(event.value)
+            node = Node(_scalar(event, line), line, _VALUE_OVERHEAD + len(event.value), 0, number)
         elif depth >= MAX_DEPTH:
             raise Unreadable(line, TOO_DEEP)
         elif isinstance(event, yaml.SequenceStartEvent):
@@ -92,7 +93,7 @@ class Builder:
                 raise Unreadable(line, f"duplicate key {key[:80]!r}, first given on line {written[key]}")
             else:
                 written[key] = line
-                fields[key] = Node(value.content, line, value.size + len(key), value.height)
+                fields[key] = Node(value.content, line, value.size + len(key), value.height, value.number)
         return fields
 
 

@@ -7,7 +7,7 @@ import uuid
 import msgspec
 
 from bus.admin.lookup import declarations
-from bus.files import Document, Problem, read_paths
+from bus.files import Document, Problem, Value, manifests_in, read_paths, read_values
 from bus.jetstream.connection import NoResponders, NotPermitted
 from bus.model import captures, envelope, kinds, stored
 from bus.model.captures import Capture
@@ -40,7 +40,7 @@ def read(paths: list[str]) -> Input:
         else:
             try:
                 if captures.is_capture(item.value):
-                    result.captures.append(captures.from_document(item.value))
+                    result.captures.append(captures.from_document(item.node.payload()))
                 else:
                     result.events.append(_event_of(item))
             except (ValueError, NewerFormat, OverflowError) as error:
@@ -51,26 +51,41 @@ def read(paths: list[str]) -> Input:
 def read_bodies(paths: list[str], webhook: str) -> Input:
     """Each document is the body of one request to `<reactor>/<hook>`, unless it is a fixture."""
     result = Input()
-    for item in read_paths(paths):
+    for item in read_values(paths):
         if isinstance(item, Problem):
             result.problems.append(item)
             continue
         try:
-            if (
-                "specversion" in item.value
-                or item.value.keys() >= {"apiVersion", "kind", "metadata"}
-                or _stub_type(item.value)
-            ):
-                event = _event_of(item)
-            else:
-                body = msgspec.json.encode(item.value)
-                event = envelope.new(envelope.WEBHOOK, uuid.uuid4().hex, f"/hooks/{webhook}", body)
+            events = _events_in_place_of_body(item) or [_request(item, webhook)]
+        except (ValueError, NewerFormat, OverflowError) as error:
+            result.problems.append(Problem(item.source, item.node.line, str(error)))
+            continue
+        for event in events:
             if event.type not in (*envelope.OBJECT_TYPES, *STUBS):
                 event.kubereactorfor = f"webhook/{webhook}"
-            result.events.append(event)
-        except (ValueError, NewerFormat, OverflowError) as error:
-            result.problems.append(Problem(item.source, item.line, str(error)))
+        result.events += events
     return result
+
+
+def _request(body: Value, webhook: str) -> Envelope:
+    data = msgspec.json.encode(body.node.payload())
+    return envelope.new(envelope.WEBHOOK, uuid.uuid4().hex, f"/hooks/{webhook}", data)
+
+
+def _events_in_place_of_body(value: Value) -> list[Envelope]:
+    """Of a CloudEvent, a fixture, or a list of nothing but fixtures. Empty for any other document."""
+    parts = list(manifests_in(value))
+    events = [
+        each
+        for each in parts
+        if isinstance(each, Document)
+        and (
+            each.value.keys() >= {"apiVersion", "kind", "metadata"}
+            or _stub_type(each.value)
+            or ("specversion" in each.value and each.node is value.node)
+        )
+    ]
+    return list(map(_event_of, events)) if len(events) == len(parts) else []
 
 
 def tick_for(handler: str) -> Envelope:
@@ -87,9 +102,10 @@ def _stub_type(value: Object) -> str:
 def _event_of(document: Document) -> Envelope:
     value = document.value
     if "specversion" in value:
-        event = envelope.decode(msgspec.json.encode(value))
+        event = envelope.decode(msgspec.json.encode(document.node.payload()))
     elif event_type := _stub_type(value):
-        event = envelope.new(event_type, uuid.uuid4().hex, _SOURCE, msgspec.json.encode(value))
+        data = msgspec.json.encode(document.node.payload())
+        event = envelope.new(event_type, uuid.uuid4().hex, _SOURCE, data)
     else:
         event = envelope.new(envelope.CHANGED, uuid.uuid4().hex, _SOURCE, msgspec.json.encode(value))
     if shape := STUBS.get(event.type):

@@ -6,7 +6,6 @@ import typer
 
 from bus.cli.output import Format, Output, say, say_json
 from bus.model.errors import UserError
-from bus.model.objects import decode_json
 from bus.model.text import one_line
 
 
@@ -41,11 +40,8 @@ def emit(
 
 
 def _payload(path: str | None, data: str | None) -> Any:
-    from bus.files import read_value
+    from bus.files import read_json, read_value
 
     if path and data is not None:
         raise UserError("give the payload as a FILE or with --data, not both")
-    try:
-        return read_value(path) if path else decode_json(("{}" if data is None else data).encode())
-    except ValueError as error:
-        raise UserError(f"--data is not JSON: {error}") from error
+    return read_value(path) if path else read_json("{}" if data is None else data, "--data")
