@@ -51,3 +51,13 @@ def test_a_failed_post_is_tried_again_with_the_same_previous(world):
     world.reply("POST", "https://chat.example/hook", status=200)
     [retry] = world.advance(1)
     assert (retry.outcome, len(retry.writes)) == ("done", 1)
+
+
+def test_every_fault_leaves_it_working_and_at_worst_repeats_the_post(verify):
+    def story(world):
+        for restarts in (0, 1, 2):
+            world.deliver(pod("a", restarts))
+
+    assert verify(reactor, story, settings={"url": "https://chat.example/hook"}).repeats == [
+        "POST chat.example"
+    ]

@@ -1,3 +1,6 @@
+import base64
+import hashlib
+
 import pytest
 
 from examples.database import reactor
@@ -51,3 +54,20 @@ def test_the_clean_up_outlasts_an_outage(world, accounts):
         None,
         {},
     )
+
+
+@pytest.mark.parametrize("is_deleted", [False, True])
+def test_no_fault_leaks_an_account_or_loses_its_password(verify, is_deleted):
+    def story(world):
+        accounts = {}
+        world.stub("find the account", lambda _, uid: [accounts[uid]] if uid in accounts else [])
+        world.stub("provision the account", lambda _, account: accounts.update({account[0]: account}))
+        world.stub("drop the account", lambda _, uid: accounts.pop(uid, None))
+        world.deliver(DATABASE)
+        world.deliver(DATABASE | {"spec": {"megabytes": 5}}, deleted=is_deleted)
+        secret = world.get("v1", "Secret", "shop")
+        hashes = [hashlib.sha256(base64.b64decode(secret["data"]["password"])).hexdigest()] if secret else []
+        assert [account[1:] for account in accounts.values()] == [(each, 5) for each in hashes]
+        assert bool(secret) != is_deleted
+
+    verify(reactor, story, settings={"file": "never-opened.db"})

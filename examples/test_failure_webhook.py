@@ -40,3 +40,11 @@ def test_a_refused_post_is_tried_again(world):
     world.reply("POST", URL, status=200)
     [retry] = world.advance(2)
     assert (retry.outcome, len(retry.writes)) == ("done", 1)
+
+
+def test_it_survives_crashes_and_races(verify):
+    def story(world):
+        world.deliver(task_run("Unknown"))
+        world.deliver(task_run())
+
+    assert verify(reactor, story, settings={"url": URL}).repeats == ["POST chat.example"]

@@ -36,3 +36,15 @@ def test_a_bad_ttl_is_a_dead_letter(world, ttl):
     result = world.deliver(namespace(ttl))
     assert (result.outcome, result.writes) == ("rejected", [])
     assert ttl in result.error
+
+
+def test_no_fault_deletes_it_early_or_keeps_it(verify):
+    def story(world):
+        world.deliver(namespace("1h"))
+        world.deliver(namespace("2h"))
+        world.advance(7000)
+        assert world.get("v1", "Namespace", "preview")
+        world.advance(200)
+        assert not world.get("v1", "Namespace", "preview")
+
+    verify(reactor, story, now=datetime(2025, 1, 1, tzinfo=UTC))

@@ -31,3 +31,13 @@ def test_an_ignored_deployment_holds_up_no_other(harness):
     world = harness(reactor, [ignored, deployment("web"), deployment("api", labels={})])
     assert [result.outcome for result in world.trigger("sleep")] == ["ignored", "done"]
     assert [replicas(world, name) for name in ("db", "web", "api")] == [3, 0, 3]
+
+
+def test_no_fault_loses_the_count(verify):
+    def story(world):
+        world.advance(9 * HOUR)
+        assert replicas(world, "web") == 0
+        world.advance(60 * HOUR)
+        assert replicas(world, "web") == 3
+
+    verify(reactor, story, [deployment("web")], now=FRIDAY_NOON_IN_BERLIN)

@@ -38,3 +38,13 @@ def test_a_secret_that_is_not_a_copy_is_left_alone(harness):
     world = harness(reactor, [secret(SOURCE, auth="b25l"), secret("team", auth="b3du")])
     assert world.deliver(TEAM).writes == []
     assert copied(world) == {"auth": "b3du"}
+
+
+def test_the_copy_is_current_after_every_fault(verify):
+    def story(world):
+        world.deliver(TEAM)
+        world.deliver(secret(SOURCE, auth="dHdv"))
+        world.deliver(world.get("v1", "Secret", NAME, "team"), deleted=True)
+        assert copied(world) == {"auth": "dHdv"}
+
+    verify(reactor, story, [secret(SOURCE, auth="b25l", old="b2xk")])

@@ -33,3 +33,12 @@ def test_it_takes_a_firing_alert_and_the_annotation(harness, annotations, status
     world.put(deployment(annotations))
     assert world.deliver_webhook("alerts", notification(status)).outcome == "done"
     assert replicas(world) == 1
+
+
+def test_no_fault_counts_an_alert_twice(verify):
+    def story(world):
+        for hour in (10, 10, 11):
+            world.deliver_webhook("alerts", notification(began=f"2026-01-05T{hour}:00:00Z"))
+        assert replicas(world) == 3
+
+    verify(reactor, story, [deployment({LIMIT: "9"})])

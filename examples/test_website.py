@@ -70,3 +70,21 @@ def test_its_children_go_with_it(world):
 
 def test_a_repeated_event_writes_nothing(harness):
     harness(reactor).assert_idempotent(website(html="hi"))
+
+
+def test_it_survives_every_fault(verify):
+    def story(world):
+        world.deliver(website(html="hi", expose=True, secret="env"))
+        world.deliver(website(html="bye", replicas=3, secret="env"))
+        world.deliver(SECRET | {"stringData": {"KEY": "2"}})
+
+    verify(reactor, story, [SECRET])
+
+
+def test_a_successor_gets_its_own_children_under_every_fault(verify):
+    def story(world):
+        world.deliver(website(html="hi", expose=True))
+        world.deliver(website(), deleted=True)
+        world.deliver(website(html="again"))
+
+    verify(reactor, story)

@@ -22,6 +22,11 @@ GROUPS = {
             "website.py -f website.yaml",
             "website.py --cluster",
         ),
+        "verify": _help(
+            "Crash a reactor at every step, and show what goes wrong.",
+            "website.py small.yaml large.yaml",
+            "website.py small.yaml --pairs 500",
+        ),
         "publish": _help(
             "Send test events, and see what reactors would write.",
             "pod.yaml --to reporting",

@@ -30,11 +30,19 @@ CONFIG = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "world",
 
 
 def test_it_greets_once(harness):
-    world = harness(reactor, realistic=True)
+    world = harness(reactor)
     assert world.deliver(CONFIG).outcome == "done"
     greeted = world.get("v1", "ConfigMap", "world", "default")
     assert greeted["data"] == {"greeting": "hello, world"}
     assert world.deliver(greeted).writes == []
+
+
+def test_it_survives_crashes_and_races(verify):
+    def story(world):
+        world.deliver(CONFIG)
+        world.deliver(CONFIG | {"data": {"greeting": "edited"}})
+
+    verify(reactor, story)
 """)
 _SAMPLE = """\
 apiVersion: v1

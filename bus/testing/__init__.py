@@ -1,16 +1,17 @@
-"""The pytest plugin: `harness` runs a reactor with no servers, and `sandbox` starts real ones."""
+"""The pytest plugin: `harness` and `verify` run a reactor with no servers, and `sandbox` starts real ones."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
 import pytest
 
 from bus.testing._harness import Harness
+from bus.testing._verify import verify
 
 if TYPE_CHECKING:
     from bus.sandbox import Sandbox
 
-__all__ = ["Harness", "harness", "sandbox"]
+__all__ = ["Harness", "harness", "sandbox", "verify"]
 
 
 @pytest.fixture
@@ -26,6 +27,12 @@ def harness() -> Iterator[type[Harness]]:
     yield Checked
     for world in worlds:
         world._settle()
+
+
+@pytest.fixture(name="verify")
+def _verify_fixture() -> Callable[..., Any]:
+    """Call it with a reactor and a story, to play that under every fault."""
+    return verify
 
 
 @pytest.fixture(scope="session")

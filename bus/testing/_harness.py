@@ -14,7 +14,8 @@ import msgspec
 from bus.api.bound import BoundReactor
 from bus.api.reactor import Reactor
 from bus.backends.fake import trial
-from bus.backends.fake.backend import MemoryBackend
+from bus.backends.fake.deliveries import combined, emitted_event, object_event, says_something, webhook_event
+from bus.backends.fake.validating import ValidatingBackend
 from bus.ctx import state
 from bus.model import envelope, ticks
 from bus.model.declarations import Route
@@ -25,11 +26,10 @@ from bus.model.objects import Object, Ref
 from bus.model.outcomes import Outcome, Result
 from bus.model.relevance import fingerprint_of_event
 from bus.model.settings import CoreSettings
-from bus.model.sources import CleanUp, Relay
+from bus.model.sources import CleanUp
 from bus.model.stored import Record
 from bus.model.transitions import Arrival, on_arrival, on_result, on_wake
 from bus.testing import _captures
-from bus.testing._values import SOURCE, combined, object_event, plain, says_something
 
 _MOST_RUNS_AT_ONE_INSTANT = 1000
 _ECHO_TAKES = 0.001
@@ -67,7 +67,7 @@ class Harness:
         """What `ctx.now()` is ahead in a run on a handler's own write."""
         self._has_failed = False
         installed = installed_at.timestamp() if installed_at else 0
-        self._backend = MemoryBackend(
+        self._backend = ValidatingBackend(
             self._bound, lambda: self._now + self._delay, installed, dry_run=dry_run
         )
         self._work: dict[tuple[Route, str], _Work] = {}
@@ -82,6 +82,7 @@ class Harness:
 
     def put(self, object: Object) -> Object:
         """Stores an object without an event, and returns it as stored."""
+        self._backend.require_valid(object)
         return self._backend.put(object)
 
     def remove(self, object: Object) -> None:
@@ -125,6 +126,8 @@ class Harness:
     ) -> Result:
         """Stores the object, or removes it, and runs the handlers that watch it."""
         gone = deleted or final_state_unknown
+        if not gone:
+            self._backend.require_valid(object)
         event_type = envelope.DELETED if gone else envelope.LEFT if left else envelope.CHANGED
         event = object_event(event_type, self._backend.completed(object), final_state_unknown)
         uid, results = event.payload()["metadata"]["uid"], list[Result]()
@@ -141,19 +144,12 @@ class Harness:
         return combined(results)
 
     def deliver_emitted(self, type: str, payload: Any, *, id: str = "1") -> Result:
-        event = envelope.new(type, id, SOURCE, msgspec.json.encode(plain(payload)))
+        event = emitted_event(type, payload, id)
         return self._run_all(trial.stage(self._bound, self._backend, event), woken=False)
 
     def deliver_webhook(self, name: str, body: Any, *, id: str = "1", type: str = envelope.WEBHOOK) -> Result:
         """As if the gateway had accepted this JSON body."""
-        webhook = f"{self._bound.name}/{name}"
-        event = envelope.new(
-            type,
-            id,
-            f"/hooks/{webhook}",
-            msgspec.json.encode(plain(body)),
-            kubereactorfor=f"webhook/{webhook}",
-        )
+        event = webhook_event(self._bound.name, name, body, id, type)
         return self._run_all(trial.stage(self._bound, self._backend, event), woken=False)
 
     def replay(self, path: str | os.PathLike[str], *, same: bool = True) -> Result:
@@ -186,6 +182,7 @@ class Harness:
     def assert_idempotent(self, object: Object) -> None:
         """Delivers one event twice, as the bus may, and fails if the second delivery writes."""
         backend = self._backend
+        backend.require_valid(object)
         deliveries = trial.stage(
             self._bound, backend, object_event(envelope.CHANGED, backend.completed(object))
         )
@@ -247,29 +244,17 @@ class Harness:
     def _take_echoes(self, echoes: int = 1) -> None:
         changes, self._backend.changes = self._backend.changes, []
         for before, after, exists in changes:
-            for route in self._bound.routes_of_kind(Ref.of(after)):
-                assert route.watch
-                if route.schedule:
-                    continue
-                if exists and route.watch.selects(after):
-                    event_type = envelope.CHANGED
-                elif before and route.watch.selects(before):
-                    event_type = envelope.LEFT if exists else envelope.DELETED
-                else:
-                    continue
-                # A child that lost its marks names its owner only in the last state that was selected.
-                shown = (
-                    before
-                    if before and event_type == envelope.LEFT and isinstance(route.source, Relay)
-                    else after
-                )
-                event = trial.as_watched(route, object_event(event_type, shown))
+            for route, event in trial.of_change(self._bound, before, after, exists):
+                self._arrive(route, event, woken=False).echoes = echoes
+        emitted, self._backend.emitted = self._backend.emitted, []
+        for event in emitted:
+            for route in self._bound.routes_taking(event.type):
                 self._arrive(route, event, woken=False).echoes = echoes
 
     def _arrive(self, route: Route, event: Envelope, *, woken: bool, always: bool = False) -> _Work:
         """Notes an event, and a wake with it, as a replica does."""
         metadata = event.payload()["metadata"] if route.watch else {}
-        earlier = self._work.pop(key := (route, metadata.get("uid", event.id)), None)
+        earlier = self._work.pop(key := (route, metadata.get("uid", f"{event.source} {event.id}")), None)
         record, sequence = earlier.record if earlier else None, next(self._sequences)
         if not (woken and earlier and (earlier.event.type, earlier.event.data) == (event.type, event.data)):
             fingerprint = fingerprint_of_event(route, msgspec.json.encode(event)) if route.changes else ""

@@ -17,7 +17,7 @@ def test_the_test_of_each_name_passes_as_it_is_written(tmp_path):
     written = [scaffold.write(name, tmp_path) for name in names]
     assert [each.reactor.name for each in written[:3]] == ["greeter.py", "my_app.py", "reactor_json.py"]
     done = run(tmp_path, sys.executable, "-m", "pytest")
-    assert f"{len(names)} passed" in done.stdout, done.stdout
+    assert f"{2 * len(names)} passed" in done.stdout, done.stdout
 
 
 @pytest.mark.parametrize("name", ["", "Greeter", "a_b", "../a", "a.py", "a" * 41, "bridge", "validation"])

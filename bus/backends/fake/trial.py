@@ -10,6 +10,7 @@ import msgspec
 from bus.api.bound import BoundReactor
 from bus.attempt.run import Attempt
 from bus.backends.fake.backend import MemoryBackend
+from bus.backends.fake.deliveries import object_event
 from bus.backends.fake.server_rules import deleting
 from bus.ctx.backend import Backend
 from bus.model import envelope, ticks
@@ -17,6 +18,7 @@ from bus.model.declarations import Route
 from bus.model.envelope import Envelope
 from bus.model.objects import Object, Ref, finalizers_of, is_deleting, merged
 from bus.model.outcomes import Result
+from bus.model.sources import Relay
 
 
 class Round(NamedTuple):
@@ -105,6 +107,26 @@ def _stage_clean_up(
         event, type=envelope.CHANGED, data=msgspec.Raw(msgspec.json.encode(kept))
     )
     return [(route, as_watched(route, changed)) for route in routes]
+
+
+def of_change(
+    bound: BoundReactor, before: Object | None, after: Object, exists: bool, *, inferred: bool = False
+) -> Iterator[tuple[Route, Envelope]]:
+    """What the bridge publishes when an object is written or removed."""
+    for route in bound.routes_of_kind(Ref.of(after)):
+        assert route.watch
+        if route.schedule:
+            continue
+        if exists and route.watch.selects(after):
+            event_type = envelope.CHANGED
+        elif before and route.watch.selects(before):
+            event_type = envelope.LEFT if exists else envelope.DELETED
+        else:
+            continue
+        # A child that lost its marks names its owner only in the last state that was selected.
+        has_lost_marks = event_type == envelope.LEFT and isinstance(route.source, Relay)
+        shown = before if before and has_lost_marks else after
+        yield route, as_watched(route, object_event(event_type, shown, inferred))
 
 
 def as_watched(route: Route, event: Envelope) -> Envelope:

@@ -21,4 +21,5 @@ def init(
     files = scaffold.write(name, Path())
     say(f"Wrote {files.reactor}, {files.test} and {files.sample}. Next:")
     say(f"  pytest {files.test}")
+    say(f"  kubereactor verify {files.reactor} {files.sample}")
     say(f"  kubereactor dev {files.reactor} --apply {files.sample}")

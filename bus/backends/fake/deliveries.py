@@ -1,4 +1,4 @@
-"""The events that the harness makes of a test's values, and the results that it gives back."""
+"""The events that a test's values become, and the results that the test gets back."""
 
 import dataclasses
 from typing import Any
@@ -34,3 +34,12 @@ def combined(results: list[Result]) -> Result:
 def object_event(event_type: str, obj: Object, inferred: bool = False) -> Envelope:
     event_id = "{uid}-{resourceVersion}".format_map(obj["metadata"])
     return envelope.new(event_type, event_id, SOURCE, msgspec.json.encode(obj), finalstateunknown=inferred)
+
+
+def emitted_event(event_type: str, payload: Any, event_id: str) -> Envelope:
+    return envelope.new(event_type, event_id, SOURCE, msgspec.json.encode(plain(payload)))
+
+
+def webhook_event(reactor: str, name: str, body: Any, event_id: str, event_type: str) -> Envelope:
+    webhook, data = f"{reactor}/{name}", msgspec.json.encode(plain(body))
+    return envelope.new(event_type, event_id, f"/hooks/{webhook}", data, kubereactorfor=f"webhook/{webhook}")

@@ -1,0 +1,88 @@
+"""Decides whether a run with a fault ended wrongly. It looks for an innocent cause before it says so."""
+
+import traceback
+
+from bus.model.errors import UserError
+from bus.verify import differences, faults
+from bus.verify.patterns import Pattern
+from bus.verify.play import Run, Setup
+from bus.verify.replica import NeverSettles
+from bus.verify.trace import Attempted
+
+_RUNS_BEFORE_BLAME = 12
+"""Of the undisturbed story, since a random choice among few values can come out the same twice."""
+
+
+class Judge:
+    def __init__(self, setup: Setup, ignore: tuple[str, ...]) -> None:
+        """Plays the story undisturbed, and raises what that raises."""
+        self._setup, self._ignore = setup, ignore
+        first = _finished(setup.play())
+        if not any(isinstance(line, Attempted) and line.place for line in first.trace.lines):
+            taken = "; ".join(route.source.description for route in setup.bound.routes)
+            raise AssertionError(f"the story runs no handler of {setup.bound.name}. They take: {taken}")
+        setup.script = first.trace.steps
+        self.undisturbed = setup.play()
+        if self.undisturbed.error and setup.script and setup.script[-1].unfinished:
+            # The story asserts on something that a timer goes on to change.
+            setup.is_patient = False
+            self.undisturbed = setup.play()
+        if error := self.undisturbed.error:
+            raise UserError(
+                f"the story passed once and then raised {error!r}. It is played many times, "
+                "so make what it changes inside it, such as the data behind a stub"
+            ) from error
+        self._references: dict[faults.Plan, tuple[list[Run], list[Run]]] = {(): ([self.undisturbed], [])}
+        self._patterns: dict[faults.Plan, Pattern] = {}
+        self._learn((), 2)
+
+    def wrongs(self, run: Run) -> list[str]:
+        """The lines of a diff. Empty if the run ended well."""
+        if run.is_void:
+            return []
+        if not self._differences(run, ()):
+            return []
+        # A run made after this one also shows what depends on the real clock.
+        self._learn((), max(_RUNS_BEFORE_BLAME - len(self._references[()][0]), 1))
+        if not (lines := self._differences(run, ())):
+            return []
+        for excuse in faults.excuses(run.plan, run.trace):
+            if excuse[-1].name == faults.SAME_INSTALL:
+                # A test's objects have made-up dates, which a new `ctx.installed_at` would pass.
+                if not self._differences(self._setup.play(excuse), ()):
+                    return []
+            elif self._learn(excuse, 1 if excuse in self._patterns else 2) and not self._differences(
+                run, excuse
+            ):
+                return []
+        return lines
+
+    def _learn(self, plan: faults.Plan, times: int) -> bool:
+        alike, shifted = self._references.setdefault(plan, ([], []))
+        runs = [self._setup.play(plan) for _ in range(times - (plan == () and not shifted))]
+        alike += (run for run in runs if not run.error)
+        # The first ones show what is random, and the latest what time it is.
+        del alike[_RUNS_BEFORE_BLAME:-1]
+        if not shifted and not (run := self._setup.play(plan, is_shifted=True)).error:
+            shifted.append(run)
+        if alike:
+            self._patterns[plan] = Pattern([each.end for each in alike], [each.end for each in shifted])
+        return bool(alike)
+
+    def _differences(self, run: Run, reference: faults.Plan) -> list[str]:
+        if isinstance(run.error, NeverSettles):
+            return [f"+ {run.error}"]
+        if run.error:
+            return [f"+ the story raised {''.join(traceback.format_exception_only(run.error)).strip()}"]
+        lines = differences.lines_of(self._patterns[reference].differences(run.end), self._ignore)
+        known = self._references[reference][0][0].troubles
+        # By their number too, since the label of work on a random name is random.
+        if len(run.troubles) > len(known) or not known:
+            lines += (f"+ {label} {text}" for label, text in run.troubles.items() if label not in known)
+        return lines
+
+
+def _finished(run: Run) -> Run:
+    if run.error:
+        raise run.error
+    return run

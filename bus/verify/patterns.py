@@ -1,0 +1,136 @@
+"""What the undisturbed ends have in common, and where another end departs from that.
+
+A value that differs between them may be anything, and so may a key, such as a random name. But the number of
+such keys counts, and a random value that stood in two places must still be the same in both.
+"""
+
+import base64
+import contextlib
+import dataclasses
+import datetime
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+Path = tuple[str | int, ...]
+ABSENT: Any = object()
+_SHORTEST_RANDOM = 6
+
+
+class Difference(NamedTuple):
+    path: Path
+    expected: Any
+    found: Any
+
+
+@dataclasses.dataclass(eq=False)
+class Varying:
+    examples: list[Any]
+
+
+@dataclasses.dataclass
+class Fields:
+    fixed: dict[str, Any]
+    renamed: list[tuple[str, Any]]
+    """Entries whose key varies: one of their keys, and the pattern of their value."""
+    is_open: bool = False
+    """Even their number varies."""
+
+
+class Pattern:
+    def __init__(self, ends: list[Any], shifted: list[Any]) -> None:
+        """`shifted` are ends of runs with another clock and other versions."""
+        self._root, self._alike = _common([*ends, *shifted]), len(ends)
+
+    def differences(self, end: Any) -> list[Difference]:
+        values: list[tuple[Varying, Path, Any]] = []
+        found = list(_departures(self._root, end, (), values))
+        first: dict[tuple[str, ...], tuple[Path, Any]] = {}
+        for varying, path, value in values:
+            texts = tuple(map(_decoded, varying.examples))
+            if len(set(texts[: self._alike])) > 1 and all(map(_is_random, texts)):
+                other_path, other = first.setdefault(texts, (path, value))
+                if _decoded(other) != _decoded(value):
+                    found.append(Difference(path, SameAs(other_path), value))
+        return found
+
+
+class SameAs(NamedTuple):
+    path: Path
+
+
+def _common(values: list[Any]) -> Any:
+    first = values[0]
+    if all(isinstance(each, dict) for each in values):
+        shared = [key for key in first if all(key in each for each in values)]
+        fixed = {key: _common([each[key] for each in values]) for key in shared}
+        rests = [{key: item for key, item in each.items() if key not in fixed} for each in values]
+        if len({len(each) for each in rests}) > 1:
+            return Fields(fixed, [], is_open=True)
+        renamed = []
+        for key, item in rests[0].items():
+            exact = _common([item])
+            renamed.append((key, _common([item, *(rest.pop(_closest(exact, rest)) for rest in rests[1:])])))
+        return Fields(fixed, renamed)
+    if all(isinstance(each, list) and len(each) == len(first) for each in values):
+        return [_common(list(items)) for items in zip(*values, strict=True)]
+    return first if all(_is_equal(each, first) for each in values) else Varying(values)
+
+
+def _is_equal(one: Any, other: Any) -> bool:
+    return bool(one == other) and isinstance(one, bool) == isinstance(other, bool)
+
+
+def _closest(pattern: Any, candidates: dict[str, Any]) -> str:
+    return min(candidates, key=lambda key: sum(1 for _ in _departures(pattern, candidates[key], (), [])))
+
+
+def _departures(
+    pattern: Any, value: Any, path: Path, values: list[tuple[Varying, Path, Any]]
+) -> Iterator[Difference]:
+    if (
+        isinstance(pattern, Varying)
+        and value is not ABSENT
+        and (value is not None or None in pattern.examples)
+    ):
+        values.append((pattern, path, value))
+    elif isinstance(pattern, Fields) and isinstance(value, dict):
+        rest = {key: item for key, item in value.items() if key not in pattern.fixed}
+        for key, part in pattern.fixed.items():
+            yield from _departures(part, value.get(key, ABSENT), (*path, key), values)
+        for example, part in pattern.renamed:
+            key = _closest(part, rest) if rest else example
+            yield from _departures(part, rest.pop(key, ABSENT), (*path, key), values)
+        if not pattern.is_open:
+            yield from (Difference((*path, key), ABSENT, item) for key, item in rest.items())
+    elif isinstance(pattern, list) and isinstance(value, list) and len(pattern) == len(value):
+        for index, (part, item) in enumerate(zip(pattern, value, strict=True)):
+            yield from _departures(part, item, (*path, index), values)
+    elif not _is_equal(pattern, value):
+        yield Difference(path, _example(pattern), value)
+
+
+def _example(pattern: Any) -> Any:
+    if isinstance(pattern, Fields):
+        return {key: _example(part) for key, part in (*pattern.fixed.items(), *pattern.renamed)}
+    if isinstance(pattern, list):
+        return [_example(part) for part in pattern]
+    return pattern.examples[0] if isinstance(pattern, Varying) else pattern
+
+
+def _decoded(value: Any) -> str:
+    """A password is the same in a Secret as outside it. Empty for what is not text."""
+    if not isinstance(value, str):
+        return ""
+    with contextlib.suppress(ValueError):
+        if (text := base64.b64decode(value, validate=True).decode("ascii")).isprintable() and len(text) > 7:
+            return text
+    return value
+
+
+def _is_random(text: str) -> bool:
+    """Two readings of the real clock are equal only by chance."""
+    for parse in (float, datetime.datetime.fromisoformat):
+        with contextlib.suppress(ValueError):
+            parse(text)
+            return False
+    return len(text) >= _SHORTEST_RANDOM
