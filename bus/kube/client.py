@@ -9,7 +9,7 @@ from collections.abc import AsyncGenerator, Callable
 from typing import Any, Protocol, Self
 from urllib.parse import quote
 
-from bus.kube.errors import NotFound, error_for
+from bus.kube.errors import NoCount, NotFound, error_for
 from bus.kube.identity import identity_of
 from bus.kube.measuring import APPLY
 from bus.kube.schemas import Schema
@@ -17,7 +17,7 @@ from bus.kube.sharing import Shared
 from bus.kube.transport import JSON, Transport
 from bus.model.cluster import ClusterIdentity
 from bus.model.declarations import Watch
-from bus.model.errors import ApiError, Refused, Reject, went_away
+from bus.model.errors import ApiError, Conflict, Refused, RefusedForNow, Reject, Unavailable, went_away
 from bus.model.kinds import is_name, require_names
 from bus.model.objects import Object, Ref, at_path
 from bus.model.settings import CoreSettings
@@ -245,6 +245,16 @@ class Kube:
         await self._check_before_creating()
         return dict(await self._call("POST", path, query, obj, warnings=warnings))
 
+    async def try_create(self, obj: Object) -> None:
+        """Raises what `create` would, and changes nothing."""
+        ref = Ref.of(obj)
+        path = (await self.resource(ref.api_version, ref.kind)).path(ref.namespace)
+        await self._call("POST", path, {"dryRun": "All"}, obj, expected=("AlreadyExists", "Invalid"))
+
+    async def try_patch(self, live: Object, patch: Object) -> None:
+        """Raises what `patch` would, and changes nothing."""
+        await self._patch(await self._path(Ref.of(live)), live, patch, None, dryRun="All")
+
     async def patch(self, live: Object, patch: Object, *, status: bool, warnings: Warnings = None) -> Object:
         ref = Ref.of(live)
         resource = await self.resource(ref.api_version, ref.kind)
@@ -254,10 +264,12 @@ class Kube:
         path = resource.path(ref.namespace, ref.name) + ("/status" if status and resource.has_status else "")
         return await self._patch(path, live, patch, warnings)
 
-    async def _patch(self, path: str, live: Object, patch: Object, warnings: Warnings) -> Object:
+    async def _patch(
+        self, path: str, live: Object, patch: Object, warnings: Warnings, **options: str
+    ) -> Object:
         version = {"resourceVersion": live["metadata"]["resourceVersion"]}
         guarded = patch | {"metadata": (patch.get("metadata") or {}) | version}
-        query = {"fieldManager": self._manager}
+        query = {"fieldManager": self._manager, **options}
         try:
             return dict(
                 await self._call("PATCH", path, query, guarded, content_type=_MERGE_PATCH, warnings=warnings)
@@ -296,8 +308,8 @@ class Kube:
     async def _path(self, ref: Ref, subresource: str = "") -> str:
         return (await self.resource(ref.api_version, ref.kind)).path(ref.namespace, ref.name) + subresource
 
-    async def replicas(self, ref: Ref) -> int:
-        """Raises Conflict if the object is gone, and Refused if its kind cannot be scaled."""
+    async def replicas(self, ref: Ref) -> int | None:
+        """None without a count. Raises Conflict if it is gone, and Refused if its kind cannot be scaled."""
         resource = await self.resource(ref.api_version, ref.kind)
         if (
             not resource.has_scale
@@ -308,21 +320,35 @@ class Kube:
             scale = await self._call("GET", await self._path(ref, "/scale"))
         except NotFound as error:
             raise went_away(ref) from error
+        except NoCount:
+            return None
         return int(at_path(scale, "spec.replicas") or 0)
 
-    async def scale(self, live: Object, replicas: int, *, warnings: Warnings = None) -> None:
-        await self._patch(
-            await self._path(Ref.of(live), "/scale"), live, {"spec": {"replicas": replicas}}, warnings
-        )
+    async def scale(self, live: Object, replicas: int, *, warnings: Warnings = None) -> Object | None:
+        """The object as this write left it. None if it has changed again, or cannot be read."""
+        path = await self._path(ref := Ref.of(live), "/scale")
+        scale = await self._patch(path, live, {"spec": {"replicas": replicas}}, warnings)
+        with contextlib.suppress(ApiError):
+            now = await self.get(ref)
+            if now and now["metadata"]["resourceVersion"] == scale["metadata"]["resourceVersion"]:
+                return now
+        return None
 
     async def evict(self, live: Object, *, warnings: Warnings = None) -> bool:
-        """Returns False if it was gone already. Raises OverBudget."""
-        ref = Ref.of(live)
+        """Returns False if it was gone already. Raises OverBudget.
+
+        The server lowers the budget before it checks a precondition, and a stale version would leave it
+        spent for two minutes. So the version is checked here, and only the uid is sent.
+        """
+        if not (now := await self.get(ref := Ref.of(live))):
+            return False
+        if _preconditions(now) != _preconditions(live):
+            raise Conflict(f"{ref} changed after it was read", status=409, reason="Conflict")
         eviction = {
             "apiVersion": "policy/v1",
             "kind": "Eviction",
             "metadata": {"name": ref.name, "namespace": ref.namespace},
-            "deleteOptions": {"preconditions": _preconditions(live)},
+            "deleteOptions": {"preconditions": {"uid": live["metadata"]["uid"]}},
         }
         with contextlib.suppress(NotFound):
             await self._call(
@@ -331,13 +357,28 @@ class Kube:
             return True
         return False
 
-    async def logs(self, ref: Ref, query: dict[str, str]) -> bytes:
-        """Empty if the pod is gone."""
-        with contextlib.suppress(NotFound):
+    async def logs(self, ref: Ref, query: dict[str, str], last_bytes: int) -> bytes:
+        """Empty if the pod is gone. The server's own limit on bytes would keep the start, not the end."""
+        try:
+            path = await self._path(ref, "/log")
             return bytes(
-                await self._call("GET", await self._path(ref, "/log"), query, raw=True, expected=_GONE)
+                await self._call("GET", path, query, raw=True, last_bytes=last_bytes, expected=_GONE)
             )
-        return b""
+        except NotFound:
+            return b""
+        except (Unavailable, Refused) as error:
+            # The API server passes on a kubelet's failure, or its silence, as if it were its own.
+            may_be_the_node = error.status >= 500 or isinstance(error.__cause__, TimeoutError)
+            if may_be_the_node and await self._is_ready():
+                cause = f"the node of {ref} gives no logs: {error}"
+                raise RefusedForNow(cause, status=error.status, reason="NodeUnreachable") from error
+            raise
+
+    async def _is_ready(self) -> bool:
+        with contextlib.suppress(ApiError):
+            await self.transport.headers_of("/readyz")
+            return True
+        return False
 
     async def delete(self, live: Object, *, warnings: Warnings = None) -> bool:
         """Returns False if it was gone already."""

@@ -14,6 +14,7 @@ from bus.model.errors import (
     Conflict,
     Forbidden,
     Refused,
+    RefusedForNow,
     Unavailable,
     WebhookUnreachable,
 )
@@ -44,6 +45,18 @@ _STORAGE_TROUBLE = re.compile(
     r"|Authorization error|resource quota evaluation timed out"
     r"|.*(?:deadline exceeded|context canceled|shutting down|connection refused|reset by peer)\Z)"
 )
+_NO_ROOM = re.compile(
+    rf"{_FORBIDDEN}(?:exceeded quota: |status unknown for quota: "
+    r"|pdb disruptions allowed is negative|DisruptedPods map too big)"
+)
+_TWO_BUDGETS = "This pod has more than one PodDisruptionBudget"
+_NO_COUNT = re.compile(rf"{_INTERNAL}the spec replicas field {_QUOTED} does not exist")
+_NOT_HELD = re.compile(rf"{_FORBIDDEN}user {_QUOTED} \(groups=.*\) is attempting to grant RBAC permissions")
+_HOW_TO_GRANT = (
+    'To bind a role, declare reactor.writes("rbac.authorization.k8s.io/v1", "ClusterRole", "bind", '
+    'name=...), or "Role". To write rules that the reactor does not hold, declare "escalate". '
+    "Then apply its manifests again"
+)
 _COLD_CACHE = "storage is (re)initializing"
 
 
@@ -67,8 +80,13 @@ class OverBudget(Unavailable):
     """A disruption budget allows no eviction now."""
 
 
+class NoCount(Refused):
+    """A custom object does not have the field that its scale subresource shows."""
+
+
 class _Cause(msgspec.Struct):
     reason: str = ""
+    field: str = ""
 
 
 class _Details(msgspec.Struct, rename="camel"):
@@ -96,7 +114,12 @@ def error_for(code: int, status: Object, retry_after: str = "") -> ApiError:
         return error(
             f"the API server answered {code}: {message}", status=code, reason=reason, retry_after=delay
         )
-    return error(message, status=code, reason=reason)
+    if code == 403 and _NOT_HELD.match(message):
+        message = f"{_HOW_TO_GRANT}: {message}"
+    refusal = error(message, status=code, reason=reason)
+    if code == 422:
+        refusal.fields = tuple(cause.field for cause in details.causes if cause.field)
+    return refusal
 
 
 def _class_of(code: int, reason: str, message: str, causes: set[str]) -> type[ApiError]:
@@ -109,6 +132,8 @@ def _class_of(code: int, reason: str, message: str, causes: set[str]) -> type[Ap
             return Forbidden
         case 403 if _STARTING.match(message):
             return Unavailable
+        case 403 if _NO_ROOM.match(message):
+            return RefusedForNow
         case 404:
             return NotFound
         case 409:
@@ -119,6 +144,10 @@ def _class_of(code: int, reason: str, message: str, causes: set[str]) -> type[Ap
             return Unavailable if message.startswith(_COLD_CACHE) else Overloaded
         case 500 if _NO_VERDICT.match(message):
             return WebhookUnreachable
+        case 500 if message.startswith(_TWO_BUDGETS):
+            return RefusedForNow
+        case 500 if _NO_COUNT.match(message):
+            return NoCount
         case 500 if _TOO_LARGE.match(message) or _NOT_APPLICABLE.match(message):
             return Refused
         case 500 if reason in ("", "ServerTimeout") or _STORAGE_TROUBLE.match(message):

@@ -155,6 +155,7 @@ class Transport:
         data: bytes | None = None,
         warnings: list[str] | None = None,
         on_progress: Callable[[int], None] | None = None,
+        last_bytes: int = 0,
     ) -> tuple["aiohttp.ClientResponse", bytes]:
         await self._limiter.acquire()
         try:
@@ -164,6 +165,12 @@ class Transport:
                 if warnings is not None:
                     warnings += warnings_in(response.headers.getall("Warning", []))
                 await self._require_success(response)
+                if last_bytes:
+                    end = bytearray()
+                    async for chunk in response.content.iter_any():
+                        end += chunk
+                        del end[:-last_bytes]
+                    return response, bytes(end)
                 if not on_progress:
                     return response, await response.read()
                 content = io.BytesIO()
@@ -189,11 +196,13 @@ class Transport:
         warnings: list[str] | None = None,
         on_progress: Callable[[int], None] | None = None,
         raw: bool = False,
+        last_bytes: int = 0,
         expected: tuple[str, ...] = (),
     ) -> Any:
         """The reply, decoded unless `raw`. The server's warnings go into `warnings`, also when it refuses.
 
         `on_progress` is told how many bytes have arrived so far, and can end the call by raising.
+        With `last_bytes`, only that much of the reply's end is kept.
         A refusal whose reason is `expected` is raised like any other, but is no error in the trace.
         """
         headers = [("Accept", accept), ("Content-Type", content_type)]
@@ -210,7 +219,7 @@ class Transport:
                 span.set(self._span_attributes)
             try:
                 response, content = await self._exchange(
-                    method, path, query, headers, data, warnings, on_progress
+                    method, path, query, headers, data, warnings, on_progress, last_bytes
                 )
             except ApiError as error:
                 measuring.count(verb, error)

@@ -139,8 +139,8 @@ class Logs(Effect[bytes], frozen=True):
         return f"{self.pod} {self.container or ''}, {self.lines} lines{', previous' * self.previous}"
 
 
-class GetReplicas(Effect[int], frozen=True):
-    """What the scale subresource says."""
+class GetReplicas(Effect[int | None], frozen=True):
+    """What the scale subresource says. None if the object has no count yet."""
 
     verb = verbs.REPLICAS
     live: Object
@@ -303,10 +303,12 @@ class PatchFinalizers(Patch, frozen=True):
         return None
 
 
-class Scale(_OfLiveObject[None], frozen=True):
+class Scale(_OfLiveObject[Object | None], frozen=True):
+    """Gives the object as this write left it, if that can still be read."""
+
     verb = verbs.SCALE
     replicas: int
-    replicas_before: int
+    replicas_before: int | None
 
     @property
     def body(self) -> Object:
@@ -322,7 +324,8 @@ class Scale(_OfLiveObject[None], frozen=True):
         return {"spec": self.body}
 
     def planned_diff(self, scrub: Scrubber) -> str:
-        return f"- replicas: {self.replicas_before}\n+ replicas: {self.replicas}"
+        old = "" if self.replicas_before is None else f"- replicas: {self.replicas_before}\n"
+        return f"{old}+ replicas: {self.replicas}"
 
 
 class Delete(_OfLiveObject[None], frozen=True):

@@ -16,6 +16,8 @@ class ApiError(Exception):
         super().__init__(message)
         self.status = status
         self.reason = reason
+        self.fields: tuple[str, ...] = ()
+        """The paths that the API server found invalid."""
 
 
 class Conflict(ApiError):
@@ -41,8 +43,12 @@ class AlreadyExists(Refused):
     """An object of that name exists."""
 
 
-class WebhookUnreachable(Refused):
-    """An admission or conversion webhook gave no verdict. It spends attempts, but can pass (P13)."""
+class RefusedForNow(Refused):
+    """Nothing was changed, for a cause outside the object. It spends attempts, but can pass (P13)."""
+
+
+class WebhookUnreachable(RefusedForNow):
+    """An admission or conversion webhook gave no verdict."""
 
 
 class Postponed(ApiError):
@@ -92,7 +98,7 @@ def can_pass(error: BaseException) -> bool:
     """Whether a failure may end by itself, so that its event is tried again after its dead letter."""
     if isinstance(error, HttpError):
         return error._passing
-    return isinstance(error, WebhookUnreachable | TimeoutError | ConnectionError)
+    return isinstance(error, RefusedForNow | TimeoutError | ConnectionError)
 
 
 def surely_failed(error: BaseException) -> bool:
@@ -101,7 +107,7 @@ def surely_failed(error: BaseException) -> bool:
         return error._unsent
     # A server error can come after the write was stored, unless it is admission that failed.
     is_refusal = isinstance(error, Conflict | Forbidden | Refused) and error.status < 500
-    return is_refusal or isinstance(error, WebhookUnreachable | Held)
+    return is_refusal or isinstance(error, RefusedForNow | Held)
 
 
 def pause_asked_by(error: BaseException) -> float:

@@ -5,8 +5,8 @@ import random
 
 import pytest
 
-from bus.backends.fake import merge_rules
-from bus.backends.fake.applied_fields import after_edit, applied
+from bus.backends import merge_rules
+from bus.backends.applied_fields import after_edit, applied
 from bus.model.errors import Refused
 from bus.model.objects import at_path
 from bus.sandbox import RequestFailed, minimal_crd

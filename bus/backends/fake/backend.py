@@ -8,15 +8,16 @@ from typing import Any
 import msgspec
 
 from bus.api.bound import BoundReactor
+from bus.backends import applied_fields, ownership
 from bus.backends.calls import Function, run_call, wrong_arguments
-from bus.backends.fake import applied_fields, server_rules
+from bus.backends.fake import server_rules
 from bus.backends.fake.schema_defaults import with_defaults
 from bus.backends.fake.server_rules import without_empty_metadata
 from bus.model import effects, kinds
 from bus.model.applied import APPLIER_LABEL, manager_of, with_plain_data
 from bus.model.declarations import FORMAT, Route, Watch
 from bus.model.envelope import public_json
-from bus.model.errors import AlreadyExists, Conflict, HttpError, Reject, over_budget, went_away
+from bus.model.errors import AlreadyExists, Conflict, HttpError, RefusedForNow, Reject, over_budget, went_away
 from bus.model.fields import nested
 from bus.model.http import HttpResponse
 from bus.model.keys import ObjectKey, StateKey
@@ -169,9 +170,10 @@ class MemoryBackend:
                 )
             case effects.Logs(pod, _, lines, _, max_bytes):
                 text = str((at_path(self.find(pod), "metadata.annotations") or {}).get(LOG_ANNOTATION, ""))
-                return "".join(text.splitlines(keepends=True)[-lines:]).encode()[:max_bytes]
+                return "".join(text.splitlines(keepends=True)[-lines:]).encode()[-max_bytes:]
             case effects.GetReplicas(live):
-                return int(at_path(live, self._replicas_path(live)) or 0)
+                count = at_path(live, self._replicas_path(live))
+                return None if count is None else int(count)
             case effects.Create(obj) | effects.Report(obj):
                 return self._create(obj)
             case effects.Patch(live, patch):
@@ -179,7 +181,7 @@ class MemoryBackend:
             case effects.Apply(wanted, existing):
                 return self._apply(wanted, existing)
             case effects.Scale(live, replicas):
-                self._patch(live, nested(self._replicas_path(live), replicas), status=False)
+                return self._patch(live, nested(self._replicas_path(live), replicas), status=False)
             case effects.Delete(live):
                 self._require_current(live)
                 self._delete(live)
@@ -275,12 +277,16 @@ class MemoryBackend:
             raise Conflict(f"{ref} was created meanwhile", status=409, reason="Conflict")
         else:
             wanted = server_rules.created(wanted, bool(self._is_namespaced(ref)), drops_status=True)
-        result = without_empty_metadata(self._as_accepted(applied_fields.applied(live, wanted, manager)))
+        before = live and ownership.reclaimed(live, wanted, manager)
+        result = without_empty_metadata(self._as_accepted(applied_fields.applied(before, wanted, manager)))
         return dict(copied(live)) if result == live else self._store(live, result, is_applied=True)
 
     def _evict(self, live: Object) -> None:
         self._require_current(live)
-        if any(server_rules.forbids_eviction(each, live) for each in self.objects.values()):
+        budgets = [each for each in self.objects.values() if server_rules.guards(each, live)]
+        if len(budgets) > 1:
+            raise RefusedForNow(f"{Ref.of(live)} has more than one PodDisruptionBudget", status=500)
+        if budgets and not at_path(budgets[0], "status.disruptionsAllowed"):
             raise over_budget(Ref.of(live).namespace)
         self._delete(live)
 

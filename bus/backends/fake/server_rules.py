@@ -86,14 +86,14 @@ def replicas_path(obj: Object, definition: Object | None) -> str:
     raise Refused(f"{obj['kind']} has no scale subresource", status=404, reason="NotFound")
 
 
-def forbids_eviction(budget: Object, pod: Object) -> bool:
-    """It goes by the budget's status and `matchLabels`."""
+def guards(budget: Object, pod: Object) -> bool:
+    """Whether an eviction of the pod must pass this budget. It goes by `matchLabels`."""
     if budget["kind"] != "PodDisruptionBudget" or Ref.of(budget).namespace != Ref.of(pod).namespace:
         return False
     wanted, labels = at_path(budget, "spec.selector.matchLabels") or {}, pod["metadata"].get("labels") or {}
     is_covered = at_path(budget, "spec.selector") is not None and wanted.items() <= labels.items()
     is_running = at_path(pod, "status.phase") not in ("Pending", "Succeeded", "Failed")
-    return is_covered and is_running and not at_path(budget, "status.disruptionsAllowed")
+    return is_covered and is_running
 
 
 def without_empty_metadata(obj: Object) -> Object:

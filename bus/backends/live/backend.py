@@ -6,10 +6,12 @@ from typing import Any
 import msgspec
 
 from bus.backends.calls import run_call
+from bus.backends.live import applying
 from bus.backends.live.http import HttpClient
 from bus.kube.client import Kube
 from bus.kube.errors import OverBudget
 from bus.model import effects, envelope, stored
+from bus.model.applied import manager_of
 from bus.model.declarations import Declaration
 from bus.model.envelope import Envelope
 from bus.model.errors import over_budget, went_away
@@ -36,6 +38,7 @@ class LiveBackend:
     ) -> None:
         self._store, self._kube, self._instance = store, kube, declaration.instance
         self._clock, self._installed_at = clock, installed_at
+        self._manager = manager_of(declaration.name)
         self._http = HttpClient()
         self._indexes = indexes_of(store, declaration, clock)
 
@@ -89,8 +92,8 @@ class LiveBackend:
                 return await kube.patch(live, patch, status=is_status, warnings=effect.warnings)
             case effects.Create(obj) | effects.Report(obj):
                 return await kube.create(obj, warnings=effect.warnings)
-            case effects.Apply(wanted, existing):
-                return await kube.apply(wanted, existing, warnings=effect.warnings)
+            case effects.Apply():
+                return await applying.apply(kube, effect, self._manager)
             case effects.Scale(live, replicas):
                 return await kube.scale(live, replicas, warnings=effect.warnings)
             case effects.Delete() | effects.Evict():
@@ -98,9 +101,9 @@ class LiveBackend:
             case effects.GetReplicas(live):
                 return await self._replicas(live)
             case effects.Logs(pod, container, lines, previous, max_bytes):
-                query = {"tailLines": str(lines), "limitBytes": str(max_bytes)}
+                query = {"tailLines": str(lines)}
                 query |= {"container": container} if container else {}
-                return await kube.logs(pod, query | ({"previous": "true"} if previous else {}))
+                return await kube.logs(pod, query | ({"previous": "true"} if previous else {}), max_bytes)
         raise NotImplementedError(effect.verb.name)
 
     async def _remove(self, effect: effects.Delete | effects.Evict) -> None:
@@ -111,7 +114,7 @@ class LiveBackend:
         except OverBudget as error:
             raise over_budget(effect.subject.namespace, error.retry_after) from error
 
-    async def _replicas(self, live: Object) -> int:
+    async def _replicas(self, live: Object) -> int | None:
         ref, count = Ref.of(live), at_path(live, "spec.replicas")
         # Only its CRD knows where a custom kind keeps the count.
         if isinstance(count, int) and is_namespaced(ref.api_version, ref.kind):

@@ -3,8 +3,9 @@
 import contextlib
 from typing import Any
 
+from bus.backends.applied_fields import applied
 from bus.backends.calls import wrong_arguments
-from bus.backends.fake.applied_fields import applied
+from bus.backends.ownership import reclaimed
 from bus.ctx.backend import Backend, Wrapper
 from bus.model import effects
 from bus.model.applied import manager_of
@@ -34,7 +35,9 @@ class DryRun(Wrapper):
                 await self._require_absent(Ref.of(obj))
                 return _as_if_stored(obj)
             case effects.Apply(wanted, existing):
-                result = applied(existing, wanted, self._manager)
+                result = applied(
+                    existing and reclaimed(existing, wanted, self._manager), wanted, self._manager
+                )
                 return result if existing else _as_if_stored(result)
             case effects.Http():
                 return HttpResponse(200, {}, b"", effect.host)

@@ -1,7 +1,7 @@
 """Server-side apply without a server or its schemas. A test compares it with a real one.
 
 Unlike the server, this records no owner for ordinary updates. So a field that somebody had set to the very
-value that a manager later applies is that manager's alone, and goes when the manager stops applying it.
+value that a manager later applies is that manager's alone. On a real server, `ownership` has that effect.
 """
 
 import json
@@ -9,7 +9,7 @@ from collections import deque
 from collections.abc import Iterator
 from typing import Any
 
-from bus.backends.fake.merge_rules import Keys, Way, is_atomic_map, keys_of, start_of
+from bus.backends.merge_rules import Keys, Way, is_atomic_map, keys_of, start_of
 from bus.model.errors import Refused
 from bus.model.objects import Object, copied
 
@@ -22,9 +22,10 @@ _NEVER_OWNED = ("name", "namespace", "uid", "resourceVersion", "generation", "cr
 _ABSENT: Any = object()
 
 
-def applied(live: Object | None, wanted: Object, manager: str) -> Object:
+def applied(live: Object | None, wanted: Object, manager: str, *, lists_all_owners: bool = False) -> Object:
     """The result of a forced apply. Neither argument is changed.
 
+    `lists_all_owners` is true of an object from a real server, where what nobody owns is a default.
     Raises Refused if an item of a keyed list in `wanted` lacks its key, or has the same as another.
     """
     way = start_of(wanted)
@@ -32,14 +33,14 @@ def applied(live: Object | None, wanted: Object, manager: str) -> Object:
     ownable = {key: value for key, value in wanted.items() if key not in ("apiVersion", "kind", "metadata")}
     if metadata := {key: value for key, value in wanted["metadata"].items() if key not in _NEVER_OWNED}:
         ownable["metadata"] = metadata
-    fields = _fields_of(ownable, way)
+    fields = fields_of(ownable, way)
 
     entries = _entries(live or {})
     is_own = [_is_apply(e) and e.get("manager") == manager and not e.get("subresource") for e in entries]
     earlier = next((entry for entry, own in zip(entries, is_own, strict=True) if own), {})
     others = [entry for entry, own in zip(entries, is_own, strict=True) if not own]
     kept = [fields, *(entry.get("fieldsV1") or {} for entry in others)]
-    result = _pruned(_merged(before, wanted, way), earlier.get("fieldsV1") or {}, kept, way)
+    result = _pruned(_merged(before, wanted, way), earlier.get("fieldsV1") or {}, kept, way, lists_all_owners)
 
     own = {
         "manager": manager,
@@ -75,7 +76,7 @@ def _with_entries(obj: Object, entries: list[Object]) -> Object:
     return obj | {"metadata": metadata | ({"managedFields": entries} if entries else {})}
 
 
-def _parts(value: Any, way: Way) -> _Parts | None:
+def parts_of(value: Any, way: Way) -> _Parts | None:
     """None for a value that is owned and replaced whole."""
     if isinstance(value, dict) and not is_atomic_map(way):
         return [(f"f:{name}", (*way, name), part) for name, part in value.items()]
@@ -101,24 +102,24 @@ def _assembled(like: Any, parts: list[tuple[str, Any]]) -> Any:
     return [part for _, part in parts if part is not _ABSENT] or _ABSENT
 
 
-def _fields_of(value: Any, way: Way) -> _Fields:
+def fields_of(value: Any, way: Way) -> _Fields:
     fields: _Fields = {}
-    for name, further, part in _parts(value, way) or ():
+    for name, further, part in parts_of(value, way) or ():
         if name in fields or name == "k:{}":
             problem = (
                 f"has two items with the key {name[2:]}" if name in fields else "has an item with no key"
             )
             where = ".".join(way[1:]).replace(".[]", "[]")
             raise Refused(f"the object cannot be applied: {where} {problem}", status=422, reason="Invalid")
-        inner = _fields_of(part, further)
+        inner = fields_of(part, further)
         # An empty keyed list is nobody's, and neither is a map for holding one.
-        if inner or isinstance(value, list) or part == {} or _parts(part, further) is None:
+        if inner or isinstance(value, list) or part == {} or parts_of(part, further) is None:
             fields[name] = {".": {}} | inner if inner and isinstance(value, list) else inner
     return fields
 
 
 def _merged(live: Any, wanted: Any, way: Way) -> Any:
-    old, new = _parts(live, way), _parts(wanted, way)
+    old, new = parts_of(live, way), parts_of(wanted, way)
     if wanted is None:
         return live if old else _ABSENT
     if new is None:
@@ -150,18 +151,18 @@ def _is_owned(node: _Fields) -> bool:
     return not node or "." in node
 
 
-def _pruned(value: Any, earlier: _Fields, kept: list[_Fields], way: Way) -> Any:
+def _pruned(value: Any, earlier: _Fields, kept: list[_Fields], way: Way, lists_all_owners: bool) -> Any:
     """`value` less what is in `earlier` and in none of `kept`."""
     parts = []
-    for name, further, part in _parts(value, way) or ():
+    for name, further, part in parts_of(value, way) or ():
         if name in earlier:
             holders = [fields[name] for fields in kept if name in fields]
             is_held = any(map(_is_owned, holders))
             if isinstance(value, list) and not is_held:
                 continue  # An item goes whole, with whatever others have added to it.
-            if _parts(part, further) is not None:
-                part = _pruned(part, earlier[name], holders, further)
-                if not part and not holders:
+            if parts_of(part, further) is not None:
+                part = _pruned(part, earlier[name], holders, further, lists_all_owners)
+                if not holders and (lists_all_owners or not part):
                     continue
             elif not holders:
                 continue
@@ -178,8 +179,8 @@ def _less_changes(entries: list[Object], before: Object, after: Object) -> list[
 def _unchanged(node: _Fields, before: Any, after: Any, way: Way) -> _Fields | None:
     """What is left of `node` after the change, or None if nothing is."""
     if before is _ABSENT:
-        return node if after is _ABSENT or _parts(after, way) is not None else None
-    old, new = _parts(before, way), _parts(after, way)
+        return node if after is _ABSENT or parts_of(after, way) is not None else None
+    old, new = parts_of(before, way), parts_of(after, way)
     if old is None or new is None:
         return node if after is not _ABSENT and _is_same(before, after) else None
     was, now = ({name: part for name, _, part in parts} for parts in (old, new))
