@@ -7,6 +7,7 @@ from bus.model.declarations import Access
 from bus.model.errors import Reject, UserError
 
 _API_VERSION = re.compile(r"([a-z0-9.-]+/)?v[a-z0-9]+")
+_RBAC = "rbac.authorization.k8s.io"
 
 
 class AccessList:
@@ -44,6 +45,9 @@ class AccessList:
             raise UserError(f"{kind} is cluster-wide; leave out the namespace")
         if (pod_verbs := {"logs", "evict"} & set(verbs)) and (api_version, kind) != ("v1", "Pod"):
             raise UserError(f"{min(pod_verbs)} is a verb of pods, not of {kind}")
+        is_role = kinds.group_of(api_version) == _RBAC and kind in ("Role", "ClusterRole")
+        if (role_verbs := {"bind", "escalate"} & set(verbs)) and not is_role:
+            raise UserError(f"{min(role_verbs)} is a verb of a Role or ClusterRole, not of {kind}")
         if plural:
             self._plurals.setdefault((kinds.group_of(api_version), kind), plural)
         return Access(api_version, kind, plural or "", verbs, namespace, name)

@@ -1,8 +1,9 @@
 """A reactor as one process runs it: narrowed to the chosen namespaces, with its settings read."""
 
+import contextlib
 import copy
 import functools
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, Self
 
 from msgspec.structs import replace
@@ -115,6 +116,15 @@ class BoundReactor:
         rebuilt._use_routes(registered.routes, registered.revision)
         return rebuilt
 
+    @contextlib.contextmanager
+    def started(self) -> Iterator[None]:
+        """Meanwhile a new declaration is an error, since the routes and roles are fixed."""
+        self._reactor._has_started = True
+        try:
+            yield
+        finally:
+            self._reactor._has_started = False
+
     def requiring_approval(self) -> Self:
         asking = copy.copy(self)
         asking.requires_approval = True
@@ -180,19 +190,34 @@ class BoundReactor:
         # The digest is made now too, before a lifespan imports what may differ from start to start.
         _ = self.settings, self.digest
 
-    def declaration(self, dry_run: bool = False) -> Declaration:
+    def declaration(self, dry_run: bool = False, *, narrowed: bool | None = None) -> Declaration:
+        """`narrowed` says whether its access is for chosen namespaces, if the settings do not."""
+        is_narrowed = bool(self.core.namespaces) if narrowed is None else narrowed
+        for_reports = self._access_for_reports() if is_narrowed else []
         return Declaration(
             name=self.name,
             version=self._reactor.version,
             dry_run=dry_run,
             routes=self.routes,
-            access=self._scoped([*self._reactor._access.own, *self._access_as_owner()]),
+            access=self._scoped([*self._reactor._access.own, *self._access_as_owner(), *for_reports]),
             bridge_access=self._scoped(self._reactor._access.bridge),
             namespaces=self.core.namespaces,
             requires_approval=self.requires_approval and not dry_run,
             ceiling=None if dry_run or self.requires_approval else self.core.destructive_per_hour,
             revision=self._revision,
         )
+
+    def _access_for_reports(self) -> list[Access]:
+        """An Event about a cluster-wide object goes to `default`, which need not be a chosen namespace."""
+        declared = (*self._reactor._access.own, *self._reactor._access.bridge)
+        if all(self.is_namespaced(each.api_version, each.kind) is not False for each in declared):
+            return []
+        return [
+            replace(each, verbs=("get", "create"), namespace="default")
+            for each in self._reactor._access.own
+            if (each.api_version, each.kind, each.namespace) == ("v1", "Event", None)
+            and "create" in each.verbs
+        ][:1]
 
     def _access_as_owner(self) -> list[Access]:
         """Some clusters, such as OpenShift, let a child hold up its owner's deletion only with this."""

@@ -63,6 +63,7 @@ class Reactor(Generic[S]):
         self._access = AccessList()
         self._definitions: list[Object] = []
         self._lifespan: Hook | None = None
+        self._has_started = False
         if report_failures:
             self.writes("v1", "Event", "create")
 
@@ -83,6 +84,8 @@ class Reactor(Generic[S]):
     @contextlib.contextmanager
     def _declaring(self) -> Iterator[None]:
         try:
+            if self._has_started:
+                raise UserError("it has started, so this would never take effect: declare it at import")
             yield
         except UserError as error:
             raise UserError(f"reactor {self.name}: {error}") from error
@@ -319,7 +322,10 @@ class Reactor(Generic[S]):
         plural: str | None = None,
         namespaced: bool | None = None,
     ) -> None:
-        """Allows `create`, `update`, `status`, `delete`, `apply`, `scale` or `evict`, with `get`."""
+        """Allows `create`, `update`, `status`, `delete`, `apply`, `scale` or `evict`, with `get`.
+
+        `bind` and `escalate`, of a role, let what the reactor writes grant more than it holds itself.
+        """
         with self._declaring():
             arguments.require_verbs("writes", verbs, FOR_WRITES)
             # `ctx.report` looks before it creates.

@@ -72,6 +72,8 @@ def definition_of(
         schema["required"] = ["spec"]
     else:
         fields["spec"].setdefault("default", {})
+    if "x-kubernetes-validations" in json.dumps(schema):
+        _complete_defaults(schema)
     served = {
         "name": version,
         "served": True,
@@ -92,6 +94,26 @@ def definition_of(
         },
     }
     return dict(copied(definition))
+
+
+def _complete_defaults(schema: Object) -> None:
+    """The server runs CEL rules on each default as it stands, without filling in the defaults within it."""
+    parts = (schema.get("items"), schema.get("additionalProperties"), *schema.get("properties", {}).values())
+    for part in parts:
+        if isinstance(part, dict):
+            _complete_defaults(part)
+    if "default" in schema:
+        schema["default"] = _with_defaults(schema["default"], schema)
+
+
+def _with_defaults(value: Any, schema: Any) -> Any:
+    if isinstance(value, list) and isinstance(schema, dict):
+        return [_with_defaults(item, schema.get("items")) for item in value]
+    if not isinstance(value, dict) or not isinstance(schema, dict):
+        return value
+    fields, others = schema.get("properties", {}), schema.get("additionalProperties")
+    defaults = {name: field["default"] for name, field in fields.items() if "default" in field}
+    return defaults | {name: _with_defaults(part, fields.get(name, others)) for name, part in value.items()}
 
 
 def _check_names(group: str, version: str, kind: str, plural: str) -> None:

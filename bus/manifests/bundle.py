@@ -7,8 +7,9 @@ from pathlib import Path
 
 from bus.api.bound import BoundReactor
 from bus.api.loader import load
+from bus.manifests import namespace_deletion
 from bus.manifests.owner import BRIDGE, Owner, install_namespace
-from bus.manifests.roles import roles_of
+from bus.manifests.roles import RBAC, roles_of
 from bus.manifests.settings import core_settings, own_settings
 from bus.manifests.siblings import require_no_siblings
 from bus.manifests.workload import SOURCE_FOLDER, workload_of
@@ -63,6 +64,13 @@ def shipment_of(spec: str, *, for_chart: bool = False) -> Shipment:
     notes = [f"put {', '.join(withheld)} in the Secret {secret}"] if withheld else []
     if bound.name in _NAMES_OF_THE_GATEWAY:
         notes.append(f"the gateway uses the name {owner.full_name} too: rename the reactor if you run one")
+    declared = {(each.kind, verb) for each in bound.declaration().access for verb in each.verbs}
+    binds = {(kind, verb) for kind in ("RoleBinding", "ClusterRoleBinding") for verb in ("apply", "create")}
+    if declared & binds and not any(verb == "bind" for _, verb in declared):
+        notes.append(
+            "it can bind only roles whose rules it holds itself; for another, declare "
+            f'reactor.writes("{RBAC}/v1", "ClusterRole", "bind", name=...)'
+        )
     # The chart's values can choose namespaces later.
     if bound.core.namespaces or for_chart:
         notes += _notes_on_scope(bound)
@@ -71,12 +79,13 @@ def shipment_of(spec: str, *, for_chart: bool = False) -> Shipment:
 
 def for_reactor(shipment: Shipment, image: str, flags: list[str]) -> list[Object]:
     """`flags` are those of `run`."""
-    bound = shipment.bound
+    bound, declaration = shipment.bound, shipment.bound.declaration()
     settings = core_settings() | shipment.own_settings
     files = {_SOURCE_FILE: shipment.code} if shipment.code else {}
     return [
         *bound.definitions,
-        *roles_of(bound.declaration()),
+        *roles_of(declaration),
+        *(namespace_deletion.policy_of(declaration) if namespace_deletion.is_needed(declaration) else ()),
         *workload_of(Owner(bound.name), image, ["run", shipment.spec, *flags], settings, files),
     ]
 

@@ -2,10 +2,12 @@
 
 import base64
 
+from bus.manifests import namespace_deletion
 from bus.manifests.bundle import Shipment
 from bus.manifests.roles import grants_of
 from bus.manifests.settings import core_settings, own_fields
 from bus.manifests.workload import as_text
+from bus.model.declarations import Declaration
 from bus.model.objects import Object
 
 
@@ -15,6 +17,8 @@ def values_of(shipment: Shipment, image: str | None, mode: str | None) -> Object
     settings = core_settings()
     settings.pop("KUBEREACTOR_NAMESPACES", None)
     chosen = {"image": image, "mode": mode, "namespaces": list(bound.core.namespaces), "settings": settings}
+    narrowed = bound.declaration(narrowed=True)
+    roles, narrowed_roles = _roles(bound.declaration(narrowed=False)), _roles(narrowed)
     # Helm merges maps with those of earlier values, so every key is always here, and collections are lists.
     generated = {
         "run": shipment.spec,
@@ -23,21 +27,28 @@ def values_of(shipment: Shipment, image: str | None, mode: str | None) -> Object
             {"name": variable, "value": shipment.own_settings.get(variable, ""), "fixed": True}
             for variable in own_fields(bound)
         ],
-        "roles": [
-            {
-                "name": grant.name,
-                "holder": grant.holder.component,
-                "scope": grant.scope,
-                "namespace": grant.namespace,
-                "rules": grant.rules,
-            }
-            for grant in grants_of(bound.declaration())
-        ],
+        "roles": roles,
+        # The values can choose namespaces later.
+        "rolesWithNamespaces": [] if narrowed_roles == roles else narrowed_roles,
+        "policy": namespace_deletion.policy_of(narrowed),
         "crds": list(bound.definitions),
         **_source(shipment.code),
     }
     entry = {key: value for key, value in chosen.items() if value}
     return {"reactors": {bound.name: entry | {"generated": generated}}}
+
+
+def _roles(declaration: Declaration) -> list[Object]:
+    return [
+        {
+            "name": grant.name,
+            "holder": grant.holder.component,
+            "scope": grant.scope,
+            "namespace": grant.namespace,
+            "rules": grant.rules,
+        }
+        for grant in grants_of(declaration)
+    ]
 
 
 def _source(code: bytes) -> dict[str, str]:

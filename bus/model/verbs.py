@@ -37,6 +37,9 @@ DELETE = Verb("delete", "cluster", writes=True, rbac=("delete",), declarable=Tru
 APPLY = Verb("apply", "cluster", writes=True, rbac=("create", "patch"), declarable=True)
 SCALE = Verb("scale", "cluster", writes=True, rbac=("get", "patch"), subresource="/scale", declarable=True)
 EVICT = DELETE._replace(name="evict", rbac=("create",), subresource="/eviction")
+# These are no effects. They let a role or binding that the reactor writes grant more than it holds itself.
+BIND = Verb("bind", "cluster", writes=True, rbac=("bind",), declarable=True, listed=False)
+ESCALATE = BIND._replace(name="escalate", rbac=("escalate",))
 REPORT = Verb("report", "cluster", writes=True, phrase="report on")
 HTTP = Verb("http", "service", writes=True, phrase="send")
 CALL = Verb("call", "service", writes=True)

@@ -39,7 +39,8 @@ OnAttempt = Callable[[AttemptReport], None] | None
 
 def run(bound: BoundReactor, *, dry_run: bool, on_attempt: OnAttempt = None) -> None:
     bound.check_settings()
-    main.run(bound.name, bound.core, lambda stopping: _serve(bound, dry_run, stopping, on_attempt))
+    with bound.started():
+        main.run(bound.name, bound.core, lambda stopping: _serve(bound, dry_run, stopping, on_attempt))
 
 
 async def _serve(bound: BoundReactor, dry_run: bool, stopping: asyncio.Event, on_attempt: OnAttempt) -> None:

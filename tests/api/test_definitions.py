@@ -402,3 +402,24 @@ def test_defaults_and_pruning_under_a_handwritten_schema(stack):
     obj = instance(stack, definition, spec=spec)
     assert with_defaults(obj, definition) == stored(stack, obj) != obj
     assert with_defaults(obj | {"apiVersion": "acme.dev/v9"}, definition)["spec"] == spec
+
+
+def test_a_rule_can_read_a_field_that_only_has_its_default(stack):
+    def rule(text):
+        return ConfigDict(json_schema_extra={"x-kubernetes-validations": [{"rule": text}]})
+
+    class Inner(BaseModel):
+        model_config = rule("self.m > 0")
+        m: int = 2
+
+    class Spec(BaseModel):
+        model_config = rule("self.n > 0 && self.inner.m >= self.n")
+        n: int = 1
+        inner: Inner = Field({}, validate_default=True)
+
+    api = f"{stack.prefix}.example/v1"
+    stack.api.install_crd(definition_of(api, "Rule", spec=Spec, status=None, plural="rules", namespaced=True))
+    obj = {"apiVersion": api, "kind": "Rule", "metadata": {"name": "a", "namespace": stack.namespace}}
+    with pytest.raises(RequestFailed, match="failed rule"):
+        stack.api.create(obj | {"spec": {"n": 0}})
+    assert stack.api.create(obj)["spec"] == {"n": 1, "inner": {"m": 2}}

@@ -47,6 +47,8 @@ reactors:
       - apiGroups: [trainer.kubeflow.org]
         resources: [trainjobs]
         verbs: [list, watch]
+    rolesWithNamespaces: []
+    policy: []
     crds: []
     sourceBase64: ''
     source: ''
@@ -94,6 +96,8 @@ reactors:
       - apiGroups: [openanalytics.eu]
         resources: [shinyproxies]
         verbs: [list, watch]
+    rolesWithNamespaces: []
+    policy: []
     crds: []
     sourceBase64: ''
     source: ''
@@ -141,6 +145,8 @@ reactors:
       - apiGroups: [tekton.dev]
         resources: [taskruns]
         verbs: [list, watch]
+    rolesWithNamespaces: []
+    policy: []
     crds: []
     sourceBase64: ''
     source: ''
@@ -170,6 +176,8 @@ reactors:
       - apiGroups: ['']
         resources: [pods]
         verbs: [list, watch]
+    rolesWithNamespaces: []
+    policy: []
     crds: []
     sourceBase64: ''
     source: ''
@@ -230,6 +238,8 @@ reactors:
         resources: [configmaps]
         resourceNames: [inverse-proxy-config]
         verbs: [list, watch]
+    rolesWithNamespaces: []
+    policy: []
     crds: []
     sourceBase64: ''
     source: ''

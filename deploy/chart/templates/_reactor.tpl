@@ -1,7 +1,17 @@
 {{/* A reactor's roles and the bridge's for it. Takes what kubereactor.process does. */}}
 {{- define "kubereactor.roles" -}}
 {{- $name := print "kubereactor-" .name }}
-{{- range $role := .own.generated.roles }}
+{{- $roles := .own.generated.roles }}
+{{- if .namespaces }}{{ $roles = .own.generated.rolesWithNamespaces | default $roles }}{{ end }}
+{{- $isBoundInNamespaces := not (empty .namespaces) }}
+{{- range $roles }}{{ if .namespace }}{{ $isBoundInNamespaces = true }}{{ end }}{{ end }}
+{{- if $isBoundInNamespaces }}
+{{- range .own.generated.policy }}
+---
+{{ toPrettyJson . }}
+{{- end }}
+{{- end }}
+{{- range $role := $roles }}
 {{- $labels := include "kubereactor.labels" (list $name .holder) }}
 {{- $kind := ternary "Role" "ClusterRole" (eq .scope "local") }}
 ---
