@@ -1,5 +1,6 @@
 """What an Armada pod says about its run."""
 
+import datetime
 from typing import Any, NamedTuple
 
 from reactors.reporting.reports import LONGEST_ID, LONGEST_MESSAGE, MOST_EXITS, Exit, RunReport, State
@@ -7,6 +8,8 @@ from reactors.reporting.reports import LONGEST_ID, LONGEST_MESSAGE, MOST_EXITS, 
 Pod = dict[str, Any]
 
 JOB_LABEL = "armada_job_id"
+# Armada's `stuckTerminatingPodExpiry`. A pod's deletionTimestamp is the end of its grace period.
+_STUCK_AFTER = datetime.timedelta(seconds=30)
 FIELDS = [
     "spec.nodeName",
     "status.phase",
@@ -22,6 +25,7 @@ _IDS = {
     "queue": ("labels", "armada_queue_id"),
     "job_set": ("annotations", "armada_jobset_id"),
 }
+_STUCK = "the pod is stuck terminating: its node has not confirmed the deletion"
 
 
 class _Verdict(NamedTuple):
@@ -49,9 +53,18 @@ def id_problems(pod: Pod) -> list[str]:
     return problems
 
 
-def report_of(pod: Pod, *, deleted: bool = False, inferred: bool = False) -> RunReport | None:
+def seconds_until_stuck(pod: Pod, now: datetime.datetime) -> float | None:
+    """None unless the pod is terminating. It is negative once Armada gives the pod up."""
+    if not (due := pod["metadata"].get("deletionTimestamp")):
+        return None
+    return (datetime.datetime.fromisoformat(due) + _STUCK_AFTER - now).total_seconds()
+
+
+def report_of(
+    pod: Pod, *, deleted: bool = False, inferred: bool = False, stuck: bool = False
+) -> RunReport | None:
     """For a pod with no `id_problems`. None while its node is out of contact."""
-    if not (verdict := _verdict(pod, deleted, inferred)):
+    if not (verdict := _verdict(pod, deleted, inferred, stuck)):
         return None
     metadata = pod["metadata"]
     exits = [Exit(container=name, code=end.get("exitCode", 0)) for name, end in _ended(pod)]
@@ -69,7 +82,7 @@ def report_of(pod: Pod, *, deleted: bool = False, inferred: bool = False) -> Run
     )
 
 
-def _verdict(pod: Pod, deleted: bool, inferred: bool) -> _Verdict | None:
+def _verdict(pod: Pod, deleted: bool, inferred: bool, stuck: bool) -> _Verdict | None:
     phase, annotations = _status(pod).get("phase") or "Pending", _metadata(pod, "annotations")
     if phase == "Succeeded":
         return _Verdict("SUCCEEDED")
@@ -87,6 +100,9 @@ def _verdict(pod: Pod, deleted: bool, inferred: bool) -> _Verdict | None:
         return _Verdict("FAILED", "Preempted", preemption)
     if deleted:
         return _Verdict("FAILED", "Deleted", "the pod was deleted before it finished, and not by Armada")
+    if stuck:
+        cause = "Preempted" if preemption else "StuckTerminating"
+        return _Verdict("FAILED", cause, "; ".join(filter(None, (preemption, _STUCK))))
     return {"Pending": _Verdict("PENDING"), "Running": _Verdict("RUNNING")}.get(phase)
 
 
@@ -112,8 +128,15 @@ def _failure(pod: Pod, preemption: str | None) -> _Verdict:
         cause = "OOMKilled"
     else:
         cause = "AppError"
-    exits = ", ".join(f"{name} exited with {end['exitCode']}" for name, end in ended if end.get("exitCode"))
+    exits = ", ".join(_exit_text(name, end) for name, end in ended if end.get("exitCode"))
     return _Verdict("FAILED", cause, status.get("message") or exits)
+
+
+def _exit_text(name: str, end: dict[str, Any]) -> str:
+    """The facts that Armada gives: the container, its code, the runtime's reason and its last message."""
+    text = f"{name} exited with {end['exitCode']}"
+    text += f" ({end['reason']})" if end.get("reason") else ""
+    return f"{text}: {said}" if (said := (end.get("message") or "").strip()) else text
 
 
 def _ended(pod: Pod) -> list[tuple[str, dict[str, Any]]]:

@@ -2,7 +2,7 @@
 
 from pydantic import Field
 
-from bus import Context, Duration, Event, Reactor, Settings
+from bus import Again, Context, Duration, Event, Reactor, Settings
 from reactors.reporting import pods
 from reactors.reporting.reports import KEY_PREFIX, REPORT_TYPE, Run, RunReport
 
@@ -20,16 +20,26 @@ reactor.writes("v1", "Event", "create")
 
 # The log remembers an id for a week, so after a deploy the report of an older pod would be sent again.
 @reactor.on("v1", "Pod", labels=pods.JOB_LABEL, only=pods.FIELDS, after_deploy=False)
-async def send_report(event: Event, ctx: Ctx) -> None:
+async def send_report(event: Event, ctx: Ctx) -> Again | None:
     if event.left or not pods.is_armada(event.object):
         ctx.explain("not an Armada pod")
-    elif problems := pods.id_problems(event.object):
+        return None
+    if problems := pods.id_problems(event.object):
         await _warn_once(event, ctx, f"This pod's run is not reported: {'; '.join(problems)}.")
-    elif report := pods.report_of(event.object, deleted=event.deleted, inferred=event.final_state_unknown):
+        return None
+    wait = None if event.deleted else pods.seconds_until_stuck(event.object, ctx.now())
+    is_stuck = wait is not None and wait <= 0
+    report = pods.report_of(
+        event.object, deleted=event.deleted, inferred=event.final_state_unknown, stuck=is_stuck
+    )
+    if report:
         ctx.explain(f"run {report.run_id} is {report.state}")
         await ctx.emit(REPORT_TYPE, report, id=f"{report.key}-{report.state}")
     else:
         ctx.explain("the pod's phase is unknown")
+    # A node that is away sends no further event.
+    is_open = not report or report.state in ("PENDING", "RUNNING")
+    return Again(after=wait) if wait and is_open else None
 
 
 async def _warn_once(event: Event, ctx: Ctx, message: str) -> None:

@@ -14,7 +14,7 @@ from reactors._shared.shinyproxy.patches import EXPRESSION, Operation, blank_exp
 from reactors._shared.shinyproxy.spring import CONFIG_FILE, SpringConfig, UndecidableError, server_container
 from reactors.validation import formats
 from reactors.validation.place import Place
-from reactors.validation.shinyproxy_template import CONFIG_VOLUME, patched_pod
+from reactors.validation.shinyproxy_template import CONFIG_VOLUME, misshapen, patched_template
 
 KIND = "ShinyProxy"
 API_VERSIONS = ("openanalytics.eu/v1", "openanalytics.eu/v1alpha1")
@@ -38,7 +38,11 @@ def check_shinyproxy(resource: Mapping[str, Any]) -> list[Finding]:
         except UnreadableError as error:
             findings.append(Finding(f"spec.{key}", str(error)))
     pod_patch = patches.get(_POD_PATCHES, [])
-    pod = patched_pod(pod_patch)
+    template = Place(patched_template(pod_patch), "template")
+    pod = template["spec"].value
+    if wrong := next(misshapen(template), None):
+        message = "leaves something else than {1} at {0}, so the operator starts no instance".format(*wrong)
+        findings.append(Finding(f"spec.{_POD_PATCHES}", f"{message}; a path that ends in `/-` adds one item"))
     whole = SpringConfig.of(spec, server_container(pod), root="spec")
     config = whole.visible()
     findings += [

@@ -2,11 +2,13 @@
 
 import contextlib
 import copy
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from reactors._shared.shinyproxy.patches import Operation
 from reactors._shared.shinyproxy.spring import CONFIG_FILE
+from reactors.validation.place import Place
+from reactors.validation.typecheck import pod_tables
 
 CONFIG_VOLUME = "config-volume"
 _OPERATOR_VARIABLES = ("SP_KUBE_POD_NAME", "SP_KUBE_POD_UID", "PROXY_REALM_ID", "PROXY_VERSION")
@@ -14,15 +16,15 @@ _OPERATOR_VARIABLES = ("SP_KUBE_POD_NAME", "SP_KUBE_POD_UID", "PROXY_REALM_ID", 
 _COPIED = 100_000
 
 
-def patched_pod(operations: Sequence[Operation]) -> Any:
-    """The pod's spec, with only the parts that configure Spring. A patch can make it any value."""
+def patched_template(operations: Sequence[Operation]) -> Any:
+    """It has only those of the operator's parts that configure Spring. A patch can make it anything."""
     container = {
         "name": "shinyproxy",
         "env": [{"name": name, "value": ""} for name in _OPERATOR_VARIABLES],
         "volumeMounts": [{"name": CONFIG_VOLUME, "mountPath": CONFIG_FILE}],
     }
     pod = {"containers": [container], "volumes": [{"name": CONFIG_VOLUME}]}
-    holder: dict[str, Any] = {"template": {"spec": pod}}
+    holder: dict[str, Any] = {"template": {"metadata": {"labels": {}, "annotations": {}}, "spec": pod}}
     room = _COPIED
     for operation in operations:
         # A sound operation may not fit this template, which lacks most fields.
@@ -37,8 +39,33 @@ def patched_pod(operations: Sequence[Operation]) -> Any:
                 _apply(holder, operation, value)
             elif room > 0 and (room := room - len(str(value))) > 0:
                 _apply(holder, operation, copy.deepcopy(value))
-    template = holder.get("template")
-    return template.get("spec") if isinstance(template, dict) else None
+    return holder.get("template")
+
+
+def misshapen(place: Place, type_: str = "PodTemplateSpec") -> Iterator[tuple[str, str]]:
+    """The path of each part that the operator cannot read, and what belongs there.
+
+    Only the shape counts, since the operator converts between numbers, booleans and text.
+    """
+    tables = pod_tables()
+    if not place or type_ in ("any", "quantity"):
+        return
+    if type_.startswith("[]"):
+        if not isinstance(place.value, list):
+            yield place.path, "a list"
+        for item in place:
+            yield from misshapen(item, type_[2:])
+    elif not type_.startswith("{}") and type_ not in tables:
+        if isinstance(place.value, dict | list):
+            yield place.path, "a single value"
+    elif not isinstance(place.value, dict):
+        yield place.path, "a mapping"
+    elif type_.startswith("{}"):
+        for entry in place.entries().values():
+            yield from misshapen(entry, type_[2:])
+    else:
+        for field, its_type in tables[type_].items():
+            yield from misshapen(place[field], its_type.removesuffix("!"))
 
 
 def _apply(holder: dict[str, Any], operation: Operation, value: Any) -> None:

@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 
 CASES = json.loads((Path(__file__).parents[1] / "cases" / "reporting.json").read_text())
+[STUCK] = json.loads((Path(__file__).parents[1] / "cases" / "reporting-stuck-terminating.json").read_text())
 PREEMPTED = json.loads((Path(__file__).parents[1] / "cases" / "reporting-preempted-pod.json").read_text())
 
 

@@ -71,7 +71,7 @@ def test_a_retry_under_the_same_pod_name_is_a_run_of_its_own(running):
         "pod": "armada-retried-0",
         "node": "node-a",
         "cause": "OOMKilled",
-        "message": "token-refresher exited with 137",
+        "message": "token-refresher exited with 137 (OOMKilled)",
         "exit_codes": [{"container": "token-refresher", "code": 137}],
         "updated_at": None,
     }

@@ -36,6 +36,11 @@ BY_ARMADA = REQUESTED | {"reported_preempted": "x", "Failed": "x"}
         (pod("Running", conditions=[VICTIM]), SEEN, "FAILED", "Preempted"),
         (pod("Running", conditions=[VICTIM]), INFERRED, "UNKNOWN", "Vanished"),
         (pod("Succeeded", conditions=[VICTIM]), SEEN, "SUCCEEDED", ""),
+        (pod("Running"), {"stuck": True}, "FAILED", "StuckTerminating"),
+        (pod("Unknown"), {"stuck": True}, "FAILED", "StuckTerminating"),
+        (pod("Running", conditions=[VICTIM]), {"stuck": True}, "FAILED", "Preempted"),
+        (pod("Running", annotations=REQUESTED), {"stuck": True}, "STOPPED", "DeletionRequested"),
+        (pod("Succeeded"), {"stuck": True}, "SUCCEEDED", ""),
         (pod("Running"), SEEN, "FAILED", "Deleted"),
         (pod("Unknown"), SEEN, "FAILED", "Deleted"),
         (pod("Running"), INFERRED, "UNKNOWN", "Vanished"),
@@ -55,7 +60,10 @@ def test_a_pod_out_of_contact_has_no_report():
 
 def test_the_message_is_the_pods_own_or_else_the_failed_exits():
     containers = [exited("side", 0), exited("main", 3), {"name": "slow", "state": {"running": {}}}]
-    assert report_of(pod("Failed", containerStatuses=containers)).message == "main exited with 3"
+    assert report_of(pod("Failed", containerStatuses=containers)).message == "main exited with 3 (Error)"
+    containers[1]["state"]["terminated"]["message"] = "no such table\n"
+    said = report_of(pod("Failed", containerStatuses=containers)).message
+    assert said == "main exited with 3 (Error): no such table"
     assert report_of(pod("Failed", containerStatuses=containers, message="no disk")).message == "no disk"
 
 

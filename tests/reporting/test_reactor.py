@@ -1,4 +1,5 @@
 import copy
+import datetime
 import itertools
 
 import pytest
@@ -7,7 +8,7 @@ from bus.api.loader import load
 from reactors.reporting import reports
 from reactors.reporting.reactor import reactor
 from reactors.reporting.reports import KEY_PREFIX, REPORT_TYPE
-from tests.reporting.armada import CASES, PREEMPTED, pod, report
+from tests.reporting.armada import CASES, PREEMPTED, STUCK, pod, report
 
 
 def kept(world):
@@ -134,3 +135,14 @@ def test_a_run_expires_after_its_last_change(harness):
     assert kept(world) == [("run-1", "pod-1", "FAILED")]
     world.advance(601)
     assert kept(world) == []
+
+
+def test_a_pod_that_is_stuck_terminating_fails_its_run_without_another_event(harness):
+    def states(*results):
+        return [(write.body["state"], write.body["cause"]) for result in results for write in result.writes]
+
+    late = harness(reactor, now=datetime.datetime.fromisoformat(STUCK["now"]))
+    assert states(late.deliver(STUCK["object"])) == [("FAILED", "StuckTerminating")]
+    world = harness(reactor, now=datetime.datetime.fromisoformat("2024-09-25T11:01:30Z"))
+    assert states(world.deliver(STUCK["object"]), *world.advance(59)) == [("RUNNING", "")]
+    assert states(*world.advance(1)) == [("FAILED", "StuckTerminating")]

@@ -1,4 +1,5 @@
 import json
+from pathlib import Path
 
 import pytest
 import yaml
@@ -271,3 +272,28 @@ def test_a_patch_that_loses_the_configuration(operations, severity, cause):
         {(severity, f"spec.{PATCHES}")} if severity else set()
     )
     assert cause in str(findings)
+
+
+@pytest.mark.parametrize(
+    ("path", "value", "is_readable"),
+    [
+        ("/spec/tolerations", {"key": "a"}, False),
+        ("/spec/nodeSelector", ["a"], False),
+        ("/metadata/labels/team", {"a": "b"}, False),
+        (f"{CONTAINER}/resources", {"limits": [{"cpu": 1}]}, False),
+        (f"{CONTAINER}/resources", {"limits": {"cpu": 0.5}}, True),
+        (f"{CONTAINER}/env/-", {"name": "A", "value": 1}, True),
+    ],
+)
+def test_the_patched_template_is_judged_by_its_shape(path, value, is_readable):
+    assert found(adding((path, value))) == ([] if is_readable else [("error", f"spec.{PATCHES}")])
+
+
+@pytest.mark.parametrize(
+    "case",
+    json.loads((Path(__file__).parents[1] / "cases" / "validation-patch-shape.json").read_text()),
+    ids=lambda case: case["name"],
+)
+def test_a_list_that_is_added_as_one_item(case):
+    errors = [each.path for each in validate(case["object"]) if each.severity == "error"]
+    assert errors == ([] if case["valid"] else [case["field"]])
