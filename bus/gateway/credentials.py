@@ -32,13 +32,27 @@ class Secrets:
         return scheme.lower() == "bearer" and _is_among(token.strip(), self.texts)
 
     def accept_signature(self, signature: str, body: bytes) -> bool:
-        digests = (hmac.digest(text.encode(), body, "sha256") for text in self.texts)
-        return _is_among(signature.strip().lower(), (f"sha256={digest.hex()}" for digest in digests))
+        (signing := Signing(self)).add(body)
+        return signing.gives(signature)
 
     def hide(self, text: str) -> str:
         for secret in self.texts:
             text = text.replace(secret, MASK)
         return text
+
+
+class Signing:
+    """A body's signatures, made as it arrives, so that one too large to keep can still prove its sender."""
+
+    def __init__(self, secrets: Secrets) -> None:
+        self._digests = [hmac.new(text.encode(), digestmod="sha256") for text in secrets.texts]
+
+    def add(self, chunk: bytes) -> None:
+        for digest in self._digests:
+            digest.update(chunk)
+
+    def gives(self, signature: str) -> bool:
+        return _is_among(signature.strip().lower(), (f"sha256={each.hexdigest()}" for each in self._digests))
 
 
 def _is_among(given: str, valid: Iterable[str]) -> bool:

@@ -19,7 +19,6 @@ from bus.model.envelope import Envelope, NewerFormat
 from bus.model.masking import Scrubber
 from bus.model.text import clip
 
-LARGEST_BODY = 256 * 1024
 DEEPEST = 100
 LONGEST_ATTRIBUTE = 1024
 _ID_HEADERS = ("idempotency-key", "x-github-delivery", "x-gitea-delivery", "webhook-id")
@@ -29,17 +28,18 @@ _TOO_DEEP = f"the JSON is nested more than {DEEPEST} deep"
 _RESERVED = "types that start with kubereactor. and sources that start with /kubereactor/ are reserved"
 
 
-def too_large(when: str = "") -> Refusal:
-    return Refusal(HTTPStatus.REQUEST_ENTITY_TOO_LARGE, f"the body has more than {LARGEST_BODY} bytes{when}")
+def too_large(largest: int, when: str = "") -> Refusal:
+    text = f"the body has more than {largest} bytes{when}, which is what fits max_payload of NATS"
+    return Refusal(HTTPStatus.REQUEST_ENTITY_TOO_LARGE, text)
 
 
 def _unsupported(text: str) -> Refusal:
     return Refusal(HTTPStatus.UNSUPPORTED_MEDIA_TYPE, text)
 
 
-def event_of(hook: str, headers: Mapping[str, str], body: bytes, secrets: Secrets) -> Envelope:
+def event_of(hook: str, headers: Mapping[str, str], body: bytes, secrets: Secrets, largest: int) -> Envelope:
     """The names of `headers` are in lower case. Raises Refusal."""
-    body = _unpacked(body, headers.get("content-encoding", ""))
+    body = _unpacked(body, headers.get("content-encoding", ""), largest)
     if _is_cloud_event(headers):
         sent = _cloud_event(_media_type(headers), headers, body, secrets)
     else:
@@ -52,8 +52,8 @@ def event_of(hook: str, headers: Mapping[str, str], body: bytes, secrets: Secret
     elif secrets.hide(text := data.decode()) != text:
         # It is in a key's earlier value, which a repeat of that key has replaced.
         data = msgspec.json.encode(payload)
-    if len(data) > LARGEST_BODY:
-        raise too_large(" as JSON, with the hook's secrets masked")
+    if len(data) > largest:
+        raise too_large(largest, " as JSON, with the hook's secrets masked")
     kind, name, source = (_attribute(each, getattr(sent, each), secrets) for each in ("type", "id", "source"))
     event = envelope.new(kind, name, source, data)
     if sent.subject:
@@ -92,18 +92,18 @@ def _id_in(headers: Mapping[str, str]) -> str:
     return next(filter(None, map(headers.get, _ID_HEADERS)), "")
 
 
-def _unpacked(body: bytes, encoding: str) -> bytes:
+def _unpacked(body: bytes, encoding: str, largest: int) -> bytes:
     encoding = encoding.strip().lower()
     if encoding in ("", "identity"):
         return body
     if encoding != "gzip":
         raise _unsupported("the only Content-Encoding is gzip")
     try:
-        body = gzip.GzipFile(fileobj=io.BytesIO(body)).read(LARGEST_BODY + 1)
+        body = gzip.GzipFile(fileobj=io.BytesIO(body)).read(largest + 1)
     except (OSError, EOFError, zlib.error) as error:
         raise bad_request("the body is not the gzip that its Content-Encoding says") from error
-    if len(body) > LARGEST_BODY:
-        raise too_large(" once it is unpacked")
+    if len(body) > largest:
+        raise too_large(largest, " once it is unpacked")
     return body
 
 

@@ -17,6 +17,9 @@ _IDLE = 75.0
 """Longer than the minute after which proxies usually close an idle connection themselves."""
 _LINGERING = 2.0
 """The rest of a refused body is discarded for this long, or a reset could overtake the answer."""
+_FREE_BODY = 256 * 1024
+_ROOM_FOR_BODIES = 64 * 2**20
+"""What all bodies above `_FREE_BODY` may take together, since a signed one is read before it is trusted."""
 _FOR_STRANGERS = range(HTTPStatus.BAD_REQUEST, HTTPStatus.TOO_MANY_REQUESTS)
 """The refusals that a request can get without a secret."""
 _MORE_HEADERS = {
@@ -46,6 +49,7 @@ class GatewayServer:
         self.open: set[HttpConnection] = set()
         self.unproven: dict[HttpConnection, None] = {}
         """The open connections that hold no authenticated request, longest waiting first."""
+        self.large_bodies: dict[HttpConnection, int] = {}
 
     @contextlib.asynccontextmanager
     async def listening(self, address: str) -> AsyncIterator[None]:
@@ -158,7 +162,22 @@ class HttpConnection(web.RequestHandler):
             self._await_request()
         self._stop_timer()
 
+    def hold(self, size: int, largest: int) -> None:
+        """Its body has grown to `size`. Raises Refusal if authenticated requests have taken all the room."""
+        server = self._server
+        if size <= _FREE_BODY or self not in server.open:
+            return
+        server.large_bodies[self] = size
+        while sum(server.large_bodies.values()) > max(_ROOM_FOR_BODIES, 2 * largest):
+            refusal = not_now("too many large bodies are arriving at once")
+            # As with connections, the oldest gives way, so that nobody can keep the room by sending slowly.
+            others = (each for each in server.large_bodies if each in server.unproven and each is not self)
+            if not (oldest := next(others, None)):
+                raise refusal
+            oldest._end(refusal)
+
     def end_request(self, *, is_last: bool) -> None:
+        self._server.large_bodies.pop(self, None)
         if self in self._server.open:
             self._is_idle = not is_last
             self._end_after(2 * _LINGERING if is_last else _IDLE, None)
@@ -193,6 +212,7 @@ class HttpConnection(web.RequestHandler):
     def _forget(self) -> None:
         self._stop_timer()
         self._server.open.discard(self)
+        self._server.large_bodies.pop(self, None)
         self._server.unproven.pop(self, None)
 
     def _end(self, refusal: Refusal | None) -> None:

@@ -30,6 +30,9 @@ relists = Metric("relists", "counter", "{list}", "Lists after the first of a wat
 freezes = Metric("watch.freezes", "counter", "{freeze}", "Watch connections that passed their read deadline")
 outcomes = Metric("outcomes", "counter", "{attempt}", "Attempts, by outcome")
 webhooks = Metric("webhook.requests", "counter", "{request}", "Requests to the gateway, by hook and status")
+webhooks_refused = Metric(
+    "webhooks.refused", "counter", "{request}", "Authenticated requests that got a 4xx other than 409"
+)
 writes = Metric("writes", "counter", "{write}", "Writes that handlers made, or in a dry run planned")
 destructive_writes = Metric("destructive_writes", "counter", "{write}", "Writes that needed a reason")
 journal_failures = Metric("journal.failures", "counter", "{entry}", "Journal entries that NATS did not take")

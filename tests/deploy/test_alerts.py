@@ -178,8 +178,9 @@ def test_a_reactor_that_keeps_crashing_is_behind(expect):
     expect(scraped((crashing, 0, MINUTES)), {minute: ["FallingBehind"] for minute in range(10, 30)})
 
 
-def test_the_first_refused_webhook_counts(expect):
-    expect(scraped(({REFUSED: 1}, 10, MINUTES)), {13: ["WebhooksRefused"], 20: []})
+@pytest.mark.parametrize("series", [REFUSED, ("webhooks_refused_total", 'hook="web/in"')])
+def test_the_first_refused_webhook_counts(expect, series):
+    expect(scraped(({series: 1}, 10, MINUTES)), {13: ["WebhooksRefused"], 20: []})
 
 
 @pytest.mark.parametrize("docs", ["", "/repository/"])

@@ -88,8 +88,9 @@ def test_the_alerts_metrics_are_served_and_an_outage_fails_readiness_alone(node,
     bridge, _ = (pod.wait_until_ready() for pod in pods)
     rules = yaml.safe_load((DEPLOY / "alerts.yaml").read_text())["groups"][0]["rules"]
     wanted = {name for rule in rules for name in re.findall(r"kubereactor_\w+", rule["expr"])}
-    # The gateway serves this one, as its own tests show.
+    # The gateway serves these, as its own tests show.
     wanted.remove("kubereactor_webhook_requests_total")
+    wanted.remove("kubereactor_webhooks_refused_total")
 
     def unserved():
         return wanted - set(re.findall(r"^\w+", bridge.get("/metrics")[1], re.MULTILINE))

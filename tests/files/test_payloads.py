@@ -37,7 +37,7 @@ def saved(tmp_path):
     ],
 )
 def test_a_body_arrives_as_through_the_gateway(saved, body):
-    expected = repr(event_of("web/in", {}, body.encode(), Secrets([])).payload())
+    expected = repr(event_of("web/in", {}, body.encode(), Secrets([]), 2**20).payload())
     given = publish.read_bodies([saved(body)], "web/in")
     assert ([repr(event.payload()) for event in given.events], given.problems) == ([expected], [])
     assert repr(read_value(saved(body))) == repr(read_json(body, "--data")) == expected

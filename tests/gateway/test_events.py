@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from bus.gateway.credentials import Secrets
-from bus.gateway.events import DEEPEST, LARGEST_BODY, event_of
+from bus.gateway.events import DEEPEST, event_of
 from bus.gateway.refusal import Refusal
 from bus.model import envelope
 from bus.model.masking import MASK
@@ -20,11 +20,12 @@ ORDER = {"specversion": "1.0", "id": "7", "source": "/shop", "type": "order"}
 BINARY = {f"ce-{name}": value for name, value in ORDER.items()}
 GZIP = {"content-encoding": "gzip"}
 PARENT = f"00-{'a' * 32}-{'b' * 16}-01"
+LARGEST_BODY = 256 * 1024
 
 
 def stored(body, headers=(), secrets=(SECRET,)):
     body = body if isinstance(body, bytes) else json.dumps(body).encode()
-    data = msgspec.json.encode(event_of("web/in", dict(headers), body, Secrets(secrets)))
+    data = msgspec.json.encode(event_of("web/in", dict(headers), body, Secrets(secrets), LARGEST_BODY))
     envelope.decode(data)
     return json.loads(data)
 
@@ -84,13 +85,15 @@ def test_a_broken_traceparent_is_dropped(parent):
 
 def test_the_body_is_stored_as_sent():
     body = b'{"secretId": "a", "password": "hunter2", "text": "Invalid password: 5 attempts", "price": 1.10}'
-    assert bytes(event_of("web/in", {}, body, Secrets([SECRET])).data) == body
+    assert bytes(event_of("web/in", {}, body, Secrets([SECRET]), LARGEST_BODY).data) == body
     assert stored(ORDER | {"subject": "token=1"}, STRUCTURED)["subject"] == "token=1"
 
 
 @pytest.mark.parametrize("body", [f'{{"a": "{SECRET}", "a": 1}}', f'{{"a": "\\u0063{SECRET[1:]}"}}'])
 def test_the_hooks_secret_is_found_however_the_json_spells_it(body):
-    assert SECRET[1:].encode() not in bytes(event_of("web/in", {}, body.encode(), Secrets([SECRET])).data)
+    assert SECRET[1:].encode() not in bytes(
+        event_of("web/in", {}, body.encode(), Secrets([SECRET]), LARGEST_BODY).data
+    )
 
 
 def test_ids_that_look_like_secrets_stay_apart():

@@ -15,7 +15,6 @@ from unittest import mock
 import psutil
 import pytest
 
-from bus.gateway.events import LARGEST_BODY
 from bus.jetstream.connection import Connection
 from bus.model.settings import CoreSettings
 from bus.sandbox import KUBEREACTOR, NatsServer, Process, clean_environment, free_port, wait_until
@@ -24,6 +23,7 @@ from tests.gateway.sending import BEARER, SECRET, post, signed
 from tests.otlp import Collector
 from tests.rig import logged, wait_for_log
 
+MAX_PAYLOAD = 2**20
 HEAD = f"POST /hooks/web/in HTTP/1.1\r\nHost: a\r\nAuthorization: Bearer {SECRET}\r\n"
 
 
@@ -151,10 +151,10 @@ def test_strangers_store_nothing_and_learn_no_names(gateway):
 
 
 def test_refused_bodies_are_not_kept_in_memory(gateway):
-    process, body = psutil.Process(gateway.pid), b"a" * LARGEST_BODY
+    process, body = psutil.Process(gateway.pid), b"a" * 2**18
     before = process.memory_info().rss
     assert {gateway.post(body, signed(b""), "web/absent").status for _ in range(300)} == {401}
-    assert process.memory_info().rss - before < 100 * LARGEST_BODY
+    assert process.memory_info().rss - before < 100 * len(body)
 
 
 def test_a_secret_is_rotated_without_a_restart(gateway):
@@ -170,8 +170,28 @@ def test_a_secret_is_rotated_without_a_restart(gateway):
     assert seen == [[202, 202], [401, 202], [202, 401]]
 
 
+def test_a_refusal_counts_as_a_loss_only_if_the_sender_proved_itself(gateway):
+    def refused():
+        return sum(float(each.split()[-1]) for each in gateway.metrics() if "webhooks_refused" in each)
+
+    body, before = json.dumps("a" * 3 * MAX_PAYLOAD).encode(), refused()
+    assert (gateway.post(body, signed(b"other")).status, refused()) == (401, before)
+    assert (gateway.post(body, signed(body)).status, refused()) == (413, before + 1)
+
+
+def test_strangers_cannot_fill_the_memory_or_keep_a_large_body_out(gateway):
+    head = (
+        f"POST /hooks/web/in HTTP/1.1\r\nHost: a\r\nX-Hub-Signature-256: a\r\nContent-Length: {10**6}\r\n\r\n"
+    )
+    with contextlib.ExitStack() as stack:
+        strangers = [stack.enter_context(gateway.begin(head + "a" * (10**6 - 1))) for _ in range(75)]
+        body = json.dumps("b" * 900_000).encode()
+        assert gateway.post(body, signed(body)).status == 202
+        assert status_on(strangers[0]) == 503
+
+
 def test_the_size_is_limited_however_the_body_is_sent(gateway):
-    for size, status in ((LARGEST_BODY, 202), (LARGEST_BODY + 1, 413)):
+    for size, status in ((465_000, 202), (MAX_PAYLOAD - 2**14, 202), (MAX_PAYLOAD, 413)):
         body = json.dumps("a" * (size - 2)).encode()
         packed = gzip.compress(body)
         assert gateway.post(body).status == status

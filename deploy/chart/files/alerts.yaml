@@ -225,6 +225,11 @@ groups:
               kubereactor_webhook_requests_total{status=~"5.."}
               unless last_over_time(kubereactor_webhook_requests_total{status=~"5.."}[1h] offset 5m)
             )
+            or increase(kubereactor_webhooks_refused_total[5m]) > 0
+            or (
+              kubereactor_webhooks_refused_total
+              unless last_over_time(kubereactor_webhooks_refused_total[1h] offset 5m)
+            )
           ) > 0
         for: 2m
         labels: {severity: warning}
