@@ -40,7 +40,7 @@ def verify(
     text = report.text(lambda faults: f'verify(..., replay="{faults}")')
     if report.findings:
         raise AssertionError(text)
-    if report.played < report.possible:
+    if report.played < report.possible or report.uncounted:
         warnings.warn(text, stacklevel=2)
     print(text)
     return report

@@ -22,7 +22,7 @@ def lines_of(differences: Iterable[Difference], ignore: tuple[str, ...]) -> list
                 if value is not ABSENT:
                     is_whole_object = path[0] != RESULT and len(path) == 2
                     lines.append(
-                        f"{sign} {_name_of(path)}" + ("" if is_whole_object else f": {_shown(value)}")
+                        f"{sign} {name_of(path)}" + ("" if is_whole_object else f": {_shown(value)}")
                     )
     return lines
 
@@ -50,7 +50,9 @@ def _is_ignored(path: Path, ignore: tuple[str, ...]) -> bool:
     )
 
 
-def _name_of(path: Path) -> str:
+def name_of(path: Path) -> str:
+    if len(path) < 2:
+        return str(path[0]) if path else "the cluster"
     if path[0] == RESULT:
         whose, steps = RESULT, path[1:]
     else:
@@ -61,5 +63,5 @@ def _name_of(path: Path) -> str:
 
 def _shown(value: Any) -> str:
     if isinstance(value, SameAs):
-        return f"the same as {_name_of(value.path)}"
+        return f"the same as {name_of(value.path)}"
     return clip(json.dumps(value, ensure_ascii=False), _LONGEST_VALUE)

@@ -53,8 +53,7 @@ class Director:
             self._act(step, act, planned)
             self._finish(step, number, planned)
         for each in trace.effects[first_effect:]:
-            is_write = each.effect.writes and each.effect.verb.reaches == "cluster"
-            if is_write and replica.bound.routes_of_kind(replica.cluster.placed(each.effect.subject)):
+            if each.is_watched:
                 step.written_kinds[each.effect.subject.kind] = None
         step.result = list(replica.results)
         if number == len(self._script) and self._is_patient:

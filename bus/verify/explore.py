@@ -94,7 +94,7 @@ class _Search:
         self._scrub = Scrubber(setup.bound.secrets)
         self.undisturbed = self._judge.undisturbed
         failing = [self._scrub(f"{label} {text}") for label, text in self.undisturbed.troubles.items()]
-        self.report = Report(setup.bound.name, failing=failing)
+        self.report = Report(setup.bound.name, failing=failing, uncounted=self._judge.uncounted())
         self._usual = _outside_writes(self.undisturbed)
         self._found: dict[object, Finding] = {}
 
@@ -109,6 +109,7 @@ class _Search:
         )
         if wrongs := self._judge.wrongs(run):
             self._note(run, wrongs)
+        self.report.orders = list(self._judge.orders)
         return run
 
     def _note(self, run: Run, wrongs: list[str]) -> None:

@@ -12,6 +12,7 @@ OF_EFFECTS = {
     "crash-before": "the replica crashes before this",
     "crash-after": "the replica crashes after this",
     "crash-and-stay-down": "the replica crashes after this, and is down until the story's next step",
+    "crash-with-stale-bus": "the replica crashes after this, and the bus lacks its writes at the retry",
     "lost-reply": "this takes effect, but its reply is lost",
     "outage": "this fails without taking effect",
     "conflict": "someone else has just written the object",
@@ -31,7 +32,7 @@ OF_STEPS = {
 FAULTS = OF_EFFECTS | OF_STEPS
 
 # These are no faults. They make the undisturbed runs that a run with a fault may also end like.
-SLOW, SWAP, FRESH_CACHE, SAME_INSTALL = "slow", "swap", "fresh-cache", "same-install"
+SLOW, SWAP, FRESH_CACHE, SAME_INSTALL, LONGER = "slow", "swap", "fresh-cache", "same-install", "longer"
 
 
 class Fault(NamedTuple):
@@ -71,7 +72,7 @@ def require_known(name: str) -> None:
 
 
 def is_of(name: str, family: str) -> bool:
-    """`crash` names all three crashes."""
+    """`crash` names all the crashes."""
     return f"{name}-".startswith(f"{family}-")
 
 
@@ -112,6 +113,8 @@ def _of_effect(performed: Performed, steps: list[Step]) -> Iterator[str]:
         if performed is next(each for each in attempt.effects if each.effect.writes):
             yield "crash-before"
         yield "crash-after"
+        if performed.is_watched:
+            yield "crash-with-stale-bus"
     # What the framework asks for itself fails past the handler's code, which is the same as a crash.
     if performed.place:
         if effect.writes:

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 _OURS = f"{Path(__file__).parents[1]}{os.sep}"
 _EVENT_LOOP = f"{Path(asyncio.__file__).parent}{os.sep}events.py"
 _CONTEXTLIB = f"{sysconfig.get_path('stdlib')}{os.sep}contextlib.py"
+_AFTER_THE_EFFECT = ("crash-after", "crash-and-stay-down", "crash-with-stale-bus", "lost-reply")
 
 
 class Crash(BaseException):
@@ -47,6 +48,8 @@ class Injector(Wrapper):
         replica, trace = self._replica, self._replica.trace
         number, place = len(trace.effects) + 1, _callers_line()
         performed = Performed(number, len(trace.steps), effect, place, self._attempt, replica.has_rivals())
+        if isinstance(effect, effects.ClusterWrite) and not isinstance(effect, effects.Report):
+            performed.is_watched = bool(replica.bound.routes_of_kind(replica.cluster.placed(effect.subject)))
         trace.effects.append(performed)
         self._attempt.effects.append(performed)
         fault = replica.faults_of_effects.get(number, "")
@@ -66,9 +69,11 @@ class Injector(Wrapper):
             performed.was_made = True
         except Exception as error:
             performed.error = type(error).__name__
-            if fault not in ("crash-after", "crash-and-stay-down", "lost-reply"):
+            if fault not in _AFTER_THE_EFFECT:
                 raise
-        if fault in ("crash-after", "crash-and-stay-down", "lost-reply"):
+        if fault in _AFTER_THE_EFFECT:
+            if fault == "crash-with-stale-bus":
+                replica.bridge.lagging.update(after["kind"] for _, after, _ in replica.cluster.changes)
             replica.is_held |= fault == "crash-and-stay-down"
             raise self._failure(fault, effect)
         if fault == faults.SLOW:

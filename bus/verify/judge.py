@@ -9,6 +9,7 @@ from bus.verify.play import Run, Setup
 from bus.verify.replica import NeverSettles
 from bus.verify.trace import Attempted
 
+_SHIFTS = (1.001, 0.001)
 _RUNS_BEFORE_BLAME = 12
 """Of the undisturbed story, since a random choice among few values can come out the same twice."""
 
@@ -34,7 +35,9 @@ class Judge:
             ) from error
         self._references: dict[faults.Plan, tuple[list[Run], list[Run]]] = {(): ([self.undisturbed], [])}
         self._patterns: dict[faults.Plan, Pattern] = {}
-        self._learn((), 2)
+        self.orders: dict[str, None] = {}
+        """The steps whose order decides the end."""
+        self._learn((), 1)
 
     def wrongs(self, run: Run) -> list[str]:
         """The lines of a diff. Empty if the run ended well."""
@@ -51,20 +54,43 @@ class Judge:
                 # A test's objects have made-up dates, which a new `ctx.installed_at` would pass.
                 if not self._differences(self._setup.play(excuse), ()):
                     return []
-            elif self._learn(excuse, 1 if excuse in self._patterns else 2) and not self._differences(
+            elif self._learn(excuse, 1 if excuse in self._patterns else 4) and not self._differences(
                 run, excuse
             ):
+                if excuse[0].name == faults.SWAP:
+                    first, second = run.trace.steps[excuse[0].at - 1 :][:2]
+                    self.orders[f"{first.subject} and {second.subject}"] = None
                 return []
-        return lines
+        return [] if self._is_healed_by_a_timer(run) else lines
+
+    def uncounted(self) -> list[str]:
+        return [differences.name_of(path) for path in self._patterns[()].uncounted()]
+
+    def _is_healed_by_a_timer(self, run: Run) -> bool:
+        """By a slow one, such as an hourly resync. One that deletes things would only remove the evidence."""
+        longer = (faults.Fault(faults.LONGER, 0),)
+        if not (run.has_timers or self.undisturbed.has_timers):
+            return False
+        later = self._setup.play((*run.plan, *longer))
+        if not self._learn(longer, 1 if longer in self._patterns else _RUNS_BEFORE_BLAME):
+            return False
+        keeps_all = len(self._references[longer][0][0].objects) >= len(self.undisturbed.objects)
+        return keeps_all and not self._differences(later, longer)
 
     def _learn(self, plan: faults.Plan, times: int) -> bool:
         alike, shifted = self._references.setdefault(plan, ([], []))
-        runs = [self._setup.play(plan) for _ in range(times - (plan == () and not shifted))]
+        runs = [self._setup.play(plan) for _ in range(times)]
         alike += (run for run in runs if not run.error)
         # The first ones show what is random, and the latest what time it is.
         del alike[_RUNS_BEFORE_BLAME:-1]
-        if not shifted and not (run := self._setup.play(plan, is_shifted=True)).error:
-            shifted.append(run)
+        for shift in _SHIFTS if alike else ():
+            if shifted:
+                break
+            # If the lost time lets something expire, so much would vary that little is left to compare.
+            if not (run := self._setup.play(plan, shift=shift)).error and len(run.objects) == len(
+                alike[0].objects
+            ):
+                shifted.append(run)
         if alike:
             self._patterns[plan] = Pattern([each.end for each in alike], [each.end for each in shifted])
         return bool(alike)

@@ -1,7 +1,7 @@
 """What handlers keep in variables of their module or closure. A crash loses it, and so does each new run.
 
-A variable counts once a handler's own code has changed it. What a stub or the story changes stands for the
-outside world, which no crash touches.
+A variable counts once a handler's own code has changed it. What a stub changes, or the story names, stands
+for the outside world, which no crash touches.
 """
 
 import contextlib
@@ -27,9 +27,10 @@ class _Variable:
 
 
 class Memory:
-    def __init__(self, handlers: Iterable[Callable[..., Any]]) -> None:
+    def __init__(self, handlers: Iterable[Callable[..., Any]], story: Callable[..., Any]) -> None:
+        of_story = _variables_of([story])
         self._variables: list[_Variable] = []
-        for variable in _variables_of(handlers):
+        for variable in (each for key, each in _variables_of(handlers).items() if key not in of_story):
             # What cannot be copied or compared is left alone.
             with contextlib.suppress(Exception):
                 if isinstance(value := variable.get(), _VALUES) and copy.deepcopy(value) == value:
@@ -68,10 +69,11 @@ class Memory:
                 variable.last = copy.deepcopy(variable.first)
 
 
-def _variables_of(handlers: Iterable[Callable[..., Any]]) -> Iterator[_Variable]:
+def _variables_of(handlers: Iterable[Callable[..., Any]]) -> dict[tuple[int, str], _Variable]:
     """Those that the handlers name, or the functions of the same module that they call."""
     functions = [each for each in map(inspect.unwrap, handlers) if inspect.isfunction(each)]
     seen: set[object] = set()
+    variables = {}
     for function in functions:
         names = function.__globals__
         found = {(id(names), name): _global(names, name) for name in _names_in(function.__code__) & {*names}}
@@ -83,7 +85,8 @@ def _variables_of(handlers: Iterable[Callable[..., Any]]) -> Iterator[_Variable]
                 if inspect.isfunction(value) and value.__globals__ is names:
                     functions.append(value)
                 else:
-                    yield found[key]
+                    variables[key] = found[key]
+    return variables
 
 
 def _names_in(code: types.CodeType) -> set[str]:

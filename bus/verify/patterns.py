@@ -5,6 +5,7 @@ such keys counts, and a random value that stood in two places must still be the 
 """
 
 import base64
+import collections
 import contextlib
 import dataclasses
 import datetime
@@ -44,14 +45,23 @@ class Pattern:
     def differences(self, end: Any) -> list[Difference]:
         values: list[tuple[Varying, Path, Any]] = []
         found = list(_departures(self._root, end, (), values))
-        first: dict[tuple[str, ...], tuple[Path, Any]] = {}
+        places: dict[tuple[str, ...], list[tuple[Path, Any]]] = {}
         for varying, path, value in values:
             texts = tuple(map(_decoded, varying.examples))
             if len(set(texts[: self._alike])) > 1 and all(map(_is_random, texts)):
-                other_path, other = first.setdefault(texts, (path, value))
-                if _decoded(other) != _decoded(value):
-                    found.append(Difference(path, SameAs(other_path), value))
+                places.setdefault(texts, []).append((path, value))
+        # By counting, since siblings with random names may have changed places.
+        uses = collections.Counter(_decoded(value) for _, _, value in values)
+        for (first, its_value), *others in places.values():
+            for path, value in others:
+                texts = _decoded(value), _decoded(its_value)
+                if texts[0] != texts[1] and min(uses[each] for each in texts) <= len(others):
+                    found.append(Difference(path, SameAs(first), value))
         return found
+
+    def uncounted(self) -> list[Path]:
+        """The lists and maps whose size varies, so that one item too many would not show."""
+        return list(_uncounted(self._root, ()))
 
 
 class SameAs(NamedTuple):
@@ -74,6 +84,18 @@ def _common(values: list[Any]) -> Any:
     if all(isinstance(each, list) and len(each) == len(first) for each in values):
         return [_common(list(items)) for items in zip(*values, strict=True)]
     return first if all(_is_equal(each, first) for each in values) else Varying(values)
+
+
+def _uncounted(pattern: Any, path: Path) -> Iterator[Path]:
+    if isinstance(pattern, Varying) and isinstance(pattern.examples[0], list):
+        yield path
+    elif isinstance(pattern, Fields):
+        yield from [path] * pattern.is_open
+        for key, part in pattern.fixed.items():
+            yield from _uncounted(part, (*path, key))
+    elif isinstance(pattern, list):
+        for index, part in enumerate(pattern):
+            yield from _uncounted(part, (*path, index))
 
 
 def _is_equal(one: Any, other: Any) -> bool:

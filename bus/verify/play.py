@@ -30,6 +30,7 @@ class Run:
     troubles: dict[str, str] = dataclasses.field(default_factory=dict)
     """By its label, the error of the work that is dead or still failing."""
     objects: list[Object] = dataclasses.field(default_factory=list)
+    has_timers: bool = False
     error: BaseException | None = None
     """What the story raised."""
     is_void: bool = False
@@ -55,15 +56,15 @@ class Setup:
         # A wrong setting would otherwise fail every run alike, and so pass.
         _ = self.bound.settings
         self._story, self._objects = story, list(objects)
-        self._memory = Memory(self.bound.handlers.values())
+        self._memory = Memory(self.bound.handlers.values(), story)
         began = now.timestamp() if now else float(int(time.time()))
         self._start = Start(began, installed_at.timestamp() if installed_at else 0, dry_run)
         self.script: list[Step] = []
         self.is_patient = True
 
-    def play(self, plan: Plan = (), *, is_shifted: bool = False) -> Run:
+    def play(self, plan: Plan = (), *, shift: float = 0) -> Run:
         loop = Loop()
-        replica = Replica(self.bound, self._start._replace(is_shifted=is_shifted), plan, loop, self._memory)
+        replica = Replica(self.bound, self._start._replace(shift=shift), plan, loop, self._memory)
         director, run = Director(replica, plan, self.script, self.is_patient), Run(plan, replica.trace)
         try:
             returned = self._story(World(director, self._objects))
@@ -74,6 +75,7 @@ class Setup:
             # pytest's own failures are no Exceptions.
             run.error, run.is_void = error, director.is_behind
         else:
+            run.has_timers = bool(replica.queue.unfinished())
             run.objects = list(replica.cluster.objects.values())
             run.end, run.troubles = ends.end_of(run.objects, returned), ends.troubles_of(replica.queue)
         finally:

@@ -13,7 +13,7 @@ from bus.model import envelope, ticks
 from bus.model.declarations import Route
 from bus.model.effects import SetState
 from bus.model.envelope import Envelope
-from bus.model.outcomes import SUCCESSES, Outcome, Result
+from bus.model.outcomes import Outcome, Result
 from bus.model.transitions import on_death, on_result
 from bus.verify import faults
 from bus.verify.bridge import Bridge
@@ -39,8 +39,11 @@ class Start(NamedTuple):
     now: float
     installed_at: float
     dry_run: bool
-    is_shifted: bool = False
-    """The clock and the versions are other ones, to show which values are made of them."""
+    shift: float = 0
+    """Seconds that each handler takes more. With any, the clock and the versions start elsewhere too.
+
+    Such a run shows which values are made of times, durations and versions.
+    """
 
 
 class _Running(NamedTuple):
@@ -54,21 +57,22 @@ class Replica:
         self, bound: BoundReactor, start: Start, plan: faults.Plan, loop: Loop, memory: Memory
     ) -> None:
         self.bound, self.loop, self.memory, self.trace = bound, loop, memory, Trace()
-        self.now, self._is_shifted = start.now, start.is_shifted
-        self._lost = bound.core.lease + 1 if start.is_shifted else 0.0
+        self.now, self._shift = start.now, start.shift
+        self._lost = bound.core.lease + 1 if start.shift else 0.0
         """What `ctx.now()` is ahead of the story's clock, since attempts and faults take time."""
         self.cluster = Cluster(
             bound,
             lambda: self.now + self._lost,
             start.installed_at,
             dry_run=start.dry_run,
-            first_version=7000 if start.is_shifted else 100,
+            first_version=7000 if start.shift else 100,
         )
         self.bridge, self.queue = Bridge(bound, self.cluster), Queue(bound.declaration().version)
         self.faults_of_effects = {
             each.at: each.name for each in plan if each.name in (*faults.OF_EFFECTS, faults.SLOW)
         }
         self.has_fresh_cache = any(each.name == faults.FRESH_CACHE for each in plan)
+        self._waits_longer = any(each.name == faults.LONGER for each in plan)
         self.is_held = False
         """Nothing runs until the story's next step."""
         self.postponed: set[Work] = set()
@@ -155,10 +159,13 @@ class Replica:
             self._is_late = fired[work] > _TIMERS_WITH_FAULTS
             self.now = max(self.now, work.record.due)
             self.settle()
-        if self._is_shifted:
+        if self._waits_longer:
+            self.now = max([self.now, *(work.record.due for work in self.queue.unfinished())])
+            self.settle()
+        if self._shift:
             # What one more round changes, such as a count of polls, depends on when a run was cut off.
             for work in self.queue.unfinished():
-                if fired[work] and work.record.outcome == Outcome.AGAIN:
+                if fired[work] and work.record.outcome == Outcome.AGAIN and work.record.due <= end + PATIENCE:
                     self.now = max(self.now, work.record.due)
             self.settle()
 
@@ -187,7 +194,7 @@ class Replica:
         code = getattr(inspect.unwrap(self.bound.handlers.get(work.route, print)), "__code__", None)
         place = f"{code.co_filename}:{code.co_firstlineno}" if code else "?" * work.route.source.has_code
         self.trace.lines.append(attempted := Attempted(work.label, place, self._is_late))
-        self._lost += _AN_ATTEMPT_TAKES * (1 + self._is_shifted)
+        self._lost += _AN_ATTEMPT_TAKES + self._shift * bool(place)
         work.is_running, injector = True, Injector(self, attempted)
         task = self.loop.create_task(self._attempt(work, injector, attempted))
         task.add_done_callback(injector.stop)
@@ -196,6 +203,9 @@ class Replica:
     def _go_on(self, running: _Running) -> None:
         running.injector.stopped = self.loop.create_future()
         running.injector.resumed.set()
+        if running.task.done():
+            # It has passed its deadline while the others slept.
+            running.injector.stop()
         self._wait_for(running)
 
     def _wait_for(self, running: _Running) -> None:
@@ -225,8 +235,8 @@ class Replica:
             return
         attempted.outcome = f"{result.outcome}: {result.error}" if result.error else result.outcome
         record = on_result(record, result, now=self.now, attempts=bound.attempts, settings=bound.core)
-        if injector.was_disturbed and result.outcome not in SUCCESSES:
-            # The fault has already cost the time that this retry would wait.
+        if injector.was_disturbed and not record.done:
+            # The fault has already cost the time that this retry or timer would wait.
             record.due = record.not_before = 0
         if work.route.source.has_code:
             self.results.append(result)

@@ -32,6 +32,10 @@ class Report:
     """The outside writes that some fault makes happen more often."""
     failing: list[str] = dataclasses.field(default_factory=list)
     """The work that ends dead or failing even with no fault."""
+    orders: list[str] = dataclasses.field(default_factory=list)
+    """Pairs of steps that may be handled in either order, with another end for each."""
+    uncounted: list[str] = dataclasses.field(default_factory=list)
+    """What has another size in each undisturbed run, and so cannot be compared."""
 
     def text(self, replay_line: Callable[[str], str], title: str = "") -> str:
         return "\n".join(self._lines(replay_line, title or self.reactor))
@@ -46,6 +50,9 @@ class Report:
             yield f"That covers {self.pairs} of {self.possible_pairs} pairs of faults."
         if self.repeats:
             yield f"These can happen more than once: {', '.join(self.repeats)}"
+        yield from (f"The end depends on which is handled first of {each}" for each in self.orders)
+        if self.uncounted:
+            yield f"Not compared, since its size varies even with no fault: {', '.join(self.uncounted)}"
         yield from (f"Even with no fault, {each}" for each in self.failing)
         for finding in self.findings[:_FINDINGS_SHOWN]:
             yield from ("", f"{finding.place}: it goes wrong in this run", "")

@@ -60,14 +60,10 @@ def _plots(
             later = [merged(versions[other][0], {"metadata": identity})]
         before = [action for each, action in creations.items() if each[:2] != ref[:2]]
         life = [*before, *map(_delivery, (first, *later))]
-        edit = "edit, " * bool(later)
-        yield f"create, {edit}delete and create {ref} again", [*life, _deletion(first), creations[ref]]
-        yield (
-            f"create, {edit}and delete {ref}".replace("create, and", "create and"),
-            [*life, _deletion(first)],
-        )
-        if later:
-            yield f"create and edit {ref}", life
+        made = "create, edit" if later else "create"
+        yield f"create and edit {ref}" if later else f"create {ref}", life
+        yield f"{made} and delete {ref}", [*life, _deletion(first)]
+        yield f"{made}, delete and create {ref} again", [*life, _deletion(first), creations[ref]]
         for child in _children(bound, setup(functools.partial(_play, samples, life))):
             yield f"delete {child}, a child of {ref}", [*life, functools.partial(_lose, child)]
             yield f"damage {child}, a child of {ref}", [*life, functools.partial(_damage, child)]

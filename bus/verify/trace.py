@@ -38,6 +38,8 @@ class Performed:
     attempt: "Attempted"
     has_rivals: bool
     """Other handlers could have run at this moment."""
+    is_watched: bool = False
+    """It is a write to a kind that the reactor watches."""
     was_made: bool = False
     error: str = ""
     fault: str = ""

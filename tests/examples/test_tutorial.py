@@ -15,9 +15,9 @@ PAGE = "docs/tutorial.md"
 
 @pytest.fixture
 def folder(tmp_path):
-    *parts, test = blocks(PAGE, "python")
+    *parts, test, last_test = blocks(PAGE, "python")
     (tmp_path / "failure_webhook.py").write_text("\n".join(parts))
-    (tmp_path / "test_failure_webhook.py").write_text(test)
+    (tmp_path / "test_failure_webhook.py").write_text(f"{test}\n\n{last_test}")
     return tmp_path
 
 
@@ -56,7 +56,7 @@ def test_it_builds_the_first_example(folder):
 def test_its_tests_pass_outside_the_repository(folder):
     command = [sys.executable, "-m", "pytest", "test_failure_webhook.py"]
     done = subprocess.run(command, cwd=folder, env=clean_environment(), capture_output=True, text=True)
-    assert "2 passed" in done.stdout, done.stdout
+    assert "3 passed" in done.stdout, done.stdout
 
 
 def test_its_test_event_shows_the_post(stack, folder):

@@ -6,6 +6,7 @@ A case declares its handlers on the reactor that it is given, and returns its st
 import asyncio
 import base64
 import contextlib
+import os
 import random
 import secrets
 import time
@@ -14,6 +15,7 @@ import uuid
 from bus import Again, AlreadyExists, ApiError, Conflict, HttpError, Reactor
 
 API, KIND = "acme.dev/v1", "App"
+NAMESPACE = os.environ.get("PLANTED_NAMESPACE", "default")
 CASES = {}
 
 
@@ -38,17 +40,18 @@ def build(name, bug):
 
 
 def app(name="a", **spec):
-    return {"apiVersion": API, "kind": KIND, "metadata": {"name": name, "namespace": "default"}, "spec": spec}
+    return {"apiVersion": API, "kind": KIND, "metadata": {"name": name, "namespace": NAMESPACE}, "spec": spec}
 
 
 def core(kind, name, owner=None, labels=None, **data):
-    metadata = {"name": name, "namespace": "default", "labels": labels or {}}
+    metadata = {"name": name, "namespace": NAMESPACE, "labels": labels or {}}
     if owner:
         its = owner["metadata"]
         metadata["ownerReferences"] = [
             {"apiVersion": API, "kind": KIND, "name": its["name"], "uid": its["uid"]}
         ]
-    return {"apiVersion": "v1", "kind": kind, "metadata": metadata, "data": data}
+    content = {"spec": {"containers": [{"name": "a", "image": "a"}]}} if kind == "Pod" else {"data": data}
+    return {"apiVersion": "v1", "kind": kind, "metadata": metadata, **content}
 
 
 def status(live):
@@ -60,7 +63,7 @@ def outside(*_):
 
 
 async def get(ctx, kind, name, **options):
-    return await ctx.get("v1", kind, name, "default", **options)
+    return await ctx.get("v1", kind, name, NAMESPACE, **options)
 
 
 async def ensure(ctx, obj):
@@ -192,7 +195,7 @@ def increment_behind_once(reactor, bug):
     @reactor.on_webhook("grow")
     async def grow(event, ctx):
         async def add():
-            live = await ctx.get(API, KIND, "a", "default")
+            live = await ctx.get(API, KIND, "a", NAMESPACE)
             if event.id not in (seen := live["spec"].get("seen", [])):
                 change = {"size": live["spec"]["size"] + 1} | ({} if bug else {"seen": [*seen, event.id]})
                 await ctx.update(live, {"spec": change})
@@ -337,9 +340,9 @@ def successor_inherits_the_old_data(reactor, bug):
     @reactor.on(API, KIND)
     async def tidy(event, ctx):
         found = event.deleted and await get(ctx, "ConfigMap", "data")
-        if found and not await ctx.get(API, KIND, "a", "default"):
+        if found and not await ctx.get(API, KIND, "a", NAMESPACE):
             await ctx.delete(found, reason="its App is gone")
-            await ctx.wake(API, KIND, "a", "default")
+            await ctx.wake(API, KIND, "a", NAMESPACE)
 
     return steps(app(seed="1"), None, app(seed="2"))
 
@@ -369,7 +372,7 @@ def collects_by_the_cache(reactor, bug):
 
     @reactor.on("v1", "Pod")
     async def collect(event, ctx):
-        if (pod := await ctx.live()) and not await ctx.get(API, KIND, "a", "default", cached=bug):
+        if (pod := await ctx.live()) and not await ctx.get(API, KIND, "a", NAMESPACE, cached=bug):
             await ctx.delete(pod, reason="its App does not exist")
 
     return steps(app(), core("Pod", "worker"))
@@ -383,9 +386,20 @@ def counts_its_pods_in_the_cache(reactor, bug):
 
     @on_live(reactor)
     async def reconcile(live, ctx):
-        if not await ctx.list("v1", "Pod", "default", cached=bug):
+        if not await ctx.list("v1", "Pod", NAMESPACE, cached=bug):
             await ctx.create(core("Pod", f"worker-{uuid.uuid4().hex[:5]}", live))
         await ctx.update_status(live, {"phase": "Ready"})
+
+    return steps(app())
+
+
+@case("crash-with-stale-bus")
+def trusts_the_event_that_its_write_is_missing(reactor, bug):
+    @reactor.on(API, KIND)
+    async def grant(event, ctx):
+        live = await ctx.live()
+        if not status(event.object if bug else live).get("granted"):
+            await ctx.update_status(live, {"granted": True, "credit": status(live).get("credit", 0) + 10})
 
     return steps(app())
 
@@ -446,7 +460,7 @@ def two_take_the_same_port(reactor, bug):
         if status(live):
             return
         if bug:
-            port = 80 + sum(bool(status(each)) for each in await ctx.list(API, KIND, "default"))
+            port = 80 + sum(bool(status(each)) for each in await ctx.list(API, KIND, NAMESPACE))
         else:
             table = await get(ctx, "ConfigMap", "ports")
             port = int(table["data"].get(name, 80 + len(table["data"])))
