@@ -40,7 +40,7 @@ def reclaimed(live: Object, wanted: Object, manager: str) -> Object:
     result = taken(live, [each for each in edited if not is_applied_by_another(live, each, manager)], manager)
     if own[0].get("apiVersion") == wanted["apiVersion"]:
         for path in _dropped(own[0].get("fieldsV1") or {}, wanted, ()):
-            _disown(result, path)
+            _disown(result, path, keeps_content=path[-1].startswith("f:"))
     return result
 
 
@@ -62,7 +62,11 @@ def taken(live: Object, fields: list[Field], manager: str) -> Object:
 
 
 def owners_of(live: Object, field: Field) -> list[Object]:
-    return [entry for entry in live["metadata"].get("managedFields") or () if _has(entry, field.path)]
+    return [
+        entry
+        for entry in live["metadata"].get("managedFields") or ()
+        if _node_at(entry, field.path) is not None
+    ]
 
 
 def is_applied_by_another(live: Object, field: Field, manager: str) -> bool:
@@ -113,20 +117,28 @@ def _not_given(value: Any, given: Any, way: Way, path: Path) -> dict[str, Field]
 def _edited_items(live: Any, wanted: Any, way: Way, path: Path, is_as_before: bool) -> Iterator[Field]:
     """To the server, an item whose key was edited, such as a port's number, is somebody else's new item.
 
-    It is recognised by its name. One without a name is taken only if ours was there before, and is gone.
+    It is recognised by its name. Only a port's name is unique, so another item counts as ours only if
+    `is_as_before`: the same content was applied last time, which shows that ours was there and is gone.
     """
     given = {name: part for name, _, part in parts_of(wanted, way) or ()}
     parts = parts_of(live, way) or []
     present = {name for name, _, _ in parts}
-    missing = [
-        item.get("name") for name, item in given.items() if _is_item(name, item) and name not in present
-    ]
+    missing = [_name_of(item) for name, item in given.items() if _is_item(name, item) and name not in present]
     for name, further, part in parts:
         if name in given:
             yield from _edited_items(part, given[name], further, (*path, name), is_as_before)
-        elif _is_item(name, part) and part.get("name") in missing and (part.get("name") or is_as_before):
-            missing.remove(part.get("name"))
+        elif (
+            _is_item(name, part)
+            and _name_of(part) in missing
+            and (is_as_before or (way[-1] == "ports" and part.get("name")))
+        ):
+            missing.remove(_name_of(part))
             yield Field((*path, name), fields_of(part, further))
+
+
+def _name_of(item: Object) -> tuple[Any, Any]:
+    """One volume is often mounted several times, with a `subPath` for each."""
+    return item.get("name"), item.get("subPath")
 
 
 def _is_item(name: str, value: Any) -> bool:
@@ -158,17 +170,22 @@ def _part_named(name: str, value: Any) -> Any:
     return None
 
 
-def _has(entry: Object, path: Path) -> bool:
-    node = entry.get("fieldsV1")
+def _node_at(entry: Object, path: Path) -> Object | None:
+    node: Object | None = entry.get("fieldsV1")
     for name in path:
         node = (node or {}).get(name)
-    return node is not None
+    return node
 
 
-def _disown(obj: Object, path: Path) -> None:
-    """A write to a subresource keeps its fields, so that an autoscaler's count stays."""
+def _disown(obj: Object, path: Path, *, keeps_content: bool = False) -> None:
+    """With `keeps_content`, an owner keeps a map that it has put fields in.
+
+    A write to a subresource always keeps its fields, so that an autoscaler's count stays.
+    """
     for entry in obj["metadata"]["managedFields"]:
-        if entry["operation"] != "Apply" and not entry.get("subresource") and _has(entry, path):
+        if entry["operation"] == "Apply" or entry.get("subresource"):
+            continue
+        if (node := _node_at(entry, path)) is not None and not (keeps_content and node):
             _remove(entry["fieldsV1"], path)
 
 

@@ -76,9 +76,10 @@ def test_emit(rig, tmp_path):
     rig.start()
     (file := tmp_path / "payload.yaml").write_text("- {count: 1}\n")
     assert rig.cli("emit", "test.ping", "--data", '{"password": "hunter22"}', "--id", "a b").returncode == 0
-    assert "hunter22" not in str(rig.handled("", "heard")["payload"])
+    assert rig.handled("", "heard")["payload"] == {"password": "hunter22"}
     assert "sent before" in rig.cli("emit", "test.ping", "--id", "a b").stdout
     wait_until(lambda: "done" in rig.cli("why", "test.ping", "a b").stdout, "why to answer")
+    assert "hunter22" not in rig.cli("why", "test.ping", "a b").stdout
     assert "taken are: test.ping" in rig.cli("emit", "test.pong").stderr
     assert "not JSON" in rig.cli("emit", "test.ping", "--data", "{").stderr
     assert rig.cli("emit", "test.ping", file).returncode == 0

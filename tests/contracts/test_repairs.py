@@ -58,6 +58,20 @@ def test_a_field_that_is_no_longer_given_goes_though_somebody_else_made_the_obje
     assert (container["env"], container.keys() & {"livenessProbe", "workingDir"}) == ([mode, theirs], set())
 
 
+def test_what_only_resembles_ours_stays(it):
+    volumes, theirs = [{"name": "v", "emptyDir": {}}], {"name": "v", "mountPath": "/theirs"}
+    it.apply(child := workload(it, volumes=volumes, securityContext={}))
+    edit(
+        it,
+        child,
+        lambda obj: container_of(obj).update(volumeMounts=[theirs], securityContext={"runAsUser": 7}),
+    )
+    it.apply(workload(it, volumes=volumes, volumeMounts=[{"name": "v", "mountPath": "/ours"}]))
+    container = container_of(it.get(child))
+    assert {each["mountPath"] for each in container["volumeMounts"]} == {"/theirs", "/ours"}
+    assert container["securityContext"] == {"runAsUser": 7}
+
+
 @on_the_server
 def test_a_mistake_of_the_handler_costs_nobody_a_field(it):
     it.apply(child := workload(it))
