@@ -63,5 +63,5 @@ def name_of(path: Path) -> str:
 
 def _shown(value: Any) -> str:
     if isinstance(value, SameAs):
-        return f"the same as {name_of(value.path)}"
+        return f"{value.relation} {name_of(value.path)}"
     return clip(json.dumps(value, ensure_ascii=False), _LONGEST_VALUE)

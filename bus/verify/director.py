@@ -6,7 +6,7 @@ from bus.model.objects import Ref
 from bus.model.outcomes import Result
 from bus.verify import faults
 from bus.verify.faults import Fault
-from bus.verify.replica import Replica
+from bus.verify.replica import PATIENCE, Replica
 from bus.verify.trace import Disturbance, Step
 
 _HOLDING = ("skip", "unseen", "stale-event", "stale-cache", "late-deletion")
@@ -22,7 +22,7 @@ class Director:
         self._plan, self._script, self._is_patient = plan, script, is_patient
         self._held_by = ""
         self._swapped: Callable[[], None] | None = None
-        self._has_run_out = False
+        self._has_run_out = self._is_only_delayed = False
 
     @property
     def is_behind(self) -> bool:
@@ -37,16 +37,28 @@ class Director:
     def take(self, step: Step, act: Callable[[], None]) -> list[Result]:
         """Returns the results of the undisturbed run, so that a story which looks at them plays the same."""
         replica, trace = self.replica, self._trace
-        if step.action == "advance":
+        usual = self._script[len(trace.steps)] if len(trace.steps) < len(self._script) else step
+        if step.action == "advance" and not (usual.is_idle and self.is_behind):
+            self._end_hold()
+        if step.subject == replica.queue.passed_over and self._is_only_delayed:
             self.catch_up()
         trace.steps.append(step)
         trace.lines.append(step)
+        if step.action == "advance" and self.is_behind:
+            replica.now, step.is_idle = replica.now + step.seconds, True
+            return list(usual.result)
+        if step.subject == replica.queue.passed_over:
+            replica.queue.passed_over = ""
         number, replica.results, first_effect = len(trace.steps), [], len(trace.effects)
         planned = {
             each.name: each
             for each in self._plan
-            if each.at == number and each.name in (*faults.OF_STEPS, faults.SWAP)
+            if each.at == number and each.name in (*faults.OF_STEPS, faults.SWAP, faults.DELAY)
         }
+        if planned.keys() & {"passed-over", faults.DELAY}:
+            replica.queue.passed_over, self._is_only_delayed = step.subject, faults.DELAY in planned
+        if "passed-over" in planned:
+            self._mark(planned["passed-over"])
         if faults.SWAP in planned:
             self._swapped = act
         else:
@@ -55,10 +67,14 @@ class Director:
         for each in trace.effects[first_effect:]:
             if each.is_watched:
                 step.written_kinds[each.effect.subject.kind] = None
+        has_written = any(each.effect.writes and each.place for each in trace.effects[first_effect:])
+        # Being down for long would make the timers late.
+        is_harmless = step.seconds <= PATIENCE or not step.unfinished
+        step.is_idle = step.action == "advance" and is_harmless and not has_written
         step.result = list(replica.results)
         if number == len(self._script) and self._is_patient:
             self.end()
-        return list((self._script[number - 1] if number <= len(self._script) else step).result)
+        return list(usual.result)
 
     def _act(self, step: Step, act: Callable[[], None], planned: dict[str, Fault]) -> None:
         replica, bridge = self.replica, self.replica.bridge
@@ -88,12 +104,13 @@ class Director:
         replica = self.replica
         self._settle(number)
         if not faults.can_overlap(self._script, number) or self._swapped:
-            self.catch_up()
+            self._end_hold()
         if replica.is_held:
             return
         # A wipe also loses deletions and webhooks that are waiting, and no reactor can help that.
         waiting = replica.queue.unfinished()
-        step.can_wipe = not replica.holds_only_copy and all(work.can_be_relisted for work in waiting)
+        would_lose = replica.holds_only_copy or replica.queue.passed_over
+        step.can_wipe = not would_lose and all(work.can_be_relisted for work in waiting)
         if "wipe" in planned and step.can_wipe:
             self._mark(planned["wipe"])
             self._wipe()
@@ -124,6 +141,12 @@ class Director:
 
     def catch_up(self) -> None:
         """Ends whatever keeps the reactor behind the story."""
+        self._end_hold()
+        if self.replica.queue.passed_over:
+            self.replica.queue.passed_over = ""
+            self._settle(len(self._trace.steps))
+
+    def _end_hold(self) -> None:
         while self.is_behind:
             swapped, self._swapped = self._swapped, None
             self._held_by, self.replica.is_held = "", False

@@ -1,5 +1,6 @@
 """The faults, and which of them a run offers. docs/verify.md names the guarantee that allows each."""
 
+import itertools
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -21,6 +22,7 @@ OF_EFFECTS = {
 }
 OF_STEPS = {
     "skip": "no replica gets to this before the next step",
+    "passed-over": "no replica gets to this before the object's next version",
     "unseen": "the bridge is away until after the next step",
     "stale-event": "this is handled only after the next step, of which the bus does not know yet",
     "stale-cache": "this reaches the bus only after the next step was handled",
@@ -32,7 +34,8 @@ OF_STEPS = {
 FAULTS = OF_EFFECTS | OF_STEPS
 
 # These are no faults. They make the undisturbed runs that a run with a fault may also end like.
-SLOW, SWAP, FRESH_CACHE, SAME_INSTALL, LONGER = "slow", "swap", "fresh-cache", "same-install", "longer"
+SLOW, SWAP, DELAY, LONGER = "slow", "swap", "delay", "longer"
+FRESH_CACHE, SAME_INSTALL = "fresh-cache", "same-install"
 
 
 class Fault(NamedTuple):
@@ -136,7 +139,7 @@ def _of_step(number: int, trace: Trace) -> Iterator[Plan]:
     if step.can_wipe and not trace.reads_state:
         names.append("wipe")
     if can_overlap(steps, number) and isinstance(step.subject, Ref):
-        following = steps[number]
+        following = steps[(later := next_number(steps, number)) - 1]
         names.append("skip")
         if step.subject == following.subject:
             names.append("stale-event")
@@ -145,24 +148,44 @@ def _of_step(number: int, trace: Trace) -> Iterator[Plan]:
                 names.append("unseen")
             if step.action == "delete":
                 names.append("late-deletion")
-            if can_overlap(steps, number + 1) and steps[number + 1].subject == step.subject:
-                yield Fault("skip", number), Fault("skip", number + 1)
-        elif not isinstance(following.subject, Ref) or following.subject.kind != step.subject.kind:
-            names.append("stale-cache")
+            if can_overlap(steps, later) and steps[next_number(steps, later) - 1].subject == step.subject:
+                yield Fault("skip", number), Fault("skip", later)
+        else:
+            if not isinstance(following.subject, Ref) or following.subject.kind != step.subject.kind:
+                names.append("stale-cache")
+            if _can_wait_for_its_next_version(steps, number):
+                names.append("passed-over")
     yield from ((Fault(name, number),) for name in names)
     yield from ((Fault("lag", number, kind),) for kind in step.written_kinds)
 
 
+def next_number(steps: list[Step], number: int) -> int:
+    """Of the next step that is not idle. 0 if there is none."""
+    return next((index + 1 for index in range(number, len(steps)) if not steps[index].is_idle), 0)
+
+
 def can_overlap(steps: list[Step], number: int) -> bool:
     """Whether the story could take its next step before the reactor has dealt with this one."""
-    if not 0 < number < len(steps):
+    if number < 1 or not (later := next_number(steps, number)):
         return False
-    step, following = steps[number - 1], steps[number]
+    step, following = steps[number - 1], steps[later - 1]
     actions = {step.action, following.action}
     if "advance" in actions or actions == {"trigger"} or following.needs_reactor:
         return False
     # Reading an object in order to edit it needs no reactor. Any other look is for what the reactor did.
-    return step.looked_at <= ({step.subject} & {following.subject})
+    edited = {step.subject} & {following.subject}
+    return all(each.looked_at <= edited for each in steps[number - 1 : later - 1])
+
+
+def _can_wait_for_its_next_version(steps: list[Step], number: int) -> bool:
+    subject = steps[number - 1].subject
+    for before, step in itertools.pairwise(steps[number - 1 :]):
+        is_next_version = step.subject == subject
+        if before.looked_at - ({subject} if is_next_version else set()) or step.needs_reactor:
+            return False
+        if is_next_version or (step.action == "advance" and not step.is_idle):
+            return is_next_version
+    return False
 
 
 def excuses(plan: Plan, trace: Trace) -> Iterator[Plan]:
@@ -183,6 +206,8 @@ def excuses(plan: Plan, trace: Trace) -> Iterator[Plan]:
         elif fault.name == "wipe":
             yield (*plan, Fault(SAME_INSTALL, 0))
         elif fault.name in ("skip", "overtake", "crash-and-stay-down"):
-            subjects = {each.subject for each in trace.steps[max(step - 1, 0) : step + 1]}
-            if len(subjects) == 2:
+            later = next_number(trace.steps, step)
+            if step and later and trace.steps[step - 1].subject != trace.steps[later - 1].subject:
                 yield (Fault(SWAP, step),)
+        elif fault.name == "passed-over":
+            yield (*rest, Fault(DELAY, step))

@@ -58,7 +58,8 @@ class Judge:
                 run, excuse
             ):
                 if excuse[0].name == faults.SWAP:
-                    first, second = run.trace.steps[excuse[0].at - 1 :][:2]
+                    steps, at = run.trace.steps, excuse[0].at
+                    first, second = steps[at - 1], steps[faults.next_number(steps, at) - 1]
                     self.orders[f"{first.subject} and {second.subject}"] = None
                 return []
         return [] if self._is_healed_by_a_timer(run) else lines

@@ -9,6 +9,9 @@ import collections
 import contextlib
 import dataclasses
 import datetime
+import functools
+import hashlib
+import itertools
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -50,14 +53,7 @@ class Pattern:
             texts = tuple(map(_decoded, varying.examples))
             if len(set(texts[: self._alike])) > 1 and all(map(_is_random, texts)):
                 places.setdefault(texts, []).append((path, value))
-        # By counting, since siblings with random names may have changed places.
-        uses = collections.Counter(_decoded(value) for _, _, value in values)
-        for (first, its_value), *others in places.values():
-            for path, value in others:
-                texts = _decoded(value), _decoded(its_value)
-                if texts[0] != texts[1] and min(uses[each] for each in texts) <= len(others):
-                    found.append(Difference(path, SameAs(first), value))
-        return found
+        return [*found, *_unequal_copies(places), *_broken_derivations(places)]
 
     def uncounted(self) -> list[Path]:
         """The lists and maps whose size varies, so that one item too many would not show."""
@@ -66,6 +62,40 @@ class Pattern:
 
 class SameAs(NamedTuple):
     path: Path
+    relation: str = "the same as"
+
+
+_Places = dict[tuple[str, ...], list[tuple[Path, Any]]]
+"""By the texts that a random value had when undisturbed, each place of it and what stands there now."""
+
+
+def _unequal_copies(places: _Places) -> Iterator[Difference]:
+    # By counting, since siblings with random names may have changed places.
+    uses = collections.Counter(_decoded(value) for each in places.values() for _, value in each)
+    for (first, its_value), *others in places.values():
+        for path, value in others:
+            texts = _decoded(value), _decoded(its_value)
+            if texts[0] != texts[1] and min(uses[each] for each in texts) <= len(others):
+                yield Difference(path, SameAs(first), value)
+
+
+def _broken_derivations(places: _Places) -> Iterator[Difference]:
+    """Such as a URL that held a password, or a hash of one."""
+    present = {_decoded(value) for each in places.values() for _, value in each}
+    for parts, wholes in itertools.permutations(places, 2):
+        if all(map(_is_made_of, wholes, parts)):
+            for path, value in places[wholes]:
+                if not any(_is_made_of(_decoded(value), each) for each in present):
+                    yield Difference(path, SameAs(places[parts][0][0], "made of"), value)
+
+
+def _is_made_of(whole: str, part: str) -> bool:
+    return whole != part and (part in whole or _hash_of(part) in whole)
+
+
+@functools.lru_cache(maxsize=4096)
+def _hash_of(text: str) -> str:
+    return hashlib.sha256(text.encode(errors="replace")).hexdigest()[:16]
 
 
 def _common(values: list[Any]) -> Any:

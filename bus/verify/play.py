@@ -73,7 +73,7 @@ class Setup:
             raise
         except BaseException as error:
             # pytest's own failures are no Exceptions.
-            run.error, run.is_void = error, director.is_behind
+            run.error, run.is_void = error, director.is_behind or bool(replica.queue.passed_over)
         else:
             run.has_timers = bool(replica.queue.unfinished())
             run.objects = list(replica.cluster.objects.values())

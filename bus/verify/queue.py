@@ -22,6 +22,7 @@ class Work:
     """The same in every run."""
     event: Envelope
     record: Record
+    ref: Ref | None
     is_running: bool = False
     waiting: list[tuple[Envelope, bool]] = dataclasses.field(default_factory=list)
     """The events and wakes that came while it was running."""
@@ -37,13 +38,16 @@ class Queue:
         self.all: dict[tuple[str, str], Work] = {}
         self._open: dict[Work, None] = {}
         """In the order of arrival. It may still hold some that are done."""
+        self.passed_over: Ref | str = ""
+        """The object whose work no replica gets to for now."""
 
     def unfinished(self) -> list[Work]:
         self._open = {work: None for work in self._open if not work.record.done}
-        return list(self._open)
+        return [work for work in self._open if work.ref != self.passed_over]
 
     def arrive(self, route: Route, event: Envelope, *, woken: bool = False, again: bool = False) -> None:
         """With `again` the handler runs even if none of its `changes` has changed."""
+        ref = None
         if route.watch:
             obj = event.payload()
             ref, metadata = Ref.of(obj), obj["metadata"]
@@ -69,7 +73,7 @@ class Queue:
             record = on_wake(record, sequence, version=self._version)
         assert record
         if not work:
-            work = self.all[route.id, tail] = Work(route, f"{route.handler} on {subject}", event, record)
+            work = self.all[route.id, tail] = Work(route, f"{route.handler} on {subject}", event, record, ref)
         work.event, work.record = event, record
         self._open[work] = None
 

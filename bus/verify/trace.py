@@ -22,6 +22,9 @@ class Step:
     """The watched kinds that the reactor wrote in this step."""
     unfinished: set[str] = dataclasses.field(default_factory=set)
     """The work that was left waiting for a timer or a retry."""
+    seconds: float = 0
+    is_idle: bool = False
+    """It only lets time pass in which the reactor does nothing, so a fault can last through it."""
     can_wipe: bool = False
     result: Any = None
 

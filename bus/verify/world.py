@@ -115,7 +115,9 @@ class World:
         return self._director.take(Step("trigger", handler), act)
 
     def advance(self, seconds: float) -> list[Result]:
-        return self._director.take(Step("advance", f"{seconds:g}s"), lambda: self._replica.advance(seconds))
+        return self._director.take(
+            Step("advance", f"{seconds:g}s", seconds=seconds), lambda: self._replica.advance(seconds)
+        )
 
     def _one(self, step: Step, act: Callable[[], None]) -> Result:
         return deliveries.combined(self._director.take(step, act) or [Result(Outcome.DONE)])

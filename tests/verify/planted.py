@@ -300,6 +300,38 @@ def waits_for_a_phase_that_passes(reactor, bug):
     return steps(app(phase="Pending"), app(phase="Running"), app(phase="Done"))
 
 
+@case("passed-over")
+def misses_a_phase_while_others_are_handled(reactor, bug):
+    waits_for_a_phase_that_passes(reactor, bug)
+    return steps(app(phase="Running"), app("b", phase="Pending"), app(phase="Done"))
+
+
+@case("skip", "unseen")
+def misses_a_phase_of_a_story_that_pauses(reactor, bug):
+    waits_for_a_phase_that_passes(reactor, bug)
+
+    def story(world):
+        world.deliver(app(phase="Pending"))
+        for phase, pause in (("Running", 3600), ("Done", 0)):
+            world.deliver(world.get(API, KIND, "a") | {"spec": {"phase": phase}})
+            world.advance(pause)
+
+    return story
+
+
+@case("crash-after")
+def url_has_another_password(reactor, bug):
+    @on_live(reactor)
+    async def reconcile(live, ctx):
+        password = secrets.token_urlsafe()
+        await ensure(ctx, core("ConfigMap", "login", password=password))
+        if not bug:
+            password = (await get(ctx, "ConfigMap", "login"))["data"]["password"]
+        await ensure(ctx, core("ConfigMap", "client", url=f"postgres://app:{password}@db"))
+
+    return steps(app())
+
+
 @case("skip")
 def scales_down_by_one(reactor, bug):
     @on_live(reactor, changes=["spec"])
@@ -469,7 +501,9 @@ def two_take_the_same_port(reactor, bug):
 
     def story(world):
         world.put(core("ConfigMap", "ports"))
-        steps(app("a"), app("b"))(world)
+        world.deliver(app("a"))
+        world.advance(5)
+        steps(app("b"), app("a", size=2))(world)
 
     return story
 

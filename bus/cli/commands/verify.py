@@ -8,6 +8,8 @@ import typer
 
 from bus.cli.output import Format, Output, say, say_json
 from bus.model.errors import UserError
+from bus.model.objects import Ref
+from bus.model.text import one_line
 
 
 def register(app: typer.Typer) -> None:
@@ -46,6 +48,10 @@ def verify(
     found = loader.find(reactor)
     bound = Setup(found, lambda _: None).bound
     given = samples.read(paths or [], bound, webhook)
+    if given.others:
+        names = ", ".join(f"{Ref.of(each)} ({each['apiVersion']})" for each in given.others[:5])
+        more = f" and {len(given.others) - 5} more" * (len(given.others) > 5)
+        say(one_line(f"no handler gets {names}{more}, so they are only there to be read"), err=True)
     numbered = list(enumerate(stories.stories_of(given, bound, lambda story: Setup(found, story)).items(), 1))
     chosen, _, faults = replay.partition("/")
     if replay and not (faults and (numbered := [each for each in numbered if str(each[0]) == chosen])):
