@@ -1,10 +1,13 @@
 """What the bus knows of the cluster in one run. It is behind for as long as a fault holds changes back."""
 
+import functools
 from collections.abc import Iterator
+
+import msgspec
 
 from bus.api.bound import BoundReactor
 from bus.backends.fake import trial
-from bus.model.declarations import Route
+from bus.model.declarations import Route, Watch
 from bus.model.effects import ListCached
 from bus.model.envelope import Envelope, public_json
 from bus.model.objects import Object, Ref, decode_json
@@ -24,7 +27,7 @@ class Bridge:
     def publish(self) -> Iterator[tuple[Route, Envelope]]:
         changes, self._cluster.changes = self._cluster.changes, []
         for change in changes:
-            before, after, exists = change
+            _, after, exists = change
             if after["kind"] in self.lagging:
                 self._cluster.changes.append(change)
                 continue
@@ -32,7 +35,7 @@ class Bridge:
                 self.objects[Ref.of(after)] = after
             else:
                 self.objects.pop(Ref.of(after), None)
-            yield from trial.of_change(self._bound, before, after, exists)
+            yield from _events(self._bound, msgspec.json.encode(change))
 
     def relist(self) -> Iterator[tuple[Route, Envelope]]:
         """After an absence: it learns the present, and infers the deletions from what it had published."""
@@ -53,5 +56,16 @@ class Bridge:
 
     def read(self, effect: ListCached) -> list[Object]:
         selected = filter(effect.watch.selects, self.objects.values())
-        shown = (decode_json(public_json(effect.watch, obj)) for obj in selected)
+        shown = (decode_json(_shown(effect.watch, msgspec.json.encode(obj))) for obj in selected)
         return list(filter(effect.lookup.matches, shown))
+
+
+# Masking is a tenth of a run's time, and most runs share most of their objects.
+@functools.lru_cache(maxsize=512)
+def _shown(watch: Watch, encoded: bytes) -> bytes:
+    return public_json(watch, decode_json(encoded))
+
+
+@functools.lru_cache(maxsize=512)
+def _events(bound: BoundReactor, change: bytes) -> list[tuple[Route, Envelope]]:
+    return list(trial.of_change(bound, *decode_json(change)))

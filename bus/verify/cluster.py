@@ -4,11 +4,17 @@ import collections
 import inspect
 import itertools
 import uuid
+import weakref
 from typing import Any
 
+import msgspec
+
+from bus.api.bound import BoundReactor
 from bus.backends.fake.validating import ValidatingBackend
 from bus.model.objects import Object, Ref, identity_problem, is_deleting, merged
 from bus.model.references import owners_of
+
+_PROBLEMS = weakref.WeakKeyDictionary[BoundReactor, dict[tuple[Ref, bytes], str | None]]()
 
 
 class Cluster(ValidatingBackend):
@@ -35,6 +41,15 @@ class Cluster(ValidatingBackend):
             uid = str(uuid.uuid5(uuid.NAMESPACE_URL, f"{ref!r} {self._lives[ref]}"))
             obj = merged(obj, {"metadata": {"uid": uid}})
         return super().completed(obj)
+
+    def _problem_of(self, obj: Object) -> str | None:
+        """Most runs write the same objects."""
+        if not self._bound.defines(ref := Ref.of(obj)):
+            return None
+        problems = _PROBLEMS.setdefault(self._bound, {})
+        if (key := (ref, msgspec.json.encode([obj.get("spec"), obj.get("status")]))) not in problems:
+            problems[key] = super()._problem_of(obj)
+        return problems[key]
 
     def write(self, obj: Object) -> Object:
         """As someone other than the reactor. It has a new version even if nothing else differs."""

@@ -126,7 +126,9 @@ def _of_effect(performed: Performed, steps: list[Step]) -> Iterator[str]:
             yield "outage"
     if isinstance(effect, effects.ClusterWrite) and effect.before:
         yield "conflict"
-    if performed is not attempt.effects[0] and (effect.writes or performed.place):
+    # `ctx.apply` and `ctx.prune` look at the bus only to save work, and each of their writes is tried anyway.
+    is_shortcut = isinstance(effect, effects.ListCached) and not effect.listed
+    if performed is not attempt.effects[0] and (effect.writes or performed.place) and not is_shortcut:
         if performed.has_rivals:
             yield "interleave"
         if can_overlap(steps, performed.step):

@@ -67,6 +67,8 @@ class Injector(Wrapper):
         try:
             result = await self._perform(effect)
             performed.was_made = True
+            if isinstance(effect, effects.Call) and effect.writes:
+                performed.answer = result
         except Exception as error:
             performed.error = type(error).__name__
             if fault not in _AFTER_THE_EFFECT:

@@ -1,9 +1,10 @@
 """Decides whether a run with a fault ended wrongly. It looks for an innocent cause before it says so."""
 
+import dataclasses
 import traceback
 
 from bus.model.errors import UserError
-from bus.verify import differences, faults
+from bus.verify import differences, faults, outside_ids
 from bus.verify.patterns import Pattern
 from bus.verify.play import Run, Setup
 from bus.verify.replica import NeverSettles
@@ -48,6 +49,9 @@ class Judge:
         # A run made after this one also shows what depends on the real clock.
         self._learn((), max(_RUNS_BEFORE_BLAME - len(self._references[()][0]), 1))
         if not (lines := self._differences(run, ())):
+            return []
+        end = outside_ids.renumbered(run, self.undisturbed)
+        if end and not self._differences(dataclasses.replace(run, end=end), ()):
             return []
         for excuse in faults.excuses(run.plan, run.trace):
             if excuse[-1].name == faults.SAME_INSTALL:

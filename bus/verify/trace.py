@@ -44,6 +44,8 @@ class Performed:
     is_watched: bool = False
     """It is a write to a kind that the reactor watches."""
     was_made: bool = False
+    answer: Any = None
+    """What a call that writes returned."""
     error: str = ""
     fault: str = ""
 

@@ -3,6 +3,7 @@
 import asyncio
 import base64
 import datetime
+import itertools
 import secrets
 
 import pytest
@@ -169,5 +170,24 @@ def test_an_edit_keeps_what_the_reactor_wrote_and_drops_what_the_story_left_out(
         world.deliver(app(size=2))
         after = world.get(API, KIND, "a")
         assert (after["metadata"]["annotations"], after["spec"]) == (token, {"size": 2})
+
+    verify(reactor, story)
+
+
+def test_machines_that_the_outside_system_numbers(verify, reactor):
+    @on_live(reactor)
+    async def reconcile(live, ctx):
+        await ctx.update_status(live, {"id": await ctx.call("ensure", outside, live["metadata"]["uid"])})
+
+    @reactor.finalizer(API, KIND, name="acme.dev/machine")
+    async def clean_up(event, ctx):
+        await ctx.call("remove", outside, event.uid)
+
+    def story(world):
+        machines, numbers = {}, itertools.count(1)
+        world.stub("ensure", lambda uid: machines.get(uid) or machines.setdefault(uid, f"vm-{next(numbers)}"))
+        world.stub("remove", lambda uid: machines.pop(uid, None))
+        steps(app(), None, app())(world)
+        return machines
 
     verify(reactor, story)
