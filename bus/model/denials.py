@@ -28,10 +28,12 @@ class Scope(NamedTuple):
     """Every call of this name, or request to this host, that is made for one object or event."""
     of_reason: str = ""
     """Where ccaecf3 stored a denial. It is still read and lifted there."""
+    removes: bool = False
 
     @property
     def keys(self) -> list[str]:
-        return [key for key in (self.write_id, *self[2:]) if key]
+        wider = (self.of_object, self.of_arguments, self.of_asker, self.of_reason)
+        return [key for key in (self.write_id, *wider) if key]
 
     def is_denied_by(self, answer: Answer | None) -> bool:
         """`answer` is stored under one of `keys`."""
@@ -47,7 +49,7 @@ class Scope(NamedTuple):
 def scope_of(reactor: str, planned: PlannedWrite, tail: str) -> Scope:
     """`tail` is that of the record whose handler wants the write."""
     write, verb = planned.write, verbs.named(planned.write.verb)
-    scope = Scope(planned.id, planned.target, of_reason=planned.old_denial_key)
+    scope = Scope(planned.id, planned.target, of_reason=planned.old_denial_key, removes=verb.removes)
 
     def key(*parts: object) -> str:
         return digest(msgspec.json.encode([reactor, *parts]), 16)
@@ -67,16 +69,19 @@ def scope_of(reactor: str, planned: PlannedWrite, tail: str) -> Scope:
 def to_store(denial: Answer, denied: Iterable[Scope], others: Iterable[Scope]) -> dict[str, Answer]:
     """By key. `others` are the writes of the same run that the person saw and did not deny.
 
-    A call whose arguments have changed may be the denied one or a new one, so it counts as denied. The
-    `others` are known to be different, and are spared.
+    A call whose arguments have changed may be the denied one or a new one, so it counts as denied. So does
+    another change to the same object. The `others` are known to be different, and are spared.
     """
     spared: dict[str, list[str]] = {}
     for other in others:
         spared.setdefault(other.of_asker, []).append(other.target or other.write_id)
+        if other.of_object and not other.removes:
+            spared.setdefault(other.of_object, []).append(other.write_id)
     found = {}
     for scope in denied:
         found[scope.write_id] = found[scope.of_arguments] = denial
-        found[scope.of_object] = msgspec.structs.replace(denial, target=scope.target)
+        beside = tuple(spared.get(scope.of_object, ()))
+        found[scope.of_object] = msgspec.structs.replace(denial, target=scope.target, spares=beside)
         if scope.of_asker and scope.of_asker not in found:
             spares = tuple(spared.get(scope.of_asker, ()))
             found[scope.of_asker] = msgspec.structs.replace(denial, spares=spares)

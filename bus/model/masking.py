@@ -34,6 +34,7 @@ from bus.model.text_search import SHORTEST, KnownTexts, TooManyAlike, stands_alo
 A_CREDENTIAL = "\1"
 """Among the values that `masked` found if a variable's name says that it is a credential."""
 
+_LONGEST_NAME = 253
 _SHORTEST_DOUBTFUL = 8
 _SHORT_NAMES = re.compile(rb'(?:uth|"pw|[a-z]Key)":"[^"]{12}')
 """The ends of fields that `is_credential` knows and no other cheap test does, before a longer value."""
@@ -193,7 +194,7 @@ class Scrubber:
             spans = list(self._hidden.spans_in(text)) if self._hidden else []
             if self._doubtful:
                 found = self._doubtful.spans_in(text)
-                spans += (span for span in found if not self.is_harmless(text[slice(*span)]))
+                spans += (span for span in found if not self._is_harmless_at(text, *span))
         except TooManyAlike:
             return MASK
         return _mask_credentials(mask_text(_with_masks(text, spans), set()))
@@ -238,6 +239,13 @@ class Scrubber:
     def only_harmless(self, text: str) -> str:
         """For text that may hold a secret which the attempt got elsewhere, and which nothing announces."""
         return TOKEN.sub(lambda token: token[0] if self._is_harmless_token(token[0]) else MASK, self(text))
+
+    def _is_harmless_at(self, text: str, start: int, end: int) -> bool:
+        """A variable may share a stretch with a name that is public, as one that holds the namespace does."""
+        before = TOKEN.match(text[max(start - _LONGEST_NAME, 0) : start][::-1])
+        after = TOKEN.match(text, end, end + _LONGEST_NAME)
+        whole = text[start - (before.end() if before else 0) : after.end() if after else end]
+        return self.is_harmless(text[start:end]) or self.is_harmless(whole)
 
     def _is_harmless_token(self, token: str) -> bool:
         return is_plain_token(token) or self._public.has_token(token)

@@ -133,8 +133,12 @@ def on_answer(record: Record | None, now: float) -> Record | None:
 
 
 def on_brake(record: Record | None, brake: str, now: float) -> Record | None:
-    """The record as it counts for a replica with this `Record.brake`: a wait under another one is over."""
-    return on_answer(record, now) if record and record.brake != brake else record
+    """The record as it counts for a replica with this `Record.brake`: a wait under another one is over.
+
+    A denial holds under every brake. To run its handler again would repeat the rest of a tick or a webhook.
+    """
+    is_over = record and record.brake != brake and record.outcome != Outcome.DENIED
+    return on_answer(record, now) if is_over else record
 
 
 def on_emitted(receipt: Record | None, sequence: int) -> Record:

@@ -226,3 +226,14 @@ def test_data_that_is_not_json_does_not_break_the_scrubber(body):
     scrub.saw(body)
     scrub.saw_in_payload(body)
     assert scrub.only_harmless(f"a {TOKEN} {OTHER}") == f"a {MASK} {MASK}"
+
+
+def test_a_public_name_stays_whole_though_a_variable_begins_like_it():
+    namespace = "test-t6766a910"
+    pod = {
+        "metadata": {"name": "a", "uid": "1", "annotations": {}},
+        "spec": {"alsoIn": f"{namespace}-far", "env": [{"name": "REALM", "value": f"{namespace}-x7k2p9q4"}]},
+    }
+    scrub = Scrubber()
+    scrub.saw(pod)
+    assert scrub(f"in {namespace}-far, as {namespace}-x7k2p9q4") == f"in {namespace}-far, as {MASK}"

@@ -126,7 +126,7 @@ def test_a_denial_as_ccaecf3_stored_it_is_widened_by_the_next_bridge(desk):
         _, stored, revision = await store.plans.read(key)
         [write] = stored.writes = [msgspec.structs.replace(each, target="") for each in stored.writes]
         await store.plans.write(key, stored, revision)
-        for its_key in (write.id, write.likeness):
+        for its_key in (write.id, write.old_denial_key):
             await store.plans.give("sim", its_key, Answer(approved=False, by="ada", at=1))
 
     desk.world.with_store(as_then)
@@ -154,3 +154,17 @@ def test_a_namespace_filter_takes_the_calls_that_are_made_for_its_objects(desk):
     desk.answer(chosen, approved=False)
     desk.start()
     assert (len(chosen), desk.dropped) == (3, ["a"])
+
+
+def test_a_change_that_the_plan_showed_beside_the_denied_one_can_be_approved(desk):
+    async def write(ctx, live):
+        for field in ("x", "y"):
+            with contextlib.suppress(Held):
+                await ctx.update(live, {"spec": {field: 1}}, destructive=field)
+
+    deploy(desk, "both", write, asks=True)
+    by_reason = {each.entry.reason: each for each in desk.choose("a")}
+    desk.answer([by_reason["x"]], approved=False)
+    assert {each.reason: each.state for each in desk.plan()} == {"x": "denied", "y": "waiting"}
+    desk.answer([by_reason["y"]])
+    assert desk.spec("a") == {"y": 1}

@@ -134,8 +134,8 @@ async def _approve(
 async def _deny(store: Store, chosen: list[Chosen], wanted: dict[str, Scope], given: Answer) -> None:
     """It goes by the scope that the person was shown, since the write may have changed its id meanwhile."""
     reactor, denied = chosen[0].entry.reactor, {each.entry.id: each.scope for each in chosen if each.scope}
-    askers = {scope.of_asker for scope in denied.values() if scope.of_asker}
-    earlier = {key: await store.plans.answer(reactor, key) for key in sorted(askers)}
+    shared = {scope.of_asker or scope.of_object for scope in denied.values()}
+    earlier = {key: await store.plans.answer(reactor, key) for key in sorted(shared)}
     others = (each for each in wanted.values() if each.write_id not in denied and not each.denial_in(earlier))
     for key, answer in denials.to_store(given, denied.values(), others).items():
         await store.plans.give(reactor, key, answer)

@@ -88,7 +88,7 @@ class _Captured:
 
     def _next(self, source: str, of: str) -> Read | None:
         fitting = (
-            self._answers[key] for key in self._patterns if key[0] is source and fits_masked(key[1], of)
+            self._answers[key] for key in self._patterns if key[0] == source and fits_masked(key[1], of)
         )
         if not (answers := self._answers.get((source, of)) or next(fitting, None)):
             return None
