@@ -43,7 +43,7 @@ def test_the_bare_client_gets_the_findings(stack):
 
 def test_links_between_pages_lead_somewhere():
     broken = []
-    for page in (ROOT / "README.md", *(ROOT / "docs").rglob("*.md")):
+    for page in (*ROOT.glob("*.md"), *(ROOT / "docs").rglob("*.md")):
         for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
             target = page.parent / path if path else page
             headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE) if anchor else []

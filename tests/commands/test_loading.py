@@ -28,6 +28,7 @@ def run(command, folder, *args):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("command", [SCRIPT, MODULE], ids=["script", "module"])
 @pytest.mark.parametrize("regular", [True, False], ids=["with __init__", "without"])
 def test_a_users_reactors_folder_works_beside_the_built_in_one(tmp_path, command, regular):

@@ -20,6 +20,7 @@ def users_cluster():
         yield listener
 
 
+@pytest.mark.slow
 def test_every_scene_plays_and_nothing_of_the_users_is_touched_or_left(tmp_path, users_cluster):
     port = users_cluster.getsockname()[1]
     url = f"http://127.0.0.1:{port}"

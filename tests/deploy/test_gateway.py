@@ -62,6 +62,7 @@ def alertmanager(folder):
     return ["env", "--chdir", program.parent, copy]
 
 
+@pytest.mark.slow
 def test_its_user_can_store_webhooks_and_nothing_else(site):
     allowed = ["$JS.API.STREAM.INFO.kubereactor_emit"]
     others = [

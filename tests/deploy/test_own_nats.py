@@ -41,6 +41,7 @@ def box(tmp_path_factory):
         yield own
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("way", [with_password, with_token, with_creds, with_tls])
 def test_the_pods_sign_in_and_a_stranger_cannot(box, tmp_path, way):
     config, keys = way(tmp_path)

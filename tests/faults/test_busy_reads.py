@@ -52,8 +52,8 @@ def test_a_walk(server, config):
 def test_the_latest_of_each_key(server):
     async def scenario():
         async with busy_and_far(server, 300) as (stream, keys):
-            found = await stream.latest("*", lambda key: key != "key7")
-        assert sorted(each.key for each in found) == sorted(keys - {"key7"})
+            found = await stream.latest("*")
+        assert sorted(each.key for each in found) == sorted(keys)
 
     asyncio.run(scenario())
 

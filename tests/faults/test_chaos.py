@@ -75,6 +75,7 @@ def nodes(request, private_rig, tmp_path):
         yield servers
 
 
+@pytest.mark.slow
 @pytest.mark.timeout(3600)
 def test_the_recorded_state_equals_the_clusters(private_rig, nodes, pytestconfig):
     rig = private_rig

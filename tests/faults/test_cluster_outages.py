@@ -48,7 +48,6 @@ def test_exactly_the_changes_made_while_the_bridge_was_down_arrive_across_a_410(
     ]
 
 
-@pytest.mark.slow
 def test_an_api_server_that_is_away_spends_no_attempt(rig):
     bridge, probe = rig.start()
     probe.stop()

@@ -57,7 +57,6 @@ def test_replay_reaches_only_that_reactor_and_purge_only_what_was_chosen(rig):
     assert not rig.calls("b")
 
 
-@pytest.mark.slow
 def test_replay_uses_the_current_state(rig):
     _, probe = rig.start()
     widget = rig.create("a", n=0, reject="no")

@@ -22,10 +22,7 @@ def test_a_dry_run_takes_no_event_and_changes_nothing_and_arming_handles_everyth
         assert not rig.messages("emit")
         assert not rig.messages("audit")
         plan = {(each["verb"], each["namespace"]): each["count"] for each in rig.json("status", "--plan")}
-        assert plan == {(verb, rig.namespace): 1 for verb in ("update", "report", "delete")} | {
-            ("http", None): 1,
-            ("emit", None): 1,
-        }
+        assert plan == {(verb, rig.namespace): 1 for verb in ("update", "report", "delete", "http", "emit")}
         assert "would delete Widget" in rig.cli("why", "Widget", f"{rig.namespace}/victim").stdout
 
         rig.probe()

@@ -3,8 +3,6 @@
 import json
 from pathlib import Path
 
-import pytest
-
 from bus.sandbox import NatsServer, free_port, wait_until
 from tests.otlp import Collector
 from tests.rig import KIND, Rig
@@ -14,7 +12,6 @@ ENTRIES = {"config": json.dumps({"db": {"user": "shop", "pw": "CANARY-one"}}), "
 VARIABLES = {"MYSQL_PWD": "CANARY-three", "LICENSE": "x7CANARYq2Lm9Zr4Tb8KwV5n", "LEVEL": "verbose"}
 
 
-@pytest.mark.slow
 def test_a_careless_handler_leaks_nothing(sandbox, tmp_path):
     with NatsServer(tmp_path) as server, Rig(sandbox, server, tmp_path) as rig, Collector() as traces:
         rig.env |= traces.env

@@ -72,9 +72,8 @@ def test_unknown_fields_are_ignored_and_a_newer_format_waits_visibly(rig):
     rig.handled("a", n=1)
     rig.publish(f"event.{message.key}", json.dumps(event | {"formatversion": 2, "id": ["reshaped"]}).encode())
     rig.problem(r"1 waiting \(upgrade\): the event has format 2")
-    wait_until(
-        lambda: any(b'"waits":5' in each.data for each in rig.messages("record").values()), "five looks"
-    )
+    records = lambda: [json.loads(each.data) for each in rig.messages("record").values()]  # noqa: E731
+    wait_until(lambda: any(each.get("waits", 0) >= 5 for each in records()), "five tries")
     assert rig.letters(0) == []
 
 

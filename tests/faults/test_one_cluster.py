@@ -114,7 +114,6 @@ async def sweep(event, ctx):
 """
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("drops_headers", [False, True])
 def test_a_running_replica_stops_when_another_cluster_takes_over_its_url(rig, prod, in_prod, drops_headers):
     (source := rig.directory / "janitor.py").write_text(JANITOR)

@@ -28,7 +28,6 @@ def test_a_full_stream_says_so_and_never_drops_an_object(rig):
     rig.handled("new", n=1)
 
 
-@pytest.mark.slow
 def test_a_limit_in_nats_itself_is_reported_and_drops_nothing(rig):
     rig.start()
 
@@ -81,7 +80,6 @@ def test_a_deletion_that_nobody_handles_expires_with_a_warning(rig):
     wait_until(lambda: not holds(rig, "a"), "the sweep")
 
 
-@pytest.mark.slow
 def test_expired_state_is_swept_and_the_rest_is_kept(rig):
     rig.start(KUBEREACTOR_RESYNC="1")
     rig.publish("state.probe.value.old", b'{"value": 1, "expires": 1}')

@@ -250,6 +250,7 @@ def test_strangers_use_up_neither_connections_nor_the_rate(tmp_path, nats):
             each.close()
 
 
+@pytest.mark.slow
 def test_a_flood_leaves_a_tenth_of_the_log_and_the_disk(tmp_path, nats):
     def limit(messages):
         async def update(log):

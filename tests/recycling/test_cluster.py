@@ -382,7 +382,10 @@ def test_a_kill_between_any_two_steps_is_repaired(own, operate, serve, bus):
             process = start(own, rules=[], KUBEREACTOR_PREFIX=own.prefix + rule)
         else:
             process.start()
+        ended = process.output().count('"outcome"')
         reaches(operator, old, left)
+        # Three kills in a row that all fall within an attempt would make a dead letter.
+        wait_until(lambda: process.output().count('"outcome"') > ended, "the attempt to end", 60)  # noqa: B023
         if rule == "events" and bus == "kept":
             told(operator, "InstanceRetired")
     told(operator, "ConfigMapDeleted")

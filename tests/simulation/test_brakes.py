@@ -46,6 +46,7 @@ def restart(world, reactor, replicas):
     world.replica(reactor)
 
 
+@pytest.mark.slow
 def test_800_held_deletions_cost_few_calls_each_and_use_the_cap_in_full():
     with World() as world:
         reactor, replicas, deletions = deleting(world, 800, replicas=2)

@@ -11,7 +11,7 @@ from bus.admin.steering import control, rewind
 from bus.model.errors import UserError
 from bus.replica import service
 from bus.replica.registration import Registrar
-from bus.store import presence
+from bus.rpc import presence
 from tests.simulation import nats
 from tests.simulation.cluster import API, KIND
 from tests.simulation.deploying import PING, Site, named

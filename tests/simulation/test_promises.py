@@ -19,6 +19,7 @@ def test_the_promises_hold(pytestconfig):
         Trial(seed).play()
 
 
+@pytest.mark.slow
 def test_a_seed_repeats_exactly_in_another_interpreter():
     script = "from tests.simulation.trial import Trial; print([Trial(seed).play() for seed in range(10)])"
     there = subprocess.check_output([sys.executable, "-c", script], env=os.environ | {"PYTHONHASHSEED": "7"})

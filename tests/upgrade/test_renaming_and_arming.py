@@ -6,7 +6,6 @@ from bus.sandbox import wait_until
 from tests.upgrade.site import KEEPER, signed_in
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("release", ["ccaecf3"], indirect=True)
 @pytest.mark.parametrize("was_dry", [False, True])
 def test_only_the_event_that_nobody_has_dealt_with_is_handled(site, tmp_path, was_dry):

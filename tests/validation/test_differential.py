@@ -62,6 +62,7 @@ def test_mutated_templates_get_the_verdict_of_the_server(server):
     assert min(outcomes["both accept"], outcomes["both refuse"]) > 400
 
 
+@pytest.mark.slow
 def test_the_comparison_notices_a_missing_rule_and_a_false_one(server, monkeypatch):
     monkeypatch.delitem(pod.RULES, "Container")
     monkeypatch.setitem(pod.RULES, "Toleration", lambda place: [place.error("is wrong")])
