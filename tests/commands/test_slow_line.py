@@ -18,7 +18,7 @@ from tests.rig import PROBE
 
 pytestmark = pytest.mark.slow
 LATENCY = 0.25
-NOT_ON_THE_BUS = {"check", "completion", "demo", "dev", "init", "manifests", "sandbox"}
+NOT_ON_THE_BUS = {"check", "completion", "demo", "dev", "init", "manifests", "sandbox", "verify"}
 NEVER_END = {"bridge", "console", "gateway", "run"}
 GROUPS = {"dead", "state"}
 

@@ -17,7 +17,7 @@ import yaml
 from bus.sandbox import NatsServer, Process, binary, free_port, wait_until
 from tests.deploy.generated import DEPLOY
 from tests.deploy.test_alerts import MINUTES, RULES_FILE, TROUBLES, R, promtool, scraped
-from tests.gateway.sending import SECRET, post
+from tests.gateway.sending import BEARER, SECRET, post
 from tests.rig import Rig, wait_for_log
 
 DASHBOARD = json.loads((DEPLOY / "chart/files/dashboard.json").read_text())
@@ -145,6 +145,7 @@ def prometheus(sandbox, tmp_path_factory):
         rig.create("later")
         assert post(hooks, "web/in").status == 202
         assert post(hooks, "web/in", headers={}).status == 401
+        assert post(hooks, "web/in", b"{", BEARER | {"Content-Type": "application/json"}).status == 400
         yield server
 
 

@@ -273,6 +273,8 @@ def test_a_silent_nats_is_a_503_and_the_retry_is_stored_once(tmp_path):
         headers = BEARER | {"Idempotency-Key": "1"}
         assert gateway.post().status == 202
         os.kill(nats.pid, signal.SIGSTOP)
+        # The signal is only queued, and the server's other threads can still answer.
+        os.waitid(os.P_PID, nats.pid, os.WSTOPPED)
         assert gateway.post(headers=headers).status == 503
         os.kill(nats.pid, signal.SIGCONT)
         wait_until(lambda: gateway.post(headers=headers).status == 202, "NATS to be back")
