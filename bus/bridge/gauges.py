@@ -115,12 +115,12 @@ class Gauges:
     ) -> dict[str, float]:
         control, name, replicas = self._store.control, declaration.name, running[declaration.instance]
         is_paused = await control.is_paused(name, declaration.dry_run)
-        budget = None if declaration.ceiling is None else (await control.budget(name).read()).value
+        is_at_ceiling = declaration.ceiling is not None and bool(await control.ceiling_reached_at(name))
         return {gauge.name: getattr(tally, gauge.name) for gauge in _OF_A_TALLY} | {
             metrics.replicas.name: replicas,
             metrics.paused.name: is_paused,
             metrics.replaced.name: declaration.dry_run and not (is_paused or replicas) and running[name] > 0,
-            metrics.ceiling_reached.name: bool(budget and budget.ceiling_reached_at),
+            metrics.ceiling_reached.name: is_at_ceiling,
             metrics.fights.name: sum(
                 count for (outcome, cause), count in tally.blocked.items() if fights.is_fight(outcome, cause)
             ),

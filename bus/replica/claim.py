@@ -10,7 +10,6 @@ from bus.ctx.backend import Backend, Brakes
 from bus.model.applied import manager_of
 from bus.model.errors import Conflict
 from bus.model.fights import Fights
-from bus.model.keys import RecordKey
 from bus.model.outcomes import Outcome, Result
 from bus.model.stored import Record
 from bus.model.transitions import DEATHS_ALLOWED, Refresh, Run, StoreRecord, on_death
@@ -43,9 +42,6 @@ class Claims:
         self._clock, self._process, self._manager = clock, process, manager_of(bound.name)
         self.leases = Leases(bound.core, clock)
         self.pacer = LoopPacer(clock)
-
-    async def has_letter(self, key: RecordKey) -> bool:
-        return await self._settlement.has_letter(key)
 
     async def advance(
         self, work: Work, pending: Pending, deaths: int, is_allowed: Callable[[], bool]

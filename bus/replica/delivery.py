@@ -15,7 +15,7 @@ from bus.model import envelope, purging, transitions
 from bus.model.declarations import FORMAT, Route
 from bus.model.errors import ApiError, Conflict, Postponed
 from bus.model.keys import RecordKey
-from bus.model.stored import Cursor, Record
+from bus.model.stored import Record
 from bus.replica.dispatcher import Dispatcher
 from bus.replica.feeds import Feed, LogFeed
 from bus.replica.pending import Pending
@@ -83,14 +83,11 @@ class Deliveries:
     async def take_emitted(self, feed: LogFeed) -> None:
         store, route, wanted = self._store, feed.route, feed.route.source.key
 
-        async def cursor() -> Cursor:
-            return (await store.cursors.read(self._instance)).get(route.id, Cursor())
-
         async def start() -> int:
-            return await store.emitted.start_after(await cursor())
+            return await store.emitted.start_after(await store.cursors.of_route(self._instance, route))
 
         consumer = store.emitted.consumer(self._instance, route, self._settings.lease_validity, start)
-        passed, self._unsaved[route] = await cursor(), 0
+        passed, self._unsaved[route] = await store.cursors.of_route(self._instance, route), 0
 
         async def take(message: Message) -> None:
             self._unsaved[route] = max(self._unsaved.get(route, 0), message.sequence)
@@ -152,7 +149,7 @@ class Deliveries:
         while True:
             record = known.record
             wanted = delivery.change(record)
-            if delivery.without_letter and not await self._store.dead.get(key):
+            if delivery.without_letter and not await feed.has_letter(key):
                 wanted = delivery.without_letter(record)
             if record and record.format > FORMAT:
                 return self._settings.parked_retry

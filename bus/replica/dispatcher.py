@@ -149,7 +149,7 @@ class Dispatcher:
         record, revision = work.known
         if not record or not purging.needs_its_letter(record, work.feed.route):
             return 0
-        if await self._claims.has_letter(work.key):
+        if await work.feed.has_letter(work.key):
             return record.wake
         try:
             known = await work.feed.records.write(work.key, purging.on_purge(record), revision)

@@ -35,6 +35,9 @@ class Feed(abc.ABC):
             return Message("", letter.sequence, 0, msgspec.json.encode(letter.event))
         return None
 
+    async def has_letter(self, key: RecordKey) -> bool:
+        return await self._store.dead.get(key) is not None
+
     @abc.abstractmethod
     async def _stored(self, key: RecordKey, record: Record | None) -> Message | None: ...
 
@@ -149,8 +152,7 @@ class ScheduleFeed(WatchFeed):
     async def _asks_a_person(self) -> bool:
         if self._declaration.ceiling is None:
             return self._declaration.requires_approval
-        budget = (await self._store.control.budget(self._declaration.name).read()).value
-        return bool(budget and budget.ceiling_reached_at)
+        return bool(await self._store.control.ceiling_reached_at(self._declaration.name))
 
     def after_run(self, record: Record) -> Record:
         return ticks.after_run(record)

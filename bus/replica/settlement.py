@@ -118,9 +118,6 @@ class Settlement:
             )
         return after
 
-    async def has_letter(self, key: RecordKey) -> bool:
-        return await self._store.dead.get(key) is not None
-
     async def _is_not_dead(self, ended: EndedAttempt) -> bool:
         """We may have stood still just before writing our letter, while a successor succeeded."""
         record = (await ended.feed.records.read(ended.key)).record
@@ -251,7 +248,7 @@ def _is_news(before: Record, after: Record, result: Result, *, dry_run: bool) ->
 def _kept(ended: EndedAttempt) -> Any:
     """As it was sent, so that a replay gets the same. Whatever shows a letter masks its event."""
     data, attempt = ended.message.data, ended.attempt
-    # An object can be read again, but a payload has no other feed.
+    # An object can be read again, but a payload has no other source.
     if attempt.sent and (len(data) <= _LARGEST_OBJECT_KEPT or not ended.feed.route.watch):
         event = decode_json(data)
         if attempt.sent.data_base64 is not None:

@@ -68,6 +68,11 @@ class Control(TypedStream):
     def budget(self, reactor: str) -> ControlRow[Budget]:
         return ControlRow(self._stream, tables.BUDGETS, reactor)
 
+    async def ceiling_reached_at(self, reactor: str) -> float:
+        """0 unless the hourly ceiling has put the reactor under approval."""
+        budget = (await self.budget(reactor).read()).value
+        return budget.ceiling_reached_at if budget else 0
+
     def migration(self, step: str) -> ControlRow[Flag]:
         return ControlRow(self._stream, tables.MIGRATIONS, step)
 

@@ -24,6 +24,9 @@ class LogCursors:
         found = (await self._of(instance).read()).value
         return found.routes if found else {}
 
+    async def of_route(self, instance: str, route: Route) -> Cursor:
+        return (await self.read(instance)).get(route.id, Cursor())
+
     async def resume(self, instance: str, routes: Collection[Route], forgotten: str) -> None:
         """Has the routes go on where an instance stood when it was forgotten, under any name."""
         left, reached = await self.read(forgotten), {}

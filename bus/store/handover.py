@@ -56,7 +56,7 @@ class Handing:
         for gone in handover.merged:
             await self._take_unfinished(route, gone)
         givers = [
-            _Giver(instance, each.id, (await self._store.cursors.read(instance)).get(each.id, Cursor()))
+            _Giver(instance, each.id, await self._store.cursors.of_route(instance, each))
             for instance, routes in ((self._dry_run, handover.dry_run), (self._instance, handover.siblings))
             for each in routes
         ]
@@ -65,7 +65,7 @@ class Handing:
     async def _keep_backlog(self, route: Route, until: float) -> None:
         """What waited for the armed reactor before the dry run came is its own, as after an outage."""
         store = self._store
-        own = (await store.cursors.read(self._instance)).get(route.id, Cursor())
+        own = await store.cursors.of_route(self._instance, route)
         async with contextlib.aclosing(store.emitted.since(await store.emitted.start_after(own))) as events:
             async for event in events:
                 self._on_progress()
@@ -77,7 +77,7 @@ class Handing:
 
     async def _take_events(self, route: Route, givers: list[_Giver]) -> Cursor:
         store, finished, doubtful = self._store, Receipted(), dict[str, int]()
-        own = (await store.cursors.read(self._instance)).get(route.id, Cursor())
+        own = await store.cursors.of_route(self._instance, route)
         valid = [each.cursor for each in givers if await store.emitted.start_after(each.cursor) > 1]
         start = max(valid, key=lambda each: each.sequence, default=Cursor())
         own_start = await store.emitted.start_after(own)

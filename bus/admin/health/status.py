@@ -12,7 +12,6 @@ from bus.admin.health import schedules
 from bus.admin.health.work import WorkReader
 from bus.admin.lookup import declarations, title
 from bus.admin.plans import plan as plans
-from bus.admin.plans.approvals import ceiling_reached_at
 from bus.model import failures
 from bus.model.declarations import Declaration, Watch
 from bus.model.messages import Presence, ProcessState
@@ -198,7 +197,7 @@ class StatusReader:
 
     async def _ceiling(self, declaration: Declaration) -> list[Finding]:
         name = declaration.name
-        if declaration.ceiling is None or not (at := await ceiling_reached_at(self._store, name)):
+        if declaration.ceiling is None or not (at := await self._store.control.ceiling_reached_at(name)):
             return []
         text = (
             f"{name} reached its ceiling of {counted(declaration.ceiling, 'destructive write')} an hour at "

@@ -171,12 +171,6 @@ async def _note(store: Store, entry: PlanEntry, given: Answer) -> None:
         ) from error
 
 
-async def ceiling_reached_at(store: Store, reactor: str) -> float:
-    """0 unless the reactor has moved itself to approval."""
-    budget = (await store.control.budget(reactor).read()).value
-    return budget.ceiling_reached_at if budget else 0
-
-
 async def rearm(store: Store, reactor: str) -> int:
     """Starts the ceiling's hour anew, and returns how many waiting writes then go ahead."""
     await declarations(store, reactor)
