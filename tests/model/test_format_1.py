@@ -39,9 +39,8 @@ STORED = {
 @pytest.mark.parametrize("shape", STORED, ids=lambda shape: shape.__name__)
 def test_every_field_is_read(shape):
     read = stored.decode(STORED[shape].encode(), shape)
-    # A migration reads a record's `plan`. A wake's `event` is a copy of that in its dead letter.
-    elsewhere = {stored.Record: "plan", stored.Wake: "event"}.get(shape)
-    expected = {field: value for field, value in json.loads(STORED[shape]).items() if field != elsewhere}
+    # A migration reads a record's `plan`, and upgrade/test_plans.py shows that.
+    expected = {field: value for field, value in json.loads(STORED[shape]).items() if field != "plan"}
     assert expected.items() <= json.loads(msgspec.json.encode(read)).items()
 
 
