@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import hashlib
 import inspect
 import site
 import sys
@@ -14,11 +15,10 @@ import msgspec
 
 from bus.api.reactor import Handler
 from bus.model.keys import digest
-from bus.model.masking import masked
 
 
 def digest_of(handlers: Iterable[Handler], settings: Any) -> str:
-    """It goes on the bus, so it is made of no secret's value: that could be found by trying candidates."""
+    """It goes on the bus, and any setting may be a secret. So settings are hashed as passwords are stored."""
     functions = filter(
         inspect.isfunction, (getattr(each, "__func__", each) for each in map(inspect.unwrap, handlers))
     )
@@ -26,12 +26,14 @@ def digest_of(handlers: Iterable[Handler], settings: Any) -> str:
     places = frozenset(
         (each["__file__"], each.get("__package__") or "") for each in names if each.get("__file__")
     )
-    chosen = {}
+    code = msgspec.json.encode(_of_source(places))
     if settings is not None:
         from bus.api.settings import chosen_in
 
-        chosen = masked(chosen_in(settings))
-    return digest(msgspec.json.encode([_of_source(places), chosen], order="sorted"), 16)
+        if chosen := chosen_in(settings):
+            text = msgspec.json.encode(chosen, order="sorted")
+            return hashlib.scrypt(text, salt=code, n=2**14, r=8, p=1, dklen=8).hex()
+    return digest(code, 16)
 
 
 @functools.cache

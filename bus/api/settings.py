@@ -46,7 +46,7 @@ def read(model: type[S], reactor: str, overrides: Mapping[str, Any]) -> S:
 def chosen_in(value: object) -> Any:
     """The settings that are not at their defaults, as data that is the same in every process.
 
-    Of a secret it says only that it is there. Fields with `exclude=True` are left out.
+    It holds the values of secrets too. Fields with `exclude=True` are left out.
     """
     if isinstance(value, pydantic.BaseModel):
         return {
@@ -60,7 +60,7 @@ def chosen_in(value: object) -> Any:
         items = [chosen_in(item) for item in value]
         return items if isinstance(value, list | tuple) else sorted(items, key=str)
     if hasattr(value, "get_secret_value"):
-        return "a secret"
+        return chosen_in(value.get_secret_value())
     return pydantic_core.to_jsonable_python(
         value, bytes_mode="hex", inf_nan_mode="strings", fallback=lambda other: type(other).__qualname__
     )

@@ -20,8 +20,6 @@ reactor.writes("v1", "ConfigMap", "update", namespace=_namespace, name=_name)
 reactor.writes("v1", "Event", "create", namespace=_namespace)
 if not reactor.settings.zone:
     reactor.reads("v1", "Node", "list")
-# A status tells the user which setting to change, and the restart with it must not wait for the timer.
-reactor.version = f"1-{reactor.settings.digest()}"
 
 
 @reactor.on("v1", "ConfigMap", namespace=_namespace, fields=f"metadata.name={_name}", only=[])

@@ -207,12 +207,11 @@ def test_status_counts_what_is_to_be_handled_again(tuned):
     assert site.tally("sim").backlog == 10
 
 
-def test_the_bus_is_the_same_whatever_the_secrets_are(tuned):
-    digests = []
-    for secret in ("hunter2", "correct-horse"):
-        tuned.site.deploy(tuned.version(password=secret, api_token=secret))
-        digests.append(tuned.site.registration().digests)
-    assert digests[0] == digests[1]
+@pytest.mark.parametrize("name", ["password", "api_token"])
+def test_a_rotated_secret_has_each_object_handled_once(tuned, name):
+    for secret, expected in [("hunter2", {1: {1}}), ("hunter2", {}), ("correct-horse", {1: {1}})]:
+        tuned.site.deploy(tuned.version(**{name: secret}), replicas=2)
+        assert tuned.news() == expected
 
 
 def test_old_and_new_replicas_do_not_take_turns(tuned):
