@@ -23,6 +23,7 @@ from bus.model.masking import MASK, Scrubber, masked
 from bus.model.objects import decode_json, identity_problem
 from bus.model.stored import DeadLetter, Flag, PlannedWrite
 from bus.process.clock import Clock
+from bus.store.migrations import wait_for_old_replicas
 from bus.store.streams import Store
 from bus.telemetry.log import log
 
@@ -60,6 +61,7 @@ async def _remask_events(
     store: Store, publisher: Publisher, pacer: WatchPacer, watches: dict[str, Watch]
 ) -> None:
     """Those of a watch that nobody asks for are about to be purged."""
+    has_waited = False
     async for message in store.streams["event"].scan():
         watch = watches.get((key := EventKey.parse(message.key)).source)
         if not watch or message.is_revived or message.sequence > publisher.fenced_at:
@@ -70,6 +72,10 @@ async def _remask_events(
                 continue
             content = await pacer.run(functools.partial(publisher.content, watch, sent.type, obj))
             if content.data != bytes(sent.data):
+                if not has_waited:
+                    # They would take the masked event for a change, and run their handlers on the mask.
+                    await wait_for_old_replicas(store)
+                    has_waited = True
                 await publisher.room()
                 await publisher.publish(
                     watch,

@@ -4,25 +4,29 @@ Each step can be repeated, and leaves alone what a person has changed since. `br
 step, kept there since only the bridge's publisher may write events.
 """
 
+import asyncio
 import contextlib
 
 import msgspec
 
+from bus.jetstream.stream import Message
 from bus.model import denials, keys, stored
 from bus.model.errors import Conflict
 from bus.model.stored import Flag, Record
 from bus.store import tables
 from bus.store.streams import LIMITS, Store
+from bus.telemetry.log import log
 
+_LEASES_OF_A_ROLLOUT = 50
 _LIMITS_OF_66A9477 = {"state": 1_000_000, "dead": 20_000, "emit": 1_000_000, "audit": 1_000_000}
 """One reactor can still use that much. What was added since is kept for the others."""
 
 
 async def migrate(store: Store) -> None:
-    await _widen_denials(store)
     await _raise_limits(store)
     await _remove_old_heartbeats(store)
     if not (await (done := store.control.migration("plans")).read()).value:
+        await _widen_denials(store)
         await _plan_again(store)
         await done.write(Flag(value="done"))
 
@@ -50,12 +54,27 @@ async def _widen_denials(store: Store) -> None:
                     await store.plans.give(reactor, its_key, answers.setdefault(its_key, answer))
 
 
-async def _remove_old_heartbeats(store: Store) -> None:
+async def _old_heartbeats(store: Store) -> list[Message]:
     """ccaecf3 kept them among the registrations, where every command would go on reading them."""
-    control = store.streams["control"]
-    for message in await control.latest(tables.REGISTRATIONS.key()):
-        if message.key.endswith("_replicas"):
-            await control.delete(message.sequence)
+    found = await store.streams["control"].latest(tables.REGISTRATIONS.key())
+    return [message for message in found if message.key.endswith("_replicas")]
+
+
+async def _remove_old_heartbeats(store: Store) -> None:
+    for message in await _old_heartbeats(store):
+        await store.streams["control"].delete(message.sequence)
+
+
+async def wait_for_old_replicas(store: Store) -> None:
+    """Returns once no replica of ccaecf3 is working, or when a rollout would long have replaced them."""
+    seen = None
+    for _ in range(_LEASES_OF_A_ROLLOUT):
+        if (beats := [each.sequence for each in await _old_heartbeats(store)]) == seen:
+            return
+        if beats and seen:
+            log.info("waiting for the replicas of the earlier release to stop")
+        seen = beats
+        await asyncio.sleep(store.settings.lease)
 
 
 class _Totals(msgspec.Struct):

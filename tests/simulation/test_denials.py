@@ -128,6 +128,7 @@ def test_a_denial_as_ccaecf3_stored_it_is_widened_by_the_next_bridge(desk):
         await store.plans.write(key, stored, revision)
         for its_key in (write.id, write.old_denial_key):
             await store.plans.give("sim", its_key, Answer(approved=False, by="ada", at=1))
+        await store.streams["control"].delete((await store.control.migration("plans").read()).revision)
 
     desk.world.with_store(as_then)
     for each in desk.world.processes:

@@ -10,7 +10,7 @@ ENV = [{"name": "DB_PASS", "value": "swordfish"}]
 
 
 @pytest.mark.slow
-def test_variables_leave_the_bus_without_a_run(site):
+def test_variables_leave_the_bus_without_a_run(site, release):
     def in_clear():
         kinds = ("event", "dead", "state", "record", "journal")
         return {kind for kind in kinds for each in site.messages(kind).values() if b"swordfish" in each.data}
@@ -20,12 +20,15 @@ def test_variables_leave_the_bus_without_a_run(site):
     site.add("rejected", env=ENV, reject="no")
     site.handled("living")
     wait_until(lambda: site.dead(site.old), "the dead letter")
-    for each in reversed(old):
-        each.stop()
+    old[0].stop()
     assert in_clear() == {"event", "dead"}
 
     site.upgrade_nats()
-    wait_for_log(site.start_bridge(site.new), "watch is watching")
+    bridge = site.start_bridge(site.new)
+    if release.name.startswith("ccaecf3"):
+        wait_for_log(bridge, "waiting for the replicas of the earlier release")
+    old[1].stop()
+    wait_for_log(bridge, "watch is watching")
     assert in_clear() == set()
     site.start_replica(site.new)
     site.add("later")
