@@ -168,7 +168,10 @@ class Handover(NamedTuple):
     siblings: list[Route]
     """The reactor's other handlers of the same source, if this one is new."""
     merged: list[Route]
-    """Handlers that went when this one was renamed, so that it stands for them too."""
+    """Handlers that went when this one was renamed, so that it stands for them too.
+
+    Of a schedule, those that it replaces with other selectors or namespaces.
+    """
     is_new: bool
 
 
@@ -177,7 +180,7 @@ def handovers(
 ) -> list[Handover]:
     routes, before = ours.declaration.routes, earlier.declaration.routes if earlier else ()
     known, ids = {each.id: each for each in before}, {each.id for each in routes}
-    dry_routes = dry.declaration.routes if dry else ()
+    names, dry_routes = {each.handler for each in routes}, dry.declaration.routes if dry else ()
     others = (*before, *(each.route for each in ours.retired if each.route.id not in known))
     twins, found = counterparts(routes, dry_routes), []
     for route in (each for each in routes if not each.source.changes_of):
@@ -189,9 +192,19 @@ def handovers(
             handover.siblings.extend(each for each in _beside(route, others) if each.id != route.id)
         elif route.source.in_log and known[route.id].handler != route.handler:
             handover.merged.extend(each for each in _beside(route, before) if each.id not in ids)
+        elif route.schedule and is_new:
+            gone = (each for each in before if each.id not in ids and _ticks_alike(each, route))
+            handover.merged.extend(
+                each for each in gone if each.handler == route.handler or each.handler not in names
+            )
         if handover.dry_run or handover.siblings or handover.merged:
             found.append(handover)
     return found
+
+
+def _ticks_alike(one: Route, other: Route) -> bool:
+    is_same_time = str(one.schedule) == str(other.schedule)
+    return is_same_time and bool(one.watch and other.watch and one.watch.overlaps(other.watch))
 
 
 def _beside(route: Route, others: Iterable[Route]) -> list[Route]:

@@ -248,6 +248,15 @@ def restated_in(body: bytes) -> tuple[int, int] | None:
     return (int(found[1]), int(found[2])) if found else None
 
 
+def as_kept(data: bytes) -> Any:
+    """For a dead letter. Content that came in base64 is kept decoded, so that it can be masked."""
+    event, sent = decode_json(data), decode(data)
+    if sent.data_base64 is not None:
+        return event
+    event.pop("data_base64", None)
+    return event | {"data": sent.payload()}
+
+
 def receipt_key(data: bytes) -> str:
     """Of an emitted event, under which repeats of it are recognised."""
     try:

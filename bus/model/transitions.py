@@ -306,8 +306,13 @@ def next_step(
     return Run(wanted) if has_body else Refresh()
 
 
+def awaits_first_event(record: Record) -> bool:
+    """A schedule with new selectors has inherited it, and the bridge has yet to list the new watch."""
+    return bool(record.next_tick and record.fingerprint and not record.sequence)
+
+
 def _without_event(record: Record | None, checked: bool, now: float) -> Step:
-    if record is None or record.done:
+    if record is None or record.done or awaits_first_event(record):
         return Finish()
     if record.due > now:
         return Sleep(record.due)

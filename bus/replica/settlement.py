@@ -8,11 +8,10 @@ import msgspec
 
 from bus.attempt.run import Attempt
 from bus.jetstream.stream import Message
-from bus.model import keys, verbs
+from bus.model import envelope, keys, verbs
 from bus.model.declarations import Declaration
 from bus.model.errors import ApiError, Held, Unavailable
 from bus.model.keys import ObjectKey, RecordKey
-from bus.model.objects import decode_json
 from bus.model.outcomes import RECORDED, SUCCESSES, UNAPPROVED, Outcome, Result
 from bus.model.stored import DeadLetter, JournalEntry, Record, Write
 from bus.model.text import clip, timestamp
@@ -250,12 +249,7 @@ def _kept(ended: EndedAttempt) -> Any:
     data, attempt = ended.message.data, ended.attempt
     # An object can be read again, but a payload has no other source.
     if attempt.sent and (len(data) <= _LARGEST_OBJECT_KEPT or not ended.feed.route.watch):
-        event = decode_json(data)
-        if attempt.sent.data_base64 is not None:
-            return event
-        # Content that came in base64 is kept decoded, so that it can be masked.
-        event.pop("data_base64", None)
-        return event | {"data": attempt.sent.payload()}
+        return envelope.as_kept(data)
     # Clipped last, since half of a secret would not be recognised.
     return clip(attempt.scrub(clip(data.decode(errors="replace"), _LONGEST_MASKED)), _LONGEST_EXCERPT)
 

@@ -14,7 +14,7 @@ from typing import NamedTuple
 import msgspec
 
 from bus.jetstream.stream import Message
-from bus.model import envelope, failures
+from bus.model import envelope, failures, transitions
 from bus.model.declarations import Declaration
 from bus.model.keys import EventKey, ObjectKey, RecordKey
 from bus.model.outcomes import WAITS, Outcome
@@ -262,7 +262,7 @@ class Backlog:
             return
         if record.tick > self._last_ticks[key.instance].get(key.route, 0):
             self._last_ticks[key.instance][key.route] = record.tick
-        if not record.done:
+        if not (record.done or transitions.awaits_first_event(record)):
             with_a_person = _WAITS_FOR_A_PERSON.get(record.outcome)
             work = _Unfinished(
                 record.sequence,

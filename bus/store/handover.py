@@ -11,22 +11,19 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from bus.model import deploys, envelope, keys, ticks
+from bus.model import deploys, envelope, keys
 from bus.model.declarations import FORMAT, Declaration, RetiredRoute, Route
 from bus.model.deploys import Handover
-from bus.model.errors import Conflict, Held
+from bus.model.errors import Conflict
 from bus.model.keys import RecordKey
 from bus.model.objects import identity_problem
-from bus.model.outcomes import Outcome
 from bus.model.stored import Cursor, Record
-from bus.store.dead_letters import letter_id
 from bus.store.events import types_of_emitted
+from bus.store.handed_letters import HandedLetters
+from bus.store.handover_of_ticks import TickHanding, run_approved_tick
 from bus.store.receipted import Receipted
 from bus.store.records import Records
 from bus.store.streams import Store
-from bus.telemetry.log import log
-
-_TICK_IS_OVER = ("", Outcome.DONE, Outcome.IGNORED, Outcome.DEAD)
 
 
 class _Giver(NamedTuple):
@@ -43,13 +40,14 @@ class Handing:
         self._store, self._declaration, self._instance = store, declaration, declaration.instance
         self._dry_run = keys.instance_name(declaration.name, dry_run=True)
         self._now, self._up_to, self._on_progress = now, up_to, on_progress
+        self._letters = HandedLetters(store, declaration, now)
+        self._ticks = TickHanding(store, declaration, now, on_progress)
 
     async def carry_out(self, handover: Handover, alone_since: float) -> Cursor:
         """Returns the cursor that the route is to have. `alone_since` is when the dry run took its place."""
         route = handover.route
         if route.schedule:
-            for twin in handover.dry_run[:1]:
-                await self._take_ticks(route, twin)
+            await self._ticks.carry_out(handover)
             return Cursor()
         if handover.dry_run and not handover.is_new:
             await self._keep_backlog(route, alone_since)
@@ -60,7 +58,7 @@ class Handing:
             for instance, routes in ((self._dry_run, handover.dry_run), (self._instance, handover.siblings))
             for each in routes
         ]
-        return await self._take_events(route, givers) if givers else Cursor()
+        return await self._take_events(route, givers, was_armed=not handover.is_new) if givers else Cursor()
 
     async def _keep_backlog(self, route: Route, until: float) -> None:
         """What waited for the armed reactor before the dry run came is its own, as after an outage."""
@@ -75,7 +73,7 @@ class Handing:
                     key = RecordKey(self._instance, route.id, envelope.receipt_key(event.data))
                     await _create(store.receipts, key, Record(format=FORMAT, sequence=event.sequence))
 
-    async def _take_events(self, route: Route, givers: list[_Giver]) -> Cursor:
+    async def _take_events(self, route: Route, givers: list[_Giver], *, was_armed: bool) -> Cursor:
         store, finished, doubtful = self._store, Receipted(), dict[str, int]()
         own = await store.cursors.of_route(self._instance, route)
         valid = [each.cursor for each in givers if await store.emitted.start_after(each.cursor) > 1]
@@ -89,7 +87,7 @@ class Handing:
                     continue
                 ours, last = RecordKey(self._instance, route.id, key.tail), max(last, receipt.sequence)
                 is_dry = giver.instance == self._dry_run != self._instance
-                if is_dry and receipt.planned and await self._has_approval(key):
+                if is_dry and receipt.planned and await store.plans.has_approval(key, self._now):
                     await _create(store.receipts, ours, Record(format=FORMAT, sequence=receipt.sequence))
                 elif receipt.sequence < own_start:
                     continue
@@ -98,6 +96,8 @@ class Handing:
                 elif is_dry and receipt.lettered:
                     # It was not dealt with, but days later only a person can tell whether it still should be.
                     await self._take_letter(key, ours, receipt)
+                elif is_dry and receipt.planned and was_armed:
+                    await self._report_only_planned(route, ours, receipt)
                 if receipt.done and receipt.sequence > start.sequence:
                     finished.add(ours, receipt.sequence)
         last, source = min(last, self._up_to), route.source.key
@@ -118,34 +118,22 @@ class Handing:
                 await _create(store.receipts, ours, Record(format=FORMAT, sequence=sequence))
         return Cursor(last, latest) if latest else Cursor()
 
-    async def _has_approval(self, key: RecordKey) -> bool:
-        plans = self._store.plans
-        plan = (await plans.read(key)).plan
-        for each in (each for each in (plan.writes if plan else ()) if each.write.reason is not None):
-            if (answer := await plans.answer(self._declaration.name, each.id)) and answer.allows(self._now):
-                return True
-        return False
-
     async def _has_finished(self, giver: _Giver, tail: str, sequence: int, valid: list[Cursor]) -> bool:
         receipt = (await self._store.receipts.read(RecordKey(giver.instance, giver.route_id, tail))).record
         return receipt.done if receipt else giver.cursor in valid and sequence <= giver.cursor.sequence
 
     async def _take_letter(self, key: RecordKey, ours: RecordKey, receipt: Record) -> None:
-        if not (await self._store.receipts.read(ours)).record and await self._copy_letter(key, ours):
+        if not (await self._store.receipts.read(ours)).record and await self._letters.copy(key, ours):
             await _create(self._store.receipts, ours, replace(receipt, planned=""))
 
-    async def _copy_letter(self, key: RecordKey, ours: RecordKey) -> bool:
-        """Returns whether there was one, and room for it."""
-        if not (letter := await self._store.dead.get(key)):
-            return False
-        handler = next(each.handler for each in self._declaration.routes if each.id == ours.route)
-        copy = replace(letter, id=letter_id(ours), dry_run=self._declaration.dry_run, handler=handler)
-        try:
-            await self._store.dead.put(ours, copy, _yes)
-        except Held as error:
-            log.warning("a dead letter stays with its former handler", letter=letter.id, cause=str(error))
-            return False
-        return True
+    async def _report_only_planned(self, route: Route, ours: RecordKey, receipt: Record) -> None:
+        store = self._store
+        if (await store.receipts.read(ours)).record or not (
+            event := await store.emitted.at(receipt.sequence)
+        ):
+            return
+        if lettered := await self._letters.for_only_planned(route, ours, receipt, event):
+            await _create(store.receipts, ours, lettered)
 
     async def _take_unfinished(self, route: Route, gone: Route) -> None:
         """Of a handler that was merged into this one."""
@@ -155,8 +143,8 @@ class Handing:
             if not receipt or (receipt.done and not receipt.lettered):
                 continue
             ours = key._replace(route=route.id)
-            if receipt.lettered and await self._copy_letter(key, ours):
-                await self._store.dead.clear(key, _yes)
+            if receipt.lettered:
+                await self._letters.move(key, ours)
             before, revision = await receipts.read(ours)
             # One that was written since we began is that of a replica which has done this already.
             if not before or (before.done and before.at < self._now):
@@ -181,44 +169,8 @@ class Handing:
                 if old.source.has_code == route.source.has_code and route.watch.may_select(
                     event["data"], old.watch
                 ):
-                    if await self._copy_letter(key, key._replace(route=route.id)):
-                        await self._store.dead.clear(key, _yes)
+                    await self._letters.move(key, key._replace(route=route.id))
                     break
-
-    async def _take_ticks(self, route: Route, twin: Route) -> None:
-        records = self._store.records
-        async for key, (dry, _), _ in records.scan(self._dry_run, twin.id):
-            self._on_progress()
-            if not dry or not dry.next_tick or dry.fingerprint != ticks.FINGERPRINT:
-                continue
-            ours = RecordKey(self._instance, route.id, key.tail)
-            before, revision = await records.read(ours)
-            is_open = dry.tick and (dry.holder or dry.outcome not in _TICK_IS_OVER)
-            awaited = dry.tick if is_open else dry.next_tick
-            # A dry run that has had no tick yet leaves the armed reactor the one that it is late for.
-            if not before or (dry.tick and before.next_tick < awaited):
-                with contextlib.suppress(Conflict):
-                    await records.write(ours, _asleep_until(awaited, dry, before), revision)
-            if dry.planned and await self._has_approval(key):
-                await _run_approved_tick(records, ours, dry, self._now)
-
-
-def _asleep_until(tick: float, dry: Record, before: Record | None) -> Record:
-    record = Record(format=FORMAT, sequence=dry.sequence, checksum=dry.checksum, fingerprint=dry.fingerprint)
-    record.due = record.next_tick = tick
-    if before:
-        record.wake, record.lettered, record.planned = before.wake, before.lettered, before.planned
-    return record
-
-
-async def _run_approved_tick(records: Records, ours: RecordKey, dry: Record, now: float) -> None:
-    """As one that has waited for approval, so it is late only for a reactor that asks nobody."""
-    before, revision = await records.read(ours)
-    if before and not before.holder and before.tick < dry.tick and before.next_tick == dry.next_tick:
-        waiting = replace(before, tick=dry.tick, due=now, outcome=Outcome.APPROVAL, cause=dry.cause)
-        waiting.asked_at = dry.tick
-        with contextlib.suppress(Conflict):
-            await records.write(ours, waiting, revision)
 
 
 async def pass_on_approved(store: Store, key: RecordKey, now: float) -> None:
@@ -235,7 +187,7 @@ async def pass_on_approved(store: Store, key: RecordKey, now: float) -> None:
             if receipt := (await store.receipts.read(key)).record:
                 await _create(store.receipts, ours, Record(format=FORMAT, sequence=receipt.sequence))
         elif twin.id == key.route and route.schedule and (record := (await store.records.read(key)).record):
-            await _run_approved_tick(store.records, ours, record, now)
+            await run_approved_tick(store.records, ours, record, now)
 
 
 async def _create(records: Records, key: RecordKey, record: Record) -> None:
@@ -244,7 +196,3 @@ async def _create(records: Records, key: RecordKey, record: Record) -> None:
     if not before:
         with contextlib.suppress(Conflict):
             await records.write(key, record, revision)
-
-
-async def _yes() -> bool:
-    return True

@@ -61,6 +61,14 @@ class Plans:
         answer, revision = await self._control.read(tables.ANSWERS.key(reactor, write_id), Answer)
         return answer or (Answer(approved=False, by="an unreadable answer", at=0) if revision else None)
 
+    async def has_approval(self, key: RecordKey, now: float) -> bool:
+        """Whether a person has approved a write of this record's plan."""
+        plan, reactor = (await self.read(key)).plan, keys.reactor_of(key.instance)
+        for each in (each for each in (plan.writes if plan else ()) if each.write.reason is not None):
+            if (answer := await self.answer(reactor, each.id)) and answer.allows(now):
+                return True
+        return False
+
     async def answers(self) -> AsyncIterator[tuple[str, Answer, int]]:
         """With the id of its write and its own sequence."""
         async for message in self._control.scan(tables.ANSWERS.key()):

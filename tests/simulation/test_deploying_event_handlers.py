@@ -366,3 +366,20 @@ def test_rolling_renames_under_faults_handle_each_event_once(seed):
         site.run(60)
         assert collections.Counter(each for _, each in previews.runs) == dict.fromkeys(sent, 1)
         assert site.tally("sim").backlog == 0
+
+
+@both_sorts
+def test_a_write_that_only_a_dry_run_planned_while_the_reactor_was_down_becomes_a_dead_letter(previews):
+    site = previews.site
+    site.cluster.create("pr-7")
+    previews.deploy("a")
+    site.replicas.pop().kill()
+    site.run(20)
+    previews.deploy("a", dry_run=True)
+    previews.send("pr-7", "nothing-to-do")
+    previews.deploy("a", replicas=2)
+    [letter] = site.letters()
+    assert (letter.name, letter.dry_run, "only the dry run" in letter.cause) == ("pr-7", False, True)
+    assert (previews.news(), site.names(), site.tally("sim").backlog) == ([], ["pr-7"], 0)
+    site.replay()
+    assert (previews.news(), site.names(), site.letters()) == ([("a", "pr-7")], [], [])

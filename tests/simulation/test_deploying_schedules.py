@@ -1,8 +1,10 @@
 """P15 for ticks. The schedule is hourly, and tick 0 is the first whole hour."""
 
+import asyncio
+
 import pytest
 
-from bus import Reactor
+from bus import Again, Reactor, Reject
 from bus.admin.plans import approvals
 from tests.simulation.cluster import API, KIND
 from tests.simulation.deploying import Site, named
@@ -10,25 +12,34 @@ from tests.simulation.test_schedules import HOUR, SLOW
 
 each_or_not = pytest.mark.parametrize("each", [None, (API, KIND)])
 
+STILL_SELECTED = {"fields": "metadata.name!=other"}
+
 
 class Hourly:
     def __init__(self, site, each=None, deletes=()):
         self.site, self.each, self.deletes, self.ticks = site, each, deletes, []
         self.first = (site.clock.now() // HOUR + 1) * HOUR
         site.cluster.create("a")
-        site.bridge()
+        self.bridge = site.bridge()
 
-    def deploy(self, name="tick", **mode):
+    def deploy(self, name="tick", selector=None, **mode):
+        self.site.deploy(self.version(name, selector), **mode)
+
+    def version(self, name="tick", selector=None):
         async def tick(event, ctx):
             self.ticks += [] if ctx.dry_run else [round((event.tick.timestamp() - self.first) / HOUR)]
             for each in self.deletes:
                 if live := await ctx.get(API, KIND, each, "default"):
                     await ctx.delete(live, reason="it is night")
+            return await self.then()
 
         reactor = Reactor("sim")
         reactor.writes(API, KIND, "delete")
-        reactor.on_schedule("0 * * * *", catch_up=600, each=self.each)(named(name, tick))
-        self.site.deploy(reactor, **mode)
+        reactor.on_schedule("0 * * * *", catch_up=600, each=self.each, **selector or {})(named(name, tick))
+        return reactor
+
+    async def then(self):
+        """What the handler does last."""
 
     def until(self, hours):
         self.site.run(self.first + hours * HOUR - self.site.clock.now())
@@ -141,3 +152,90 @@ def test_a_write_that_was_approved_in_the_dry_run_s_tick_is_made(each, is_approv
             step()
         site.run(60)
         assert (hourly.ticks, site.names(), site.letters()) == ([0], [], [])
+
+
+@each_or_not
+def test_a_tick_whose_write_only_the_dry_run_planned_becomes_a_dead_letter(each):
+    with Site(**SLOW) as site:
+        hourly = Hourly(site, each, ["a"])
+        hourly.deploy()
+        site.stop()
+        hourly.deploy(dry_run=True)
+        hourly.until(0.1)
+        hourly.deploy()
+        [letter] = site.letters()
+        assert (hourly.ticks, "only the dry run" in letter.cause, "a" in site.names()) == ([], True, True)
+        site.replay()
+        assert (hourly.ticks, site.letters(), "a" in site.names()) == ([0], [], False)
+
+
+@pytest.mark.parametrize("name", ["tick", "renamed"])
+@pytest.mark.parametrize("stopped_at", [0.99, 1.01])
+def test_other_selectors_neither_repeat_nor_skip_a_tick(name, stopped_at):
+    with Site(**SLOW) as site:
+        hourly = Hourly(site, (API, KIND))
+        hourly.deploy()
+        hourly.until(stopped_at)
+        site.stop()
+        hourly.until(1.02)
+        hourly.deploy(name, STILL_SELECTED, replicas=2)
+        hourly.until(2.1)
+        assert (hourly.ticks, site.letters(), site.tally("sim").backlog) == ([0, 1, 2], [], 0)
+
+
+@pytest.mark.parametrize("has_bridge", [True, False])
+def test_a_tick_that_has_a_timer_goes_on_under_other_selectors(has_bridge):
+    async def again_once():
+        return Again(after=200) if len(hourly.ticks) < 3 else None
+
+    with Site(**SLOW) as site:
+        site.cluster.create("other")
+        hourly = Hourly(site, (API, KIND))
+        hourly.then = again_once
+        hourly.deploy()
+        hourly.until(0.01)
+        if not has_bridge:
+            hourly.bridge.kill()
+        hourly.deploy(selector=STILL_SELECTED)
+        hourly.until(0.18)
+        site.bridge()
+        hourly.until(0.5)
+        assert (hourly.ticks, site.letters(), site.tally("sim").backlog) == ([0, 0, 0], [], 0)
+
+
+def test_a_dead_tick_can_be_replayed_under_other_selectors():
+    async def fail_once():
+        if len(hourly.ticks) == 1:
+            raise Reject("not now")
+
+    with Site(**SLOW) as site:
+        hourly = Hourly(site, (API, KIND))
+        hourly.then = fail_once
+        hourly.deploy()
+        hourly.until(0.1)
+        hourly.deploy(selector=STILL_SELECTED)
+        assert (hourly.ticks, len(site.letters())) == ([0], 1)
+        site.replay()
+        assert (hourly.ticks, site.letters()) == ([0, 0], [])
+
+
+def test_a_tick_that_waits_for_approval_is_still_asked_for_under_other_selectors():
+    with Site(**SLOW) as site:
+        hourly = Hourly(site, (API, KIND), ["a"])
+        hourly.deploy(asks=True)
+        hourly.until(0.1)
+        hourly.deploy(selector=STILL_SELECTED, asks=True)
+        site.answer("a")
+        assert (site.names(), site.letters()) == ([], [])
+
+
+@pytest.mark.parametrize("began_at", [-0.003, -0.001, -0.0002, 0.001])
+def test_a_rolling_update_to_other_selectors_runs_a_tick_once(began_at):
+    with Site(**SLOW) as site:
+        hourly = Hourly(site, (API, KIND))
+        hourly.then = lambda: asyncio.sleep(20)
+        hourly.deploy()
+        hourly.until(began_at)
+        site.replica(hourly.version(selector=STILL_SELECTED))
+        hourly.until(1.1)
+        assert (hourly.ticks, site.letters()) == ([0, 1], [])
