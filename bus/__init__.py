@@ -6,6 +6,7 @@ from bus.api.event import Event
 from bus.api.reactor import Reactor
 from bus.ctx.context import Context
 from bus.ctx.state import Entry
+from bus.model.commands import ExecResult
 from bus.model.errors import (
     AlreadyExists,
     ApiError,
@@ -44,6 +45,7 @@ __all__ = [
     "Duration",
     "Entry",
     "Event",
+    "ExecResult",
     "Forbidden",
     "Held",
     "HttpError",

@@ -1,8 +1,9 @@
-"""A stand-in kubelet. It runs nothing, but serves the real API server's `pods/log` and `pods/portforward`."""
+"""A stand-in kubelet. It runs nothing, but serves the real API server's `log`, `exec` and `portforward`."""
 
 import asyncio
 import contextlib
 import io
+import json
 import secrets
 import ssl
 import threading
@@ -18,6 +19,10 @@ class Kubelet:
     def __init__(self, box):
         self.node = f"node-{secrets.token_hex(4)}"
         self.queries = []
+        self.commands = []
+        """The pod's name, the container and the command of each exec."""
+        self.answer_exec = lambda pod, container, command: (0, "", "")
+        """Gives the exit code, stdout and stderr, or None to hang up. Only a real kubelet takes stdin."""
         self._box = box
         self._logs, self._ports = {}, {}
 
@@ -38,6 +43,7 @@ class Kubelet:
         app = web.Application()
         app.router.add_get("/containerLogs/{namespace}/{pod}/{container}", self._log)
         app.router.add_get("/portForward/{namespace}/{pod}", self._forward)
+        app.router.add_get("/exec/{namespace}/{pod}/{container}", self._exec)
         self._runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.1)
         self._loop = asyncio.new_event_loop()
         self._loop.run_until_complete(self._runner.setup())
@@ -78,6 +84,23 @@ class Kubelet:
             log = b"".join(lines[max(0, len(lines) - int(query["tailLines"])) :])
         # The limit cuts off the end of the tail, even within a character.
         return 200, log[: int(query.get("limitBytes", len(log)))]
+
+    async def _exec(self, request):
+        asked = (request.match_info["pod"], request.match_info["container"], request.query.getall("command"))
+        self.commands.append(asked)
+        websocket = web.WebSocketResponse(protocols=["v4.channel.k8s.io"])
+        await websocket.prepare(request)
+        if answer := self.answer_exec(*asked):
+            code, stdout, stderr = answer
+            failure = {
+                "status": "Failure",
+                "details": {"causes": [{"reason": "ExitCode", "message": str(code)}]},
+            }
+            status = json.dumps(failure if code else {"status": "Success"})
+            for message in (f"\1{stdout}", f"\2{stderr}", f"\3{status}"):
+                await websocket.send_bytes(message.encode())
+        await websocket.close()
+        return websocket
 
     async def _forward(self, request):
         """Channel 0 carries data and channel 1 errors. Each starts with the port."""

@@ -43,7 +43,7 @@ class AccessList:
             self._declare_scope(api_version, kind, namespaced)
         if namespace and self.is_namespaced(api_version, kind) is False:
             raise UserError(f"{kind} is cluster-wide; leave out the namespace")
-        if (pod_verbs := {"logs", "evict"} & set(verbs)) and (api_version, kind) != ("v1", "Pod"):
+        if (pod_verbs := {"logs", "evict", "exec"} & set(verbs)) and (api_version, kind) != ("v1", "Pod"):
             raise UserError(f"{min(pod_verbs)} is a verb of pods, not of {kind}")
         is_role = kinds.group_of(api_version) == _RBAC and kind in ("Role", "ClusterRole")
         if (role_verbs := {"bind", "escalate"} & set(verbs)) and not is_role:

@@ -34,7 +34,7 @@ class BoundReactor:
         resources: Any = None,
     ) -> None:
         """`resources` stand in for what the lifespan yields, where that is not run."""
-        if not reactor._handlers:
+        if not reactor._handlers and not reactor._validators:
             raise UserError(f"reactor {reactor.name} has no handler: decorate one with @reactor.on(...)")
         self._reactor, self._overrides = reactor, overrides or {}
         self.core = core
@@ -45,7 +45,9 @@ class BoundReactor:
         self.definitions = reactor._definitions
         self.settings_model = reactor._settings_model
         self.lifespan = Lifespan(reactor._lifespan, resources)
-        self.models = {handler: inspection.model_of(handler) for handler in reactor._handlers.values()}
+        self.validators, self.plural_of = reactor._validators, reactor._access.plural_of
+        handlers = (*reactor._handlers.values(), *(handler for _, _, handler in self.validators))
+        self.models = {handler: inspection.model_of(handler) for handler in handlers}
         self._readers_of_previous = set(filter(inspection.names_previous, reactor._handlers.values()))
         self._bind({})
         self._check_relays()

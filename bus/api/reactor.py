@@ -60,6 +60,7 @@ class Reactor(Generic[S]):
         self._reports_failures = report_failures
         self._handlers: dict[Route, Handler] = {}
         self._relays: list[Route] = []
+        self._validators: list[tuple[str, str, Handler]] = []
         self._access = AccessList()
         self._definitions: list[Object] = []
         self._lifespan: Hook | None = None
@@ -195,6 +196,23 @@ class Reactor(Generic[S]):
             route = Route("", watch, changes=("metadata.finalizers",), deadline=seconds, finalizer=name)
         return functools.partial(self._add, route)
 
+    def validate(
+        self, api_version: str, kind: str, *, plural: str | None = None, namespaced: bool | None = None
+    ) -> Callable[[H], H]:
+        """Checks each new or edited object before it is stored. `Reject` refuses it, and `ctx` only reads."""
+        with self._declaring():
+            if "*" in f"{api_version}{kind}":
+                raise UserError("validate takes one kind: every write in the cluster would wait for it")
+            self._access.checked(api_version, kind, (), None, None, plural, namespaced)
+
+        def add(handler: H) -> H:
+            with self._declaring():
+                arguments.name_of_handler(handler)
+            self._validators.append((api_version, kind, handler))
+            return handler
+
+        return add
+
     def _add(self, route: Route, handler: H) -> H:
         with self._declaring():
             route = replace(route, handler=arguments.name_of_handler(handler))
@@ -322,7 +340,7 @@ class Reactor(Generic[S]):
         plural: str | None = None,
         namespaced: bool | None = None,
     ) -> None:
-        """Allows `create`, `update`, `status`, `delete`, `apply`, `scale` or `evict`, with `get`.
+        """Allows `create`, `update`, `status`, `delete`, `apply`, `scale`, `evict` or `exec`, with `get`.
 
         `bind` and `escalate`, of a role, let what the reactor writes grant more than it holds itself.
         """

@@ -5,7 +5,8 @@ import inspect
 from collections.abc import Callable
 from typing import Any
 
-from bus.model.effects import Call
+from bus.model.commands import ExecResult, result_of
+from bus.model.effects import Call, Exec
 from bus.process import threads
 from bus.telemetry import tracing
 
@@ -20,6 +21,15 @@ async def run_call(call: Call, function: Function) -> Any:
             return await prepared()
         result = await (threads.current.get() or threads.Threads()).run(prepared)
         return await result if inspect.isawaitable(result) else result
+
+
+async def run_exec_stub(command: Exec, stub: Function) -> ExecResult:
+    """It gets the pod's name, the command and stdin. It may answer with just stdout, or with a dict."""
+    answer = stub(command.subject.name, list(command.command), command.stdin.decode(errors="replace"))
+    answer = await answer if inspect.isawaitable(answer) else answer
+    if not isinstance(answer, ExecResult):
+        answer = ExecResult(**answer) if isinstance(answer, dict) else ExecResult(stdout=answer or "")
+    return result_of(answer.code, answer.stdout.encode(), answer.stderr.encode(), command.max_bytes)
 
 
 def wrong_arguments(call: Call) -> str:

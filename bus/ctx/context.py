@@ -4,7 +4,7 @@ import asyncio
 import builtins
 import datetime
 import functools
-from collections.abc import Awaitable, Callable, Iterable, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from typing import Any, Generic, cast, overload
 from urllib.parse import urlsplit
 
@@ -12,9 +12,10 @@ import msgspec
 from typing_extensions import TypeVar
 
 from bus.api.event import Event, fitted
-from bus.ctx import children, conditions, state
+from bus.ctx import children, conditions, pods, state
 from bus.ctx.cluster import Cluster
 from bus.model import effects, envelope, kinds
+from bus.model.commands import ExecResult
 from bus.model.declarations import Watch
 from bus.model.errors import HttpError, Refused, Reject
 from bus.model.http import HttpResponse
@@ -28,7 +29,6 @@ S = TypeVar("S", default=Any)
 M = TypeVar("M")
 Live = Any
 """An object that was read in this attempt: a dict, or the model that `ctx.live(Model)` gave."""
-_LARGEST_LOG = 2**20
 _LONGEST_CALL_NAME = 200
 
 
@@ -73,6 +73,11 @@ class Context(Generic[S]):
     def explain(self, text: str) -> None:
         """Says what was decided, for `kubereactor why` and `publish`."""
         self._pipeline.explanations.append(str(text))
+
+    def warn(self, text: str) -> None:
+        """In a `validate` handler, tells whoever applies the object. In any other it is as `explain`."""
+        self.explain(text)
+        self._pipeline.warnings.append(str(text))
 
     @overload
     async def live(self) -> Object | None: ...
@@ -153,17 +158,38 @@ class Context(Generic[S]):
         max_bytes: int = 64 * 1024,
     ) -> str:
         """The end of a container's log, or with `previous` of its last run. Empty if the pod is gone."""
-        pod = (
-            self._cluster.own_identity()
-            if self._event.kind and pod is self._event.object
-            else self._pipeline.reads.plain(pod)
+        return await pods.logs(self._cluster, self._own_or(pod), container, lines, previous, max_bytes)
+
+    async def exec(
+        self,
+        pod: Live,
+        command: Sequence[str],
+        *,
+        container: str | None = None,
+        stdin: str | bytes = b"",
+        timeout: float = 30,
+        max_bytes: int = 2**20,
+        read_only: bool = False,
+        destructive: str | None = None,
+    ) -> ExecResult:
+        """Runs a command in a container, with no shell. Any exit code is returned.
+
+        In a dry run it is only recorded and gives the code 0, unless it is `read_only`.
+        """
+        if read_only and destructive is not None:
+            raise Reject("a command cannot be both read-only and destructive")
+        effect = await pods.command_in(
+            self._cluster, self._own_or(pod), command, container, stdin, timeout, max_bytes, read_only
         )
-        if identity_problem(pod) or (ref := Ref.of(pod))[:2] != ("v1", "Pod"):
-            raise Reject("ctx.logs takes a pod, such as event.object or what ctx.get returned")
-        if not (type(lines) is type(max_bytes) is int and lines > 0 and 0 < max_bytes <= _LARGEST_LOG):
-            raise Reject(f"ctx.logs takes at least one line, and from 1 to {_LARGEST_LOG} as max_bytes")
-        data = await self._perform(effects.Logs(ref, container, lines, previous, _LARGEST_LOG))
-        return data[-max_bytes:].decode(errors="replace")
+        result = await self._perform(effect, destructive) or ExecResult()
+        # It may print a token, which a later error or log line could quote.
+        self._scrub.saw([result.stdout, result.stderr])
+        return result
+
+    def _own_or(self, given: Live) -> Any:
+        """`event.object` may be a model that has left out the object's identity."""
+        is_own = self._event.kind and given is self._event.object
+        return self._cluster.own_identity() if is_own else self._pipeline.reads.plain(given)
 
     async def update(self, live: Live, patch: Object, *, destructive: str | None = None) -> Object:
         """A JSON merge patch. Raises Conflict if the object changed since it was read."""

@@ -62,6 +62,7 @@ class Pipeline:
         self.writes: list[Write] = []
         self.requests: list[Write] = []
         self.explanations: list[str] = []
+        self.warnings: list[str] = []
         self.permitted: list[PlannedWrite] = []
         self.unapproved: dict[PlannedWrite, Unapproved] = {}
         self.is_id_unsure = False

@@ -5,10 +5,11 @@ import contextlib
 import copy
 import dataclasses
 import math
-from collections.abc import AsyncGenerator, Callable
+from collections.abc import AsyncGenerator, AsyncIterator, Callable
 from typing import Any, Protocol, Self
 from urllib.parse import quote
 
+from bus.kube import exec as executing
 from bus.kube.errors import NoCount, NotFound, error_for
 from bus.kube.identity import identity_of
 from bus.kube.measuring import APPLY
@@ -16,12 +17,15 @@ from bus.kube.schemas import Schema
 from bus.kube.sharing import Shared
 from bus.kube.transport import JSON, Transport
 from bus.model.cluster import ClusterIdentity
+from bus.model.commands import ExecResult
 from bus.model.declarations import Watch
+from bus.model.effects import Exec
 from bus.model.errors import ApiError, Conflict, Refused, RefusedForNow, Reject, Unavailable, went_away
 from bus.model.kinds import is_name, require_names
 from bus.model.objects import Object, Ref, at_path
 from bus.model.settings import CoreSettings
 from bus.process.queueing import waiting_for_turn
+from bus.telemetry import tracing
 
 Warnings = list[str] | None
 
@@ -361,16 +365,34 @@ class Kube:
         """Empty if the pod is gone. The server's own limit on bytes would keep the start, not the end."""
         try:
             path = await self._path(ref, "/log")
-            return bytes(
-                await self._call("GET", path, query, raw=True, last_bytes=last_bytes, expected=_GONE)
-            )
+            async with self._asking_node(f"the node of {ref} gives no logs"):
+                return bytes(
+                    await self._call("GET", path, query, raw=True, last_bytes=last_bytes, expected=_GONE)
+                )
         except NotFound:
             return b""
+
+    async def exec(self, command: Exec) -> ExecResult:
+        """The request can name no uid, so that is checked just before it."""
+        now = await self.get(ref := command.subject)
+        if not now or now["metadata"]["uid"] != command.identity:
+            raise went_away(ref)
+        if not at_path(now, "spec.nodeName"):
+            raise RefusedForNow(f"{ref} has no node yet", status=400, reason="NotScheduled")
+        path = await self._path(ref, "/exec")
+        with tracing.span("exec pods", "client", {"url.full": self.transport.server + path}):
+            async with self._asking_node(f"the node of {ref} runs no command"):
+                return await executing.run(self.transport, path, command)
+
+    @contextlib.asynccontextmanager
+    async def _asking_node(self, problem: str) -> AsyncIterator[None]:
+        try:
+            yield
         except (Unavailable, Refused) as error:
             # The API server passes on a kubelet's failure, or its silence, as if it were its own.
             may_be_the_node = error.status >= 500 or isinstance(error.__cause__, TimeoutError)
             if may_be_the_node and await self._is_ready():
-                cause = f"the node of {ref} gives no logs: {error}"
+                cause = f"{problem}: {error}"
                 raise RefusedForNow(cause, status=error.status, reason="NodeUnreachable") from error
             raise
 

@@ -243,7 +243,7 @@ class Transport:
 
     @contextlib.asynccontextmanager
     async def websocket(
-        self, path: str, query: dict[str, str], protocol: str
+        self, path: str, query: dict[str, str] | list[tuple[str, str]], protocol: str
     ) -> AsyncIterator["aiohttp.ClientWebSocketResponse"]:
         signed_in = await self.prepare()
         import aiohttp

@@ -5,6 +5,7 @@ Each class says what the pipeline needs to know in order to check, brake, show a
 
 import base64
 import contextlib
+import shlex
 from collections.abc import Callable
 from typing import Any, ClassVar, Generic, TypeVar
 from urllib.parse import unquote
@@ -12,14 +13,16 @@ from urllib.parse import unquote
 import msgspec
 
 from bus.model import diff, verbs, write_diffs
+from bus.model.commands import ExecResult
 from bus.model.declarations import Route, Watch
 from bus.model.envelope import Envelope
 from bus.model.http import HttpResponse
 from bus.model.keys import PREVIOUS, StateKey, text_of
-from bus.model.masking import MASK, Scrubber
+from bus.model.masking import MASK, Scrubber, masked
 from bus.model.objects import Object, Ref, merged
 from bus.model.references import Lookup
 from bus.model.stored import Record, StateValue
+from bus.model.text import clip
 from bus.model.verbs import Verb
 from bus.model.write_ids import plain
 
@@ -29,6 +32,7 @@ PREVIOUS_OBJECT = "event.previous"
 """The `question` of the read of `event.previous`."""
 
 _DEPTH_SEARCHED = 12
+_LONGEST_COMMAND = 4096
 
 
 class Effect(msgspec.Struct, Generic[T], frozen=True):
@@ -336,6 +340,53 @@ class Evict(_OfLiveObject[None], frozen=True):
     """Raises Held while a disruption budget forbids it."""
 
     verb = verbs.EVICT
+
+
+class Exec(Effect[ExecResult | None], frozen=True):
+    """Gives None if it was not run. Raises Conflict if the pod is gone, or its name has a new uid."""
+
+    verb = verbs.EXEC
+    pod: Object
+    container: str
+    command: tuple[str, ...]
+    stdin: bytes
+    timeout: float
+    max_bytes: int
+    read_only: bool
+
+    @property
+    def writes(self) -> bool:
+        return not self.read_only
+
+    @property
+    def subject(self) -> Ref:
+        return Ref.of(self.pod)
+
+    @property
+    def stub_name(self) -> str:
+        return f"exec {self.command[0]}"
+
+    @property
+    def question(self) -> str:
+        """Without the arguments, which may be secret."""
+        return f"{self.command[0]} in {self.subject} {self.container}"
+
+    @property
+    def body(self) -> Object:
+        stdin = self.stdin.decode(errors="backslashreplace")
+        return {"container": self.container, "command": list(self.command), "stdin": stdin}
+
+    @property
+    def identity(self) -> Any:
+        return self.pod["metadata"].get("uid")
+
+    def planned_diff(self, scrub: Scrubber) -> str:
+        """Masked as the body of a request is, since a command line is as likely to hold a password."""
+        command = shlex.join(map(scrub.only_harmless, masked(list(self.command))))
+        lines = [f"container: {self.container}"] * bool(self.container)
+        lines.append(f"command: {msgspec.json.encode(clip(command, _LONGEST_COMMAND)).decode()}")
+        lines += [f"stdin: [... {len(self.stdin)} bytes ...]"] * bool(self.stdin)
+        return "\n".join(f"+ {line}" for line in lines)
 
 
 class Http(Effect[HttpResponse], frozen=True):

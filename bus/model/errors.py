@@ -51,6 +51,10 @@ class WebhookUnreachable(RefusedForNow):
     """An admission or conversion webhook gave no verdict."""
 
 
+class ExecFailed(RefusedForNow):
+    """A command gave no exit code. Unlike other refusals, it may have had its effect."""
+
+
 class Postponed(ApiError):
     """The call may succeed later, and is not the event's fault."""
 
@@ -105,6 +109,8 @@ def surely_failed(error: BaseException) -> bool:
     """Whether the write to the cluster, or the HTTP request, that raised this cannot have taken effect."""
     if isinstance(error, HttpError):
         return error._unsent
+    if isinstance(error, ExecFailed):
+        return False
     # A server error can come after the write was stored, unless it is admission that failed.
     is_refusal = isinstance(error, Conflict | Forbidden | Refused) and error.status < 500
     return is_refusal or isinstance(error, RefusedForNow | Held)

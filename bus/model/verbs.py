@@ -37,6 +37,8 @@ DELETE = Verb("delete", "cluster", writes=True, rbac=("delete",), declarable=Tru
 APPLY = Verb("apply", "cluster", writes=True, rbac=("create", "patch"), declarable=True)
 SCALE = Verb("scale", "cluster", writes=True, rbac=("get", "patch"), subresource="/scale", declarable=True)
 EVICT = DELETE._replace(name="evict", rbac=("create",), subresource="/eviction")
+# A WebSocket is opened with a GET, for which Kubernetes 1.35 and later require `create` as well.
+EXEC = CREATE._replace(name="exec", rbac=("create", "get"), subresource="/exec", phrase="exec in")
 # These are no effects. They let a role or binding that the reactor writes grant more than it holds itself.
 BIND = Verb("bind", "cluster", writes=True, rbac=("bind",), declarable=True, listed=False)
 ESCALATE = BIND._replace(name="escalate", rbac=("escalate",))
@@ -45,6 +47,7 @@ HTTP = Verb("http", "service", writes=True, phrase="send")
 CALL = Verb("call", "service", writes=True)
 EMIT = Verb("emit", "bus", writes=True)
 WAKE = Verb("wake", "bus", writes=True)
+REFUSE = Verb("refuse", "cluster", listed=False)
 CACHED = Verb("cached", "bus", listed=False)
 RECORD = Verb("record", "bus", listed=False)
 STATE = Verb("state", "bus", listed=False)

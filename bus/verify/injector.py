@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from bus.ctx.backend import Wrapper
 from bus.model import effects
-from bus.model.errors import HttpError, Unavailable
+from bus.model.errors import ExecFailed, HttpError, Unavailable
 from bus.model.objects import Ref
 from bus.verify import faults
 from bus.verify.trace import Attempted, Performed
@@ -88,7 +88,7 @@ class Injector(Wrapper):
             return replica.bridge.read(effect)
         if isinstance(effect, effects.GetRecord):
             return replica.queue.record_of(effect.route, effect.tail)
-        if isinstance(effect, effects.Call):
+        if isinstance(effect, effects.Call | effects.Exec):
             with replica.memory.watching(is_handler=False):
                 return await self.inner.perform(effect)
         return await self.inner.perform(effect)
@@ -108,6 +108,8 @@ class Injector(Wrapper):
             return Crash()
         if isinstance(effect, effects.Http):
             return HttpError(f"no reply from {effect.host}", passing=True, unsent=fault == "outage")
+        if isinstance(effect, effects.Exec) and fault != "outage":
+            return ExecFailed("the connection was lost", reason="Disconnected")
         if isinstance(effect, effects.Call):
             return ConnectionError("the connection was lost")
         return Unavailable("the connection was lost")

@@ -19,6 +19,8 @@ def described(effect: effects.Effect[Any]) -> str:
             return f"{effect.method} {effect.host}"
         case effects.Call():
             return f'call "{effect.shown_name}"'
+        case effects.Exec():
+            return f"{effect.stub_name} in {effect.subject}"
         case effects.Scale():
             return f"scale {effect.subject} from {effect.replicas_before} to {effect.replicas}"
         case effects.GetReplicas():

@@ -9,12 +9,13 @@ import msgspec
 
 from bus.api.bound import BoundReactor
 from bus.backends import applied_fields, ownership
-from bus.backends.calls import Function, run_call, wrong_arguments
+from bus.backends.calls import Function, run_call, run_exec_stub, wrong_arguments
 from bus.backends.fake import server_rules
 from bus.backends.fake.schema_defaults import with_defaults
 from bus.backends.fake.server_rules import without_empty_metadata
 from bus.model import effects, kinds
 from bus.model.applied import APPLIER_LABEL, manager_of, with_plain_data
+from bus.model.commands import ExecResult
 from bus.model.declarations import FORMAT, Route, Watch
 from bus.model.envelope import public_json
 from bus.model.errors import AlreadyExists, Conflict, HttpError, RefusedForNow, Reject, over_budget, went_away
@@ -191,6 +192,8 @@ class MemoryBackend:
                 return self._http(effect)
             case effects.Call():
                 return await self._call(effect)
+            case effects.Exec():
+                return await self._exec(effect)
             case effects.Emit(event):
                 is_new = (event.type, event.id) not in self._emitted
                 self._emitted.add((event.type, event.id))
@@ -308,18 +311,28 @@ class MemoryBackend:
 
     async def _call(self, call: effects.Call) -> Any:
         """The real function is never run."""
-        function = self.stubs.get(call.name)
         if problem := wrong_arguments(call):
             self.mistakes.append(problem)
             raise TypeError(problem)
-        if call.read_only and not function:
+        function = self._stub_for(call.name, call.shown_name, call.read_only)
+        return await run_call(call, function) if function else None
+
+    async def _exec(self, command: effects.Exec) -> ExecResult | None:
+        now = self.find(command.subject)
+        if not now or now["metadata"]["uid"] != command.identity:
+            raise went_away(command.subject)
+        function = self._stub_for(command.stub_name, command.stub_name, command.read_only)
+        return await run_exec_stub(command, function) if function else None
+
+    def _stub_for(self, name: str, shown_name: str, read_only: bool) -> Function | None:
+        if read_only and name not in self.stubs:
             problem = (
-                f"the read-only call {call.shown_name!r} has no stub: "
+                f"the read-only call {shown_name!r} has no stub: "
                 "give it one with world.stub(...), or in a test event with a CallResult"
             )
             self.mistakes.append(problem)
             raise Reject(problem)
-        return await run_call(call, function) if function else None
+        return self.stubs.get(name)
 
     def _record_of(self, route: Route, tail: str) -> Record | None:
         """Handlers run one after the other here, so each counts as having had its turn."""

@@ -98,6 +98,8 @@ class LiveBackend:
                 return await kube.scale(live, replicas, warnings=effect.warnings)
             case effects.Delete() | effects.Evict():
                 return await self._remove(effect)
+            case effects.Exec():
+                return await kube.exec(effect)
             case effects.GetReplicas(live):
                 return await self._replicas(live)
             case effects.Logs(pod, container, lines, previous, max_bytes):

@@ -30,12 +30,12 @@ def redacted(capture: Capture, scrub: Scrubber, watches: Collection[Watch]) -> C
     objects = {id(read): clean(read.answer) for read in capture.reads if read.source in _OF_OBJECTS}
     # Nothing says which of a call's results are secret. Only text that objects show is known not to be.
     public = set(_texts([event["data"], *objects.values()]))
-    for read in (each for each in capture.reads if each.source == verbs.CALL.name):
+    for read in (each for each in capture.reads if each.source in (verbs.CALL.name, verbs.EXEC.name)):
         if doubtful := set(_texts(read.answer)) - public - {""}:
-            notes.append(f"text in the result of the call {read.of!r} is masked: it may be secret")
+            notes.append(f"text in the result of the {read.source} {read.of!r} is masked: it may be secret")
             scrub.saw({"password": sorted(doubtful)})
             read.answer = _without(read.answer, doubtful)
-        if read.error:
+        if read.error and read.source == verbs.CALL.name:
             notes.append(f"the error of the call {read.of!r} is left out: it may hold a secret")
     reads = [
         Read(

@@ -7,11 +7,12 @@ from typing import Any, NamedTuple
 import msgspec
 
 from bus.api.bound import BoundReactor
-from bus.backends.calls import Function, run_call
+from bus.backends.calls import Function, run_call, run_exec_stub
 from bus.backends.preview.redaction import public_question
 from bus.backends.preview.run import preview
 from bus.model import effects, envelope, errors, verbs
 from bus.model.captures import Capture, Decision, Failure, Read, Reply
+from bus.model.commands import ExecResult
 from bus.model.declarations import Route
 from bus.model.http import HttpResponse
 from bus.model.keys import StateKey, token
@@ -124,6 +125,10 @@ class _Captured:
                 return self._http(effect)
             case effects.Call(name) if name in self._stubs:
                 return await run_call(effect, self._stubs[name])
+            case effects.Exec() if effect.stub_name in self._stubs:
+                return await run_exec_stub(effect, self._stubs[effect.stub_name])
+            case effects.Exec():
+                return self._answer(effect, ExecResult | None)
             case effects.GetState():
                 held = self._answer(effect, StateValue | None)
                 return held, int(held is not None)

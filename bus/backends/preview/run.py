@@ -91,7 +91,8 @@ async def preview(
 
 def _comparable(write: Write, scrub: Callable[[Any], Any]) -> Write:
     """The diff says what changes, whatever else was sent. Only one that was cut short needs the body."""
-    if _CUT not in write.diff:
+    # What a command gets on stdin is often a password.
+    if _CUT not in write.diff or write.verb == "exec":
         return msgspec.structs.replace(write, body=None)
     body = copied(write.body)
     if write.verb == "apply":
