@@ -17,8 +17,10 @@ from bus.ctx.backend import Backend, Brakes, DestructiveWrite
 from bus.ctx.live_reads import LiveReads
 from bus.model import write_ids
 from bus.model.declarations import Route
-from bus.model.effects import Call, ClusterWrite, Effect, Emit, Get, List
+from bus.model.effects import Call, ClusterWrite, Effect, Emit, Get, List, Try
 from bus.model.errors import (
+    ApiError,
+    Forbidden,
     Reject,
     Unapproved,
     Unavailable,
@@ -137,7 +139,7 @@ class Pipeline:
             self.reads.add_written(before, result)
         if self._fights and before and change:
             self._fights.note(before, change, result or change, self.backend.now())
-        made = replace(write, diff=effect.diff(result, self.scrub))
+        made = self._with_caveat(effect, replace(write, diff=effect.diff(result, self.scrub)))
         self.writes.append(replace(made, warnings=warnings) if warnings else made)
         return result
 
@@ -151,6 +153,28 @@ class Pipeline:
             # An id may be made of a webhook's payload, which is masked wherever it is shown.
             name = self.scrub(name)
         return Write(effect.verb.name, kind, namespace, name, effect.body, diff, reason)
+
+    def _with_caveat(self, effect: ClusterWrite[Any], write: Write) -> Write:
+        if not effect.doubts:
+            return write
+        # A refusal may quote a value that was sent and never stored.
+        self.scrub.saw({"kind": write.kind, **(effect.body or {})})
+        error = effect.doubts[-1]
+        lead = "could not be asked" if isinstance(error, Forbidden | Unavailable) else "would refuse it"
+        return replace(
+            write, caveat=clip(f"the API server {lead}: {self.scrub(str(error))}", _LONGEST_REASON)
+        )
+
+    async def _as_it_would_be_made(self, effect: Effect[Any], planned: PlannedWrite) -> PlannedWrite:
+        """For whoever is to approve a change: with the server's defaults and mutations. Its id stays."""
+        if not (isinstance(effect, ClusterWrite) and effect.body):
+            return planned
+        write = planned.write
+        try:
+            write = replace(write, diff=effect.diff(await self.backend.perform(Try(effect)), self.scrub))
+        except ApiError as error:
+            effect.doubts.append(error)
+        return replace(planned, write=self._with_caveat(effect, write))
 
     def _log_warnings(self, effect: ClusterWrite[Any], write: Write) -> tuple[str, ...]:
         """Returns them masked."""
@@ -182,7 +206,7 @@ class Pipeline:
         try:
             refund = await self._brakes.permit(self._intent(planned.write), asked) if self._brakes else None
         except Unapproved as error:
-            self.unapproved[planned] = error
+            self.unapproved[await self._as_it_would_be_made(effect, planned)] = error
             self.is_id_unsure |= any(map(self.reads.contain, times))
             raise
         self.permitted.append(planned)

@@ -20,7 +20,16 @@ from bus.model.cluster import ClusterIdentity
 from bus.model.commands import ExecResult
 from bus.model.declarations import Watch
 from bus.model.effects import Exec
-from bus.model.errors import ApiError, Conflict, Refused, RefusedForNow, Reject, Unavailable, went_away
+from bus.model.errors import (
+    ApiError,
+    Conflict,
+    Forbidden,
+    Refused,
+    RefusedForNow,
+    Reject,
+    Unavailable,
+    went_away,
+)
 from bus.model.kinds import is_name, require_names
 from bus.model.objects import Object, Ref, at_path
 from bus.model.settings import CoreSettings
@@ -46,6 +55,8 @@ class Resource:
     namespaced: bool
     has_status: bool
     has_scale: bool = False
+    is_stored: bool = dataclasses.field(default=False, compare=False)
+    """By the API server's own storage code, which honours `dryRun`. An aggregated API need not."""
 
     def path(self, namespace: str | None, name: str | None = None) -> str:
         require_names(namespace, name)
@@ -93,6 +104,7 @@ class Kube:
         """By apiVersion, then by kind."""
         self._discoveries: Shared[dict[str, Resource]] = Shared()
         self._guard: ClusterGuard | None = None
+        self.is_dry_run = False
 
     def guarded_by(self, guard: ClusterGuard) -> Self:
         """A client on the same connections that uses no other cluster than the one that `guard` allows."""
@@ -100,9 +112,22 @@ class Kube:
         guarded._guard = guard
         return guarded
 
+    async def dry_run_for(self, ref: Ref) -> Self:
+        """A client on the same connections whose writes change nothing. Raises Forbidden if it is unsure."""
+        if not (await self.resource(ref.api_version, ref.kind)).is_stored:
+            raise Forbidden(f"{ref.kind} is served by an API that may ignore dryRun")
+        dry = copy.copy(self)
+        dry.is_dry_run = True
+        return dry
+
     async def _call(
         self, method: str, path: str, query: dict[str, str] | None = None, body: object = None, **options: Any
     ) -> Any:
+        if self.is_dry_run and method != "GET":
+            query = (query or {}) | {"dryRun": "All"}
+            if method == "DELETE" and isinstance(body, dict):
+                # The server ignores the query of a deletion that has a body.
+                body = body | {"dryRun": ["All"]}
         try:
             reply = await self.transport.call(method, path, query, body, **options)
         except ApiError:
@@ -156,6 +181,7 @@ class Kube:
             if "/" not in plural:
                 subresources = (f"{plural}/{name}" in entries for name in ("status", "scale"))
                 found = Resource(api_path, plural, entry["namespaced"], *subresources)
+                found = dataclasses.replace(found, is_stored="storageVersionHash" in entry)
                 served.setdefault(entry["kind"], found)
         self._served[api_version] = served
         return served
@@ -332,6 +358,8 @@ class Kube:
         """The object as this write left it. None if it has changed again, or cannot be read."""
         path = await self._path(ref := Ref.of(live), "/scale")
         scale = await self._patch(path, live, {"spec": {"replicas": replicas}}, warnings)
+        if self.is_dry_run:
+            return None
         with contextlib.suppress(ApiError):
             now = await self.get(ref)
             if now and now["metadata"]["resourceVersion"] == scale["metadata"]["resourceVersion"]:

@@ -163,6 +163,8 @@ class ClusterWrite(Effect[T], frozen=True, kw_only=True):
 
     warnings: list[str] = []
     """The backend appends the API server's warnings, also when it raises."""
+    doubts: list[Exception] = []
+    """Whoever has tried it in place of making it appends the error of that."""
 
     @property
     def before(self) -> Object | None:
@@ -387,6 +389,13 @@ class Exec(Effect[ExecResult | None], frozen=True):
         lines.append(f"command: {msgspec.json.encode(clip(command, _LONGEST_COMMAND)).decode()}")
         lines += [f"stdin: [... {len(self.stdin)} bytes ...]"] * bool(self.stdin)
         return "\n".join(f"+ {line}" for line in lines)
+
+
+class Try(Effect[Object | None], frozen=True):
+    """Gives or raises what `write` would, and changes nothing. Raises Forbidden if that cannot be asked."""
+
+    verb = verbs.TRY
+    write: ClusterWrite[Any]
 
 
 class Http(Effect[HttpResponse], frozen=True):

@@ -31,6 +31,8 @@ class Write(msgspec.Struct, frozen=True):
     reason: str | None = None
     warnings: tuple[str, ...] | msgspec.UnsetType = msgspec.UNSET
     """What the API server warned of, masked. Unset if nothing, so that other writes are stored as before."""
+    caveat: str | msgspec.UnsetType = msgspec.UNSET
+    """Of a write that was not made: that the API server would refuse it, or could not be asked. Masked."""
 
     def namespace_for(self, handled: str | None) -> str | None:
         """What filters go by. A call, request or emitted event is in that of the object that is handled."""

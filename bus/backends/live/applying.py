@@ -20,7 +20,7 @@ async def apply(kube: Kube, effect: Apply, manager: str) -> Object:
         return await kube.apply(wanted, None, warnings=effect.warnings)
     live = await _store_owners(kube, live, ownership.reclaimed(live, wanted, manager))
     try:
-        return await kube.apply(wanted, live, warnings=effect.warnings)
+        return await _apply_over(kube, effect, live, manager)
     except Refused as error:
         if not error.fields:
             raise
@@ -32,7 +32,15 @@ async def apply(kube: Kube, effect: Apply, manager: str) -> Object:
             cause = f"{Ref.of(wanted)} cannot be applied beside fields that {', '.join(others)} set: {error}"
             raise Refused(cause, status=error.status, reason=error.reason) from error
     live = await _store_owners(kube, live, ownership.taken(live, obstacles, manager))
-    return await kube.apply(wanted, live, warnings=effect.warnings)
+    return await _apply_over(kube, effect, live, manager)
+
+
+async def _apply_over(kube: Kube, effect: Apply, live: Object, manager: str) -> Object:
+    if kube.is_dry_run and live is not effect.live:
+        # The new owners were not stored, so an apply would keep the fields that they let go.
+        patch = _patch_between(live, applied(live, effect.wanted, manager, lists_all_owners=True))
+        return await kube.patch(live, patch, status=False, warnings=effect.warnings)
+    return await kube.apply(effect.wanted, live, warnings=effect.warnings)
 
 
 async def _store_owners(kube: Kube, live: Object, changed: Object) -> Object:

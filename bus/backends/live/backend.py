@@ -1,5 +1,6 @@
 """The real thing: the cluster, the bus and outside services."""
 
+import copy
 from collections.abc import Callable
 from typing import Any
 
@@ -100,6 +101,10 @@ class LiveBackend:
                 return await self._remove(effect)
             case effects.Exec():
                 return await kube.exec(effect)
+            case effects.Try(write):
+                dry = copy.copy(self)
+                dry._kube = await kube.dry_run_for(write.subject)
+                return await dry._in_cluster(write)
             case effects.GetReplicas(live):
                 return await self._replicas(live)
             case effects.Logs(pod, container, lines, previous, max_bytes):
