@@ -1,20 +1,23 @@
-"""Makes a CustomResourceDefinition from pydantic models. Importing this imports pydantic."""
+"""Makes a CustomResourceDefinition from pydantic models, or completes one. It imports pydantic."""
 
 import dataclasses
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import pydantic
 from pydantic.json_schema import GenerateJsonSchema
 from pydantic_core import SchemaError, SchemaValidator, core_schema, to_jsonable_python
 
+from bus.crd import cel
+from bus.crd.columns import columns_of
 from bus.crd.go_patterns import with_ascii_classes
-from bus.crd.structural import DEFAULT, PROBLEM, Conversion
+from bus.crd.structural import DEFAULT, FROZEN, KEEPS_UNKNOWN, PROBLEM, Conversion
 from bus.model.errors import UserError
-from bus.model.objects import Object, copied
+from bus.model.objects import Object, at_path, copied
 
+_CRD = ("apiextensions.k8s.io/v1", "CustomResourceDefinition")
 _LABEL = re.compile(r"[a-z]([-a-z0-9]{0,61}[a-z0-9])?")
 _DOMAIN = re.compile(r"[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)+")
 _LABEL_RULE = "at most 63 lower-case letters, digits and inner hyphens, starting with a letter"
@@ -42,10 +45,6 @@ _CONDITIONS = {
     "description": "The latest observations of the object, one of each type.",
     "items": {"type": "object", "properties": _CONDITION},
 }
-_COLUMNS = [
-    {"name": "Ready", "type": "string", "jsonPath": '.status.conditions[?(@.type=="Ready")].status'},
-    {"name": "Age", "type": "date", "jsonPath": ".metadata.creationTimestamp"},
-]
 
 
 def definition_of(
@@ -56,6 +55,9 @@ def definition_of(
     status: type[pydantic.BaseModel] | None,
     plural: str,
     namespaced: bool,
+    short_names: Iterable[str] = (),
+    columns: Mapping[str, str] | None = None,
+    rules: Mapping[str, str] | None = None,
 ) -> Object:
     """Raises UserError for a name that Kubernetes refuses, or a field that it cannot express.
 
@@ -64,46 +66,116 @@ def definition_of(
     group, _, version = api_version.rpartition("/")
     try:
         _check_names(group, version, kind, plural)
-        fields = {"spec": _structural(spec, "spec"), "status": _status(status)}
+        names = {"kind": kind, "listKind": f"{kind}List", "plural": plural, "singular": kind.lower()}
+        names |= _short_names(short_names)
+        schema = _schema(spec, status, _texts("rules", rules, '{"self.keep > 0": "keep is too low"}'))
+        shown = columns_of(_texts("columns", columns, '{"Phase": "status.phase"}'), schema)
     except UserError as error:
         raise UserError(f"cannot define {kind} in {api_version}: {error}") from error
-    schema: Object = {"type": "object", "properties": fields}
-    if fields["spec"].get("required") or fields["spec"].get("minProperties"):
-        schema["required"] = ["spec"]
-    else:
-        fields["spec"].setdefault("default", {})
-    if "x-kubernetes-validations" in json.dumps(schema):
-        _complete_defaults(schema)
     served = {
         "name": version,
         "served": True,
         "storage": True,
         "schema": {"openAPIV3Schema": schema},
         "subresources": {"status": {}},
-        "additionalPrinterColumns": _COLUMNS,
+        "additionalPrinterColumns": shown,
     }
     definition = {
-        "apiVersion": "apiextensions.k8s.io/v1",
-        "kind": "CustomResourceDefinition",
+        "apiVersion": _CRD[0],
+        "kind": _CRD[1],
         "metadata": {"name": f"{plural}.{group}"},
         "spec": {
             "group": group,
             "scope": "Namespaced" if namespaced else "Cluster",
-            "names": {"kind": kind, "listKind": f"{kind}List", "plural": plural, "singular": kind.lower()},
+            "names": names,
             "versions": [served],
         },
     }
     return dict(copied(definition))
 
 
-def _complete_defaults(schema: Object) -> None:
+def completed(crd: Object, api_version: str, kind: str) -> Object:
+    """A copy of a hand-written CRD, with what `ctx.condition` needs in each version. Raises UserError."""
+    if not isinstance(crd, dict) or (crd.get("apiVersion"), crd.get("kind")) != _CRD:
+        raise UserError(f"crd is a {_CRD[1]} of {_CRD[0]} as a dict, such as yaml.safe_load gives")
+    try:
+        definition: Object = json.loads(json.dumps(crd))
+        spec, metadata = definition["spec"], definition["metadata"]
+        served = [f"{spec['group']}/{each['name']}" for each in spec["versions"] if each["served"]]
+        if spec["names"]["kind"] != kind or api_version not in served:
+            raise UserError(f"crd serves {spec['names']['kind']} in {', '.join(served)}, not this kind")
+        if metadata["name"] != (name := f"{spec['names']['plural']}.{spec['group']}"):
+            raise UserError(f"crd must be named {name}")
+        if spec["scope"] not in ("Namespaced", "Cluster"):
+            raise UserError("the scope of crd is Namespaced or Cluster")
+        for version in spec["versions"]:
+            version["subresources"] = {"status": {}} | (version.get("subresources") or {})
+            schema = version["schema"]["openAPIV3Schema"]
+            keeps_all = {KEEPS_UNKNOWN: True} if schema.get(KEEPS_UNKNOWN) else {}
+            status = schema.setdefault("properties", {}).setdefault("status", {"type": "object"} | keeps_all)
+            # Declaring its conditions would have the server drop their other fields.
+            if not status.get(KEEPS_UNKNOWN) or "conditions" in status.get("properties", {}):
+                _add_conditions(status)
+    except KeyError as error:
+        raise UserError(f"crd lacks the field {error}") from error
+    except (TypeError, AttributeError) as error:
+        raise UserError(f"crd is not shaped like a {_CRD[1]}: {error}") from error
+    # What `kubectl get -o yaml` adds would keep it from being applied elsewhere.
+    kept = {key: metadata[key] for key in ("name", "labels", "annotations") if at_path(metadata, key)}
+    return {"apiVersion": _CRD[0], "kind": _CRD[1], "metadata": kept, "spec": spec}
+
+
+def _short_names(given: Iterable[str]) -> dict[str, Any]:
+    if isinstance(given, str):
+        raise UserError(f"short_names is a list; write short_names=[{given!r}]")
+    for name in (names := list(given)):
+        if not isinstance(name, str) or not _LABEL.fullmatch(name):
+            raise UserError(f"the short name {name!r} must be {_LABEL_RULE}")
+    return {"shortNames": names} if names else {}
+
+
+def _texts(argument: str, given: Mapping[str, str] | None, example: str) -> Mapping[str, str]:
+    given = {} if given is None else given
+    if not isinstance(given, Mapping) or not all(
+        isinstance(text, str) and text.strip() for pair in given.items() for text in pair
+    ):
+        raise UserError(f"{argument} maps text to text, as in {argument}={example}")
+    return given
+
+
+def _schema(
+    model: type[pydantic.BaseModel], status: type[pydantic.BaseModel] | None, rules: Mapping[str, str]
+) -> Object:
+    spec = _structural(model, "spec")
+    # The server takes no line break in a message.
+    if own := [{"rule": rule, "message": " ".join(message.split())} for rule, message in rules.items()]:
+        spec[cel.RULES] = [*spec.get(cel.RULES, ()), *own]
+    schema: Object = {"type": "object", "properties": {"spec": spec, "status": _status(status)}}
+    if has_rules := cel.RULES in json.dumps(schema):
+        _complete_defaults(schema, "")
+    default = _with_defaults({}, spec) if has_rules else {}
+    # The server refuses a whole CRD over a default that breaks a rule. With no spec, it would run no rule.
+    if spec.get("required") or spec.get("minProperties") or any(cel.broken_rules(default, None, spec)):
+        schema["required"] = ["spec"]
+    else:
+        spec.setdefault("default", default)
+    return schema
+
+
+def _complete_defaults(schema: Object, path: str) -> None:
     """The server runs CEL rules on each default as it stands, without filling in the defaults within it."""
-    parts = (schema.get("items"), schema.get("additionalProperties"), *schema.get("properties", {}).values())
-    for part in parts:
+    fields = ((f".{name}", field) for name, field in schema.get("properties", {}).items())
+    for step, part in (("[]", schema.get("items")), (".*", schema.get("additionalProperties")), *fields):
         if isinstance(part, dict):
-            _complete_defaults(part)
+            _complete_defaults(part, path + step)
     if "default" in schema:
         schema["default"] = _with_defaults(schema["default"], schema)
+        for broken in cel.broken_rules(schema["default"], None, schema):
+            if broken.message:
+                raise UserError(
+                    f"{path[1:]}: its default{broken.path} breaks the rule {broken.rule}; "
+                    "change the default, or leave it out so that the field is required"
+                )
 
 
 def _with_defaults(value: Any, schema: Any) -> Any:
@@ -146,6 +218,11 @@ def _structural(model: type[pydantic.BaseModel], path: str) -> Object:
 
 def _status(model: type[pydantic.BaseModel] | None) -> Object:
     schema: Object = _structural(model, "status") if model is not None else {"type": "object"}
+    _add_conditions(schema)
+    return schema
+
+
+def _add_conditions(schema: Object) -> None:
     if "additionalProperties" in schema:
         raise UserError("status: a map of one type has no room for conditions; use a model with fields")
     fields = schema.setdefault("properties", {})
@@ -157,9 +234,9 @@ def _status(model: type[pydantic.BaseModel] | None) -> Object:
         item["properties"] = copied(_CONDITION) | item["properties"]
         key = item["properties"]["type"]
         if key.get("type") == "string" and not any(each.get("nullable") for each in (key, item)):
-            item["required"] = ["type"]
-            conditions |= {"x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": ["type"]}
-    return schema
+            item["required"] = sorted({"type", *item.get("required", ())})
+            if "x-kubernetes-list-type" not in conditions:
+                conditions |= {"x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": ["type"]}
 
 
 def _matches(pattern: str, text: str) -> bool:
@@ -216,7 +293,7 @@ class _Generator(GenerateJsonSchema):
                 return {PROBLEM: "its alias is a path; use nested models"}
             if isinstance(alias[0], str):
                 return {PROBLEM: f"its alias is a path; use alias={alias[0]!r}"}
-        return super().model_field_schema(schema)
+        return super().model_field_schema(schema) | ({FROZEN: True} if schema.get("frozen") else {})
 
 
 def _as_input(value: Any) -> Any:

@@ -22,6 +22,7 @@ _TYPES: dict[str, tuple[type, ...]] = {
     "array": (list,),
     "object": (dict,),
 }
+_KEEPING = ("x-kubernetes-preserve-unknown-fields", "x-kubernetes-embedded-resource")
 _SIZES: dict[type, str] = {str: "Length", list: "Items", dict: "Properties"}
 _WITH_ZONE = re.compile(r".{10}T.{8,}(Z|[-+]\d\d:\d\d)")
 _FORMATS: dict[str, Callable[[str], object]] = {
@@ -40,7 +41,7 @@ def fault_of(value: Any, schema: Object, matches: Matcher) -> str | None:
     """What is wrong, to follow the value's name: ` is not of type string`, or `.port breaks minimum 1`."""
     if value is None:
         return None if schema.get("nullable") else " is None, which the type does not allow"
-    schema = schema | schema.get("allOf", [{}])[0]
+    schema = schema | next((each for each in schema.get("allOf", ()) if each.keys() == {"enum"}), {})
     types = ["integer", "string"] if schema.get("x-kubernetes-int-or-string") else [schema.get("type", "")]
     if types != [""] and not any(type(value) in _TYPES[name] for name in types):
         return f" is not of type {' or '.join(types)}"
@@ -54,9 +55,10 @@ def fault_of(value: Any, schema: Object, matches: Matcher) -> str | None:
         parts = [(f"[{index}]", item, schema["items"]) for index, item in enumerate(value)]
     elif isinstance(value, dict):
         for name, part in value.items():
-            if field := schema.get("properties", {}).get(name, schema.get("additionalProperties")):
+            field = schema.get("properties", {}).get(name, schema.get("additionalProperties"))
+            if isinstance(field, dict):
                 parts.append((f".{name}", part, field))
-            elif not schema.get("x-kubernetes-preserve-unknown-fields"):
+            elif not (field or any(map(schema.get, _KEEPING))):
                 return f".{name} is not a field of the model"
     return next(
         (step + fault for step, part, field in parts if (fault := fault_of(part, field, matches))), None
@@ -70,7 +72,7 @@ def _verdicts(value: Any, schema: Object, matches: Matcher) -> dict[str, bool]:
         checks[f"max{size}"] = lambda most: len(value) <= most
     if isinstance(value, str):
         checks["pattern"] = lambda pattern: matches(pattern, value)
-        checks["format"] = lambda name: _has_format(value, name)
+        checks["format"] = lambda name: name not in _FORMATS or _has_format(value, name)
     elif isinstance(value, dict):
         checks["required"] = lambda names: value.keys() >= set(names)
     elif isinstance(value, list):

@@ -5,6 +5,7 @@ import re
 from dataclasses import dataclass, replace
 from typing import Any
 
+from bus.crd import cel
 from bus.crd.go_patterns import foreign_part
 from bus.crd.schema_check import Matcher, fault_of
 from bus.model.errors import UserError
@@ -14,8 +15,9 @@ PROBLEM = "x-kubereactor-problem"
 """Marks a part of the JSON schema that cannot be expressed. Its value says why, and what to do."""
 DEFAULT = "x-kubereactor-default"
 """Holds a default as JSON text, in which pydantic cannot mistake a key `$ref` for a reference."""
+FROZEN = "x-kubereactor-frozen"
 
-_KEEPS_UNKNOWN = "x-kubernetes-preserve-unknown-fields"
+KEEPS_UNKNOWN = "x-kubernetes-preserve-unknown-fields"
 _INT_OR_STRING = "x-kubernetes-int-or-string"
 _TYPES = {str: "string", int: "integer", float: "number", bool: "boolean"}
 _COPIED = (
@@ -36,9 +38,11 @@ class _Place:
     path: str
     models: tuple[str, ...] = ()
     """The references that lead here."""
+    is_repeated: bool = False
+    """It lies within a list or a map."""
 
     def then(self, step: str) -> "_Place":
-        return replace(self, path=self.path + step)
+        return replace(self, path=self.path + step, is_repeated=self.is_repeated or step in ("[]", ".*"))
 
     def refusal(self, problem: str) -> UserError:
         return UserError(f"{self.path}: {problem}")
@@ -109,34 +113,52 @@ class Conversion:
         if "const" in node or "enum" in node:
             return schema | _choice_of([node["const"]] if "const" in node else node["enum"], place)
         if node.get("type") == "object":
-            return schema | self._object(node, place)
+            fields = self._object(node, place)
+            rules = [*schema.get(cel.RULES, ()), *fields.get(cel.RULES, ())]
+            return schema | fields | ({cel.RULES: rules} if rules else {})
         if node.get("type") == "array":
             items = self._converted(node.get("items") or {}, place.then("[]"))
             is_set = node.get("uniqueItems") and items.get("type") in _TYPES.values()
             unique = {"x-kubernetes-list-type": "set"} if is_set and not items.get("nullable") else {}
             return unique | schema | {"items": items}
-        return schema if "type" in node else schema | {_KEEPS_UNKNOWN: True, "nullable": True}
+        return schema if "type" in node else schema | {KEEPS_UNKNOWN: True, "nullable": True}
 
     def _object(self, node: Object, place: _Place) -> Object:
         others = node.get("additionalProperties", "properties" not in node)
         if "properties" not in node and isinstance(others, dict) and others:
             return {"additionalProperties": self._converted(others, place.then(".*"))}
-        schema: Object = {} if others is False else {_KEEPS_UNKNOWN: True}
+        schema: Object = {} if others is False else {KEEPS_UNKNOWN: True}
         if fields := node.get("properties"):
             schema["properties"] = {
                 name: self._converted(field, place.then(f".{name}")) for name, field in fields.items()
             }
         if self.requires and node.get("required"):
             schema["required"] = node["required"]
+        for name in (name for name, field in node.get("properties", {}).items() if field.get(FROZEN)):
+            self._freeze(schema, name, place.then(f".{name}"))
         return schema
+
+    def _freeze(self, parent: Object, name: str, place: _Place) -> None:
+        field = parent["properties"][name]
+        if place.is_repeated:
+            raise place.refusal("Kubernetes cannot freeze a field within a list or map; freeze all of that")
+        if KEEPS_UNKNOWN in field and "type" not in field:
+            raise place.refusal("Kubernetes cannot freeze a field of any type; give it one")
+        if not cel.identifier(name):
+            raise place.refusal("Kubernetes cannot freeze a field of that name; use letters and digits")
+        field[cel.RULES] = [*field.get(cel.RULES, ()), cel.FROZEN]
+        is_always_there = name in parent.get("required", ()) or "default" in field
+        # A status starts empty, so its fields can be set once.
+        if self.requires and (field.get("nullable") or not is_always_there):
+            parent.setdefault(cel.RULES, []).append(cel.presence_is_frozen(name))
 
     def _union(self, node: Object, place: _Place) -> Object:
         choices = [_without(self._checked(choice, place), "description") for choice in node["anyOf"]]
         shared = _keywords(node, place)
         if any(choice.get("nullable") for choice in choices):
             shared["nullable"] = True
-        if any(_KEEPS_UNKNOWN in choice and "type" not in choice for choice in choices):
-            return shared | {_KEEPS_UNKNOWN: True}
+        if any(KEEPS_UNKNOWN in choice and "type" not in choice for choice in choices):
+            return shared | {KEEPS_UNKNOWN: True}
         if all("enum" in choice for choice in choices):
             return shared | _choice_of([value for choice in choices for value in choice["enum"]], place)
         choices.sort(key=lambda choice: choice.get("type", ""))

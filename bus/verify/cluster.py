@@ -42,13 +42,14 @@ class Cluster(ValidatingBackend):
             obj = merged(obj, {"metadata": {"uid": uid}})
         return super().completed(obj)
 
-    def _problem_of(self, obj: Object) -> str | None:
+    def _problem_of(self, obj: Object, before: Object | None) -> str | None:
         """Most runs write the same objects."""
         if not self._bound.defines(ref := Ref.of(obj)):
             return None
         problems = _PROBLEMS.setdefault(self._bound, {})
-        if (key := (ref, msgspec.json.encode([obj.get("spec"), obj.get("status")]))) not in problems:
-            problems[key] = super()._problem_of(obj)
+        contents = [each and each | {"metadata": None} for each in (obj, before)]
+        if (key := (ref, msgspec.json.encode(contents))) not in problems:
+            problems[key] = super()._problem_of(obj, before)
         return problems[key]
 
     def write(self, obj: Object) -> Object:

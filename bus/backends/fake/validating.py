@@ -1,10 +1,12 @@
 """The cluster of a user's test: it enforces the reactor's own CRDs, and keeps what was emitted."""
 
 import functools
+import warnings
 from collections.abc import Callable
 from typing import Any
 
 from bus.backends.fake.backend import MemoryBackend
+from bus.crd.cel import broken_rules
 from bus.crd.go_patterns import with_ascii_classes
 from bus.crd.schema_check import fault_of
 from bus.model import effects
@@ -27,26 +29,42 @@ class ValidatingBackend(MemoryBackend):
 
     def require_valid(self, obj: Object) -> None:
         """For an object that the test gives. Raises ValueError."""
-        if not identity_problem(obj) and (problem := self._problem_of(obj)):
+        if not identity_problem(obj) and (problem := self._problem_of(obj, self._predecessor(obj))):
             raise ValueError(f"the API server would refuse this: {problem}")
+
+    def _predecessor(self, obj: Object) -> Object | None:
+        """What a test's object is an edit of. With another uid it is a new object of the same name."""
+        before = self.find(Ref.of(obj))
+        return before if before and obj["metadata"].get("uid") in (None, before["metadata"]["uid"]) else None
 
     def _store(self, before: Object | None, obj: Object, **how: Any) -> Object:
         # As in a cluster, what was invalid already does not stop a write, such as that of a finalizer.
-        if (problem := self._problem_of(obj)) and not (before and self._problem_of(before) == problem):
+        if (problem := self._problem_of(obj, before)) and not (
+            before and self._problem_of(before, None) == problem
+        ):
             raise Refused(problem, status=422, reason="Invalid")
         return super()._store(before, obj, **how)
 
-    def _problem_of(self, obj: Object) -> str | None:
+    def _problem_of(self, obj: Object, before: Object | None) -> str | None:
         if not self._bound.defines(ref := Ref.of(obj)):
             return None
         for version in at_path(self._definition(ref), "spec.versions") or ():
             schema = at_path(version, "schema.openAPIV3Schema")
             if schema and version["name"] == ref.api_version.rpartition("/")[2]:
                 stored = self._as_accepted(obj)
-                content = {key: stored[key] for key in ("spec", "status") if key in stored}
-                if fault := fault_of(content, schema, lambda pattern, text: _matcher(pattern)(text)):
+                whole = schema | {"x-kubernetes-embedded-resource": True}
+                whole["properties"] = schema.get("properties", {}) | {
+                    "metadata": {"additionalProperties": True}
+                }
+                if fault := fault_of(stored, whole, lambda pattern, text: _matcher(pattern)(text)):
                     where = fault[1:] if fault.startswith(".") else f"it{fault}"
                     return f"{ref} is invalid: {where}"
+                for path, rule, message in broken_rules(stored, before, schema):
+                    if message:
+                        return f"{ref} is invalid: {path[1:] or 'it'}: {message}"
+                    warnings.warn(
+                        f"only an API server can check the rule {rule}: use the sandbox", stacklevel=1
+                    )
         return None
 
 
