@@ -281,26 +281,36 @@ class Reactor(Generic[S]):
         api_version: str,
         kind: str,
         *,
-        spec: type[Any],
+        spec: type[Any] | None = None,
         status: type[Any] | None = None,
+        short_names: Iterable[str] = (),
+        columns: dict[str, str] | None = None,
+        rules: dict[str, str] | None = None,
         plural: str | None = None,
-        namespaced: bool = True,
+        namespaced: bool | None = None,
+        crd: Object | None = None,
     ) -> None:
-        """Makes a CRD from pydantic models, which `manifests` prints, and allows status writes."""
-        from bus.crd.definitions import definition_of
+        """Ships a CRD, made from pydantic models or hand-written, and allows status writes.
+
+        `rules` maps CEL on the spec to its message. Call it again for a second, compatible version.
+        """
+        from bus.api.defining import define
 
         with self._declaring():
-            access = self._access.checked(
-                api_version, kind, ("get", "status"), None, None, plural, namespaced
+            define(
+                self._definitions,
+                self._access,
+                api_version,
+                kind,
+                crd=crd,
+                plural=plural,
+                namespaced=namespaced,
+                spec=spec,
+                status=status,
+                short_names=short_names,
+                columns=columns,
+                rules=rules,
             )
-            plural = self._access.plural_of(api_version, kind)
-            definition = definition_of(
-                api_version, kind, spec=spec, status=status, plural=plural, namespaced=namespaced
-            )
-            if any(each["metadata"]["name"] == definition["metadata"]["name"] for each in self._definitions):
-                raise UserError(f"{kind} is defined twice, and only one version of a kind can be")
-        self._access.own.append(access)
-        self._definitions.append(definition)
 
     def lifespan(self, hook: K) -> K:
         """Runs up to its `yield` when a replica starts, and on when it stops. It yields `ctx.resources`."""

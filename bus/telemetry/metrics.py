@@ -33,6 +33,7 @@ webhooks = Metric("webhook.requests", "counter", "{request}", "Requests to the g
 webhooks_refused = Metric(
     "webhooks.refused", "counter", "{request}", "Authenticated requests that got a 4xx other than 409"
 )
+admissions = Metric("admission.requests", "counter", "{request}", "Objects checked at admission, by verdict")
 writes = Metric("writes", "counter", "{write}", "Writes that handlers made, or in a dry run planned")
 destructive_writes = Metric("destructive_writes", "counter", "{write}", "Writes that needed a reason")
 journal_failures = Metric("journal.failures", "counter", "{entry}", "Journal entries that NATS did not take")
