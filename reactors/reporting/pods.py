@@ -1,15 +1,14 @@
 """What an Armada pod says about its run."""
 
 import datetime
-from typing import Any, NamedTuple
+from typing import Any
 
-from reactors.reporting.reports import LONGEST_ID, LONGEST_MESSAGE, MOST_EXITS, Exit, RunReport, State
+from reactors.reporting import given_up
+from reactors.reporting.reports import LONGEST_ID, LONGEST_MESSAGE, MOST_EXITS, Exit, RunReport, Verdict
 
 Pod = dict[str, Any]
 
 JOB_LABEL = "armada_job_id"
-# Armada's `stuckTerminatingPodExpiry`. A pod's deletionTimestamp is the end of its grace period.
-_STUCK_AFTER = datetime.timedelta(seconds=30)
 FIELDS = [
     "spec.nodeName",
     "status.phase",
@@ -26,12 +25,6 @@ _IDS = {
     "job_set": ("annotations", "armada_jobset_id"),
 }
 _STUCK = "the pod is stuck terminating: its node has not confirmed the deletion"
-
-
-class _Verdict(NamedTuple):
-    state: State
-    cause: str = ""
-    message: str = ""
 
 
 def is_armada(pod: Pod) -> bool:
@@ -57,7 +50,19 @@ def seconds_until_stuck(pod: Pod, now: datetime.datetime) -> float | None:
     """None unless the pod is terminating. It is negative once Armada gives the pod up."""
     if not (due := pod["metadata"].get("deletionTimestamp")):
         return None
-    return (datetime.datetime.fromisoformat(due) + _STUCK_AFTER - now).total_seconds()
+    # A pod's deletionTimestamp is the end of its grace period.
+    return (datetime.datetime.fromisoformat(due) - now).total_seconds() + given_up.STUCK_AFTER
+
+
+def may_have_outlived_deadline(pod: Pod) -> bool:
+    """The fields that tell are not in `FIELDS`, since they matter to so few pods."""
+    is_going = "deletion_requested" in _metadata(pod, "annotations")
+    return is_going and _status(pod).get("phase") not in ("Succeeded", "Failed")
+
+
+def with_deadline(pod: Pod, live: Pod) -> Pod:
+    started = {"startTime": _status(live).get("startTime")}
+    return pod | {"spec": live["spec"], "status": _status(pod) | started}
 
 
 def report_of(
@@ -82,28 +87,29 @@ def report_of(
     )
 
 
-def _verdict(pod: Pod, deleted: bool, inferred: bool, stuck: bool) -> _Verdict | None:
+def _verdict(pod: Pod, deleted: bool, inferred: bool, stuck: bool) -> Verdict | None:
     phase, annotations = _status(pod).get("phase") or "Pending", _metadata(pod, "annotations")
     if phase == "Succeeded":
-        return _Verdict("SUCCEEDED")
+        return Verdict("SUCCEEDED")
     preemption = _preemption(pod)
     # Armada also asks for the deletion of pods that failed by themselves, after marking them `Failed`.
     if "deletion_requested" in annotations and not (phase == "Failed" and "Failed" in annotations):
         if preemption:
-            return _Verdict("STOPPED", "Preempted", preemption)
-        return _Verdict("STOPPED", "DeletionRequested", "Armada asked for the pod's deletion")
+            return Verdict("STOPPED", "Preempted", preemption)
+        found = given_up.verdict(pod, str(annotations["deletion_requested"]))
+        return found or Verdict("STOPPED", "DeletionRequested", "Armada asked for the pod's deletion")
     if phase == "Failed":
         return _failure(pod, preemption)
     if deleted and inferred:
-        return _Verdict("UNKNOWN", "Vanished", "the pod went away while nothing was watching")
+        return Verdict("UNKNOWN", "Vanished", "the pod went away while nothing was watching")
     if deleted and preemption:
-        return _Verdict("FAILED", "Preempted", preemption)
+        return Verdict("FAILED", "Preempted", preemption)
     if deleted:
-        return _Verdict("FAILED", "Deleted", "the pod was deleted before it finished, and not by Armada")
+        return Verdict("FAILED", "Deleted", "the pod was deleted before it finished, and not by Armada")
     if stuck:
         cause = "Preempted" if preemption else "StuckTerminating"
-        return _Verdict("FAILED", cause, "; ".join(filter(None, (preemption, _STUCK))))
-    return {"Pending": _Verdict("PENDING"), "Running": _Verdict("RUNNING")}.get(phase)
+        return Verdict("FAILED", cause, "; ".join(filter(None, (preemption, _STUCK))))
+    return {"Pending": Verdict("PENDING"), "Running": Verdict("RUNNING")}.get(phase)
 
 
 def _preemption(pod: Pod) -> str | None:
@@ -118,18 +124,18 @@ def _preemption(pod: Pod) -> str | None:
     return "Armada preempted the pod" if "reported_preempted" in _metadata(pod, "annotations") else None
 
 
-def _failure(pod: Pod, preemption: str | None) -> _Verdict:
+def _failure(pod: Pod, preemption: str | None) -> Verdict:
     status, ended = _status(pod), _ended(pod)
     if status.get("reason") in ("Evicted", "DeadlineExceeded"):
         cause = status["reason"]
     elif preemption:
-        return _Verdict("FAILED", "Preempted", preemption)
+        return Verdict("FAILED", "Preempted", preemption)
     elif any(end.get("reason") == "OOMKilled" for _, end in ended):
         cause = "OOMKilled"
     else:
         cause = "AppError"
     exits = ", ".join(_exit_text(name, end) for name, end in ended if end.get("exitCode"))
-    return _Verdict("FAILED", cause, status.get("message") or exits)
+    return Verdict("FAILED", cause, status.get("message") or exits)
 
 
 def _exit_text(name: str, end: dict[str, Any]) -> str:

@@ -29,9 +29,10 @@ async def send_report(event: Event, ctx: Ctx) -> Again | None:
         return None
     wait = None if event.deleted else pods.seconds_until_stuck(event.object, ctx.now())
     is_stuck = wait is not None and wait <= 0
-    report = pods.report_of(
-        event.object, deleted=event.deleted, inferred=event.final_state_unknown, stuck=is_stuck
-    )
+    pod = event.object
+    if not event.deleted and pods.may_have_outlived_deadline(pod) and (live := await ctx.live()):
+        pod = pods.with_deadline(pod, live)
+    report = pods.report_of(pod, deleted=event.deleted, inferred=event.final_state_unknown, stuck=is_stuck)
     if report:
         ctx.explain(f"run {report.run_id} is {report.state}")
         await ctx.emit(REPORT_TYPE, report, id=f"{report.key}-{report.state}")

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from typing import Annotated, Literal
+from typing import Annotated, Literal, NamedTuple
 
 from pydantic import AwareDatetime, BaseModel, Field, StrictInt
 
@@ -27,6 +27,12 @@ _PROGRESS: dict[State, int] = {
     "FAILED": 3,
     "STOPPED": 3,
 }
+
+
+class Verdict(NamedTuple):
+    state: State
+    cause: str = ""
+    message: str = ""
 
 
 class Exit(BaseModel):
