@@ -81,6 +81,16 @@ def test_it_reports_on_a_node_binds_a_role_and_cleans_up_in_a_deleted_namespace(
             lambda: api.get("rbac.authorization.k8s.io/v1", "RoleBinding", "a", stack.namespace), "a binding"
         )
 
+        def doctor_misses_the_role():
+            said = stack.cli("doctor", file, env=signed_in(stack, folder, "narrow")).stdout
+            return "may not create events in namespace default" in said
+
+        assert not doctor_misses_the_role()
+        api.delete(
+            api.get("rbac.authorization.k8s.io/v1", "RoleBinding", "kubereactor:narrow:local", "default")
+        )
+        wait_until(doctor_misses_the_role, "doctor to miss the role for Events")
+
         api.delete(namespace := api.namespace(stack.namespace))
         wait_until(lambda: "acme.dev/account" in str(api.refresh(namespace)["status"]), "a first pass", 60)
         (folder / "go").touch()
