@@ -18,6 +18,13 @@ Path = tuple[str, ...]
 """Names in the notation of `fieldsV1`."""
 
 _STEP = re.compile(r"[^.\[\]]+")
+_DEFAULTED_FROM = {
+    "imagePullPolicy": "image",
+    "policyTypes": "egress",
+    "rollingUpdate": "type",
+    "serviceAccount": "serviceAccountName",
+}
+"""Fields that the server fills in from a neighbour, and keeps when that neighbour changes."""
 
 
 class Field(NamedTuple):
@@ -27,7 +34,10 @@ class Field(NamedTuple):
 
 
 def reclaimed(live: Object, wanted: Object, manager: str) -> Object:
-    """`live`, with the manager as the only owner of what it has stopped giving, and of its edited items."""
+    """`live`, with the manager as the only owner of all that a fresh apply would not make.
+
+    That is what it has stopped giving, its edited items, and defaults that follow from a changed field.
+    """
     if not (own := entries_of(live, manager)):
         return live
     is_as_before = all(
@@ -37,7 +47,10 @@ def reclaimed(live: Object, wanted: Object, manager: str) -> Object:
     )
     content = {key: value for key, value in wanted.items() if key != "metadata"}
     edited = _edited_items(live, content, start_of(wanted), (), is_as_before)
-    result = taken(live, [each for each in edited if not is_applied_by_another(live, each, manager)], manager)
+    fields = [each for each in edited if not is_applied_by_another(live, each, manager)]
+    # Those of a pod cannot be changed.
+    stale = _stale_defaults(live, content, start_of(wanted), ()) if wanted["kind"] != "Pod" else ()
+    result = taken(live, fields + [each for each in stale if not owners_of(live, each)], manager)
     if own[0].get("apiVersion") == wanted["apiVersion"]:
         for path in _dropped(own[0].get("fieldsV1") or {}, wanted, ()):
             _disown(result, path, keeps_content=path[-1].startswith("f:"))
@@ -133,6 +146,15 @@ def _edited_items(live: Any, wanted: Any, way: Way, path: Path, is_as_before: bo
             and (is_as_before or (way[-1] == "ports" and part.get("name")))
         ):
             missing.remove(_name_of(part))
+            yield Field((*path, name), fields_of(part, further))
+
+
+def _stale_defaults(live: Any, wanted: Any, way: Way, path: Path) -> Iterator[Field]:
+    given = {name: part for name, _, part in parts_of(wanted, way) or ()}
+    for name, further, part in parts_of(live, way) or ():
+        if name in given:
+            yield from _stale_defaults(part, given[name], further, (*path, name))
+        elif (source := _DEFAULTED_FROM.get(name[2:])) and live.get(source) != (wanted or {}).get(source):
             yield Field((*path, name), fields_of(part, further))
 
 

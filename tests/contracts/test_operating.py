@@ -35,6 +35,12 @@ for kind in (
     "v1 Service",
     "apps/v1 Deployment",
     "apps/v1 StatefulSet",
+    "apps/v1 DaemonSet",
+    "batch/v1 CronJob",
+    "networking.k8s.io/v1 Ingress",
+    "networking.k8s.io/v1 NetworkPolicy",
+    "autoscaling/v2 HorizontalPodAutoscaler",
+    "policy/v1 PodDisruptionBudget",
     "v1 Namespace",
 ):
     reactor.owns(*kind.split())

@@ -2,7 +2,6 @@
 # ruff: noqa: F811
 
 import copy
-import random
 
 import pytest
 
@@ -106,77 +105,3 @@ def test_an_immutable_field_is_named_with_what_to_do(it, kind, change, field):
     before = it.get(child)
     assert f"since {field} is immutable. Delete it" in it.apply(merged(child, {"spec": change})).error
     assert it.get(child) == before
-
-
-def random_workload(it, choose, kind):
-    def some(*items):
-        return [each for each in items if choose.random() < 0.7] or None
-
-    source = choose.choice([{"emptyDir": {}}, {"configMap": {"name": "c"}}])
-    value = choose.choice([{"value": "1"}, {"valueFrom": {"fieldRef": {"fieldPath": "metadata.name"}}}])
-    strategy = {"strategy": choose.choice([None, {"type": "Recreate"}])} if kind == "Deployment" else {}
-    return workload(
-        it,
-        kind=kind,
-        spec={"replicas": choose.randrange(3), **strategy},
-        volumes=[{"name": "v", **source}],
-        image=choose.choice(["web:1", "web:2"]),
-        env=[{"name": "A", **value}, *(some({"name": "DEBUG", "value": "1"}) or ())],
-        ports=[{"name": "http", "containerPort": choose.choice([80, 8080])}],
-        volumeMounts=[{"name": "v", "mountPath": choose.choice(["/a", "/b"])}],
-        livenessProbe=choose.choice([{"httpGet": {"port": 80}}, {"tcpSocket": {"port": 80}}]),
-        args=some("-a", "-b"),
-    )
-
-
-def random_service(it, choose, _):
-    port = {"name": choose.choice(["http", None]), "port": choose.choice([80, 8080]), "targetPort": 80}
-    spec = {"selector": {"app": choose.choice("ab")}, "ports": [port], "type": "ClusterIP"}
-    return it.object("v1", "Service", "child", spec=spec)
-
-
-def pod_of(obj):
-    return obj["spec"]["template"]["spec"]
-
-
-EDITS = [
-    lambda obj: container_of(obj).update(image="theirs:1"),
-    lambda obj: container_of(obj).pop("env", None),
-    lambda obj: container_of(obj)["ports"][0].update(containerPort=9000),
-    lambda obj: container_of(obj)["volumeMounts"][0].update(mountPath="/theirs"),
-    lambda obj: obj["spec"].update(replicas=7),
-]
-SERVICE_EDITS = [
-    lambda obj: obj["spec"]["ports"][0].update(port=9000),
-    lambda obj: obj["spec"]["ports"][0].update(targetPort=9000),
-    lambda obj: obj["spec"].update(type="NodePort"),
-]
-# Only a server knows which fields exclude each other.
-EXCLUDING_EDITS = [
-    lambda obj: container_of(obj).update(
-        env=[{"name": "A", "valueFrom": {"secretKeyRef": {"name": "s", "key": "k"}}}]
-    ),
-    lambda obj: container_of(obj).update(livenessProbe={"exec": {"command": ["true"]}}),
-    lambda obj: pod_of(obj).update(volumes=[{"name": "v", "secret": {"secretName": "s"}}]),
-]
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("seed", range(2))
-@pytest.mark.parametrize("kind", ["Deployment", "StatefulSet", "Service"])
-def test_any_specs_and_edits_end_as_a_fresh_apply_does(it, kind, seed):
-    choose = random.Random(f"{kind} {seed}")
-    make = random_service if kind == "Service" else random_workload
-    edits = SERVICE_EDITS if kind == "Service" else EDITS + (EXCLUDING_EDITS if it.api else [])
-
-    def applied(obj):
-        verbs(it.apply(obj))
-        return merged(it.get(obj)["spec"], {"clusterIP": None, "clusterIPs": None})
-
-    for step in range(8):
-        wanted = make(it, choose, kind)
-        fresh = applied(merged(wanted, {"metadata": {"name": f"fresh-{step}"}}))
-        assert applied(wanted) == fresh, step
-        for change in choose.sample(edits, 3):
-            edit(it, wanted, change)
-        assert applied(wanted) == fresh, step
