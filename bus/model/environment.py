@@ -29,6 +29,7 @@ _ENV_IN_TEXT = re.compile(r"""[eE]nv(?:s|Vars)?(?:["']?:|/)""")
 _VALUE_FIELD = re.compile(rb"value(?!From)")
 _WITHOUT_VALUE_FIELD = [re.compile(each + rb'[\w/-]{0,24}+":(?:\{|\[")') for each in (b"nv", b"NV")]
 _LONGEST_FIELD = 200
+_CONTAINERS = (dict, list)
 
 
 def may_hold_variables(encoded: bytes) -> bool:
@@ -45,12 +46,16 @@ def with_values(value: Any, replace: Replace, depth: int = 0) -> Any:
     changed: Any = None
     is_mapping = isinstance(value, dict)
     for key, item in value.items() if is_mapping else enumerate(value) if isinstance(value, list) else ():
-        if isinstance(item, dict | list):
+        if isinstance(item, _CONTAINERS):
             if not item:
                 continue
             name = value.get("path") if key == "value" else key
-            new = _of_variables(item, replace) if isinstance(name, str) and _is_field(name) else item
-            new = with_values(new, replace, depth + 1)
+            if not (isinstance(name, str) and _is_field(name)):
+                new = with_values(item, replace, depth + 1)
+            elif isinstance(item, list):
+                new = [_of_listed(each, replace, depth + 2) for each in item]
+            else:
+                new = with_values(_of_mapping(item, replace), replace, depth + 1)
         elif key == "value" and _PATCHED_VALUE.search(str(value.get("path"))[-_LONGEST_FIELD:]):
             new = _replaced("", item, replace)
         elif type(item) is str and "value" in item:
@@ -87,9 +92,17 @@ def _is_named_so(key: str) -> bool:
     return _FIELD.search(key) is not None
 
 
-def _of_variables(variables: Any, replace: Replace) -> Any:
-    if isinstance(variables, list):
-        return [_of_entry(each, replace) for each in variables]
+def _of_listed(entry: Any, replace: Replace, depth: int) -> Any:
+    # Nearly every entry is a name and a value. Searching those further would be most of the bridge's masking.
+    if type(entry) is dict and len(entry) == 2 and type(name := entry.get("name")) is str:
+        value = entry.get("value")
+        if value and type(value) is str and (new := replace(name, value)) is not value:
+            return entry | {"value": new}
+    entry = _of_entry(entry, replace)
+    return in_text(entry, replace) if type(entry) is str else with_values(entry, replace, depth)
+
+
+def _of_mapping(variables: dict[str, Any], replace: Replace) -> Any:
     if "value" in variables:
         return _of_entry(variables, replace)
     return {
