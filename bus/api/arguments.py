@@ -64,10 +64,14 @@ def require_on_the_bus(argument: str, watch: Watch, wanted: Iterable[str]) -> No
             raise UserError(f"{argument} names {path}, which does not go on the bus: {why}")
 
 
-def deadline(seconds: float | None) -> float | None:
-    if seconds is not None and not (type(seconds) in (int, float) and 0 < seconds < math.inf):
-        raise UserError(f"deadline is a number of seconds above zero, not {seconds!r}")
-    return seconds
+def seconds(argument: str, given: float | None) -> float | None:
+    if given is not None and not (type(given) in (int, float) and 0 < given < math.inf):
+        raise UserError(f"{argument} is a number of seconds above zero, not {given!r}")
+    return given
+
+
+def deadline(given: float | None) -> float | None:
+    return seconds("deadline", given)
 
 
 def schedule(cron: str, zone: str, catch_up: float) -> Schedule:

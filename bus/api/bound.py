@@ -84,10 +84,9 @@ class BoundReactor:
         for relay in self._reactor._relays:
             if not watches:
                 raise UserError(f"reactor {self.name}: owns and follows wake a handler; add @reactor.on(...)")
-            if relay.wakes_by and not any(arguments.is_on_the_bus(each, relay.wakes_by) for each in watches):
-                raise UserError(
-                    f"reactor {self.name}: no handler's only= has {relay.wakes_by}, which it follows"
-                )
+            for path in relay.wakes_by.split():
+                if not any(arguments.is_on_the_bus(each, path) for each in watches):
+                    raise UserError(f"reactor {self.name}: no handler's only= has {path}, which it follows")
 
     def kinds_to_discover(self) -> list[tuple[str, str]]:
         """The apiVersion and kind of each custom kind whose scope changes what this process does."""
@@ -151,7 +150,7 @@ class BoundReactor:
 
     def _masked_references(self, watch: Watch) -> tuple[str, ...]:
         """A followed field such as `spec.secret` holds only a name, without which nobody could be woken."""
-        paths = {relay.wakes_by for relay in self._reactor._relays if relay.wakes_by}
+        paths = {path for relay in self._reactor._relays for path in relay.wakes_by.split()}
         looks_secret = (path for path in paths if masked(sample := nested(path, "a-name")) != sample)
         return tuple(sorted(path for path in looks_secret if arguments.is_on_the_bus(watch, path)))
 

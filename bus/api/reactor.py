@@ -15,6 +15,7 @@ from bus.api.access import AccessList
 from bus.model import applied, selectors
 from bus.model.declarations import Route, Watch
 from bus.model.errors import UserError
+from bus.model.keys import digest
 from bus.model.objects import Object
 from bus.model.outcomes import Again
 from bus.model.verbs import FINALIZE, FOR_READS, FOR_WRITES
@@ -102,6 +103,7 @@ class Reactor(Generic[S]):
         only: Iterable[str] | None = None,
         changes: Iterable[str] | None = None,
         unmasked: Iterable[str] = (),
+        debounce: float | None = None,
         after_deploy: bool = True,
         deadline: float | None = None,
         plural: str | None = None,
@@ -120,8 +122,14 @@ class Reactor(Generic[S]):
             arguments.require_on_the_bus("changes", watch, wanted)
             if not isinstance(after_deploy, bool):
                 raise UserError("after_deploy is True or False")
-            seconds = arguments.deadline(deadline)
-            route = Route("", watch, changes=wanted, deadline=seconds, after_deploy=after_deploy)
+            route = Route(
+                "",
+                watch,
+                changes=wanted,
+                deadline=arguments.deadline(deadline),
+                after_deploy=after_deploy,
+                debounce=arguments.seconds("debounce", debounce) or 0,
+            )
         return functools.partial(self._add, route)
 
     def on_emitted(self, type: str, *, deadline: float | None = None) -> Callable[[H], H]:
@@ -249,20 +257,23 @@ class Reactor(Generic[S]):
         api_version: str,
         kind: str,
         *,
-        by: str,
+        by: str | Iterable[str],
         namespace: str | None = None,
         labels: str = "",
         only: Iterable[str] | None = None,
         plural: str | None = None,
         namespaced: bool | None = None,
     ) -> None:
-        """When one of these comes, changes or goes, wakes the objects that name it in the field `by`."""
+        """When one of these comes, changes or goes, wakes the objects that name it in a field of `by`."""
         with self._declaring():
-            arguments.paths("by", [by])
+            if not (paths := arguments.paths("by", [by] if isinstance(by, str) else by)):
+                raise UserError('by names no field: write by="spec.secretName", or a list of such')
             kept = None if only is None else arguments.listed("only", only)
             watch = _watch(api_version, kind, namespace, labels, "", kept, ())
             self._allow(watch, () if kept == () else ("get",), plural, namespaced)
-        self._relays.append(Route(f"follows-{by}", watch, wakes_by=by))
+        # The name is part of a key, so it cannot hold them all.
+        more = f"-and-{digest(' '.join(paths).encode(), 6)}" if paths[1:] else ""
+        self._relays.append(Route(f"follows-{paths[0]}{more}", watch, wakes_by=" ".join(paths)))
 
     def _allow(
         self, watch: Watch, verbs: tuple[str, ...], plural: str | None, namespaced: bool | None

@@ -2,6 +2,7 @@
 
 import asyncio
 
+from bus.api.arguments import is_on_the_bus
 from bus.ctx.pipeline import Pipeline
 from bus.model import applied
 from bus.model.declarations import Route
@@ -19,11 +20,11 @@ async def pass_on(pipeline: Pipeline, changed: Object) -> Result:
     is_child = pipeline.route.wakes_owner
     whose = "its child" if is_child else "the followed"
     cause = f"{whose} {pipeline.subject} {'was deleted' if pipeline.event.deleted else 'changed'}"
-    routes: dict[tuple[Ref, str | None], list[Route]] = {}
+    routes: dict[tuple[Ref, str | None], dict[Route, None]] = {}
     for route, lookup in _owner(pipeline, changed) if is_child else _referrers(pipeline):
         assert route.watch
         for obj in await pipeline.perform(ListCached(route.watch, lookup, pipeline.began)):
-            routes.setdefault((Ref.of(obj), obj["metadata"].get("uid")), []).append(route)
+            routes.setdefault((Ref.of(obj), obj["metadata"].get("uid")), {})[route] = None
     wakes = [SendWake(tuple(its_routes), ref, uid, cause) for (ref, uid), its_routes in routes.items()]
     for start in range(0, len(wakes), _WOKEN_AT_ONCE):
         await asyncio.gather(*map(pipeline.perform, wakes[start : start + _WOKEN_AT_ONCE]))
@@ -52,5 +53,9 @@ def _owner(pipeline: Pipeline, child: Object) -> list[tuple[Route, Lookup]]:
 
 
 def _referrers(pipeline: Pipeline) -> list[tuple[Route, Lookup]]:
-    naming = Naming(pipeline.route.wakes_by, pipeline.event.namespace, pipeline.event.name)
-    return [(route, Lookup(naming=naming)) for route in pipeline.bound.handlers_of_objects()]
+    return [
+        (route, Lookup(naming=Naming(path, pipeline.event.namespace, pipeline.event.name)))
+        for route in pipeline.bound.handlers_of_objects()
+        for path in pipeline.route.wakes_by.split()
+        if route.watch and is_on_the_bus(route.watch, path)
+    ]

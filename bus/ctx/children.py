@@ -15,7 +15,6 @@ from bus.model.objects import (
     IGNORE_ANNOTATION,
     Object,
     Ref,
-    copied,
     identity_problem,
     is_deleting,
     is_ignored,
@@ -77,7 +76,7 @@ def _wanted(bound: BoundReactor, given: Object, parent: Object | None) -> Object
         raise Reject(
             f"cannot apply {Ref.of(given)} with a metadata.{field}: give only the fields that you want"
         )
-    wanted = applied.with_plain_data(_without_nulls(copied(given) | {"status": None}))
+    wanted = applied.with_plain_data(_without_nulls(given | {"status": None}))
     ref, metadata = Ref.of(wanted), wanted["metadata"]
     if bound.is_namespaced(ref.api_version, ref.kind) is False:
         metadata.pop("namespace", None)

@@ -5,7 +5,7 @@ import builtins
 import datetime
 import functools
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
-from typing import Any, Generic, cast, overload
+from typing import Any, Generic, cast, get_args, overload
 from urllib.parse import urlsplit
 
 import msgspec
@@ -14,6 +14,7 @@ from typing_extensions import TypeVar
 from bus.api.event import Event, fitted
 from bus.ctx import children, conditions, pods, state
 from bus.ctx.cluster import Cluster
+from bus.ctx.throttle import throttle
 from bus.model import effects, envelope, kinds
 from bus.model.commands import ExecResult
 from bus.model.declarations import Watch
@@ -23,12 +24,15 @@ from bus.model.masking import MASK
 from bus.model.objects import Cached, Object, Ref, copied, decode_json, identity_problem
 from bus.model.references import Lookup
 from bus.model.text import clip
+from bus.model.user_models import plain, plain_object
 from bus.telemetry.log import Logger
 
 S = TypeVar("S", default=Any)
 M = TypeVar("M")
 Live = Any
 """An object that was read in this attempt: a dict, or the model that `ctx.live(Model)` gave."""
+Data = Any
+"""A dict, a pydantic model, or a `V1...` object of the Kubernetes client."""
 _LONGEST_CALL_NAME = 200
 
 
@@ -191,13 +195,13 @@ class Context(Generic[S]):
         is_own = self._event.kind and given is self._event.object
         return self._cluster.own_identity() if is_own else self._pipeline.reads.plain(given)
 
-    async def update(self, live: Live, patch: Object, *, destructive: str | None = None) -> Object:
+    async def update(self, live: Live, patch: Data, *, destructive: str | None = None) -> Object:
         """A JSON merge patch. Raises Conflict if the object changed since it was read."""
-        effect = effects.Patch(await self._cluster.original(live), copied(patch))
+        effect = effects.Patch(await self._cluster.original(live), plain(patch))
         return await self._cluster.patch(effect, destructive)
 
-    async def update_status(self, live: Live, status: Object, *, destructive: str | None = None) -> Object:
-        effect = effects.PatchStatus(await self._cluster.original(live), {"status": copied(status)})
+    async def update_status(self, live: Live, status: Data, *, destructive: str | None = None) -> Object:
+        effect = effects.PatchStatus(await self._cluster.original(live), {"status": plain(status)})
         return await self._cluster.patch(effect, destructive)
 
     async def condition(
@@ -217,32 +221,35 @@ class Context(Generic[S]):
         )
         return await self._cluster.patch(effects.PatchStatus(original, {"status": fields}))
 
-    async def create(self, object: Object, *, destructive: str | None = None) -> Object:
+    async def create(self, object: Data, *, destructive: str | None = None) -> Object:
         """Raises AlreadyExists, which is how a repeated event finds its earlier work."""
-        if problem := identity_problem(object):
+        if problem := identity_problem(object := plain_object(object)):
             raise Reject(f"cannot create this: {problem}. A fixed name keeps a repeat from making a second")
         if object["metadata"].get("resourceVersion"):
             # The server's answer to this looks like an outage, which would be waited out for ever.
             raise Reject(f"cannot create {Ref.of(object)} with a metadata.resourceVersion: leave it out")
-        self._scrub.saw(object := copied(object))
+        self._scrub.saw(object)
         return await self._perform(effects.Create(object), destructive)
 
     async def apply(
-        self, object: Object, *, owner: Live = None, adopt: bool = False, destructive: str | None = None
+        self, object: Data, *, owner: Live = None, adopt: bool = False, destructive: str | None = None
     ) -> Object:
         """Server-side apply, unless nothing would change. Returns the object.
 
         Raises Refused if another owner controls it, or if it would become a child and is not ours.
         """
-        return await children.apply(self._cluster, object, owner, adopt, destructive)
+        return await children.apply(self._cluster, plain_object(object), owner, adopt, destructive)
 
-    async def prune(self, owner: Live, *, keep: Iterable[Object | None], reason: str) -> None:
+    async def prune(self, owner: Live, *, keep: Iterable[Data | None], reason: str) -> None:
         """Deletes the children that this reactor applied for this very owner, except those in `keep`."""
-        await children.prune(self._cluster, owner, keep, reason)
+        kept = (each if isinstance(each, dict) else plain_object(each) for each in keep)
+        await children.prune(self._cluster, owner, kept, reason)
 
-    async def delete(self, live: Live, *, reason: str) -> None:
+    async def delete(self, live: Live, *, reason: str, children: effects.Propagation = "background") -> None:
         """Raises Conflict if the object changed since it was read; one that is gone is no error."""
-        await self._cluster.remove(effects.Delete(await self._cluster.original(live)), reason)
+        if children not in (choices := get_args(effects.Propagation)):
+            raise Reject(f"children is one of {', '.join(choices)}, not {children!r}")
+        await self._cluster.remove(effects.Delete(await self._cluster.original(live), children), reason)
 
     async def evict(self, pod: Live, *, reason: str) -> None:
         """As `delete`, but it raises Held while a disruption budget forbids it."""
@@ -356,6 +363,10 @@ class Context(Generic[S]):
         # The claim on the bus cannot tell two tasks of one attempt apart.
         async with self._once_locks.setdefault(key, asyncio.Lock()):
             return await state.once(self._pipeline, key, effect, ttl)
+
+    async def throttle(self, name: str, *, limit: int, per: float) -> None:
+        """Lets `limit` calls of this name pass in any `per` seconds, across replicas. Others raise Held."""
+        await throttle(self._pipeline, name, limit, per)
 
 
 def _host_of(url: str) -> str:

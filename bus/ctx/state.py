@@ -4,6 +4,9 @@ import asyncio
 import builtins
 import contextlib
 import dataclasses
+import inspect
+import itertools
+import random
 from collections.abc import Awaitable, Callable, Iterable
 from typing import Any
 
@@ -14,10 +17,12 @@ from bus.model.effects import GetState, ListState, SetState
 from bus.model.errors import ApiError, Conflict, Held, LostRace, Reject
 from bus.model.keys import StateKey, digest, text_of, token
 from bus.model.stored import REMOVED, StateValue
+from bus.process.queueing import waiting_for_turn
 
 VALUES = "value"
 _LONGEST_KEY = 200
 _LARGEST_VALUE = 64 * 1024
+_PAUSE_AFTER_A_RACE, _MOST_DOUBLINGS = 0.002, 7
 
 
 @dataclasses.dataclass(frozen=True)
@@ -40,6 +45,7 @@ class State:
     """A small store on the bus, shared by the replicas of one reactor."""
 
     def __init__(self, pipeline: Pipeline) -> None:
+        self._pipeline = pipeline
         self._perform, self._now, self._scrub = pipeline.perform, pipeline.backend.now, pipeline.scrub
         self._known: dict[str, Entry | None] = {}
         """What this attempt last read or wrote under each key."""
@@ -54,6 +60,24 @@ class State:
 
     async def set(self, key: str, value: Any, *, replaces: Entry | None, ttl: float | None = None) -> Entry:
         """Raises Conflict unless the key still holds `replaces`, or nothing if that is None."""
+        new = self._checked(key, value, ttl)
+        async with self._writing:
+            entry = self._known[key] = Entry(key, new.value, await self._replace(key, replaces, new))
+        return entry
+
+    async def update(self, key: str, function: Callable[[Any], Any], *, ttl: float | None = None) -> Any:
+        """Stores and returns `function(value)`, which gets None for a new key. A race calls it again."""
+        if not callable(function) or inspect.iscoroutinefunction(function):
+            raise Reject("ctx.state.update takes a plain function, such as lambda count: (count or 0) + 1")
+        async with self._writing:
+            new, revision = await change(
+                self._pipeline, _stored_key(key), lambda value: self._checked(key, function(value), ttl)
+            )
+            assert new
+            self._known[key] = Entry(key, new.value, revision)
+        return new.value
+
+    def _checked(self, key: str, value: Any, ttl: float | None) -> StateValue:
         data = msgspec.json.encode(value)
         if len(data) > _LARGEST_VALUE:
             raise Reject(f"the value for {key!r} has {len(data)} bytes; the limit is {_LARGEST_VALUE}")
@@ -63,9 +87,7 @@ class State:
                 f"the state {key!r} would hold a secret that this attempt has read, and the bus is no place "
                 "for one: store a hash of it, or the Secret's name"
             )
-        async with self._writing:
-            entry = self._known[key] = Entry(key, new.value, await self._replace(key, replaces, new))
-        return entry
+        return new
 
     async def delete(self, entry: Entry) -> None:
         async with self._writing:
@@ -102,6 +124,25 @@ def _stored_key(key: str) -> StateKey:
     if not 0 < len(key) <= _LONGEST_KEY:
         raise Reject(f"a state key has 1 to {_LONGEST_KEY} characters, not {len(key)}")
     return StateKey(VALUES, token(key))
+
+
+async def change(
+    pipeline: Pipeline, key: StateKey, function: Callable[[Any], StateValue | None]
+) -> tuple[StateValue | None, int]:
+    """Stores what `function` makes of the value, unless that is None, and returns it with its revision.
+
+    A race is settled here, since running the handler again would repeat its earlier effects.
+    """
+    races = itertools.count()
+    while True:
+        held, revision = await pipeline.perform(GetState(key))
+        if not (new := function(held.value if held and not held.expired(pipeline.backend.now()) else None)):
+            return None, revision
+        with contextlib.suppress(Conflict):
+            return new, await pipeline.perform(SetState(key, new, revision))
+        if lost := min(next(races), _MOST_DOUBLINGS):
+            with waiting_for_turn():
+                await asyncio.sleep(random.uniform(0, _PAUSE_AFTER_A_RACE * 2**lost))
 
 
 async def once(

@@ -430,10 +430,10 @@ class Kube:
             return True
         return False
 
-    async def delete(self, live: Object, *, warnings: Warnings = None) -> bool:
+    async def delete(self, live: Object, children: str = "background", *, warnings: Warnings = None) -> bool:
         """Returns False if it was gone already."""
         path = await self._path(Ref.of(live))
-        options = {"apiVersion": "v1", "kind": "DeleteOptions", "propagationPolicy": "Background"}
+        options = {"apiVersion": "v1", "kind": "DeleteOptions", "propagationPolicy": children.title()}
         with contextlib.suppress(NotFound):
             await self._call(
                 "DELETE",

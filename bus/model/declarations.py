@@ -155,12 +155,14 @@ class Route(msgspec.Struct, frozen=True, omit_defaults=True, dict=True):
     """The handler is the clean-up behind the finalizer of this name."""
     wakes_owner: bool = False
     wakes_by: str = ""
-    """The field in which the objects to wake name the changed one."""
+    """The fields in which the objects to wake name the changed one, with spaces between."""
     webhook: str = ""
     """`<reactor>/<hook>`."""
     schedule: Schedule | None = None
     after_deploy: bool = True
     """Whether new code or settings have its objects handled again."""
+    debounce: float = 0
+    """Seconds without an edit or a wake before the handler runs."""
     first_name: str = ""
     """Of a renamed handler: the name that its records have. A registration sets it, and the next two."""
     former_finalizers: tuple[str, ...] = ()

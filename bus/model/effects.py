@@ -7,7 +7,7 @@ import base64
 import contextlib
 import shlex
 from collections.abc import Callable
-from typing import Any, ClassVar, Generic, TypeVar
+from typing import Any, ClassVar, Generic, Literal, TypeVar
 from urllib.parse import unquote
 
 import msgspec
@@ -27,6 +27,7 @@ from bus.model.verbs import Verb
 from bus.model.write_ids import plain
 
 T = TypeVar("T")
+Propagation = Literal["background", "foreground", "orphan"]
 
 PREVIOUS_OBJECT = "event.previous"
 """The `question` of the read of `event.previous`."""
@@ -336,6 +337,11 @@ class Scale(_OfLiveObject[Object | None], frozen=True):
 
 class Delete(_OfLiveObject[None], frozen=True):
     verb = verbs.DELETE
+    children: Propagation = "background"
+
+    def planned_diff(self, scrub: Scrubber) -> str:
+        """It is part of the write's id, so approving one way of deleting allows no other."""
+        return "" if self.children == "background" else f'+ children: "{self.children}"'
 
 
 class Evict(_OfLiveObject[None], frozen=True):

@@ -11,7 +11,7 @@ from urllib.parse import unquote
 
 NO_VALUE = "_"
 EVERY = ">"
-PREVIOUS, PLAN = "previous", "plan"
+PREVIOUS, PLAN, THROTTLE = "previous", "plan", "throttle"
 _HOOK = "_hook"
 """No token has an underscore before other text, so no emitted type can pose as a webhook."""
 _UNSAFE = re.compile(r"[^A-Za-z0-9-]")

@@ -57,6 +57,10 @@ class Record(msgspec.Struct, kw_only=True, omit_defaults=True, gc=False):
     due: float = 0
     not_before: float = 0
     """After a failure: until then, not even a change or a wake runs the handler."""
+    is_debounced: bool = False
+    """The latest edit or wake has been given its quiet time, which ends at `due`."""
+    burst_began: float = 0
+    """When the first edit or wake came that a debounced handler has yet to run for."""
     attempts: int = 0
     """Failures on this version of the object."""
     failures: int = 0

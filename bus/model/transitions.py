@@ -21,6 +21,8 @@ LONGEST_ASKED_RETRY = 3600.0
 LONGEST_TIMER = 100 * 365 * 86400.0
 WAKE_WAITS = 300.0
 """How long a wake waits for its object, which it can overtake while the bridge is listing that kind."""
+LONGEST_BURST = 10
+"""In units of a handler's `debounce`: the longest that it waits for an object to be quiet."""
 _RETRIES_UNTIL_A_CHANGE_RUNS = 5
 """In units of KUBEREACTOR_RETRY: the longest that a change of a failing object waits."""
 _OWN_VERSIONS_KEPT = 20
@@ -84,6 +86,7 @@ def _reopened(record: Record, arrival: Arrival) -> Record:
         fingerprint=arrival.fingerprint,
         due=record.not_before,
         not_before=record.not_before,
+        burst_began=record.burst_began,
         failures=record.failures,
         wake=record.wake,
         woken=record.woken,
@@ -116,13 +119,25 @@ def on_wake(
     woken.wake, woken.woken, woken.gone = wake, True, record.gone
     woken.cause, woken.next_tick = "its dead letter was replayed" if is_replay else cause, record.next_tick
     if is_replay:
-        woken.tick = record.tick
+        woken.tick, woken.is_debounced = record.tick, True
         woken.lettered, woken.due, woken.not_before, woken.failures = True, 0, 0, 0
     elif not record.done:
         # Otherwise a failing object that is woken often would never reach the dead letters.
         woken.attempts, woken.first_failure = record.attempts, record.first_failure
         woken.own_versions = record.own_versions
     return woken
+
+
+def debounced(record: Record, seconds: float, *, now: float, is_deletion: bool) -> Record:
+    """Puts off the run for an edit or a wake. Otherwise, as for a retry or a timer, it is the record itself.
+
+    Nothing can follow a deletion, so that does not wait.
+    """
+    if not seconds or is_deletion or record.is_debounced or record.outcome:
+        return record
+    began = record.burst_began or now
+    due = min(now + seconds, began + LONGEST_BURST * seconds)
+    return replace(record, due=max(due, record.due), is_debounced=True, burst_began=began)
 
 
 def on_answer(record: Record | None, now: float) -> Record | None:
@@ -158,6 +173,7 @@ def on_result(record: Record, result: Result, *, now: float, attempts: int, sett
         deaths=0,
         due=0,
         not_before=0,
+        burst_began=0,
         started_at=0,
         at=now,
         outcome=outcome,

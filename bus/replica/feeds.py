@@ -14,7 +14,7 @@ from bus.model.declarations import Declaration, Route
 from bus.model.keys import EventKey, ObjectKey, RecordKey
 from bus.model.sources import Scheduled
 from bus.model.stored import Record, Wake
-from bus.model.transitions import Arrival, Run, StoreRecord
+from bus.model.transitions import Arrival, Run, StoreRecord, debounced
 from bus.store.streams import Store
 
 
@@ -51,7 +51,9 @@ class Feed(abc.ABC):
     def takes(self, wake: Wake) -> bool:
         return not wake.tick
 
-    def before_run(self, record: Record, message: Message, now: float) -> Run | StoreRecord:
+    def before_run(
+        self, before: Record | None, record: Record, message: Message, now: float
+    ) -> Run | StoreRecord:
         """What to do about a record that is due."""
         return Run(record)
 
@@ -86,6 +88,20 @@ class WatchFeed(Feed):
             _fingerprint_of(self.route, body) if self.route.changes else "",
             self._revision,
             envelope.restated_in(body),
+        )
+
+    def before_run(
+        self, before: Record | None, record: Record, message: Message, now: float
+    ) -> Run | StoreRecord:
+        if not self.route.debounce:
+            return Run(record)
+        is_deletion = message.event_header.startswith(envelope.DELETED)
+        waiting = debounced(record, self.route.debounce, now=now, is_deletion=is_deletion)
+        if waiting.due <= now:
+            return Run(waiting)
+        # Once the record has this event, it no longer shows what was new about it.
+        return StoreRecord(
+            msgspec.structs.replace(waiting, cause=causes.of_object(before, record, message.data)[0])
         )
 
     def explained(self, before: Record | None, record: Record, message: Message) -> Record:
@@ -129,7 +145,9 @@ class ScheduleFeed(WatchFeed):
     def takes(self, wake: Wake) -> bool:
         return wake.tick or wake.replay or wake.answered
 
-    def before_run(self, record: Record, message: Message, now: float) -> Run | StoreRecord:
+    def before_run(
+        self, before: Record | None, record: Record, message: Message, now: float
+    ) -> Run | StoreRecord:
         return ticks.before_run(record, self._schedule, now=now, since=max(self._since, message.stored_at))
 
     def explained(self, before: Record | None, record: Record, message: Message) -> Record:

@@ -185,7 +185,7 @@ class Pending:
         ):
             return None
         if isinstance(step, Run) and work.message:
-            return work.feed.before_run(step.record, work.message, now)
+            return work.feed.before_run(record, step.record, work.message, now)
         return step
 
     def schedule(self, key: RecordKey, not_before: float = 0) -> None:

@@ -145,7 +145,7 @@ class WatchIndex:
 
 def indexes_of(store: Store, declaration: Declaration, clock: Clock) -> dict[Watch, WatchIndex]:
     """Chosen namespaces share an index, or a lookup would cost a request for each of them."""
-    paths = sorted({route.wakes_by for route in declaration.routes if route.wakes_by})
+    paths = sorted({path for route in declaration.routes for path in route.wakes_by.split()})
     groups: dict[Watch, list[Watch]] = {}
     for watch in (declared := declaration.watches):
         everywhere = replace(watch, namespace=None)

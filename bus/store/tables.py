@@ -100,6 +100,9 @@ STATE = Table(
     "state", "<instance>.value.<key>", stored.StateValue, "A key of `ctx.state`", "reactor", _EXPIRED
 )
 ONCE = STATE._replace(pattern="<instance>.once.<digest>", holds="A key of `ctx.once`")
+THROTTLES = STATE._replace(
+    pattern="<instance>.throttle.<digest>", holds="A `ctx.throttle`, or a place in its line"
+)
 TICKETS = STATE._replace(pattern="<instance>.turn.<digest>", holds="A place in the cap's line")
 SPENT_APPROVALS = Table(
     "state", "<reactor>.spent.<write>", stored.SpentApproval, "The use of an approval", "reactor", _EXPIRED

@@ -54,6 +54,8 @@ def start(
             meters = MeterProvider(readers, resource, shutdown_on_exit=False)
         for metric in metrics.ALL:
             _connect(metric, meters.get_meter("kubereactor"))
+        # A reactor's own instruments, even those that it made at import, use the global provider.
+        otel_metrics.set_meter_provider(meters)
         providers.append(meters)
     return functools.partial(_flush, providers)
 

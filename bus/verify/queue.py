@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+from collections.abc import Callable
 
 import msgspec
 
@@ -12,7 +13,7 @@ from bus.model.keys import object_key
 from bus.model.objects import Ref
 from bus.model.relevance import fingerprint_of_event
 from bus.model.stored import Record
-from bus.model.transitions import Arrival, on_arrival, on_wake
+from bus.model.transitions import Arrival, debounced, on_arrival, on_wake
 
 
 @dataclasses.dataclass(eq=False)
@@ -33,7 +34,8 @@ class Work:
 
 
 class Queue:
-    def __init__(self, version: str) -> None:
+    def __init__(self, version: str, clock: Callable[[], float]) -> None:
+        self._clock = clock
         self._version, self._sequences = version, itertools.count(1)
         self.all: dict[tuple[str, str], Work] = {}
         self._open: dict[Work, None] = {}
@@ -72,6 +74,9 @@ class Queue:
         if woken:
             record = on_wake(record, sequence, version=self._version)
         assert record
+        record = debounced(
+            record, route.debounce, now=self._clock(), is_deletion=event.type == envelope.DELETED
+        )
         if not work:
             work = self.all[route.id, tail] = Work(route, f"{route.handler} on {subject}", event, record, ref)
         work.event, work.record = event, record

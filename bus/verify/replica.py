@@ -67,7 +67,10 @@ class Replica:
             dry_run=start.dry_run,
             first_version=7000 if start.shift else 100,
         )
-        self.bridge, self.queue = Bridge(bound, self.cluster), Queue(bound.declaration().version)
+        self.bridge, self.queue = (
+            Bridge(bound, self.cluster),
+            Queue(bound.declaration().version, lambda: self.now),
+        )
         self.faults_of_effects = {
             each.at: each.name for each in plan if each.name in (*faults.OF_EFFECTS, faults.SLOW)
         }

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from bus.model import effects
-from bus.model.keys import PREVIOUS, text_of
+from bus.model.keys import PREVIOUS, THROTTLE, text_of
 from bus.model.stored import REMOVED
 from bus.verify.trace import Attempted, Disturbance, Performed, Step, Trace
 
@@ -43,7 +43,7 @@ def described(effect: effects.Effect[Any]) -> str:
                     else "claim"
                 )
                 return f"{action} the key of ctx.once"
-            names = {"once": "the key of ctx.once", PREVIOUS: "event.previous"}
+            names = {"once": "the key of ctx.once", PREVIOUS: "event.previous", THROTTLE: "ctx.throttle"}
             what = names.get(key.space) or f"the state {text_of(key.name)!r}"
             return f"{'store' if effect.writes else 'read'} {what}"
     return f"{effect.verb.phrase or effect.verb.name} {effect.subject}".rstrip("/ ")

@@ -35,7 +35,7 @@ from bus.model.objects import (
     merged,
 )
 from bus.model.outcomes import Outcome
-from bus.model.references import Lookup, controller_of
+from bus.model.references import Lookup, controller_of, owners_of
 from bus.model.stored import Record, StateValue
 from bus.model.text import timestamp
 
@@ -183,8 +183,10 @@ class MemoryBackend:
                 return self._apply(wanted, existing)
             case effects.Scale(live, replicas):
                 return self._patch(live, nested(self._replicas_path(live), replicas), status=False)
-            case effects.Delete(live):
+            case effects.Delete(live, children):
                 self._require_current(live)
+                if children != "background":
+                    self._settle_children(live["metadata"]["uid"], orphan=children == "orphan")
                 self._delete(live)
             case effects.Evict(live):
                 self._evict(live)
@@ -259,6 +261,18 @@ class MemoryBackend:
         for obj in list(self.objects.values()):
             is_child = (controller_of(obj) or {}).get("uid") == gone["metadata"]["uid"]
             if is_child and APPLIER_LABEL in (obj["metadata"].get("labels") or ()) and not is_deleting(obj):
+                self._delete(obj)
+
+    def _settle_children(self, uid: str, *, orphan: bool) -> None:
+        """As the garbage collector does before their owner goes. One that has another owner stays."""
+        for ref in list(self.objects):
+            owners = owners_of(obj) if (obj := self.objects.get(ref)) else []
+            others = [each for each in owners if each.get("uid") != uid]
+            if not obj or others == owners:
+                continue
+            if orphan or others:
+                self._store(obj, merged(obj, {"metadata": {"ownerReferences": others or None}}))
+            elif not is_deleting(obj):
                 self._delete(obj)
 
     def _patch(self, live: Object, patch: Object, *, status: bool) -> Object:

@@ -114,9 +114,12 @@ class LiveBackend:
         raise NotImplementedError(effect.verb.name)
 
     async def _remove(self, effect: effects.Delete | effects.Evict) -> None:
-        remove = self._kube.evict if isinstance(effect, effects.Evict) else self._kube.delete
+        if isinstance(effect, effects.Evict):
+            removing = self._kube.evict(effect.live, warnings=effect.warnings)
+        else:
+            removing = self._kube.delete(effect.live, effect.children, warnings=effect.warnings)
         try:
-            if not await remove(effect.live, warnings=effect.warnings):
+            if not await removing:
                 raise went_away(effect.subject)
         except OverBudget as error:
             raise over_budget(effect.subject.namespace, error.retry_after) from error
