@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import gc
 import importlib
 import os
 import pkgutil
@@ -10,6 +11,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from typer.core import TyperGroup
+from typer.models import CommandInfo
 
 from bus.cli import commands
 from bus.cli.commands import serve
@@ -30,8 +32,9 @@ class _LazyGroup(TyperGroup):
 
     def get_command(self, ctx: Any, cmd_name: str) -> Any:
         if cmd_name not in self.commands:
-            self._add_built_in()
+            self._add_built_in(only=cmd_name)
         if cmd_name not in self.commands:
+            self._add_built_in()
             entries = _entry_points()
             # With no match, all are added so that a misspelling gets its suggestion.
             for entry in [each for each in entries if each.name == cmd_name] or entries:
@@ -82,12 +85,18 @@ class _LazyGroup(TyperGroup):
                 self._add(app)
         return super().shell_complete(ctx, incomplete)
 
-    def _add_built_in(self) -> None:
+    def _add_built_in(self, only: str | None = None) -> None:
         from bus.cli import help
 
         app = _new_app()
         for module in pkgutil.iter_modules(commands.__path__, f"{commands.__name__}."):
             importlib.import_module(module.name).register(app)
+        if only:
+            # Typer takes a millisecond or two to build each command from its signature.
+            app.registered_groups = [each for each in app.registered_groups if each.name == only]
+            app.registered_commands = [
+                each for each in app.registered_commands if (each.name or _function_name(each)) == only
+            ]
         for name, command in typer.main.get_group(app).commands.items():
             help.add_examples(name, command)
             self.commands[name] = command
@@ -107,6 +116,10 @@ class _LazyGroup(TyperGroup):
 
     def _add(self, app: typer.Typer) -> None:
         self.commands.update(typer.main.get_group(app).commands)
+
+
+def _function_name(command: CommandInfo) -> str:
+    return command.callback.__name__ if command.callback else ""
 
 
 def _entry_points() -> "list[EntryPoint]":
@@ -185,6 +198,8 @@ def build() -> typer.Typer:
 
 
 def main() -> None:
+    # Imports and decoded JSON make many containers and few cycles, so frequent collections find nothing.
+    gc.set_threshold(20_000)
     if os.environ.get(commands.COMPLETING):
         # Typer does this itself only along with its own options, which write to the shell's start-up files.
         from typer._completion_classes import completion_init

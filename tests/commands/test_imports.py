@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from bus.sandbox import clean_environment
+from bus.sandbox import NatsServer, clean_environment, free_port
 
 CLIENTS = {"nats", "kubernetes", "aiohttp", "opentelemetry", "grpc"}
 
@@ -28,3 +28,18 @@ def test_a_reactor_starts_without_the_kubernetes_client_pydantic_or_the_tracing_
     modules = imported("-c", "import bus.api.loader, bus.replica.service")
     assert "nats" in modules
     assert not modules & {"kubernetes", "opentelemetry", "pydantic", "typer"}
+
+
+def test_a_command_imports_no_http_client_unless_nats_is_reached_by_websocket(tmp_path):
+    port = free_port()
+    report = "import atexit, sys; atexit.register(lambda: print('aiohttp' in sys.modules))"
+    command = [sys.executable, "-c", f"{report}; from bus.cli.app import main; main()", "dead", "list"]
+    with NatsServer(tmp_path, f'websocket {{ listen: "127.0.0.1:{port}", no_tls: true }}') as server:
+        for url, loaded in ((server.url, "False"), (f"ws://127.0.0.1:{port}", "True")):
+            command, env = (
+                [sys.executable, "-c", script, "dead", "list"],
+                clean_environment({"NATS_URL": url}),
+            )
+            done = subprocess.run(command, env=env, capture_output=True, text=True)
+            assert "no bridge or reactor has run on this NATS" in done.stderr
+            assert done.stdout.strip() == loaded
