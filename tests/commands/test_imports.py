@@ -36,10 +36,7 @@ def test_a_command_imports_no_http_client_unless_nats_is_reached_by_websocket(tm
     command = [sys.executable, "-c", f"{report}; from bus.cli.app import main; main()", "dead", "list"]
     with NatsServer(tmp_path, f'websocket {{ listen: "127.0.0.1:{port}", no_tls: true }}') as server:
         for url, loaded in ((server.url, "False"), (f"ws://127.0.0.1:{port}", "True")):
-            command, env = (
-                [sys.executable, "-c", script, "dead", "list"],
-                clean_environment({"NATS_URL": url}),
-            )
+            env = clean_environment({"NATS_URL": url})
             done = subprocess.run(command, env=env, capture_output=True, text=True)
             assert "no bridge or reactor has run on this NATS" in done.stderr
             assert done.stdout.strip() == loaded
