@@ -10,6 +10,15 @@ _API_VERSION = re.compile(r"([a-z0-9.-]+/)?v[a-z0-9]+")
 _RBAC = "rbac.authorization.k8s.io"
 
 
+def wildcard_version(api_version: str) -> str:
+    """As it is stored beside the kind `*`."""
+    if not re.fullmatch(r"v1|\*|(\*|[a-z0-9.-]+)/\*", str(api_version)):
+        raise UserError(
+            f'the kind "*" goes with "*", a group such as "apps/*", or "v1", not with {api_version!r}'
+        )
+    return "*/*" if api_version == kinds.ANY else api_version
+
+
 class AccessList:
     """Raises UserError, without the reactor's name, for a declaration that cannot be right."""
 
@@ -30,7 +39,11 @@ class AccessList:
         plural: str | None,
         namespaced: bool | None,
     ) -> Access:
-        if not _API_VERSION.fullmatch(str(api_version)) or not kinds.is_kind(api_version, str(kind)):
+        if kind == kinds.ANY:
+            api_version = wildcard_version(api_version)
+            if plural or namespaced is not None:
+                raise UserError('the kind "*" takes no plural or namespaced: the cluster is asked')
+        elif not _API_VERSION.fullmatch(str(api_version)) or not kinds.is_kind(api_version, str(kind)):
             raise UserError(
                 f"({api_version!r}, {kind!r}) is not an apiVersion and a kind "
                 'as a manifest has them, such as ("apps/v1", "Deployment")'

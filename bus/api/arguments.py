@@ -6,7 +6,7 @@ import re
 import time
 from collections.abc import Iterable
 
-from bus.model import fields, selectors, ticks
+from bus.model import fields, kinds, selectors, ticks
 from bus.model.declarations import Schedule, Watch
 from bus.model.errors import UserError
 
@@ -17,9 +17,10 @@ _FINALIZER = re.compile(
 _PATH = re.compile(r"[^.\s\[\]*$]+(\.[^.\s\[\]*]+)*")
 
 
-def require_selectors(labels: str, field_selector: str) -> None:
+def require_selectors(labels: str, field_selector: str, annotations: str) -> None:
     for argument, selector, parse in (
         ("labels", labels, selectors.parse_labels),
+        ("annotations", annotations, selectors.parse_labels),
         ("fields", field_selector, selectors.parse_fields),
     ):
         if not isinstance(selector, str):
@@ -60,7 +61,8 @@ def is_on_the_bus(watch: Watch, path: str) -> bool:
 def require_on_the_bus(argument: str, watch: Watch, wanted: Iterable[str]) -> None:
     for path in wanted:
         if not is_on_the_bus(watch, path):
-            why = "of a Secret only metadata does" if watch.kind == "Secret" else "add it to only="
+            whose = {"Secret": "a Secret", kinds.ANY: 'the kind "*"'}.get(watch.kind)
+            why = f"of {whose} only metadata does" if whose else "add it to only="
             raise UserError(f"{argument} names {path}, which does not go on the bus: {why}")
 
 

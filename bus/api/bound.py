@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from bus.api import arguments, digests, inspection
 from bus.api.lifespan import Lifespan
 from bus.api.reactor import Reactor
-from bus.model import kinds, verbs
+from bus.model import kinds, verbs, wildcards
 from bus.model.declarations import Access, Declaration, Route, Watch
 from bus.model.errors import Reject, UserError
 from bus.model.fields import nested
@@ -64,11 +64,14 @@ class BoundReactor:
             for route, handler in self._reactor._handlers.items()
             for narrowed in self._narrowed(route)
         }
+        self._wildcards = tuple(filter(_is_wildcard, self.handlers))
         relays = dict.fromkeys(each for route in self._reactor._relays for each in self._narrowed(route))
         self._use_routes((*self.handlers, *relays), revision=0)
 
     def _use_routes(self, routes: tuple[Route, ...], revision: int) -> None:
+        """In a test's world a wildcard runs as it is. A registration puts other routes in its place."""
         self.routes, self._revision = routes, revision
+        self._of_any_kind = [(each, each.watch) for each in routes if each.watch and _is_wildcard(each)]
         # The kind of a dropped finalizer need not be declared any more. The role may still allow it.
         released = (each.watch for each in routes if each.releases and each.watch)
         self._former_access = [
@@ -112,7 +115,10 @@ class BoundReactor:
         """A copy with what its declaration has inherited from earlier deploys."""
         rebuilt = copy.copy(self)
         # The registration keeps the routes in their order, and adds its own at the end.
-        pairs = zip(self.routes, registered.routes, strict=False)
+        pairs = [
+            *zip(self.declaration().routes, registered.routes, strict=False),
+            *((wildcards.wildcard_of(each), each) for each in registered.routes if each.wildcard),
+        ]
         rebuilt.handlers = {route: self.handlers[own] for own, route in pairs if own in self.handlers}
         rebuilt._use_routes(registered.routes, registered.revision)
         return rebuilt
@@ -199,7 +205,8 @@ class BoundReactor:
             name=self.name,
             version=self._reactor.version,
             dry_run=dry_run,
-            routes=self.routes,
+            routes=tuple(each for each in self.routes if not _is_wildcard(each)),
+            wildcards=self._wildcards,
             access=self._scoped([*self._reactor._access.own, *self._access_as_owner(), *for_reports]),
             bridge_access=self._scoped(self._reactor._access.bridge),
             namespaces=self.core.namespaces,
@@ -269,7 +276,7 @@ class BoundReactor:
     def handles_kind(self, ref: Ref) -> bool:
         """In any namespace, through `reactor.on`."""
         return any(
-            isinstance(source := route.source, Watched) and source.changes_of.selection[:2] == ref[:2]
+            isinstance(source := route.source, Watched) and source.changes_of.covers(*ref[:2])
             for route in self._reactor._handlers
         )
 
@@ -277,6 +284,11 @@ class BoundReactor:
         """Of every sort, whose watch covers this namespace. They are in the order of their declaration."""
         anywhere = self._by_place.get((*ref[:2], None), [])
         here = self._by_place.get((*ref[:2], ref.namespace), []) if ref.namespace else []
+        here = here + [
+            route
+            for route, watch in self._of_any_kind
+            if watch.covers(*ref[:2]) and watch.namespace in (None, ref.namespace)
+        ]
         return sorted(anywhere + here, key=self.routes.index) if anywhere and here else anywhere or here
 
     def handlers_of_kind(self, ref: Ref) -> list[Route]:
@@ -296,11 +308,15 @@ class BoundReactor:
     def watches_for_reading(self, api_version: str, kind: str, namespace: str | None) -> list[Watch]:
         """Raises Reject if there is none. Those that show the most of an object come last."""
         found = {
-            route.watch: None
-            for (*its_kind, place), routes in self._by_place.items()
-            if its_kind == [api_version, kind] and (not namespace or place in (None, namespace))
+            (
+                replace(route.watch, api_version=api_version, kind=kind)
+                if _is_wildcard(route)
+                else route.watch
+            ): None
+            for (*_, place), routes in self._by_place.items()
+            if not namespace or place in (None, namespace)
             for route in routes
-            if route.watch
+            if route.watch and route.watch.covers(api_version, kind)
         }
         if not found:
             raise Reject(
@@ -319,3 +335,7 @@ class BoundReactor:
     def routes_taking(self, event_type: str, address: str = "") -> list[Route]:
         """Of an event that is not the change of an object."""
         return [route for route in self.handlers if route.source.takes(event_type, address)]
+
+
+def _is_wildcard(route: Route) -> bool:
+    return route.watch is not None and route.watch.kind == kinds.ANY

@@ -11,8 +11,8 @@ from msgspec.structs import replace
 from typing_extensions import TypeVar
 
 from bus.api import arguments
-from bus.api.access import AccessList
-from bus.model import applied, selectors
+from bus.api.access import AccessList, wildcard_version
+from bus.model import applied, kinds, selectors
 from bus.model.declarations import Route, Watch
 from bus.model.errors import UserError
 from bus.model.keys import digest
@@ -99,6 +99,7 @@ class Reactor(Generic[S]):
         *,
         namespace: str | None = None,
         labels: str = "",
+        annotations: str = "",
         fields: str = "",
         only: Iterable[str] | None = None,
         changes: Iterable[str] | None = None,
@@ -111,11 +112,22 @@ class Reactor(Generic[S]):
     ) -> Callable[[H], H]:
         """Handles the latest state of these objects, and their deletion.
 
-        New code or settings have each object handled again, unless `after_deploy` is false.
+        The kind "*" is each served kind, as metadata. New code or settings have each object handled again,
+        unless `after_deploy` is false.
         """
         with self._declaring():
-            watch = _watch(api_version, kind, namespace, labels, fields, only, unmasked)
-            self._allow(watch, () if (api_version, kind) == _SECRET else ("get",), plural, namespaced)
+            watch = _watch(
+                api_version,
+                kind,
+                namespace,
+                labels=labels,
+                annotations=annotations,
+                fields=fields,
+                only=only,
+                unmasked=unmasked,
+                may_be_any=True,
+            )
+            self._allow(watch, () if watch.covers(*_SECRET) else ("get",), plural, namespaced)
             wanted = arguments.paths("changes", changes or ())
             if changes is not None and not wanted:
                 raise UserError('changes names no field: leave it out, or write changes=["spec"]')
@@ -159,6 +171,7 @@ class Reactor(Generic[S]):
         each: tuple[str, str] | None = None,
         namespace: str | None = None,
         labels: str = "",
+        annotations: str = "",
         fields: str = "",
         only: Iterable[str] | None = None,
         deadline: float | None = None,
@@ -174,9 +187,17 @@ class Reactor(Generic[S]):
             if each is not None:
                 if not isinstance(each, tuple | list) or [type(part) for part in each] != [str, str]:
                     raise UserError('each is an apiVersion and a kind, as in each=("apps/v1", "Deployment")')
-                watch = _watch(*each, namespace, labels, fields, only, ())
+                watch = _watch(
+                    each[0],
+                    each[1],
+                    namespace,
+                    labels=labels,
+                    annotations=annotations,
+                    fields=fields,
+                    only=only,
+                )
                 self._allow(watch, () if tuple(each) == _SECRET else ("get",), plural, namespaced)
-            elif namespace or labels or fields or plural or only is not None or namespaced is not None:
+            elif any((namespace, labels, annotations, fields, plural)) or (only, namespaced) != (None, None):
                 raise UserError('a schedule selects objects only with each=("apps/v1", "Deployment")')
             route = Route("", watch, deadline=arguments.deadline(deadline), schedule=schedule)
         return functools.partial(self._add, route)
@@ -198,7 +219,7 @@ class Reactor(Generic[S]):
         with self._declaring():
             arguments.require_finalizer_name(name)
             # With a selector, an object could leave the watch and keep the finalizer for ever.
-            watch = _watch(api_version, kind, namespace, "", "", only, unmasked)
+            watch = _watch(api_version, kind, namespace, only=only, unmasked=unmasked)
             self._allow(watch, ("get", FINALIZE.name), plural, namespaced)
             seconds = arguments.deadline(deadline)
             route = Route("", watch, changes=("metadata.finalizers",), deadline=seconds, finalizer=name)
@@ -247,7 +268,7 @@ class Reactor(Generic[S]):
     ) -> None:
         """Allows `ctx.apply` and `ctx.prune` of this kind. A child that changes or goes wakes its owner."""
         with self._declaring():
-            watch = _watch(api_version, kind, namespace, f"{applied.APPLIER_LABEL}={self.name}", "", None, ())
+            watch = _watch(api_version, kind, namespace, labels=f"{applied.APPLIER_LABEL}={self.name}")
             self._allow(watch, ("get", "apply", "delete"), plural, namespaced)
         watch = replace(watch, manager=applied.manager_of(self.name))
         self._relays.append(Route("owns", watch, wakes_owner=True))
@@ -260,6 +281,7 @@ class Reactor(Generic[S]):
         by: str | Iterable[str],
         namespace: str | None = None,
         labels: str = "",
+        annotations: str = "",
         only: Iterable[str] | None = None,
         plural: str | None = None,
         namespaced: bool | None = None,
@@ -269,7 +291,7 @@ class Reactor(Generic[S]):
             if not (paths := arguments.paths("by", [by] if isinstance(by, str) else by)):
                 raise UserError('by names no field: write by="spec.secretName", or a list of such')
             kept = None if only is None else arguments.listed("only", only)
-            watch = _watch(api_version, kind, namespace, labels, "", kept, ())
+            watch = _watch(api_version, kind, namespace, labels=labels, annotations=annotations, only=kept)
             self._allow(watch, () if kept == () else ("get",), plural, namespaced)
         # The name is part of a key, so it cannot hold them all.
         more = f"-and-{digest(' '.join(paths).encode(), 6)}" if paths[1:] else ""
@@ -379,21 +401,31 @@ def _watch(
     api_version: str,
     kind: str,
     namespace: str | None,
-    labels: str,
-    fields: str,
-    only: Iterable[str] | None,
-    unmasked: Iterable[str],
+    *,
+    labels: str = "",
+    annotations: str = "",
+    fields: str = "",
+    only: Iterable[str] | None = None,
+    unmasked: Iterable[str] = (),
+    may_be_any: bool = False,
 ) -> Watch:
-    arguments.require_selectors(labels, fields)
-    kept, plain = (
-        None if only is None else arguments.listed("only", only),
-        arguments.paths("unmasked", unmasked),
-    )
+    arguments.require_selectors(labels, fields, annotations)
+    kept = None if only is None else arguments.listed("only", only)
+    plain = arguments.paths("unmasked", unmasked)
+    if kind == kinds.ANY:
+        if not may_be_any:
+            raise UserError('only on, reads and writes take the kind "*"')
+        if kept or plain or any(term.key != "metadata.name" for term in selectors.parse_fields(fields)):
+            raise UserError(
+                'of the kind "*" only masked metadata is watched: it takes no only= or unmasked=, '
+                "and in fields= just metadata.name"
+            )
+        api_version, kept = wildcard_version(api_version), ()
     if (api_version, kind) == _SECRET:
         if plain:
             raise UserError("nothing of a Secret can be unmasked on the bus: read it with ctx.get")
         kept = ()
-    watch = Watch(api_version, kind, namespace, labels, fields, kept, plain)
+    watch = Watch(api_version, kind, namespace, labels, fields, annotations, kept, plain)
     arguments.require_on_the_bus("unmasked", watch, plain)
     return watch
 

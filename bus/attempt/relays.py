@@ -7,6 +7,7 @@ from bus.ctx.pipeline import Pipeline
 from bus.model import applied
 from bus.model.declarations import Route
 from bus.model.effects import ListCached, SendWake
+from bus.model.kinds import ANY
 from bus.model.objects import Object, Ref
 from bus.model.outcomes import Outcome, Result
 from bus.model.references import Lookup, Naming, controller_of
@@ -47,7 +48,7 @@ def _owner(pipeline: Pipeline, child: Object) -> list[tuple[Route, Lookup]]:
         (route, Lookup(namespace, owner[1]))
         for route in pipeline.bound.handlers_of_objects()
         for owner in sorted(owners)
-        if route.watch and owner[0] == route.watch.kind and len(owner) > 1 and owner[1]
+        if route.watch and route.watch.kind in (owner[0], ANY) and len(owner) > 1 and owner[1]
         if route.watch.namespace in (None, namespace)
     ]
 

@@ -33,6 +33,7 @@ from bus.telemetry.log import log
 Pages = AsyncIterator[tuple[str, list[Object]]]
 _BREAKS_AT_ONE_VERSION = 5
 _NOT_LIVE, _INHERITED = 0, 1
+_TYPES = {"DELETED": envelope.DELETED, "LEFT": envelope.LEFT}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -64,6 +65,8 @@ class Watcher:
         self._held_back: set[str] = set()
         """New objects for which the stream has no room."""
         self._some_held_back = asyncio.Event()
+        self._annotated: set[str] = set()
+        """If the watch selects by annotations: the objects that the bus has as selected."""
         self._version = ""
         self._predecessors: list[Predecessor] = []
         self._inherited: dict[str, list[Predecessor]] = {}
@@ -193,7 +196,7 @@ class Watcher:
 
             # Following starts at once, so that a change need not wait for the end of a long list.
             work = [follow(), compare_then_wait()]
-            if self._watch.can_be_left:
+            if self._watch.has_ambiguous_deletions:
                 work.append(exits.run(self._publisher.room, lambda each: self._send(each, fresh=True)))
             await first_to_end(*work)
 
@@ -203,6 +206,7 @@ class Watcher:
 
     async def _read_bus(self) -> None:
         await self._publisher.flush()
+        self._annotated = set()
         async for key, message in self._store.events.headers(self._watch.id):
             is_live = message.event_header.startswith(envelope.CHANGED)
             if is_live and keys.is_unshortened(key.tail):
@@ -210,6 +214,7 @@ class Watcher:
                 await self._store.events.delete(message.sequence)
             else:
                 self._on_bus[key.tail] = hash(message.event_header) if is_live else _NOT_LIVE
+                self._note_annotated(key.tail, is_live)
             self._beat()
         # A reactor that asks for other objects or fields gets another watch, and must miss no deletion.
         self._predecessors = self._term.predecessors(self._watch.id, not self._on_bus)
@@ -334,6 +339,13 @@ class Watcher:
             log.error("an object cannot go on the bus", watch=watch, object=content.path, cause=cause)
         else:
             self._report.published += 1
+            self._note_annotated(content.key, content.type == envelope.CHANGED)
+
+    def _note_annotated(self, key: str, is_selected: bool) -> None:
+        if is_selected and self._watch.annotations:
+            self._annotated.add(key)
+        else:
+            self._annotated.discard(key)
 
     async def _follow(self, exits: Exits) -> None:
         """After a break it resumes from its version. It raises if only a new list can help."""
@@ -377,21 +389,40 @@ class Watcher:
                 self._version = obj["metadata"]["resourceVersion"]
 
     async def _publish_change(self, change: str, obj: Object, exits: Exits) -> None:
-        content = await self._content(envelope.DELETED if change == "DELETED" else envelope.CHANGED, obj)
+        if self._watch.annotations and not self._watch.selects_annotations(obj):
+            if not (last_selected := await self._last_selected(obj)):
+                return None
+            # One write can take off the annotation and the last finalizer.
+            change, obj = ("DELETED" if change == "DELETED" else "LEFT"), last_selected
+        content = await self._content(_TYPES.get(change, envelope.CHANGED), obj)
         if earlier := exits.take(content.namespace, content.name):
             # It is back, or a successor has its name. Either settles what became of it.
             event_type = envelope.LEFT if earlier.uid == content.uid else envelope.DELETED
             await self._publish(earlier.as_type(event_type), fresh=True)
-        if change != "DELETED" and (
+        if content.type == envelope.CHANGED and (
             content.key in self._held_back or (change == "ADDED" and self._publisher.is_full)
         ):
             return self._hold_back(content.key)
         self._held_back.discard(content.key)
         if self._changed_meanwhile is not None:
             self._changed_meanwhile.add(content.key)
-        if change == "DELETED" and self._watch.can_be_left and not _was_removed(obj):
+        if change == "DELETED" and self._watch.has_ambiguous_deletions and not _was_removed(obj):
             return await exits.add(content)
         return await self._publish(content, fresh=True)
+
+    async def _last_selected(self, obj: Object) -> Object | None:
+        """For an object that the annotations leave out: what the bus has of it, if it has just left them."""
+        metadata = obj["metadata"]
+        key = keys.object_key(metadata.get("namespace"), metadata["name"], metadata.get("uid", ""))
+        self._held_back.discard(key)
+        if self._changed_meanwhile is not None and key not in self._inherited:
+            # A page that is older than this change may still show it as selected.
+            self._changed_meanwhile.add(key)
+        if key not in self._annotated:
+            return None
+        await self._publisher.flush()
+        message = await self._store.events.latest(EventKey(self._watch.id, key))
+        return dict(envelope.decode(message.data).payload()) if message else None
 
 
 def _was_removed(obj: Object) -> bool:

@@ -6,6 +6,7 @@ import re
 from collections.abc import Collection
 
 from bus.bridge import inheritance
+from bus.bridge.discovery import KindFollower
 from bus.bridge.inheritance import Predecessor
 from bus.bridge.kinds import WatchedKind
 from bus.bridge.pacing import WatchPacer
@@ -30,6 +31,7 @@ class WatchSet:
         self._store, self._kube, self._reports, self._clock = store, kube, reports, clock
         self._compared: set[str] = set()
         self._ownership = Ownership(store, kube, claims=True)
+        self._follower = KindFollower(store, kube, self._ownership, clock)
         self._owed: dict[str, list[Predecessor]] = {}
         """By the id of their heir."""
         self._carried: set[Predecessor] = set()
@@ -54,7 +56,9 @@ class WatchSet:
     async def run(self) -> None:
         """Raises WrongCluster, before anything is published, if the prefix belongs to another cluster."""
         ownership = self._ownership
-        await first_to_end(self._keep_adjusting(), ownership.keep_checking(), ownership.refused.wait())
+        await first_to_end(
+            self._keep_adjusting(), self._follower.run(), ownership.keep_checking(), ownership.refused.wait()
+        )
         ownership.raise_if_refused()
 
     async def _keep_adjusting(self) -> None:
@@ -109,6 +113,7 @@ class WatchSet:
             routes = (route for each in declarations.values() for route in each.routes)
             await self._run_only({route.watch.id: route.watch for route in routes if route.watch})
             self._declarations, self._has_adjusted = declarations, True
+            self._follower.follow_for({instance for instance, each in declarations.items() if each.wildcards})
         # Here and not in the sweep, so that a purge cannot overlap the start of the same watch.
         awaited = {each.watch_id for each in owed}
         for watch_id, since in list(self._unused_since.items()):

@@ -233,6 +233,8 @@ class Kube:
             items = page.get("items") or []
             if items and page_bytes:
                 limit = max(min(len(items) * _USUAL_PAGE_BYTES // page_bytes, size), 1)
+            if watch.annotations:
+                items = list(filter(watch.selects_annotations, items))
             yield page["metadata"].get("resourceVersion", ""), items
             if not (token := page["metadata"].get("continue")):
                 return

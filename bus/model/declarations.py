@@ -4,11 +4,12 @@ import functools
 
 import msgspec
 
-from bus.model import applied, selectors
+from bus.model import applied, kinds, selectors
 from bus.model.keys import digest, instance_name, token
 from bus.model.kinds import group_of as group_of
 from bus.model.kinds import is_namespaced
 from bus.model.kinds import plural_of as plural_of
+from bus.model.masking_by_name import MASK
 from bus.model.objects import Object, Ref, at_path
 from bus.model.sources import Source, source_of
 
@@ -27,6 +28,8 @@ _COPIES = frozenset(
     }
 )
 
+_EVENTS = (("", "Event"), ("events.k8s.io", "Event"))
+
 
 class Watch(msgspec.Struct, frozen=True, omit_defaults=True, dict=True):
     api_version: str
@@ -34,6 +37,8 @@ class Watch(msgspec.Struct, frozen=True, omit_defaults=True, dict=True):
     namespace: str | None = None
     labels: str = ""
     fields: str = ""
+    annotations: str = ""
+    """The API server cannot select by these, so whoever lists or watches does."""
     only: tuple[str, ...] | None = None
     unmasked: tuple[str, ...] = ()
     references: tuple[str, ...] = ()
@@ -47,9 +52,23 @@ class Watch(msgspec.Struct, frozen=True, omit_defaults=True, dict=True):
         return f"{token(self.kind.lower())}-{digest(msgspec.json.encode(self), 10)}"
 
     @property
-    def selection(self) -> tuple[str, str, str | None, str, str]:
+    def selection(self) -> tuple[str, str, str | None, str, str, str]:
         """Which objects it is about, whatever it shows of them."""
-        return self.api_version, self.kind, self.namespace, self.labels, self.fields
+        return self.api_version, self.kind, self.namespace, self.labels, self.fields, self.annotations
+
+    def covers(self, api_version: str, kind: str) -> bool:
+        """A wildcard leaves out Events: they are served twice, and a handler's reports would set it off."""
+        if self.kind != kinds.ANY:
+            return (api_version, kind) == (self.api_version, self.kind)
+        is_event = (group_of(api_version), kind) in _EVENTS
+        return kinds.is_in(api_version, kind, self.api_version, self.kind) and not is_event
+
+    @functools.cached_property
+    def _annotation_terms(self) -> list[selectors.Requirement]:
+        return selectors.parse_labels(self.annotations)
+
+    def selects_annotations(self, obj: Object) -> bool:
+        return selectors.hold_in(obj["metadata"].get("annotations"), self._annotation_terms)
 
     def overlaps(self, other: "Watch") -> bool:
         """Whether one object can be in both, going by kind and namespace."""
@@ -77,15 +96,26 @@ class Watch(msgspec.Struct, frozen=True, omit_defaults=True, dict=True):
             ]
         except ValueError:
             return True
-        return selectors.all_hold(obj, labels, fields)
+        shown, met = obj["metadata"].get("annotations") or {}, set(shown_by._annotation_terms)
+        annotations = [
+            term
+            for term in self._annotation_terms
+            if term not in met and MASK not in str(shown.get(term.key))
+        ]
+        return selectors.all_hold(obj, labels, fields) and selectors.hold_in(shown, annotations)
 
     @property
     def metadata_only(self) -> bool:
         # Checked here too, so that no declaration on the bus can make the bridge publish a Secret's data.
         return self.only == () or (self.api_version, self.kind) == ("v1", "Secret")
 
-    @functools.cached_property
+    @property
     def can_be_left(self) -> bool:
+        return bool(self.annotations) or self.has_ambiguous_deletions
+
+    @functools.cached_property
+    def has_ambiguous_deletions(self) -> bool:
+        """The API server also says DELETED of an object that stops matching the selectors that it applies."""
         fixed = ("metadata.name", "metadata.namespace")
         try:
             return bool(self.labels) or any(
@@ -98,13 +128,16 @@ class Watch(msgspec.Struct, frozen=True, omit_defaults=True, dict=True):
     def selects(self, obj: Object) -> bool:
         ref = Ref.of(obj)
         return (
-            (ref.api_version, ref.kind) == (self.api_version, self.kind)
+            self.covers(ref.api_version, ref.kind)
             and self.namespace in (None, ref.namespace)
             and selectors.matches(obj, self.labels, self.fields)
+            and self.selects_annotations(obj)
         )
 
     def project(self, obj: Object) -> Object:
         """The part of an object that this watch puts on the bus, before masking."""
+        if self.kind == kinds.ANY:
+            return msgspec.structs.replace(self, api_version=obj["apiVersion"], kind=obj["kind"]).project(obj)
         metadata = {key: value for key, value in obj["metadata"].items() if key != "managedFields"}
         if self.manager:
             metadata["managedFields"] = applied.entries_of(obj, self.manager)
@@ -130,7 +163,10 @@ class Watch(msgspec.Struct, frozen=True, omit_defaults=True, dict=True):
 
     def __str__(self) -> str:
         scope = f"in {self.namespace}" if self.namespace else ""
-        return " ".join(filter(None, (self.kind, self.api_version, scope, self.labels, self.fields)))
+        annotated = self.annotations and f"annotated {self.annotations}"
+        return " ".join(
+            filter(None, (self.kind, self.api_version, scope, self.labels, self.fields, annotated))
+        )
 
 
 class Schedule(msgspec.Struct, frozen=True):
@@ -164,11 +200,13 @@ class Route(msgspec.Struct, frozen=True, omit_defaults=True, dict=True):
     debounce: float = 0
     """Seconds without an edit or a wake before the handler runs."""
     first_name: str = ""
-    """Of a renamed handler: the name that its records have. A registration sets it, and the next two."""
+    """Of a renamed handler: the name that its records have. A registration sets it, and the rest."""
     former_finalizers: tuple[str, ...] = ()
     """Earlier names of `finalizer`, which objects may still carry."""
     releases: str = ""
     """A finalizer that the reactor has dropped. The route has no code of the user's, and takes it off."""
+    wildcard: str = ""
+    """Of a route that a wildcard has made for one kind: the wildcard's apiVersion."""
 
     @functools.cached_property
     def source(self) -> Source:
@@ -197,7 +235,7 @@ class Access(msgspec.Struct, frozen=True, omit_defaults=True):
     def allows(self, verb: str, ref: Ref) -> bool:
         return (
             verb in self.verbs
-            and (group_of(self.api_version), self.kind) == (group_of(ref.api_version), ref.kind)
+            and kinds.is_in(ref.api_version, ref.kind, self.api_version, self.kind)
             and self.namespace in (None, ref.namespace)
             and self.name in (None, ref.name)
         )
@@ -216,6 +254,8 @@ class Declaration(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True)
     """Of an armed reactor: the destructive writes in an hour after which it requires approval."""
     revision: int = 0
     """A registration raises it when the code or the settings have changed."""
+    wildcards: tuple[Route, ...] = ()
+    """The routes for any kind. A registration adds those that they stand for to `routes`."""
 
     @property
     def instance(self) -> str:
@@ -266,6 +306,18 @@ class FormerFinalizer(msgspec.Struct, frozen=True, omit_defaults=True):
         return Route(f"release-{self.name}", self.watch, changes=("metadata.finalizers",), releases=self.name)
 
 
+class ServedKind(msgspec.Struct, frozen=True, omit_defaults=True):
+    api_version: str
+    kind: str
+    namespaced: bool
+    missing_since: float = 0
+    """When the bridge first found it no longer served."""
+
+    @property
+    def name(self) -> tuple[str, str]:
+        return group_of(self.api_version), self.kind
+
+
 class Registration(msgspec.Struct, frozen=True, kw_only=True):
     """A declaration as stored on the bus. It outlives the reactor's processes, and so do its watches."""
 
@@ -288,3 +340,5 @@ class Registration(msgspec.Struct, frozen=True, kw_only=True):
     replaced: dict[str, str] = {}
     """What earlier releases stored for that: the id of a watch that selected the same objects."""
     former_finalizers: tuple[FormerFinalizer, ...] = ()
+    kinds: tuple[ServedKind, ...] = ()
+    """Those that the declaration's wildcards stand for."""

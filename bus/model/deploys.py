@@ -11,8 +11,8 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from bus.model import former_finalizers
-from bus.model.declarations import Declaration, Registration, RetiredRoute, Route, Watch
+from bus.model import former_finalizers, wildcards
+from bus.model.declarations import Declaration, Registration, RetiredRoute, Route, ServedKind, Watch
 from bus.model.sources import Relay, Watched
 
 _RETIRED_KEPT = 8 * 86400.0
@@ -23,7 +23,9 @@ _DIGESTS_KEPT = 5
 def as_declared(registered: Declaration) -> Declaration:
     """Without what the registration has added."""
     routes = (
-        replace(each, first_name="", former_finalizers=()) for each in registered.routes if not each.releases
+        replace(each, first_name="", former_finalizers=())
+        for each in registered.routes
+        if not (each.releases or each.wildcard)
     )
     return replace(registered, routes=tuple(routes), revision=0)
 
@@ -42,8 +44,9 @@ def registered(declared: Declaration, digest: str, earlier: Registration | None,
     retired = tuple(each for each in earlier.retired if now - each.at < _RETIRED_KEPT)
     if is_of(earlier, declared, digest):
         return replace(earlier, seen_at=now, retired=retired, digests=earlier.digests or (digest,))
-    before = earlier.declaration
-    routes = _with_first_names(declared.routes, before.routes, [each.route for each in retired])
+    before, kinds = earlier.declaration, wildcards.inherited_kinds(declared, earlier)
+    wanted = (*declared.routes, *wildcards.routes_for(declared, kinds))
+    routes = _with_first_names(wanted, before.routes, [each.route for each in retired])
     ids = {each.id for each in routes}
     former = () if declared.dry_run else former_finalizers.after_deploy(earlier, routes, now)
     completed = former_finalizers.routes_with(routes, former)
@@ -63,6 +66,21 @@ def registered(declared: Declaration, digest: str, earlier: Registration | None,
         predecessors=_predecessors(earlier, routes, now),
         replaced={new: old for new, old in earlier.replaced.items() if new in watched},
         former_finalizers=former,
+        kinds=kinds,
+    )
+
+
+def with_kinds(found: Registration, kinds: tuple[ServedKind, ...], now: float) -> Registration:
+    """For when its wildcards stand for other kinds. The routes of those that stay keep their ids."""
+    declared = as_declared(found.declaration)
+    wanted = (*declared.routes, *wildcards.routes_for(declared, kinds))
+    routes = _with_first_names(wanted, found.declaration.routes, [])
+    completed = former_finalizers.routes_with(routes, found.former_finalizers)
+    return replace(
+        found,
+        declaration=replace(found.declaration, routes=completed),
+        predecessors=_predecessors(found, routes, now),
+        kinds=kinds,
     )
 
 

@@ -4,6 +4,9 @@ import re
 
 from bus.model.errors import Reject
 
+ANY = "*"
+"""As a kind, it stands for all of a group. The apiVersion is then `v1`, `<group>/*` or `*/*`."""
+
 # Kubernetes' own kinds, by group. A test compares them with the API server's discovery.
 _CLUSTER_WIDE = {
     "": "ComponentStatus Namespace Node PersistentVolume",
@@ -60,9 +63,14 @@ def group_of(api_version: str) -> str:
     return api_version.rpartition("/")[0]
 
 
+def is_in(api_version: str, kind: str, wanted_version: str, wanted_kind: str) -> bool:
+    """Whether it is the wanted kind, at whatever version, or one that a wildcard stands for."""
+    return wanted_kind in (ANY, kind) and group_of(wanted_version) in (ANY, group_of(api_version))
+
+
 def plural_of(kind: str) -> str:
     name = kind.lower()
-    if name == "endpoints":
+    if name in ("endpoints", ANY):
         return name
     if name.endswith(("s", "x", "z", "ch", "sh")):
         return name + "es"
@@ -78,7 +86,8 @@ def is_kind(api_version: str, kind: str) -> bool:
 
 def is_namespaced(api_version: str, kind: str) -> bool | None:
     """None for a kind that is not Kubernetes' own: only its author or the cluster can tell."""
-    return BUILT_IN.get((group_of(api_version), kind))
+    # A wildcard is narrowed to the chosen namespaces.
+    return kind == ANY or BUILT_IN.get((group_of(api_version), kind))
 
 
 def is_cluster_wide(kind: str) -> bool:

@@ -1,4 +1,4 @@
-"""Label and field selectors, evaluated here for test events; real watches leave that to the API server."""
+"""Label, annotation and field selectors. Real watches leave labels and fields to the API server."""
 
 import re
 from typing import NamedTuple
@@ -85,10 +85,15 @@ def matches(obj: Object, labels: str, fields: str) -> bool:
 
 
 def all_hold(obj: Object, labels: list[Requirement], fields: list[Requirement]) -> bool:
-    present = obj["metadata"].get("labels") or {}
-    return all(
-        term.holds(_text(present[term.key]) if term.key in present else None) for term in labels
-    ) and all(term.holds(_field(obj, term.key)) for term in fields)
+    return hold_in(obj["metadata"].get("labels"), labels) and all(
+        term.holds(_field(obj, term.key)) for term in fields
+    )
+
+
+def hold_in(entries: Object | None, terms: list[Requirement]) -> bool:
+    """`entries` are labels or annotations."""
+    present = entries or {}
+    return all(term.holds(_text(present[term.key]) if term.key in present else None) for term in terms)
 
 
 def paths_of(obj: Object, key: str) -> tuple[str, ...]:

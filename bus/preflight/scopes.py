@@ -6,6 +6,8 @@ import itertools
 
 from bus.api.bound import BoundReactor, Scopes
 from bus.kube.client import Kube
+from bus.kube.discovery import discover
+from bus.model import deploys, wildcards
 from bus.model.errors import ApiError
 from bus.process import health
 from bus.store.streams import Store
@@ -22,6 +24,15 @@ async def discover_scopes(kube: Kube, bound: BoundReactor) -> Scopes:
         served = await kube.served(api_version)
         scopes |= {each: served[each[1]].namespaced if each[1] in served else None for each in kinds}
     return scopes
+
+
+async def with_served_kinds(kube: Kube, bound: BoundReactor) -> BoundReactor:
+    """For a trial: with the routes that the bridge would register for its wildcards. Raises ApiError."""
+    if not (declared := bound.declaration()).wildcards:
+        return bound
+    found, served = deploys.registered(declared, "", None, 0), await discover(kube.transport)
+    kinds = wildcards.kinds_after(found, served.kinds, served.unknown, 0)
+    return bound.as_registered(deploys.with_kinds(found, kinds, 0).declaration)
 
 
 async def with_discovered_scopes(

@@ -10,7 +10,7 @@ from bus.api.bound import BoundReactor
 from bus.kube.client import Kube
 from bus.kube.schemas import Schema
 from bus.model.errors import ApiError
-from bus.model.kinds import BUILT_IN, group_of
+from bus.model.kinds import ANY, BUILT_IN, group_of
 from bus.telemetry.log import log
 
 _AFTER_THE_START = 1.0
@@ -47,8 +47,15 @@ async def find_typos(kube: Kube, bound: BoundReactor) -> AsyncIterator[Typo]:
     kinds = {
         DeclaredKind(each.api_version, each.kind)
         for each in (*declaration.access, *declaration.bridge_access)
+        if each.kind != ANY
     }
     discovery = _Discovery(kube)
+    for group in sorted(
+        {group_of(each.watch.api_version) for each in declaration.wildcards if each.watch} - {"", ANY}
+    ):
+        with contextlib.suppress(ApiError):
+            if group not in (groups := await kube.groups()) and (similar := _near(group, groups)):
+                yield Typo("the cluster does not serve a declared group", f"{group}/*", f"{similar[0]}/*")
     for kind in sorted(kinds):
         with contextlib.suppress(ApiError):
             if kind in defined or _is_built_in(kind) or kind.name in await discovery.kinds(kind.api_version):

@@ -81,10 +81,10 @@ class Registrar:
                     or not is_ours
                 ):
                     is_ours = await self._register()
-                    registered_on, self._renew_at = (
-                        connection.generation,
-                        self._clock.monotonic() + self._renewal,
-                    )
+                    # The bridge is about to add the kinds that the wildcards stand for.
+                    awaits_kinds = self._declared.wildcards and not (self._ours and self._ours.kinds)
+                    registered_on = connection.generation
+                    self._renew_at = self._clock.monotonic() + (0 if awaits_kinds else self._renewal)
                     health.set_problem("registration", "")
                 is_paused = await self._store.control.is_paused(self._declared.name, self._declared.dry_run)
                 at_work = ProcessState.WORKING if is_ours else ProcessState.STANDBY

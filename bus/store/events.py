@@ -48,6 +48,9 @@ class Events(SweptStream):
             if not message.is_revived:
                 yield EventKey.parse(message.key), message
 
+    async def has_any(self, watch_id: str) -> bool:
+        return bool(await self._stream.first(keys.joined(watch_id, EVERY), 1))
+
     async def present(self, watch_id: str) -> list[EventKey]:
         """Those of the watch's objects that exist."""
         found = {

@@ -86,7 +86,7 @@ def _plots(
 
 
 def _takes(watch: Any, ref: Ref) -> bool:
-    return bool(watch) and watch.selection[:2] == ref[:2]
+    return bool(watch) and watch.covers(*ref[:2])
 
 
 def _children(bound: BoundReactor, setup: Setup) -> list[Ref]:

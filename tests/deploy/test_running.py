@@ -111,7 +111,7 @@ def test_the_alerts_metrics_are_served_and_an_outage_fails_readiness_alone(node,
 def test_a_users_file_at_zero_replicas_is_woken_by_its_timer(node, tmp_path):
     api = node.box.api
     install(node.box, tmp_path)
-    apply(node.box, "-f", "-", input=printed(ROOT / "examples/namespace_ttl.py"))
+    apply(node.box, "-f", "-", input=printed(ROOT / "examples/janitor.py"))
     node.start_nats()
     bridges = [node.start("bridge") for _ in range(2)]
     for bridge in bridges:
@@ -120,7 +120,7 @@ def test_a_users_file_at_zero_replicas_is_woken_by_its_timer(node, tmp_path):
     def due():
         """What KEDA would read, from whichever replica its request reached."""
         url = re.search(r":9464(/\S+/)validation", (DEPLOY / "components/keda/reactors.yaml").read_text())
-        replies = [bridge.get(f"{url[1]}namespace-ttl") for bridge in bridges]
+        replies = [bridge.get(f"{url[1]}janitor") for bridge in bridges]
         return {json.loads(body)["due"] if status == 200 else None for status, body in replies}
 
     def with_ttl(name, ttl):
@@ -131,7 +131,7 @@ def test_a_users_file_at_zero_replicas_is_woken_by_its_timer(node, tmp_path):
         return api.refresh(namespace)["status"]["phase"] == "Terminating"
 
     wait_until(lambda: due() == {1}, "a reactor that never ran to count as due")
-    reactor = node.start("namespace-ttl").wait_until_ready()
+    reactor = node.start("janitor").wait_until_ready()
     first = with_ttl("first", "0s")
     wait_until(lambda: is_deleted(first), "the reactor to work")
     sleeping = with_ttl("sleeping", "30s")

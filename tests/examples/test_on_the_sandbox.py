@@ -3,8 +3,6 @@
 import datetime
 from pathlib import Path
 
-import pytest
-
 from bus.sandbox import wait_until
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -33,19 +31,6 @@ def test_failure_webhook(stack, webhook):
     failed_run(stack, "second", now + hour)
     wait_until(lambda: len(posts) > 1, "the second post")
     assert posts == [f"TaskRun {stack.namespace}/{name} failed: boom" for name in ("first", "second")]
-
-
-@pytest.mark.slow
-def test_namespace_ttl(stack):
-    def annotated(name, ttl):
-        namespace = stack.api.namespace(f"{stack.namespace}-{name}")
-        return stack.api.patch(namespace, {"metadata": {"annotations": {"example.com/ttl": ttl}}})
-
-    stack.spawn("bridge", env=EVERY_NAMESPACE)
-    stack.spawn("run", EXAMPLES / "namespace_ttl.py", env=EVERY_NAMESPACE)
-    lasting, brief = annotated("lasting", "1h"), annotated("brief", "4s")
-    wait_until(lambda: stack.api.refresh(brief)["status"]["phase"] == "Terminating", "the deletion")
-    assert stack.api.refresh(lasting)["status"]["phase"] == "Active"
 
 
 def test_pull_secret(stack):

@@ -21,6 +21,8 @@ class Cluster:
         self.loop = loop
         self.uid = "first"
         self.is_served = True
+        self.freshness = "Current"
+        """Of its group in aggregated discovery."""
         self.objects = {}
         self.history = []
         """The object before and after each change. A resourceVersion is a position in it, plus one."""
@@ -43,6 +45,10 @@ class Cluster:
     def edit(self, name, namespace="default", **spec):
         before = self.objects[namespace, name]
         return self._change(before, merged(before, {"spec": spec}))
+
+    def annotate(self, name, namespace="default", **annotations):
+        before = self.objects[namespace, name]
+        return self._change(before, merged(before, {"metadata": {"annotations": annotations}}))
 
     def delete(self, name, namespace="default"):
         before = self.objects[namespace, name]
@@ -77,6 +83,8 @@ class Cluster:
 
     def answer(self, method, path, query, body):
         self._require_up()
+        if path in ("/api", "/apis"):
+            return {"kind": "APIGroupDiscoveryList", "items": self._groups() if path == "/apis" else []}
         if not self.is_served:
             raise error_for(404, {"reason": "NotFound"})
         if path == f"/apis/{API}":
@@ -96,6 +104,15 @@ class Cluster:
                 raise error_for(409, {"reason": "Conflict"})
             obj = self._change(obj, merged(obj, body) if method == "PATCH" else None)
         return copied(obj)
+
+    def _groups(self):
+        widgets = {"responseKind": {"kind": KIND}, "scope": "Namespaced", "verbs": ["list", "watch"]}
+        version = {
+            "version": "v1",
+            "freshness": self.freshness,
+            "resources": [widgets] * (self.freshness == "Current"),
+        }
+        return [{"metadata": {"name": "example.test"}, "versions": [version]}] * self.is_served
 
     async def watch(self, path, query, on_open):
         namespace, position = PATH.fullmatch(path)[1], int(query["resourceVersion"])
