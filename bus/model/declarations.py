@@ -164,9 +164,8 @@ class Watch(msgspec.Struct, frozen=True, omit_defaults=True, dict=True):
     def __str__(self) -> str:
         scope = f"in {self.namespace}" if self.namespace else ""
         annotated = self.annotations and f"annotated {self.annotations}"
-        return " ".join(
-            filter(None, (self.kind, self.api_version, scope, self.labels, self.fields, annotated))
-        )
+        kind = kinds.described(self.api_version, self.kind)
+        return " ".join(filter(None, (kind, scope, self.labels, self.fields, annotated)))
 
 
 class Schedule(msgspec.Struct, frozen=True):

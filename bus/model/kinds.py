@@ -68,6 +68,12 @@ def is_in(api_version: str, kind: str, wanted_version: str, wanted_kind: str) ->
     return wanted_kind in (ANY, kind) and group_of(wanted_version) in (ANY, group_of(api_version))
 
 
+def described(api_version: str, kind: str) -> str:
+    if kind != ANY:
+        return f"{kind} {api_version}"
+    return "every kind" if (group := group_of(api_version)) == ANY else f"every kind of {group or 'v1'}"
+
+
 def plural_of(kind: str) -> str:
     name = kind.lower()
     if name in ("endpoints", ANY):

@@ -233,6 +233,11 @@ def test_roles_are_as_wide_as_declared_and_say_so():
     assert rules(apps)[0] == ("kubereactor:sim", ["apps"], ["*"], ["get"])
     assert next(notes_on(apps)) == "the role kubereactor:sim lets sim get every kind of apps in a"
     assert not list(notes_on(declared(API, KIND)))
+    (scaler := noting([], (API, KIND))).writes("*", "*", "scale")
+    notes = notes_on(BoundReactor(scaler, CoreSettings()).declaration())
+    assert (
+        "the role kubereactor:sim lets sim get, patch the scale of every kind in the whole cluster" in notes
+    )
 
 
 def test_the_harness_shows_any_kind_as_the_bus_would():

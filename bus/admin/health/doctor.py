@@ -14,6 +14,7 @@ from bus.kube.errors import NotFound
 from bus.manifests.roles import rules_for
 from bus.model.declarations import Access, Declaration
 from bus.model.errors import ApiError, UserError
+from bus.model.kinds import ANY
 from bus.model.settings import CoreSettings
 from bus.preflight.cluster_identity import check_cluster
 from bus.remote import context
@@ -171,7 +172,7 @@ def _fix_for(error: Exception) -> str:
 
 async def _kinds(kube: Kube, declaration: Declaration) -> AsyncIterator[CheckResult]:
     served = set()
-    for access in (*declaration.bridge_access, *declaration.access):
+    for access in (each for each in (*declaration.bridge_access, *declaration.access) if each.kind != ANY):
         kind = f"{access.kind} in {access.api_version}"
         try:
             resource = await kube.resource(access.api_version, access.kind)
@@ -192,7 +193,8 @@ async def _kinds(kube: Kube, declaration: Declaration) -> AsyncIterator[CheckRes
             if not is_harmless:
                 message = f"{kind} is {scope}, but the roles of {declaration.name} take it for the opposite"
                 yield CheckResult("problem", message, f"declare it with namespaced={resource.namespaced}")
-    if declaration.watches and not any((w.api_version, w.kind) in served for w in declaration.watches):
+    is_idle = not any((each.api_version, each.kind) in served for each in declaration.watches)
+    if declaration.watches and is_idle and not declaration.wildcards:
         message = f"the cluster serves none of the kinds that {declaration.name} watches"
         yield CheckResult("problem", message, "install their CRDs, or leave this reactor out")
 

@@ -159,7 +159,8 @@ async def send(
     store: Store, events: list[Envelope], to: str | None, deleted: bool, timeout: float
 ) -> Answers:
     listeners = await _listeners(store, to)
-    answers = Answers(watched=sorted({r.source.description for each in listeners for r in each.routes}))
+    routes = (route for each in listeners for route in (*each.routes, *each.wildcards) if not route.wildcard)
+    answers = Answers(watched=sorted({route.source.description for route in routes}))
     encoded = [msgspec.json.encode(event) for event in events]
     if (size := sum(map(len, encoded)) + len(encoded) + 16) > store.connection.largest_body:
         raise UserError(

@@ -30,7 +30,7 @@ def manifests(
 ) -> None:
     """Print a reactor's Deployment and roles, with the settings of this environment."""
     from bus.files.writer import as_yaml
-    from bus.manifests import bundle, chart
+    from bus.manifests import bundle, chart, wide_roles
 
     if image is not None and image.split() != [image]:
         raise UserError(f"--image {image!r}: expected a name such as example/kubereactor:1.0")
@@ -44,7 +44,7 @@ def manifests(
         objects = bundle.for_bridge(image or _USUAL_IMAGE)
     else:
         shipment = bundle.shipment_of(reactor, for_chart=helm_values)
-        for note in shipment.notes:
+        for note in (*shipment.notes, *wide_roles.notes_on(shipment.bound.declaration())):
             say(f"note: {note}", err=True)
         if helm_values:
             mode = "dry-run" if dry_run else "approval" if require_approval else None
