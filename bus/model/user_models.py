@@ -7,24 +7,33 @@ import msgspec
 
 from bus.model.errors import Reject
 from bus.model.kinds import BUILT_IN
+from bus.model.objects import Object
 
-_CLIENT_CLASS = re.compile(r"(V\d+(?:(?:alpha|beta)\d+)?)(\w+)")
+_CLIENT_CLASS = re.compile(r"(?P<group>Core|Events)?(?P<version>V\d+((alpha|beta)\d+)?)(?P<kind>\w+)")
+_NAMED_GROUPS = {"Core": "", "Events": "events.k8s.io"}
 _GROUPS = {kind: group for group, kind in BUILT_IN}
 _HIDDEN_BY_PYDANTIC = b'"**********"'
 
 
-def plain(value: Any) -> Any:
+def plain(value: Any) -> Object:
     """A copy. Pydantic models, which the Kubernetes client's `V1...` are too, may be anywhere in it."""
-    return msgspec.json.decode(msgspec.json.encode(value, enc_hook=_dumped))
+    if not isinstance(data := _as_data(value), dict):
+        raise Reject(f"a patch is a dict or a model, not {type(value).__name__}")
+    return data
 
 
 def plain_object(value: Any) -> Any:
     """With the apiVersion and kind that the client's own calls would supply."""
-    data, named = plain(value), _CLIENT_CLASS.fullmatch(type(value).__name__)
-    if _is_of_the_client(value) and named and named[2] in _GROUPS:
-        api_version = f"{_GROUPS[named[2]]}/{named[1].lower()}".removeprefix("/")
-        return {"apiVersion": api_version, "kind": named[2]} | data
-    return data
+    classes = type(value).__mro__ if _is_of_the_client(value) else ()
+    for named in filter(None, (_CLIENT_CLASS.fullmatch(each.__name__) for each in classes)):
+        if (group := _NAMED_GROUPS.get(named["group"], _GROUPS.get(named["kind"]))) is not None:
+            api_version = f"{group}/{named['version'].lower()}".removeprefix("/")
+            return {"apiVersion": api_version, "kind": named["kind"]} | plain(value)
+    return _as_data(value)
+
+
+def _as_data(value: Any) -> Any:
+    return msgspec.json.decode(msgspec.json.encode(value, enc_hook=_dumped))
 
 
 def _is_of_the_client(value: Any) -> bool:

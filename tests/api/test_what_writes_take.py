@@ -12,6 +12,7 @@ from bus.api.bound import BoundReactor
 from bus.model import effects
 from bus.model.objects import Ref
 from bus.model.settings import CoreSettings
+from bus.model.user_models import plain_object
 from bus.testing import Harness
 from tests.contracts.backends import live_backend
 
@@ -59,6 +60,24 @@ def test_the_clients_objects_are_written_as_the_client_would_send_them():
     assert world.get("v1", "ConfigMap", "c")
 
 
+class Menu(client.V1ConfigMap):
+    pass
+
+
+@pytest.mark.parametrize(
+    ("model", "expected"),
+    [
+        (client.CoreV1Event, ("v1", "Event")),
+        (client.EventsV1Event, ("events.k8s.io/v1", "Event")),
+        (client.V2HorizontalPodAutoscaler, ("autoscaling/v2", "HorizontalPodAutoscaler")),
+        (Menu, ("v1", "ConfigMap")),
+    ],
+)
+def test_the_clients_class_gives_the_kind(model, expected):
+    given = dict.fromkeys(model.attribute_map)
+    assert tuple(plain_object(model.model_construct(**given)).values()) == expected
+
+
 class Status(BaseModel):
     opened: datetime.datetime = Field(alias="openedAt")
     tills: int = 1
@@ -86,6 +105,7 @@ class Login(BaseModel):
     [
         (lambda ctx, live: ctx.update(live, {"spec": Login(password="x")}), "get_secret_value"),
         (lambda ctx, live: ctx.update(live, {"spec": object()}), "pydantic models, not object"),
+        (lambda ctx, live: ctx.update(live, [{"op": "add"}]), "a dict or a model, not list"),
         (lambda ctx, live: ctx.delete(live, reason="r", children="keep"), "background, foreground, orphan"),
         (lambda ctx, live: ctx.throttle("a", limit=0, per=1), "from 1 to 1000"),
         (lambda ctx, live: ctx.throttle("a", limit=1, per="1m"), "seconds above zero"),
