@@ -2,7 +2,7 @@
 
 from pydantic import BaseModel, SecretStr
 
-from bus import Context, Duration, Event, Forbidden, Reactor, Refused, Settings
+from bus import Context, Duration, Event, Forbidden, Reactor, Refused, Reject, Settings
 
 
 class EnricherSettings(Settings):
@@ -35,17 +35,18 @@ async def split(event: Event[Notification], ctx: Context) -> None:
 
 @reactor.on_emitted("alert.firing")
 async def post(event: Event[Alert], ctx: Context[EnricherSettings]) -> None:
-    await ctx.throttle("chat", limit=3, per=ctx.settings.period)
     labels = event.object.labels
     text = f"{labels.get('alertname')} is firing"
     if (namespace := labels.get("namespace")) and (name := labels.get("pod")):
         pod = {"apiVersion": "v1", "kind": "Pod", "metadata": {"namespace": namespace, "name": name}}
         try:
             lines = await ctx.logs(pod, container=labels.get("container"), lines=20)
-        except (Refused, Forbidden) as error:
+        except (Refused, Forbidden, Reject) as error:
             lines = f"(no log: {error})"
         text += f" for {namespace}/{name}\n{lines}"
     # ctx.http refuses the mask, since it is usually a password that should have been read live.
     message = {"text": text.replace("***masked***", "(hidden)")}
+    # Last, so that a slow log cannot bunch the posts. It raises Held until it is this alert's turn.
+    await ctx.throttle("chat", limit=3, per=ctx.settings.period)
     response = await ctx.http("POST", ctx.settings.url.get_secret_value(), json=message)
     response.raise_for_status()

@@ -89,6 +89,14 @@ def test_the_janitor_follows_kinds_that_come_and_go_beside_an_api_that_is_down(i
         wait_until(lambda: api.refresh(namespace)["status"]["phase"] == "Terminating", "the deletion", 90)
         assert {"Pod", "Node", "Secret", "Widget"} <= watched() and "Event" not in watched()
 
+        assert (
+            "janitor delete, get every kind in the whole cluster"
+            in rig.cli("manifests", it.file, env=everywhere).stderr
+        )
+        account = {"KUBECONFIG": str(rig.box.kubeconfig_for("kubereactor", it.account))}
+        checked = rig.cli("doctor", it.file, env=everywhere | account).stdout
+        assert "have every verb" in checked and "does not serve" not in checked
+
         api.install_crd(crd)
         shop = expiring("1s", "shop", f"{group}/v1", "Shop")
         wait_until(lambda: not api.refresh(shop), "the object of a new kind to be deleted", 60)
@@ -107,7 +115,7 @@ def test_two_replicas_post_each_alert_once_and_within_the_limit(install, webhook
     it = install(
         "alert_enricher.py", KUBEREACTOR_ALERT_ENRICHER_URL=url, KUBEREACTOR_ALERT_ENRICHER_PERIOD="1s"
     )
-    body = json.dumps(notification(*range(12))).replace("default", it.rig.namespace).encode()
+    body = json.dumps(notification(*range(11), "/../odd")).replace("default", it.rig.namespace).encode()
 
     async def send_twice(store):
         await store.ready()
@@ -129,8 +137,9 @@ def test_two_replicas_post_each_alert_once_and_within_the_limit(install, webhook
         it.rig.with_store(send_twice)
         wait_until(lambda: len(posts) >= 12, "the posts", 60)
         assert time.monotonic() - began > 3
-        assert len(it.settle()) == 12
+        assert {method for method, _, _ in it.settle()} == {"GET"}
     texts = {post.partition("\n")[0].rpartition("/")[2]: post.splitlines()[1:] for post in posts}
     assert len(texts) == len(posts) == 12
     assert texts["web-0"] == [f"☃ {n}" for n in range(480, 500)]
     assert "waiting to start" in texts["web-1"][0] and texts["web-2"] == []
+    assert texts["odd"][0].startswith("(no log: ")
