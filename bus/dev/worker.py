@@ -14,13 +14,14 @@ import msgspec
 
 from bus.api import loader
 from bus.api.bound import BoundReactor
+from bus.backends.fake.deliveries import says_something
 from bus.dev.changes import stamp_of
 from bus.dev.imports import ImportObserver
 from bus.dev.messages import Attempted, Importing, Load, Loaded, NotLoaded
 from bus.model.errors import UserError
 from bus.model.outcomes import SUCCESSES
 from bus.model.settings import CoreSettings
-from bus.model.sources import Relay
+from bus.model.sources import CleanUp, Relay, Source
 from bus.replica import service
 from bus.replica.settlement import AttemptReport
 
@@ -49,9 +50,11 @@ class Worker:
             webhooks = sorted({route.webhook.partition("/")[2] for route in bound.routes if route.webhook})
             self._send(Loaded(bound.name, bound.definitions, webhooks))
             self._parent.recv()
-            relays = {route.handler for route in bound.routes if isinstance(route.source, Relay)}
+            sources = {route.handler: route.source for route in bound.routes}
             service.run(
-                bound, dry_run=self._order.dry_run, on_attempt=lambda report: self._show(report, relays)
+                bound,
+                dry_run=self._order.dry_run,
+                on_attempt=lambda report: self._show(report, sources.get(report.handler)),
             )
         except UserError as error:
             self._send(NotLoaded(str(error)))
@@ -68,9 +71,12 @@ class Worker:
         bound.check_settings()
         return bound
 
-    def _show(self, report: AttemptReport, relays: Container[str]) -> None:
+    def _show(self, report: AttemptReport, source: Source | None) -> None:
         record, result = report.record, report.result
-        if report.handler in relays and record.outcome in SUCCESSES:
+        if isinstance(source, Relay) and record.outcome in SUCCESSES:
+            return
+        # A clean-up that has run takes its finalizer off, which is a write.
+        if isinstance(source, CleanUp) and not says_something(result):
             return
         places = [each for each in _FRAME.findall(result.traceback) if each[0] in self._own_files]
         attempted = Attempted(
