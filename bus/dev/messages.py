@@ -28,6 +28,8 @@ class Loaded(NamedTuple):
     name: str
     definitions: list[Object]
     webhooks: list[str]
+    admission: list[Object]
+    validates: bool
 
 
 class NotLoaded(NamedTuple):
@@ -36,6 +38,8 @@ class NotLoaded(NamedTuple):
 
 class Start(NamedTuple):
     """The CRDs are in, and the bus is ready for the new code."""
+
+    settings: dict[str, str]
 
 
 class Attempted(msgspec.Struct, tag_field="kubereactor", tag="attempt"):

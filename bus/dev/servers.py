@@ -17,6 +17,7 @@ from bus.sandbox.servers import PrivateNatsServer
 _OF_ANOTHER_BUS = (
     "NATS_",
     "KUBEREACTOR_LISTEN",
+    "KUBEREACTOR_ADMISSION_LISTEN",
     "KUBEREACTOR_STREAM_REPLICAS",
     "KUBEREACTOR_GATEWAY_SECRETS",
 )
@@ -28,6 +29,7 @@ class Servers(NamedTuple):
     processes: list[Process]
     exports: dict[str, str]
     """What a second terminal needs."""
+    box: Sandbox | None = None
 
 
 @contextlib.contextmanager
@@ -36,7 +38,7 @@ def sandboxed(*, controllers: bool) -> Iterator[Servers]:
     _unset(_OF_ANOTHER_BUS + _OF_ANOTHER_CLUSTER)
     with Sandbox(controllers=controllers) as box:
         processes = [each for each in (box.etcd, box.apiserver, box.nats, box.controllers) if each]
-        yield Servers(box.directory, processes, _exported(box.env))
+        yield Servers(box.directory, processes, _exported(box.env), box)
 
 
 @contextlib.contextmanager

@@ -20,6 +20,7 @@ from bus.dev.messages import Importing, Load, Loaded, NotLoaded, Start
 from bus.dev.screen import Screen, shown_path
 from bus.dev.takeover import take_over
 from bus.kube.client import Kube
+from bus.model.admission import LISTEN_SETTING
 from bus.model.errors import UserError
 from bus.model.keys import instance_name
 from bus.model.settings import CoreSettings
@@ -34,6 +35,7 @@ _WORKER = (sys.executable, "-P", "-m", "bus.dev.worker")
 _SPARES = 2
 # Any sooner, a spare's imports would slow down the worker that started before it.
 _SPARE_AFTER = 0.5
+_UNTIL_ADMITTING = 15.0
 
 
 @dataclasses.dataclass(frozen=True)
@@ -193,7 +195,16 @@ class Session:
             self._runner.run(take_over(self._instance, instance))
         self._instance, self._started_at = instance, time.monotonic()
         self._screen.note(f"running {loaded.name}{' as a dry run' * self._options.dry_run}")
-        worker.send(Start())
+        settings = self._servers.box.route_admission(loaded.admission) if self._servers.box else {}
+        worker.send(Start(settings))
+        if loaded.validates and settings:
+            port = int(settings[LISTEN_SETTING].rpartition(":")[2])
+            # Until then, the manifests would be refused or go unchecked.
+            give_up_at = time.monotonic() + _UNTIL_ADMITTING
+            while not _is_listening(port) and worker.exit_code is None and time.monotonic() < give_up_at:
+                time.sleep(_POLL)
+        elif loaded.validates:
+            self._screen.note("validate handlers do not run, since the cluster cannot reach this machine")
         # One that the old CRD refused may fit now.
         self._apply_manifests()
         self._serve_webhooks(loaded)

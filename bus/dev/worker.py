@@ -2,11 +2,11 @@
 
 import gc
 import importlib
+import os
 import re
 import sys
 import threading
 import time
-from collections.abc import Container
 from multiprocessing.connection import Connection
 from pathlib import Path
 
@@ -18,6 +18,7 @@ from bus.backends.fake.deliveries import says_something
 from bus.dev.changes import stamp_of
 from bus.dev.imports import ImportObserver
 from bus.dev.messages import Attempted, Importing, Load, Loaded, NotLoaded
+from bus.manifests import admission
 from bus.model.errors import UserError
 from bus.model.outcomes import SUCCESSES
 from bus.model.settings import CoreSettings
@@ -25,7 +26,7 @@ from bus.model.sources import CleanUp, Relay, Source
 from bus.replica import service
 from bus.replica.settlement import AttemptReport
 
-_IMPORTED_LATE = ("aiohttp", "bus.api.settings", "bus.crd.definitions")
+_IMPORTED_LATE = ("aiohttp", "bus.api.settings", "bus.api.defining")
 _FRAME = re.compile(r'^[ |]*File "(.+)", line (\d+)', re.MULTILINE)
 
 
@@ -48,8 +49,9 @@ class Worker:
         try:
             bound = self._load()
             webhooks = sorted({route.webhook.partition("/")[2] for route in bound.routes if route.webhook})
-            self._send(Loaded(bound.name, bound.definitions, webhooks))
-            self._parent.recv()
+            objects = admission.objects_of(bound, dry_run=self._order.dry_run)
+            self._send(Loaded(bound.name, bound.definitions, webhooks, objects, bool(bound.validators)))
+            os.environ.update(self._parent.recv().settings)
             sources = {route.handler: route.source for route in bound.routes}
             service.run(
                 bound,

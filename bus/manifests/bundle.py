@@ -7,7 +7,7 @@ from pathlib import Path
 
 from bus.api.bound import BoundReactor
 from bus.api.loader import load
-from bus.manifests import namespace_deletion
+from bus.manifests import admission, namespace_deletion
 from bus.manifests.owner import BRIDGE, Owner, install_namespace
 from bus.manifests.roles import RBAC, roles_of
 from bus.manifests.settings import core_settings, own_settings
@@ -82,11 +82,13 @@ def for_reactor(shipment: Shipment, image: str, flags: list[str]) -> list[Object
     bound, declaration = shipment.bound, shipment.bound.declaration()
     settings = core_settings() | shipment.own_settings
     files = {_SOURCE_FILE: shipment.code} if shipment.code else {}
+    args = ["run", shipment.spec, *flags]
     return [
         *bound.definitions,
         *roles_of(declaration),
         *(namespace_deletion.policy_of(declaration) if namespace_deletion.is_needed(declaration) else ()),
-        *workload_of(Owner(bound.name), image, ["run", shipment.spec, *flags], settings, files),
+        *workload_of(Owner(bound.name), image, args, settings, files, validates=bool(bound.validators)),
+        *admission.objects_of(bound, dry_run="--dry-run" in flags),
     ]
 
 

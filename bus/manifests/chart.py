@@ -2,7 +2,7 @@
 
 import base64
 
-from bus.manifests import namespace_deletion
+from bus.manifests import admission, namespace_deletion
 from bus.manifests.bundle import Shipment
 from bus.manifests.roles import grants_of
 from bus.manifests.settings import core_settings, own_fields
@@ -32,6 +32,7 @@ def values_of(shipment: Shipment, image: str | None, mode: str | None) -> Object
         "rolesWithNamespaces": [] if narrowed_roles == roles else narrowed_roles,
         "policy": namespace_deletion.policy_of(narrowed),
         "crds": list(bound.definitions),
+        "webhooks": admission.webhooks_of(bound),
         **_source(shipment.code),
     }
     entry = {key: value for key, value in chosen.items() if value}

@@ -5,10 +5,11 @@ import re
 from collections.abc import Mapping, Sequence
 
 from bus.manifests.owner import BRIDGE, Owner
+from bus.model.admission import LISTEN_SETTING
 from bus.model.keys import digest
 from bus.model.objects import Object
 
-PORT = 9464
+PORT, _ADMISSION_PORT = 9464, 9443
 SOURCE_FOLDER = "/reactor"
 SOURCE_LABEL = "kubereactor/source"
 """The digest of a file: a label of its ConfigMap, and an annotation of the pods that run it."""
@@ -28,9 +29,17 @@ def workload_of(
     args: Sequence[str],
     settings: Mapping[str, str],
     files: Mapping[str, bytes] | None = None,
+    *,
+    validates: bool = False,
 ) -> list[Object]:
     """`files` appear in SOURCE_FOLDER."""
     container = _container(owner, image, args, settings)
+    if validates:
+        container["env"].append({"name": LISTEN_SETTING, "value": f":{_ADMISSION_PORT}"})
+        container["ports"].append({"name": "admission", "containerPort": _ADMISSION_PORT})
+        # The usual probe fails while NATS is away, which would take every replica out of the Service.
+        container["readinessProbe"]["httpGet"] |= {"port": "admission", "scheme": "HTTPS"}
+        container["readinessProbe"]["periodSeconds"] = 2
     selector = {"matchLabels": owner.selector}
     annotations = {"prometheus.io/scrape": "true", "prometheus.io/port": str(PORT)}
     spread = {"topologyKey": "kubernetes.io/hostname", "maxSkew": 1, "whenUnsatisfiable": "ScheduleAnyway"}

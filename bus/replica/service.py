@@ -1,7 +1,9 @@
 """One reactor process."""
 
 import asyncio
+import os
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 from bus.api.bound import BoundReactor
 from bus.backends.live.backend import LiveBackend
@@ -10,6 +12,7 @@ from bus.brakes.shared import SharedBrakes
 from bus.ctx.backend import Backend
 from bus.jetstream.connection import Connection
 from bus.kube.client import Kube
+from bus.model.admission import LISTEN_SETTING
 from bus.model.applied import manager_of
 from bus.model.errors import Unavailable
 from bus.model.keys import instance_name
@@ -32,6 +35,9 @@ from bus.rpc import presence
 from bus.store.streams import Store
 from bus.telemetry.log import log
 
+if TYPE_CHECKING:
+    from bus.replica.admission import AdmissionServer
+
 _TIME_TO_SETTLE = 2.0
 
 OnAttempt = Callable[[AttemptReport], None] | None
@@ -46,36 +52,62 @@ def run(bound: BoundReactor, *, dry_run: bool, on_attempt: OnAttempt = None) -> 
 async def _serve(bound: BoundReactor, dry_run: bool, stopping: asyncio.Event, on_attempt: OnAttempt) -> None:
     store = Store(Connection(f"kubereactor {instance_name(bound.name, dry_run)}"), bound.core)
     kube = Kube(bound.core, manager_of(bound.name))
+    admission = _admission_server(store, bound, dry_run)
 
     async def discover() -> None:
         nonlocal bound
         bound = await with_discovered_scopes(store, kube, bound, dry_run)
 
+    async def work() -> None:
+        nonlocal bound
+        if bound.kinds_to_discover():
+            answering = _answer(store, bound, dry_run, lambda: ProcessState.STARTING)
+            await first_to_end(stopping.wait(), discover(), answering)
+        checking = asyncio.create_task(warn_of_typos(kube, bound))
+        try:
+            while not stopping.is_set():
+                replica = Replica(
+                    store, kube, bound, Clock(), main.NAME, dry_run=dry_run, on_attempt=on_attempt
+                )
+                if admission:
+                    admission.registrar = replica.registrar
+                bound = await _work(replica, store, kube, bound, dry_run, stopping)
+        finally:
+            await end_all([checking])
+
     try:
         async with bound.lifespan.running(Scrubber(bound.secrets)), store.connection.kept(patient=True):
-            if bound.kinds_to_discover():
-                answering = _answer(store, bound, dry_run, lambda: ProcessState.STARTING)
-                await first_to_end(stopping.wait(), discover(), answering)
-            checking = asyncio.create_task(warn_of_typos(kube, bound))
+            parts = [work(), admission.serve(stopping)] if admission else [work()]
+            tasks = [asyncio.create_task(each) for each in parts]
             try:
-                while not stopping.is_set():
-                    bound = await _work(store, kube, bound, dry_run, stopping, on_attempt)
+                await asyncio.gather(*tasks)
             finally:
-                await end_all([checking])
+                await end_all(tasks)
     finally:
         await kube.transport.close()
 
 
+def _admission_server(store: Store, bound: BoundReactor, dry_run: bool) -> "AdmissionServer | None":
+    """Only a pod of the generated Deployment has the setting, so no other process touches the certificate."""
+    if not bound.validators:
+        return None
+    if not (address := os.environ.get(LISTEN_SETTING, "").strip()):
+        log.warning(f"this process checks nothing at admission, since {LISTEN_SETTING} is not set")
+        return None
+    from bus.replica.admission import AdmissionServer
+
+    return AdmissionServer(store, bound, address, dry_run=dry_run)
+
+
 async def _work(
+    replica: "Replica",
     store: Store,
     kube: Kube,
     bound: BoundReactor,
     dry_run: bool,
     stopping: asyncio.Event,
-    on_attempt: OnAttempt,
 ) -> BoundReactor:
     """Drains when the process stops or a CRD arrives with another scope. Returns the reactor to run next."""
-    replica = Replica(store, kube, bound, Clock(), main.NAME, dry_run=dry_run, on_attempt=on_attempt)
     ending = asyncio.Event()
 
     async def rebuild() -> None:

@@ -28,8 +28,8 @@ def subject(store: Store, declaration: Declaration) -> str:
 
 async def ask(store: Store, declaration: Declaration, question: PreviewRequest) -> PreviewAnswer:
     """Raises NoReplica, UserError if no usable answer comes, or Unavailable."""
-    route = next(each for each in declaration.routes if each.id == question.route)
-    patience = (route.deadline or store.settings.deadline) + _TIME_BESIDE_THE_HANDLER
+    deadline = next((each.deadline for each in declaration.routes if each.id == question.route), None)
+    patience = (deadline or store.settings.deadline) + _TIME_BESIDE_THE_HANDLER
     try:
         async with asyncio.timeout(patience):
             data = await protocol.ask(

@@ -6,13 +6,15 @@ import json
 import re
 import shutil
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Self
 
+from bus.model.admission import CONFIGURATION, LISTEN_SETTING
+from bus.model.objects import Object, copied
 from bus.sandbox.crds import CRDS
-from bus.sandbox.process import KUBEREACTOR, ExitCommand, Process
-from bus.sandbox.servers import ApiServer, ControllerManager, Etcd, NatsServer
+from bus.sandbox.process import KUBEREACTOR, ExitCommand, Process, free_port
+from bus.sandbox.servers import HOST, ApiServer, ControllerManager, Etcd, NatsServer
 
 
 class Sandbox:
@@ -78,6 +80,23 @@ class Sandbox:
             self._cleanup.callback(self.controllers.kill)
         self.controllers.kill()
         return self.controllers.start()
+
+    def route_admission(self, manifests: Iterable[Object]) -> dict[str, str]:
+        """Applies the admission objects among these, with a Service that leads to a port of this machine.
+
+        Returns the setting with which a replica listens there.
+        """
+        objects, port = copied(list(manifests)), free_port()
+        names = {each["metadata"]["name"] for each in objects if each["kind"] == CONFIGURATION[1]}
+        for obj in (each for each in objects if each["metadata"]["name"] in names):
+            if obj["kind"] == "Service":
+                obj["spec"] = {"type": "ExternalName", "externalName": HOST}
+            for webhook in obj.get("webhooks", ()):
+                webhook["clientConfig"]["service"]["port"] = port
+            if namespace := obj["metadata"].get("namespace"):
+                self.api.namespace(namespace)
+            self.api.apply(obj, "sandbox")
+        return {LISTEN_SETTING: f"{HOST}:{port}"}
 
     def token_for(self, namespace: str, service_account: str) -> str:
         """A token of this service account, which is created if need be. It has only the roles bound to it."""

@@ -18,6 +18,7 @@ from bus.backends.fake.deliveries import combined, emitted_event, object_event, 
 from bus.backends.fake.validating import ValidatingBackend
 from bus.ctx import state
 from bus.model import envelope, ticks
+from bus.model.admission import Verdict
 from bus.model.declarations import Route
 from bus.model.envelope import Envelope
 from bus.model.keys import PREVIOUS
@@ -28,7 +29,7 @@ from bus.model.relevance import fingerprint_of_event
 from bus.model.settings import CoreSettings
 from bus.model.sources import CleanUp
 from bus.model.stored import Record
-from bus.model.transitions import Arrival, on_arrival, on_result, on_wake
+from bus.model.transitions import Arrival, debounced, on_arrival, on_result, on_wake
 from bus.testing import _captures
 
 _MOST_RUNS_AT_ONE_INSTANT = 1000
@@ -115,6 +116,10 @@ class Harness:
         """Answers `ctx.call(name, ...)`: a function is called, an exception raised, all else returned."""
         self._backend.stub(name, answer)
 
+    def admit(self, object: Object) -> Verdict:
+        """What the `validate` handlers say of this, as a new object or an edit. It stores nothing."""
+        return self._backend.admit(object)
+
     def deliver(
         self,
         object: Object,
@@ -127,7 +132,7 @@ class Harness:
         """Stores the object, or removes it, and runs the handlers that watch it."""
         gone = deleted or final_state_unknown
         if not gone:
-            self._backend.require_valid(object)
+            self._backend.require_admitted(object)
         event_type = envelope.DELETED if gone else envelope.LEFT if left else envelope.CHANGED
         event = object_event(event_type, self._backend.completed(object), final_state_unknown)
         uid, results = event.payload()["metadata"]["uid"], list[Result]()
@@ -265,6 +270,7 @@ class Harness:
         if woken:
             record = on_wake(record, sequence, version=self._reactor.version)
         assert record
+        record = debounced(record, route.debounce, now=self._now, is_deletion=event.type == envelope.DELETED)
         self._work[key] = work = _Work(route, event, record)
         return work
 
@@ -282,6 +288,10 @@ class Harness:
             if route.changes and record.outcome and not always:
                 results.append(
                     Result(Outcome.SKIPPED, explanation=f"{', '.join(route.changes)} did not change")
+                )
+            elif not record.outcome and record.burst_began and record.due > self._now and not always:
+                results.append(
+                    Result(Outcome.SKIPPED, after=record.due - self._now, explanation="it is debounced")
                 )
             else:
                 results.append(self._run(work))

@@ -23,8 +23,10 @@ class Editor:
         self._read[Ref.of(obj), obj["metadata"]["resourceVersion"]] = copied(obj)
         return obj
 
-    def apply(self, given: Object) -> Object:
+    def apply(self, given: Object, *, admitted: bool = True) -> Object:
+        """Unless `admitted`, it is taken to have been there before the reactor's `validate` handlers."""
         cluster = self._cluster
+        require = cluster.require_admitted if admitted else cluster.require_valid
         ref, uid = cluster.ref_of(given), given["metadata"].get("uid")
         live = cluster.objects.get(ref)
         if live and uid not in (None, live["metadata"]["uid"], self._given_uids.get(ref), *cluster.gone):
@@ -32,7 +34,7 @@ class Editor:
             live = None
         wanted = merged(with_plain_data(copied(given)), _OF_THE_SERVER)
         if not live:
-            cluster.require_valid(wanted)
+            require(wanted)
             self._applied[ref], self._given_uids[ref] = wanted, uid
             self.created.add(ref)
             return cluster.write(merged(wanted, {"metadata": {"uid": uid}}))
@@ -41,7 +43,7 @@ class Editor:
             patch = _patch(merged(read, _OF_THE_SERVER), wanted, only_changes=True)
         else:
             patch = _patch(applied, wanted, only_changes=False)
-        cluster.require_valid(result := merged(live, patch))
+        require(result := merged(live, patch))
         self._applied[ref] = merged(applied, patch)
         return cluster.write(result) if result != live else copied(live)
 
@@ -51,7 +53,7 @@ class Editor:
         ref = cluster.ref_of(given)
         if ref not in cluster.objects and ref not in self.created:
             names = list(dict.fromkeys([*(given["metadata"].get("finalizers") or ()), *finalizers]))
-            self.apply(merged(given, {"metadata": {"finalizers": names or None}}))
+            self.apply(merged(given, {"metadata": {"finalizers": names or None}}), admitted=False)
         if ref in cluster.objects:
             cluster.delete(ref, force=force)
 

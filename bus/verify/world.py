@@ -7,6 +7,7 @@ from typing import Any
 from bus.backends.fake import deliveries
 from bus.ctx import state
 from bus.model import envelope
+from bus.model.admission import Verdict
 from bus.model.envelope import Envelope
 from bus.model.messages import HttpReply
 from bus.model.objects import Object, Ref, is_deleting
@@ -27,7 +28,7 @@ class World:
     def put(self, object: Object) -> Object:
         """Stores an object. Its handlers run with the next step."""
         self._director.note_look(None)
-        return self._editor.note_read(self._editor.apply(object))
+        return self._editor.note_read(self._editor.apply(object, admitted=False))
 
     def remove(self, object: Object) -> None:
         self._director.note_look(None)
@@ -51,6 +52,10 @@ class World:
     def stub(self, name: str, answer: Any) -> None:
         self._director.note_look(None)
         self._cluster.stub(name, answer)
+
+    def admit(self, object: Object) -> Verdict:
+        self._director.note_look(None)
+        return self._cluster.admit(object)
 
     def deliver(
         self,

@@ -20,18 +20,21 @@ from bus.admin.trials import capture, differences
 from bus.admin.trials.differences import Difference, DifferenceTotals, Subject
 from bus.api.bound import BoundReactor
 from bus.api.reactor import Reactor
+from bus.attempt.admission import Review
 from bus.backends.live.listed import ListedBackend, listed
-from bus.backends.preview.run import preview
+from bus.backends.preview.run import Preview, preview
 from bus.jetstream.stream import NO_SUCH_STREAM
 from bus.kube.client import Kube
 from bus.kube.errors import NotFound
 from bus.model import envelope, keys, ticks
+from bus.model.admission import is_in_scope
 from bus.model.applied import manager_of
 from bus.model.captures import Decision, PreviewAnswer, PreviewRequest
 from bus.model.declarations import Declaration, Registration, Route, Watch
 from bus.model.errors import ApiError, Unavailable, UserError
+from bus.model.install import USUAL_NAMESPACE, named_namespace
 from bus.model.masking import Scrubber
-from bus.model.objects import Object, Ref, is_deleting
+from bus.model.objects import Object, Ref, decode_json, is_deleting
 from bus.model.sources import CleanUp, Watched
 from bus.preflight.cluster_identity import check_cluster
 from bus.preflight.scopes import discover_scopes
@@ -89,6 +92,31 @@ class Trial:
                         yield shown
                 totals.tried += len(batch)
                 on_progress(totals.tried, total)
+        for api_version, kind in dict.fromkeys(each[:2] for each in self.bound.validators):
+            if (wanted.kind or kind).lower() == kind.lower() and not (wanted.verb or wanted.destructive):
+                for namespace in self.bound.scopes(kind, None, api_version):
+                    await self._note_refusals(Watch(api_version, kind, namespace), wanted)
+
+    async def _note_refusals(self, watch: Watch, wanted: PlanFilter) -> None:
+        """Has the `validate` handlers judge each stored object as a new one."""
+        bound, own = self.bound, named_namespace() or USUAL_NAMESPACE
+        with tempfile.TemporaryFile() as file:
+            try:
+                async for obj in listed(self.kube, watch):
+                    ref = Ref.of(obj)
+                    is_wanted = wanted.namespace in (None, ref.namespace) and wanted.name in (None, ref.name)
+                    if is_wanted and is_in_scope(ref, own, bound.core.namespaces) and not is_deleting(obj):
+                        file.write(msgspec.json.encode(obj) + b"\n")
+            except NotFound:
+                self.note(f"the cluster does not serve {watch.kind} {watch.api_version}")
+            file.seek(0)
+            for obj in map(decode_json, file):
+                reads = Preview(self.reads, bound.name, now=time.time())
+                verdict = await Review(bound, reads, obj, None).run()
+                if verdict.error:
+                    self.note(f"admission would fail on {Ref.of(obj)}: {verdict.error}")
+                elif verdict.refusal:
+                    self.note(f"admission would refuse a new {Ref.of(obj)}: {verdict.refusal}")
 
     async def _with_kind(self, wanted: PlanFilter) -> PlanFilter:
         if word := wanted.kind:
@@ -259,9 +287,8 @@ async def _running(store: Store, registered: list[Registration]) -> Registration
         declaration = each.declaration
         with contextlib.suppress(previews.NoReplica):
             # No letter has this key, so the answer is a refusal and no handler runs.
-            await previews.ask(
-                store, declaration, PreviewRequest(route=declaration.routes[0].id, tail="none", dead=True)
-            )
+            route = declaration.routes[0].id if declaration.routes else ""
+            await previews.ask(store, declaration, PreviewRequest(route=route, tail="none", dead=True))
             return each
         if await capture.has_replicas(store, [declaration]):
             raise UserError(capture.not_ready(declaration.name))

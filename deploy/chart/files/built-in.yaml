@@ -8,7 +8,10 @@ settings: [KUBEREACTOR_PREFIX, KUBEREACTOR_CONTEXT, KUBEREACTOR_NAMESPACES, KUBE
 reactors:
   validation:
     run: validation
-    settings: []
+    settings:
+    - name: KUBEREACTOR_VALIDATION_REFUSE
+      value: ''
+      fixed: true
     roles:
     - name: kubereactor:validation
       holder: reactor
@@ -50,6 +53,7 @@ reactors:
     rolesWithNamespaces: []
     policy: []
     crds: []
+    webhooks: []
     sourceBase64: ''
     source: ''
   recycling:
@@ -99,6 +103,7 @@ reactors:
     rolesWithNamespaces: []
     policy: []
     crds: []
+    webhooks: []
     sourceBase64: ''
     source: ''
   termination:
@@ -148,6 +153,7 @@ reactors:
     rolesWithNamespaces: []
     policy: []
     crds: []
+    webhooks: []
     sourceBase64: ''
     source: ''
   reporting:
@@ -179,6 +185,7 @@ reactors:
     rolesWithNamespaces: []
     policy: []
     crds: []
+    webhooks: []
     sourceBase64: ''
     source: ''
   registration:
@@ -241,5 +248,6 @@ reactors:
     rolesWithNamespaces: []
     policy: []
     crds: []
+    webhooks: []
     sourceBase64: ''
     source: ''

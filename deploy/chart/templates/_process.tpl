@@ -7,6 +7,7 @@ and for a file reactor source, the digest of its file.
 {{- $name := print "kubereactor-" .name }}
 {{- $metadata := include "kubereactor.metadata" (list .root $name .component) }}
 {{- $isGateway := eq .component "gateway" }}
+{{- $validates := (.own.generated | default dict).webhooks }}
 {{- $secret := print "nats-" .component }}
 {{- $annotations := dict "prometheus.io/scrape" "true" "prometheus.io/port" "9464" }}
 {{- with include "kubereactor.passwordDigest" (list .root .component) }}
@@ -82,6 +83,9 @@ spec:
             - {name: hooks, containerPort: 8080}
             {{- end }}
             - {name: http, containerPort: 9464}
+            {{- if $validates }}
+            - {name: admission, containerPort: 9443}
+            {{- end }}
           startupProbe:
             httpGet: {path: /healthz, port: http}
             timeoutSeconds: 5
@@ -92,7 +96,13 @@ spec:
             timeoutSeconds: 5
             failureThreshold: 6
           readinessProbe:
+            {{- if $validates }}
+            {{- /* The usual probe fails while NATS is away, which would take every replica out of the Service. */}}
+            httpGet: {path: /readyz, port: admission, scheme: HTTPS}
+            periodSeconds: 2
+            {{- else }}
             httpGet: {path: /readyz, port: http}
+            {{- end }}
             timeoutSeconds: 5
           {{- if $isGateway }}
           {{- /* Requests keep arriving until every node has taken the pod out of the Service. */}}

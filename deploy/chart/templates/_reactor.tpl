@@ -95,7 +95,8 @@ kind: ScaledObject
 metadata: {name: kubereactor-{{ .name }}, namespace: {{ quote .root.Release.Namespace }}}
 spec:
   scaleTargetRef: {name: kubereactor-{{ .name }}}
-  minReplicaCount: {{ int $keda.minReplicas }}
+  {{- /* Nothing would start a replica for an admission request. */}}
+  minReplicaCount: {{ max (int $keda.minReplicas) (ternary 0 1 (empty .own.generated.webhooks)) }}
   maxReplicaCount: {{ int $keda.maxReplicas }}
   pollingInterval: 5
   advanced: {restoreToOriginalReplicaCount: true}

@@ -20,6 +20,7 @@
 {{- include "kubereactor.checkNames" (list "settings" $shared $known) }}
 
 {{- $env := dict "KUBEREACTOR_LISTEN" ":9464" }}
+{{- if (.own.generated | default dict).webhooks }}{{ $_ := set $env "KUBEREACTOR_ADMISSION_LISTEN" ":9443" }}{{ end }}
 {{- range (.own.generated | default dict).settings }}
 {{- $known = append $known .name }}
 {{- if and .fixed (hasKey $own .name) (ne (get $own .name) .value) }}

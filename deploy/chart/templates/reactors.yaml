@@ -33,6 +33,7 @@
 {{- end }}
 {{- include "kubereactor.roles" $reactor }}
 {{- include "kubereactor.process" $reactor }}
+{{- include "kubereactor.admission" $reactor }}
 {{- if and $.Values.keda.enabled $own.autoscale }}
 {{- include "kubereactor.scaler" $reactor }}
 {{- end }}
