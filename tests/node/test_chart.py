@@ -1,11 +1,12 @@
 """docs/helm.md and docs/remote.md, from the install to the uninstall."""
 
+import contextlib
 import json
 
 import pytest
 import yaml
 
-from bus.sandbox import wait_until
+from bus.sandbox import RequestFailed, wait_until
 from tests.console.site import Client
 from tests.deploy.chart import ARMED
 from tests.dev.terminal import blocks
@@ -52,6 +53,34 @@ def test_a_users_operator_survives_a_bad_edit_and_rolls_back(user, api):
     user.paste("helm", "delete configmap")
     [kept] = api.list("v1", "ConfigMap", "kubereactor", labels="app.kubernetes.io/name=kubereactor-website")
     assert "pytest" not in kept["data"]["reactor.py"]
+
+
+def test_admission_answers_during_an_upgrade_and_goes_with_its_reactor(user, api):
+    user.run(user.command("helm", "--helm-values > website").replace("website", "backup"))
+    backup = {"apiVersion": "acme.dev/v1", "kind": "Backup", "metadata": {"name": "a"}}
+    backup["spec"] = {"pod": "absent", "image": "example/dump:1"}
+
+    def answer():
+        with pytest.raises(RequestFailed) as refusal:
+            api.create(backup)
+        return str(refusal.value).rpartition("denied the request: ")[2]
+
+    wait_until(lambda: answer() == "there is no pod absent in default", "the handler's words")
+    [old], answers = user.pods("kubereactor-backup"), set()
+    upgrade = "helm upgrade kubereactor deploy/chart -n kubereactor --reset-then-reuse-values --set"
+    user.run(f"{upgrade} reactors.backup.mode=approval")
+    old |= {"apiVersion": "v1", "kind": "Pod"}
+    wait_until(lambda: answers.add(answer()) or not api.refresh(old), "the old pod to go", 120)
+    assert answers == {"there is no pod absent in default"}
+
+    user.run(f"{upgrade} reactors.backup.enabled=false")
+    wait_until(lambda: is_accepted(api, backup), "the kind to be free")
+    user.run("kubectl delete crd backups.acme.dev")
+
+
+def is_accepted(api, obj):
+    with contextlib.suppress(RequestFailed):
+        return api.create(obj)
 
 
 def test_the_uninstall_keeps_users_objects_and_the_store(user, api):
