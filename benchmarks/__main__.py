@@ -14,7 +14,7 @@ from typing import Annotated
 
 import typer
 
-from benchmarks import report, scenarios, verifying, website
+from benchmarks import admission, report, scenarios, verifying, website
 from benchmarks.arena import CONTENDERS, DURABLE, OURS
 from benchmarks.rounds import Rounds, Run, Runs
 from benchmarks.scenarios import AUDITED_ACCOUNT, Figures, Sizes
@@ -79,6 +79,7 @@ def _runs(sizes: Sizes, contenders: tuple[str, ...], audit_log: Path) -> Runs:
         "status_writer": compared(scenarios.status_writer, (OURS, DURABLE)),
         "website": compared(website.api_calls_of_website, (OURS, DURABLE)),
         "verify": alone(verifying.verify_website),
+        "admission": alone(admission.admission),
         "capacity": compared(scenarios.capacity, (OURS, DURABLE)),
         "head_to_head": compared(scenarios.head_to_head, contenders),
         "growth": alone(scenarios.growth),

@@ -39,6 +39,7 @@ _TARGETS: list[tuple[str, tuple[str, str] | None, str, float]] = [
     ("idle with timers, bridge (% of a core)", None, "<", 1),
     ("status with timers (s)", None, "<=", 2),
     ("validation: API calls for valid jobs", None, "<=", 0),
+    ("admission: added to a write, median (ms)", None, "<", 10),
     ("verify: the Website example (s)", None, "<", 2),
 ]
 

@@ -25,7 +25,7 @@ def test_a_tiny_run_completes(tmp_path):
     subprocess.run(command, cwd=Path(__file__).parents[1], check=True)
     written = json.loads(result.read_text())
     assert len(written["figures"]["CPU per event (ms)"]) == 3
-    assert len(written["targets"]) == 21
+    assert len(written["targets"]) == 22
     assert len(ElementTree.parse(chart).findall("{*}rect")) == 1 + 21
     assert next(iter(written["figures"])) == "status writer: objects a second"
     calls = written["figures"]["status writer: API calls for each object"]

@@ -2,20 +2,27 @@
 
 from typing import Any
 
-from bus import Again, Context, Event, Reactor
-from reactors._shared.conventions import MASKED_NUMBER
+from bus import Again, Context, Event, Reactor, Reject, Settings
+from reactors._shared.conventions import IGNORE, MASKED_NUMBER
 from reactors._shared.findings import Finding
 from reactors.validation import flag, shinyproxy, trainjob
 from reactors.validation.frameworks import FRAMEWORKS
 from reactors.validation.place import Place
 from reactors.validation.rules import validate
 
+
+class ValidationSettings(Settings):
+    refuse: bool = False
+    """Also refuse what can never run, at `kubectl apply`."""
+
+
 # New code has every job judged again. Raise the version only when a data file, such as pod_types.json,
 # changes verdicts.
-reactor = Reactor("validation", version="2")
+reactor = Reactor("validation", version="2", settings=ValidationSettings)
 reactor.writes("v1", "Event", "create")
 
 _RENEW_EVENT = 1800  # seconds; by default the API server drops an Event after an hour
+_REFUSAL_BYTES = 4000
 
 
 async def flag_job(event: Event, ctx: Context) -> None:
@@ -59,6 +66,19 @@ async def report_shinyproxy(event: Event, ctx: Context) -> Again | None:
     return Again(after=_RENEW_EVENT) if messages else None
 
 
+async def admit(event: Event, ctx: Context) -> None:
+    """An edit is refused only for the errors that it adds, so a job that has some can still be suspended."""
+    if IGNORE in (event.object["metadata"].get("annotations") or ()):
+        return
+    known = {str(finding) for finding in validate(event.previous) or ()} if event.previous else set()
+    new = sorted((each for each in validate(event.object) or () if str(each) not in known), key=str)
+    for finding in new:
+        if finding.severity == "warning":
+            ctx.warn(str(finding))
+    if errors := [finding for finding in new if finding.severity == "error"]:
+        raise Reject(flag.summary(errors, _REFUSAL_BYTES))
+
+
 def _findings(manifest: dict[str, Any], severity: str) -> list[Finding]:
     """Sorted, so that the message does not depend on the order of keys."""
     return sorted((finding for finding in validate(manifest) or () if finding.severity == severity), key=str)
@@ -99,3 +119,11 @@ reactor.on(
     namespaced=True,
 )(flag_job)
 reactor.writes(trainjob.API_VERSION, trainjob.KIND, "status")
+
+if reactor.settings.refuse:
+    for _kind in (
+        *((_framework.api_version, _framework.kind) for _framework in FRAMEWORKS),
+        *((_version, shinyproxy.KIND) for _version in shinyproxy.API_VERSIONS),
+        (trainjob.API_VERSION, trainjob.KIND),
+    ):
+        reactor.validate(*_kind)(admit)

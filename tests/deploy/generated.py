@@ -28,7 +28,11 @@ COPIED = (
     "components/nats-cluster/cluster.conf",
     "components/tracing/collector.conf.yaml",
 )
-SHAPE_ROLES = ("KUBEREACTOR_REGISTRATION_TARGET", "KUBEREACTOR_REGISTRATION_ZONE")
+SHAPE_ROLES = (
+    "KUBEREACTOR_VALIDATION_REFUSE",
+    "KUBEREACTOR_REGISTRATION_TARGET",
+    "KUBEREACTOR_REGISTRATION_ZONE",
+)
 REACTORS = ("validation", "recycling", "termination", "reporting", "registration")
 DESTRUCTIVE = ("recycling", "termination")
 HEADER = "# Written by `./dev manifests` from the reactors' declarations. Change it with a patch, not here.\n"

@@ -10,6 +10,7 @@ import pytest
 import yaml
 
 from bus.api.bound import BoundReactor
+from bus.manifests.admission import webhooks_of
 from bus.manifests.roles import SCOPE_LABEL, grants_of
 from bus.model.errors import UserError
 from bus.model.settings import CoreSettings
@@ -117,12 +118,14 @@ def test_the_chart_makes_what_kustomize_makes(tmp_path, names):
     [
         ([ROOT / "examples/website.py", "--require-approval"], {"KUBEREACTOR_CONCURRENCY": "4"}),
         ([ROOT / "examples/pull_secret.py", "--dry-run"], {"KUBEREACTOR_NAMESPACES": "123,on"}),
+        ([ROOT / "examples/backup.py"], {}),
+        ([ROOT / "examples/backup.py", "--dry-run"], {"KUBEREACTOR_NAMESPACES": "123,on"}),
         (
             ["registration"],
             {"KUBEREACTOR_REGISTRATION_TARGET": "a/b", "KUBEREACTOR_REGISTRATION_ZONE": "$(z)"},
         ),
     ],
-    ids=["website", "pull-secret", "registration"],
+    ids=["website", "pull-secret", "backup", "backup-dry-run", "registration"],
 )
 def test_a_values_file_makes_what_the_command_prints(tmp_path, args, env):
     args, env = [*args, "--image", f"own/{IMAGE}"], env | {"KUBEREACTOR_INSTALL_NAMESPACE": "0123"}
@@ -150,13 +153,15 @@ def test_the_settings_that_values_may_set_shape_no_role(name):
     others = {
         "KUBEREACTOR_REGISTRATION_TARGET": ["a/b"],
         "KUBEREACTOR_REGISTRATION_MODE": ["select"],
+        "KUBEREACTOR_VALIDATION_REFUSE": ["true"],
         "KUBEREACTOR_REGISTRATION_FALLBACK": ["country"],
     }
 
     def roles(env):
         with mock.patch.dict(os.environ, env):
             reactor = runpy.run_path(str(ROOT / f"reactors/{name}/reactor.py"))["reactor"]
-            return list(grants_of(BoundReactor(reactor, CoreSettings()).declaration()))
+            bound = BoundReactor(reactor, CoreSettings())
+            return [*grants_of(bound.declaration()), *webhooks_of(bound)]
 
     usual = roles({})
     for variable in (each["name"] for each in built_in(name)["settings"]):
