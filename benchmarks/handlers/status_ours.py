@@ -10,5 +10,4 @@ reactor.writes("kubeflow.org/v1", "TFJob", "status")
 @reactor.on("kubeflow.org/v1", "TFJob", changes=["spec"])
 async def handle(event: Event, ctx: Context) -> None:
     note(event.name, event.object["spec"]["edit"])
-    if live := await ctx.live():
-        await ctx.update_status(live, {"observedEdit": live["spec"]["edit"]})
+    await ctx.update_status(event.object, {"observedEdit": event.object["spec"]["edit"]})

@@ -49,6 +49,7 @@ class BoundReactor:
         handlers = (*reactor._handlers.values(), *(handler for _, _, handler in self.validators))
         self.models = {handler: inspection.model_of(handler) for handler in handlers}
         self._readers_of_previous = set(filter(inspection.names_previous, reactor._handlers.values()))
+        self._passers_of_events = set(filter(inspection.may_pass_event_on, reactor._handlers.values()))
         self._bind({})
         self._check_relays()
 
@@ -260,8 +261,9 @@ class BoundReactor:
             raise Reject(f"{verb} of {str(ref).strip()} is not declared: add {line}")
 
     def keeps_previous(self, route: Route) -> bool:
-        wants_changes = bool(route.changes) and not route.finalizer
-        return bool(route.watch) and (wants_changes or self.handlers[route] in self._readers_of_previous)
+        handler = self.handlers[route]
+        may_ask = bool(route.changes) and not route.finalizer and handler in self._passers_of_events
+        return bool(route.watch) and (may_ask or handler in self._readers_of_previous)
 
     def defines(self, ref: Ref) -> bool:
         return any(

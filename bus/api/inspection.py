@@ -1,6 +1,8 @@
 """What a handler's own signature and code say about the event that it wants."""
 
+import dis
 import inspect
+import itertools
 import types
 import typing
 from typing import Any
@@ -18,6 +20,24 @@ def names_previous(handler: Handler) -> bool:
 
     code = getattr(inspect.unwrap(handler), "__code__", None)
     return code is not None and names_it(code)
+
+
+def may_pass_event_on(handler: Handler) -> bool:
+    """False only if all that it does with its event is to read attributes, so that no other code sees it."""
+    if not inspect.isfunction(handler) or hasattr(handler, "__wrapped__") or not handler.__code__.co_argcount:
+        return True
+    code = handler.__code__
+    name = code.co_varnames[0]
+    if name in code.co_cellvars or not {"locals", "vars", "eval"}.isdisjoint(code.co_names):
+        return True
+    for step, following in itertools.pairwise(dis.get_instructions(code)):
+        if "FAST" not in step.opname:
+            continue
+        # Newer Pythons load two variables in one instruction.
+        *earlier, last = step.argval if isinstance(step.argval, tuple) else [step.argval]
+        if name in earlier or (last == name and following.opname not in ("LOAD_ATTR", "LOAD_METHOD")):
+            return True
+    return False
 
 
 def model_of(handler: Handler) -> Any:

@@ -34,11 +34,13 @@ class Handling:
         exists = self._sent.type == envelope.CHANGED
         if isinstance(route.source, Scheduled) and not exists:
             return Result(Outcome.DONE, explanation="it is gone, and gets no more ticks")
+        self._cluster.event_json = bytes(self._sent.data)
         if self._sent.reference and exists:
             live = await pipeline.perform(Get(pipeline.own_ref))
             if not live or live["metadata"].get("uid") != pipeline.event.uid:
                 return Result(Outcome.DONE, explanation=finalizers.GONE)
-            self._object = decode_json(envelope.public_json(route.watch, live))
+            self._cluster.event_json = envelope.public_json(route.watch, live)
+            self._object = decode_json(self._cluster.event_json)
         if is_ignored(self._object):
             return Result(Outcome.IGNORED, explanation=f"it is annotated {IGNORE_ANNOTATION}")
         if isinstance(route.source, Release):

@@ -16,6 +16,8 @@ class Cluster:
 
     def __init__(self, pipeline: Pipeline) -> None:
         self.pipeline = pipeline
+        self.event_json = b""
+        """What `event.object` was made of, if it is a watch's object."""
         self._kept: tuple[Object, float, int] | None = None
 
     def own_identity(self) -> Object:

@@ -14,6 +14,7 @@ from typing_extensions import TypeVar
 from bus.api.event import Event, fitted
 from bus.ctx import children, conditions, pods, state
 from bus.ctx.cluster import Cluster
+from bus.ctx.event_object import EventObject
 from bus.ctx.throttle import throttle
 from bus.model import effects, envelope, kinds
 from bus.model.commands import ExecResult
@@ -196,30 +197,42 @@ class Context(Generic[S]):
         return self._cluster.own_identity() if is_own else self._pipeline.reads.plain(given)
 
     async def update(self, live: Live, patch: Data, *, destructive: str | None = None) -> Object:
-        """A JSON merge patch. Raises Conflict if the object changed since it was read."""
-        effect = effects.Patch(await self._cluster.original(live), plain(patch))
-        return await self._cluster.patch(effect, destructive)
+        """A JSON merge patch, also of `event.object`. Raises Conflict if the object has changed since."""
+        return await self._patch(effects.Patch, live, plain(patch), destructive)
 
     async def update_status(self, live: Live, status: Data, *, destructive: str | None = None) -> Object:
-        effect = effects.PatchStatus(await self._cluster.original(live), {"status": plain(status)})
-        return await self._cluster.patch(effect, destructive)
+        return await self._patch(effects.PatchStatus, live, {"status": plain(status)}, destructive)
+
+    async def _patch(
+        self, verb: type[effects.Patch], live: Live, patch: Object, destructive: str | None
+    ) -> Object:
+        if not self._is_event_object(live):
+            return await self._cluster.patch(verb(await self._cluster.original(live), patch), destructive)
+        if destructive is not None:
+            raise Reject("a destructive write must rest on a live read: use `await ctx.live()`")
+        if not isinstance(patch, dict):
+            raise Reject(f"a patch is a dict or a model, not {type(patch).__name__}")
+        return await EventObject(self._cluster).patch_as_given(verb, patch)
+
+    def _is_event_object(self, given: Live) -> bool:
+        return bool(self._cluster.event_json) and given is self._event.object
 
     async def condition(
         self, live: Live, type: str, status: bool | None, *, reason: str, message: str = ""
     ) -> Object:
         """Sets one of status.conditions. It builds on this attempt's own earlier writes to the object."""
-        original = self._pipeline.reads.latest(await self._cluster.original(live))
-        fields = conditions.status_with(
-            original,
-            type,
-            status,
-            reason,
-            # A write that holds the mask itself is refused.
-            self._scrub(str(message)).replace(MASK, "(hidden)"),
-            now=self._backend.now(),
-            is_ours=self._bound.defines(Ref.of(original)),
-        )
-        return await self._cluster.patch(effects.PatchStatus(original, {"status": fields}))
+        # A write that holds the mask itself is refused.
+        message = self._scrub(str(message)).replace(MASK, "(hidden)")
+
+        def build(base: Object) -> effects.Patch:
+            now, is_ours = self._backend.now(), self._bound.defines(Ref.of(base))
+            fields = conditions.status_with(base, type, status, reason, message, now=now, is_ours=is_ours)
+            return effects.PatchStatus(base, {"status": fields})
+
+        if self._is_event_object(live):
+            return await EventObject(self._cluster).patch(build)
+        original = await self._cluster.original(live)
+        return await self._cluster.patch(build(self._pipeline.reads.latest(original)))
 
     async def create(self, object: Data, *, destructive: str | None = None) -> Object:
         """Raises AlreadyExists, which is how a repeated event finds its earlier work."""

@@ -45,11 +45,15 @@ class LiveReads:
         self._models[id(model)] = (model, live)
 
     def add_from_the_bus(self, cached: Object) -> None:
-        """For a child that `ctx.apply` returned without an API call. A write to it reads it live first."""
+        """For what a write returned without an API call. A further write to it reads it live first."""
         self._from_the_bus[_version_of(cached)] = Ref.of(cached)
 
     def has(self, ref: Ref) -> bool:
         return ref in self._refs
+
+    def has_version_of(self, obj: Object) -> bool:
+        """Whether that very version was read or written over."""
+        return _version_of(obj) in self._read or _version_of(obj) in self._rewritten
 
     def still_to_read(self, obj: Any) -> Ref | None:
         """Where to read an object of `add_from_the_bus`, unless that version was read live since."""

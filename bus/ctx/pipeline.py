@@ -15,9 +15,9 @@ from bus.api.bound import BoundReactor
 from bus.api.event import Event
 from bus.ctx.backend import Backend, Brakes, DestructiveWrite
 from bus.ctx.live_reads import LiveReads
-from bus.model import write_ids
+from bus.model import shown, write_ids
 from bus.model.declarations import Route
-from bus.model.effects import Call, ClusterWrite, Effect, Emit, Get, List, Try
+from bus.model.effects import Call, ClusterWrite, Effect, Emit, Get, List, Patch, Try
 from bus.model.errors import (
     ApiError,
     Forbidden,
@@ -86,6 +86,10 @@ class Pipeline:
             return object_key(event.namespace, event.name, event.uid)
         return emitted_key(event.source, event.id) if self.route.source.in_log else NO_VALUE
 
+    @property
+    def is_in_a_fight(self) -> bool:
+        return bool(self._fights and self._fights.slows_writes)
+
     def require_declared(self, effect: Effect[Any]) -> None:
         if needs := effect.needs:
             self.bound.require(needs[0].name, needs[1])
@@ -135,6 +139,9 @@ class Pipeline:
                 result: Object | None = await self.backend.perform(effect)
         finally:
             warnings = self._log_warnings(effect, write)
+        if result and isinstance(effect, Patch) and effect.shown_by:
+            before = shown.as_it_was(effect.shown_by, effect.live, result)
+            effect = replace(effect, live=before)
         if result:
             self.reads.add_written(before, result)
         if self._fights and before and change:

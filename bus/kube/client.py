@@ -299,8 +299,7 @@ class Kube:
     async def _patch(
         self, path: str, live: Object, patch: Object, warnings: Warnings, **options: str
     ) -> Object:
-        version = {"resourceVersion": live["metadata"]["resourceVersion"]}
-        guarded = patch | {"metadata": (patch.get("metadata") or {}) | version}
+        guarded = patch | {"metadata": (patch.get("metadata") or {}) | _preconditions(live)}
         query = {"fieldManager": self._manager, **options}
         try:
             return dict(
@@ -450,7 +449,8 @@ class Kube:
 
 
 def _preconditions(live: Object) -> Object:
-    return {field: live["metadata"][field] for field in ("uid", "resourceVersion")}
+    metadata = live["metadata"]
+    return {field: metadata[field] for field in ("uid", "resourceVersion") if field in metadata}
 
 
 def _selection(watch: Watch) -> dict[str, str]:

@@ -282,6 +282,8 @@ class Patch(_OfLiveObject[Object], frozen=True):
 
     verb = verbs.UPDATE
     patch: Object
+    shown_by: Watch | None = None
+    """Set if `live` was not read, and is only what this watch's event showed."""
 
     @property
     def body(self) -> Object:

@@ -25,7 +25,7 @@ class Conflict(ApiError):
 
 
 class LostRace(Conflict):
-    """A neighbour changed a key of the state first. That was progress, so it spends no attempt."""
+    """Somebody changed a key of the state, or the event's object, first. It spends no attempt."""
 
     def __init__(self, message: str) -> None:
         super().__init__(message, status=409, reason="Conflict")

@@ -15,6 +15,7 @@ import msgspec
 from bus.model.errors import Held
 from bus.model.objects import Object, Ref
 from bus.model.outcomes import Outcome
+from bus.model.shown import Path, value_at
 from bus.model.text import TIME, clip
 
 FREE_WRITES = 5
@@ -22,8 +23,6 @@ _CAUSE = "a fight over"
 _QUIET_AFTER, _FIRST_PAUSE, _LONGEST_PAUSE = 60.0, 10.0, 300.0
 _FIELDS_KEPT, _FIELDS_COMPARED, _DEPTH = 24, 200, 6
 _ENTRY = struct.Struct("<IIBI")
-
-Path = tuple[str, ...]
 
 
 class _Written(NamedTuple):
@@ -53,9 +52,13 @@ class Fights:
         kept = sorted(self._written.items(), key=lambda each: (each[1].times, each[1].at))[-_FIELDS_KEPT:]
         return b"".join(_ENTRY.pack(field, *written) for field, written in kept)
 
+    @property
+    def slows_writes(self) -> bool:
+        return any(written.pause for written in self._written.values())
+
     def require_no_fight(self, live: Object, change: Object, now: float) -> None:
         """Raises Held if `change`, a part of an object, writes a contested field back too soon."""
-        if not any(written.pause for written in self._written.values()):
+        if not self.slows_writes:
             return
         for path, field, value in _changed(live, change):
             written = self._written.get(field)
@@ -75,7 +78,7 @@ class Fights:
         """
         noted = {}
         for path, field, value in _changed(live, change):
-            if _checksum(_at(stored, path)) != _checksum(_at(live, path)):
+            if _checksum(value_at(stored, path)) != _checksum(value_at(live, path)):
                 earlier = self._written.get(field)
                 count = earlier.times + 1 if earlier and earlier.value == value else 1
                 noted[field] = _Written(value, min(count, 100), int(now))
@@ -91,7 +94,7 @@ class Fights:
 def _changed(live: Object, change: Object) -> Iterator[tuple[Path, int, int]]:
     """The path of each field that would change, and a checksum each of that field and of its new value."""
     for path, new in itertools.islice(_differing(live, change, ()), _FIELDS_COMPARED):
-        if (value := _checksum(new)) != _checksum(_at(live, path)):
+        if (value := _checksum(new)) != _checksum(value_at(live, path)):
             yield path, _field(live, path), value
 
 
@@ -113,17 +116,11 @@ def _checksum(value: Any) -> int:
     return zlib.crc32(TIME.sub("", msgspec.json.encode(value, order="sorted").decode()).encode())
 
 
-def _at(value: Any, path: Path) -> Any:
-    for key in path:
-        value = value.get(key) if isinstance(value, dict) else None
-    return value
-
-
 def _opponent(live: Object, path: Path, ours: str) -> str:
     entries = [each for each in live["metadata"].get("managedFields") or () if isinstance(each, dict)]
     entries.sort(key=lambda each: str(each.get("time")), reverse=True)
     owned = tuple(f"f:{key}" for key in path)
-    owners = [each.get("manager") for each in entries if _at(each.get("fieldsV1"), owned) is not None]
+    owners = [each.get("manager") for each in entries if value_at(each.get("fieldsV1"), owned) is not None]
     if other := next((each for each in owners if each != ours), None):
         return clip(str(other), 128)
     if owners:

@@ -63,6 +63,5 @@ async def follow_queue(event: Event, ctx: Context) -> None:
 
 @autoscaler.on_schedule("* * * * *", each=("apps/v1", "Deployment"), labels="shop/workers")
 async def note_size(event: Event, ctx: Context) -> None:
-    if live := await ctx.live():
-        size = f"{live['spec']['replicas']} at {event.tick:%H:%M}"
-        await ctx.update(live, {"metadata": {"annotations": {"shop/size": size}}})
+    size = f"{event.object['spec']['replicas']} at {event.tick:%H:%M}"
+    await ctx.update(event.object, {"metadata": {"annotations": {"shop/size": size}}})

@@ -19,8 +19,8 @@ def reactor_of(handler, **options):
     return reactor
 
 
-async def writes_the_event(event, ctx):
-    await ctx.update(event.object, {"data": {"a": "b"}})
+async def writes_a_copy_of_the_event(event, ctx):
+    await ctx.update(dict(event.object), {"data": {"a": "b"}})
 
 
 async def copies_the_mask(event, ctx):
@@ -73,7 +73,7 @@ async def fails_in_a_group(event, ctx):
 @pytest.mark.parametrize(
     ("handler", "outcome", "error"),
     [
-        (writes_the_event, "rejected", "use `await ctx.live()`"),
+        (writes_a_copy_of_the_event, "rejected", "use `await ctx.live()`"),
         (copies_the_mask, "rejected", "holds a masked value"),
         (reads_undeclared, "rejected", 'add reactor.reads("v1", "Secret", "get")'),
         (writes_undeclared, "rejected", 'add reactor.writes("v1", "ConfigMap", "status")'),

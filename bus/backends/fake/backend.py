@@ -177,7 +177,8 @@ class MemoryBackend:
                 return None if count is None else int(count)
             case effects.Create(obj) | effects.Report(obj):
                 return self._create(obj)
-            case effects.Patch(live, patch):
+            case effects.Patch(live, patch, shown_by):
+                live = self._behind(live, shown_by) if shown_by else live
                 return self._patch(live, patch, status=isinstance(effect, effects.PatchStatus))
             case effects.Apply(wanted, existing):
                 return self._apply(wanted, existing)
@@ -238,6 +239,11 @@ class MemoryBackend:
         if self.find(ref):
             raise AlreadyExists(f"{ref} already exists", status=409, reason="AlreadyExists")
         return self._store(None, without_empty_metadata(obj))
+
+    def _behind(self, shown: Object, watch: Watch) -> Object:
+        """The whole object, if the event is still true of it."""
+        current = self.objects.get(Ref.of(shown))
+        return current if current and decode_json(public_json(watch, current)) == shown else shown
 
     def _require_current(self, live: Object) -> None:
         if (current := self.objects.get(ref := Ref.of(live))) is None:
