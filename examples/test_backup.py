@@ -58,10 +58,17 @@ def test_a_bad_spec_is_refused(harness):
         world.deliver(backup("a", image="example/dump:2"))
 
 
-def test_the_last_good_one_is_kept_under_every_fault(verify):
+def test_a_failed_one_does_not_count(harness):
+    world = harness(reactor, [POD])
+    take(world, "a")
+    take(world, "b", "Failed")
+    assert states(world, "ab") == {"a": "Complete", "b": "Failed"}
+
+
+def test_the_last_one_is_kept_under_every_fault(verify):
     def story(world):
-        for name, ending in (("a", "Complete"), ("b", "Complete"), ("c", "Failed")):
-            take(world, name, ending)
-        assert states(world, "abc") == {"b": "Complete", "c": "Failed"}
+        take(world, "a")
+        take(world, "b")
+        assert states(world, "ab") == {"b": "Complete"}
 
     verify(reactor, story, [POD])

@@ -18,6 +18,8 @@ _RESERVED = frozenset(
 )
 _REACHABLE = re.compile(r"[a-zA-Z_./-][a-zA-Z0-9_./-]*")
 _TEXT = re.compile(r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*["]""")
+_FIELD = re.compile(r"(?<![\w.])(?:self|oldSelf)\.(\w+)\b(?!\s*\()")
+_FREEZES = re.compile(r"self == oldSelf|has\(self\.(\w+)\) == has\(oldSelf\.\1\)")
 
 
 class Broken(NamedTuple):
@@ -48,10 +50,12 @@ def presence_is_frozen(field: str) -> Object:
 
 
 def broken_rules(value: Any, old: Any, schema: Any, path: str = "") -> Iterator[Broken]:
-    """`old` is None for a new value. As in a cluster, what an edit leaves as it was is not judged again."""
-    if value is None or value == old or not isinstance(schema, dict):
+    """`old` is None for a new value. What an edit leaves as it was is judged only by rules with `oldSelf`."""
+    if value is None or not isinstance(schema, dict):
         return
     for rule in schema.get(RULES, ()):
+        if value == old and (not _reads_old(rule["rule"]) or _FREEZES.fullmatch(rule["rule"])):
+            continue
         holds, cause = _verdict(rule, value, old, schema)
         if not holds:
             message = cause or rule.get("message") or f"failed rule: {rule['rule']}"
@@ -62,9 +66,29 @@ def broken_rules(value: Any, old: Any, schema: Any, path: str = "") -> Iterator[
             yield from broken_rules(part, before, _field(schema, name), f"{path}.{name}")
     elif isinstance(value, list):
         keys = schema.get("x-kubernetes-list-map-keys", ())
+        if value == old and not keys:
+            return
         olds = {_key(item, keys): item for item in old} if keys and isinstance(old, list) else {}
         for index, item in enumerate(value):
             yield from broken_rules(item, olds.get(_key(item, keys)), schema.get("items"), f"{path}[{index}]")
+
+
+def unknown_field(rule: str, schema: Object) -> str | None:
+    """A field that the rule reads of this object, and that its schema lacks."""
+    if "additionalProperties" in schema:
+        return None
+    known = set(map(identifier, schema.get("properties", ()))) | set(schema.get("properties", ()))
+    return next((name for name in _FIELD.findall(_TEXT.sub("", rule)) if name not in known), None)
+
+
+def _reads_old(rule: str) -> bool:
+    return bool(re.search(r"\boldSelf\b", _TEXT.sub("", rule)))
+
+
+def broken_by_default(default: Any, schema: Object) -> Iterator[Broken]:
+    """The server tries a default both as a new value and as an edit of itself."""
+    yield from broken_rules(default, None, schema)
+    yield from broken_rules(default, default, schema)
 
 
 def _key(item: Any, keys: list[str]) -> str:
@@ -80,7 +104,7 @@ def _verdict(rule: Object, value: Any, old: Any, schema: Object) -> tuple[bool |
     text = rule["rule"]
     if rule.get("optionalOldSelf"):
         return None, ""
-    if old is None and re.search(r"\boldSelf\b", _TEXT.sub("", text)):
+    if old is None and _reads_old(text):
         return True, ""
     if text == FROZEN["rule"]:
         return False, ""

@@ -147,6 +147,12 @@ def _schema(
     model: type[pydantic.BaseModel], status: type[pydantic.BaseModel] | None, rules: Mapping[str, str]
 ) -> Object:
     spec = _structural(model, "spec")
+    for rule in rules:
+        if name := cel.unknown_field(rule, spec):
+            fields = ", ".join(cel.identifier(each) or each for each in spec.get("properties", ()))
+            raise UserError(
+                f"the rule {rule} reads {name}, but self is the spec, which has {fields or 'no field'}"
+            )
     # The server takes no line break in a message.
     if own := [{"rule": rule, "message": " ".join(message.split())} for rule, message in rules.items()]:
         spec[cel.RULES] = [*spec.get(cel.RULES, ()), *own]
@@ -155,7 +161,7 @@ def _schema(
         _complete_defaults(schema, "")
     default = _with_defaults({}, spec) if has_rules else {}
     # The server refuses a whole CRD over a default that breaks a rule. With no spec, it would run no rule.
-    if spec.get("required") or spec.get("minProperties") or any(cel.broken_rules(default, None, spec)):
+    if spec.get("required") or spec.get("minProperties") or any(cel.broken_by_default(default, spec)):
         schema["required"] = ["spec"]
     else:
         spec.setdefault("default", default)
@@ -170,7 +176,7 @@ def _complete_defaults(schema: Object, path: str) -> None:
             _complete_defaults(part, path + step)
     if "default" in schema:
         schema["default"] = _with_defaults(schema["default"], schema)
-        for broken in cel.broken_rules(schema["default"], None, schema):
+        for broken in cel.broken_by_default(schema["default"], schema):
             if broken.message:
                 raise UserError(
                     f"{path[1:]}: its default{broken.path} breaks the rule {broken.rule}; "

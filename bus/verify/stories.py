@@ -24,6 +24,7 @@ def stories_of(samples: Samples, bound: BoundReactor, setup: Callable[[Story], S
     }
     if not stories:
         taken = "; ".join(route.source.description for route in bound.handlers)
+        taken = taken or "only admission requests, which `harness(reactor).admit` makes"
         raise UserError(f"no handler of {bound.name} gets any of the samples. They take: {taken}")
     return dict(stories)
 

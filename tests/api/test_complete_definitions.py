@@ -148,6 +148,16 @@ def test_a_spec_whose_defaults_break_a_rule_must_be_given(stack, harness, fields
         assert not refusal(create, backup(api, stack.namespace, spec=good))
 
 
+def test_a_rule_with_oldself_also_judges_a_spec_that_stays(stack, harness):
+    rules = {"self.n > oldSelf.n": "raise n"}
+    reactor = defining(api := f"{stack.prefix}.example/v1", spec=model(n=(int, 1)), rules=rules)
+    stack.api.install_crd(*reactor._definitions)
+    stack.api.create(obj := backup(api, stack.namespace, spec={}))
+    world, edit = harness(reactor, [obj]), {"metadata": {"labels": {"a": "b"}}}
+    assert "raise n" in refusal(stack.api.patch, obj, edit)
+    assert "raise n" in refusal(world.deliver, merged(obj, edit))
+
+
 def test_the_harness_warns_of_a_rule_that_only_a_server_can_check(harness):
     reactor = defining(spec=model(size=(str, "1Gi")), rules={"isQuantity(self.size)": "no size"})
     with pytest.warns(UserWarning, match=r"only an API server can check the rule isQuantity"):
@@ -155,6 +165,7 @@ def test_the_harness_warns_of_a_rule_that_only_a_server_can_check(harness):
 
 
 POSITIVE = {"x-kubernetes-validations": [{"rule": "self > 0"}]}
+GROWS = {"x-kubernetes-validations": [{"rule": "self > oldSelf"}]}
 
 
 @pytest.mark.parametrize(
@@ -169,6 +180,8 @@ POSITIVE = {"x-kubernetes-validations": [{"rule": "self > 0"}]}
         ({"spec": Spec, "short_names": "bk"}, "write short_names=['bk']"),
         ({"spec": Spec, "short_names": ["BK"]}, "the short name 'BK' must be"),
         ({"spec": Spec, "columns": {"Keep": "spec.kep"}}, "there is no kep; that place has database"),
+        ({"spec": Spec, "rules": {"self.spec.keep > 0": "m"}}, "reads spec, but self is the spec, which has"),
+        ({"spec": model(n=(int, Field(1, json_schema_extra=GROWS)))}, "spec.n: its default breaks the rule"),
         ({"spec": Spec, "rules": ["self.keep > 0"]}, "rules maps text to text"),
         ({}, "with spec=Model or with crd="),
         ({"crd": "backup.yaml"}, "as a dict"),
