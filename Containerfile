@@ -6,8 +6,8 @@ ENV PIP_NO_CACHE_DIR=1 PIP_DISABLE_PIP_VERSION_CHECK=1
 RUN python3 -m venv /tmp/installer && python3 -m venv --without-pip /opt/kubereactor
 WORKDIR /source
 COPY requirements.lock ./
-# Only the sandbox needs the two that are left out. Bytecode stays, since the pod's root is read-only.
-RUN grep -vE '^(py-rattler|cryptography)==' requirements.lock >wanted.txt \
+# Only the sandbox needs py-rattler. Bytecode stays, since the pod's root is read-only.
+RUN grep -v '^py-rattler==' requirements.lock >wanted.txt \
  && /tmp/installer/bin/pip --python /opt/kubereactor/bin/python install --no-deps -r wanted.txt
 # The Kubernetes client's generated classes are never imported.
 RUN find /opt/kubereactor -regex '.*/kubernetes/.*client/\(api\|models\)/__pycache__' -prune -exec rm -r {} +
