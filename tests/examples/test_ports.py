@@ -78,14 +78,16 @@ def test_the_janitor_follows_kinds_that_come_and_go_beside_an_api_that_is_down(i
         ):
             cleanup.callback(api.delete, each)
         rig.bridge(KUBECONFIG=str(rig.box.kubeconfig_for("kubereactor", "kubereactor-bridge")), **everywhere)
-        it.replica()
         plain, lasting = (
             expiring(None, "plain"),
             expiring("1h", "lasting", kind="Secret", data={"a": "c2VzYW1l"}),
         )
         namespace = api.patch(
-            api.namespace(f"{rig.namespace}-brief"), {"metadata": {"annotations": {TTL: "1s"}}}
+            api.namespace(f"{rig.namespace}-brief"), {"metadata": {"annotations": {TTL: "0s"}}}
         )
+        planned = rig.cli("plan", it.file, env=everywhere)
+        assert f"would delete Namespace {rig.namespace}-brief" in planned.stdout, planned.stderr
+        it.replica()
         wait_until(lambda: api.refresh(namespace)["status"]["phase"] == "Terminating", "the deletion", 90)
         assert {"Pod", "Node", "Secret", "Widget"} <= watched() and "Event" not in watched()
 

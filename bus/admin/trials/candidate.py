@@ -37,7 +37,7 @@ from bus.model.masking import Scrubber
 from bus.model.objects import Object, Ref, decode_json, is_deleting
 from bus.model.sources import CleanUp, Watched
 from bus.preflight.cluster_identity import check_cluster
-from bus.preflight.scopes import discover_scopes
+from bus.preflight.scopes import discover_scopes, with_served_kinds
 from bus.rpc import previews
 from bus.store.streams import Store
 
@@ -255,7 +255,7 @@ async def trial(store: Store, reactor: Reactor[object], note: Callable[[str], No
                 core = dataclasses.replace(core, namespaces=basis.declaration.namespaces)
             bound = BoundReactor(reactor, core)
             bound.check_settings()
-            bound = bound.with_scopes(await discover_scopes(kube, bound))
+            bound = await with_served_kinds(kube, bound.with_scopes(await discover_scopes(kube, bound)))
             declaration = bound.declaration(bool(basis and basis.declaration.dry_run))
             reads = ListedBackend(store, kube, declaration, basis.installed_at if basis else None)
             stack.push_async_callback(reads.close)
