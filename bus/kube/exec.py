@@ -68,4 +68,4 @@ def _exit_code(encoded: bytes, what: str) -> int:
     for cause in at_path(status, "details.causes") or ():
         if cause.get("reason") == "ExitCode":
             return int(cause["message"])
-    raise ExecFailed(f"cannot run {what}: {status.get('message')}", reason="ExecFailed")
+    raise ExecFailed(f"cannot run {what}: {status.get('message') or status}", reason="ExecFailed")
