@@ -1,3 +1,5 @@
+import pytest
+
 from examples.reloader import STAMP, reactor
 
 MOUNTED = {"volumes": [{"name": "menu", "configMap": {"name": "menu"}}]}
@@ -25,6 +27,24 @@ def menu(price, name="menu", **metadata):
 
 def rollouts(world, seconds=60):
     return sum(write.verb == "update" for result in world.advance(seconds) for write in result.writes)
+
+
+@pytest.mark.parametrize(
+    "pod",
+    [
+        MOUNTED,
+        {"containers": [{"env": [VARIABLE]}]},
+        {"containers": [{"envFrom": [{"configMapRef": {"name": "menu"}}]}]},
+    ],
+)
+def test_twenty_quick_edits_give_one_rollout(harness, pod):
+    world = harness(reactor, [menu(0)])
+    assert world.deliver(deployment(pod)).outcome == "skipped"
+    assert rollouts(world) == 1
+    for price in range(1, 21):
+        world.deliver(menu(price))
+        assert rollouts(world, 1) == 0
+    assert rollouts(world) == 1
 
 
 def test_other_edits_give_none(harness):

@@ -74,6 +74,10 @@ def test_a_long_log_keeps_its_end(it, sandbox):
         assert (
             it.run(it.backend.perform(effects.Logs(Ref.of(pod), None, 100, False, 2**20))) == log[-(2**20) :]
         )
+        kubelet.set_log(pod, "a", "started\ncrashed ☃\n", previous=True)
+        assert (
+            it.run(it.backend.perform(effects.Logs(Ref.of(pod), "a", 1, True, 100))) == "crashed ☃\n".encode()
+        )
 
 
 @pytest.mark.parametrize("count", [0, 2])
