@@ -14,12 +14,13 @@ from typing import Annotated
 
 import typer
 
-from benchmarks import admission, report, scenarios, verifying, website
-from benchmarks.arena import CONTENDERS, DURABLE, OURS
+from benchmarks import admission, go, report, scenarios, verifying, website
+from benchmarks.arena import BARE, CONTENDERS, DURABLE, GO, OURS
 from benchmarks.rounds import Rounds, Run, Runs
 from benchmarks.scenarios import AUDITED_ACCOUNT, Figures, Sizes
 from bus.cli.output import say
 from bus.sandbox import Sandbox, interrupt_on_termination
+from bus.sandbox.binaries import FetchFailed
 
 _CLEAN_UP_SECONDS = 45
 _AUDITED_USER = "system:serviceaccount:{}:{}".format(*AUDITED_ACCOUNT)
@@ -28,9 +29,12 @@ _RBAC = "rbac.authorization.k8s.io"
 
 def main(
     only: Annotated[list[str] | None, typer.Argument(help="Scenarios; by default all.")] = None,
-    repeats: Annotated[int, typer.Option(min=1, help="Rounds, as far as the time allows.")] = 3,
+    repeats: Annotated[int, typer.Option(min=1, help="Rounds, as far as the time allows.")] = 5,
     minutes: Annotated[float, typer.Option(min=1, help="Stop by then, and report what was measured.")] = 15,
     fire_and_forget: Annotated[bool, typer.Option(help="Also measure kopf's on.event handlers.")] = True,
+    with_go: Annotated[
+        bool, typer.Option("--go/--no-go", help="Also build and measure a Go controller.")
+    ] = True,
     tiny: Annotated[bool, typer.Option("--tiny", help="A few objects: only shows that it runs.")] = False,
     json_file: Annotated[
         Path | None, typer.Option("--json", help="Write the JSON here, not to stdout.")
@@ -38,6 +42,13 @@ def main(
     chart: Annotated[Path | None, typer.Option(help="Write an SVG chart here.")] = None,
 ) -> None:
     interrupt_on_termination()
+    limits, notes = [BARE], []
+    if with_go and "status_writer" in (only or ["status_writer"]):
+        try:
+            go.controller()
+            limits.append(GO)
+        except FetchFailed as error:
+            notes.append(f"the Go controller is left out, for want of Debian's Go and client-go: {error}")
     deadline = time.monotonic() + 60 * minutes - _CLEAN_UP_SECONDS
     # An installed package has its bytecode, as kopf does here; a checkout may not.
     for package in ("bus", "reactors", "benchmarks"):
@@ -45,7 +56,7 @@ def main(
     sizes = scenarios.TINY if tiny else Sizes()
     with tempfile.TemporaryDirectory() as folder:
         audit_log = Path(folder, "audit.log")
-        runs = _runs(sizes, CONTENDERS if fire_and_forget else (OURS, DURABLE), audit_log)
+        runs = _runs(sizes, CONTENDERS if fire_and_forget else (OURS, DURABLE), limits, audit_log)
         if unknown := set(only or ()) - set(runs):
             raise typer.BadParameter(f"{', '.join(unknown)}: the scenarios are {', '.join(runs)}")
         with Sandbox(_audit_flags(audit_log)) as box:
@@ -54,7 +65,7 @@ def main(
             rounds.measure({name: runs[name] for name in runs if name in (only or runs)}, repeats)
     machine = {"cores": os.cpu_count(), "python": platform.python_version(), "kopf": metadata.version("kopf")}
     result = {"machine": machine, "sizes": vars(sizes), **report.summary(rounds.samples)}
-    result["notes"] = rounds.notes
+    result["notes"] = notes + rounds.notes
     report.say_summary(result)
     if json_file:
         json_file.write_text(json.dumps(result, indent=2) + "\n")
@@ -66,7 +77,7 @@ def main(
         raise typer.Exit(1)
 
 
-def _runs(sizes: Sizes, contenders: tuple[str, ...], audit_log: Path) -> Runs:
+def _runs(sizes: Sizes, contenders: tuple[str, ...], limits: list[str], audit_log: Path) -> Runs:
     """The most important come first, in case the time runs out."""
 
     def compared(scenario: Callable[..., Figures], among: tuple[str, ...]) -> dict[str, Run]:
@@ -76,7 +87,8 @@ def _runs(sizes: Sizes, contenders: tuple[str, ...], audit_log: Path) -> Runs:
         return {OURS: functools.partial(scenario, sizes=sizes, **more)}
 
     return {
-        "status_writer": compared(scenarios.status_writer, (OURS, DURABLE)),
+        "status_writer": compared(scenarios.status_writer, (OURS, DURABLE, *limits)),
+        "slow_disk": alone(scenarios.slow_disk),
         "website": compared(website.api_calls_of_website, (OURS, DURABLE)),
         "verify": alone(verifying.verify_website),
         "admission": alone(admission.admission),

@@ -11,11 +11,13 @@ from typing import Self
 
 import psutil
 
-from benchmarks import bulk, memory
+from benchmarks import bulk, go, memory
 from bus.model.objects import Object
 from bus.sandbox import KUBEREACTOR, NatsServer, Process, Sandbox, wait_until
 
 OURS, DURABLE, FIRE_AND_FORGET = CONTENDERS = ("kubereactor", "kopf durable", "kopf fire-and-forget")
+BARE, GO = LIMITS = ("bare loop", "client-go")
+"""These only write statuses."""
 _ROOT = Path(__file__).resolve().parents[1]
 _PATIENCE = 300
 
@@ -38,13 +40,25 @@ def job(namespace: str, number: int, container: str = "tensorflow") -> Object:
     }
 
 
+def shipped_nats(directory: Path) -> NatsServer:
+    """With the limits and the syncing of `deploy/`, but not its users."""
+    server = NatsServer(directory)
+    shipped = (_ROOT / "deploy/core/nats/nats.conf").read_text()
+    config = shipped[shipped.index("max_payload") : shipped.index("include")].replace(
+        "/data", str(server.data)
+    )
+    addresses = f'listen: "127.0.0.1:{server.port}"\nhttp: "127.0.0.1:{server.monitor_port}"\n'
+    server.config_file.write_text(addresses + config)
+    return server
+
+
 class Arena:
     def __init__(self, box: Sandbox, contender: str = OURS, *, writes: bool = False, **env: str) -> None:
         """With `writes`, the handler is the status writer. Otherwise it only notes that it was called."""
         self.box, self.contender, self._writes = box, contender, writes
         self.namespace = f"bench-{secrets.token_hex(4)}"
         self._directory = box.directory / self.namespace
-        self._nats = NatsServer(self._directory)
+        self.nats = shipped_nats(self._directory)
         self._log = self._directory / "handled"
         self._log.touch()
         self._read_up_to = 0
@@ -53,13 +67,13 @@ class Arena:
         self.calls = 0
         self.processes: dict[str, Process] = {}
         self.env = box.env | env
-        self.env |= {"NATS_URL": self._nats.url, "KUBEREACTOR_NAMESPACES": self.namespace}
+        self.env |= {"NATS_URL": self.nats.url, "KUBEREACTOR_NAMESPACES": self.namespace}
         self.env |= {"BENCH_LOG": str(self._log), "PYTHONPATH": str(_ROOT)}
 
     def __enter__(self) -> Self:
         self.box.api.namespace(self.namespace)
         if self.contender == OURS:
-            self.processes["nats-server"] = self._nats.start()
+            self.processes["nats-server"] = self.nats.start()
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -89,6 +103,11 @@ class Arena:
         if self.contender == OURS:
             module = "status_ours" if self._writes else "ours"
             return self.spawn(name, *KUBEREACTOR, "run", f"benchmarks.handlers.{module}:reactor")
+        if self.contender == GO:
+            return self.spawn("go", str(go.controller()))
+        if self.contender == BARE:
+            command = (sys.executable, "-m", "benchmarks.handlers.status_bare")
+            return self.spawn("bare", *command, BENCH_CA=str(self.box.apiserver.certificate))
         if self._writes:
             options = (
                 "--standalone",
@@ -142,6 +161,11 @@ class Arena:
         """Seconds used so far, by these processes or by all of the contender's."""
         return sum(
             sum(psutil.Process(self.processes[name].pid).cpu_times()[:2]) for name in names or self.processes
+        )
+
+    def cpu_of_the_cluster(self) -> float:
+        return sum(
+            sum(psutil.Process(each.pid).cpu_times()[:2]) for each in (self.box.etcd, self.box.apiserver)
         )
 
     def peak_memory(self, name: str) -> float:

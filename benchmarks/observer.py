@@ -11,7 +11,7 @@ from typing import Self
 
 import msgspec
 
-from bus.sandbox import Sandbox
+from bus.sandbox import NatsServer, Sandbox
 
 
 def api_calls(box: Sandbox, resources: str = "tfjobs|events") -> float:
@@ -22,6 +22,15 @@ def api_calls(box: Sandbox, resources: str = "tfjobs|events") -> float:
         for labels, count in series
         if re.search(rf'\bresource="({resources})"', labels) and 'verb="WATCH"' not in labels
     )
+
+
+def nats_writes(server: NatsServer) -> int:
+    """So far, to all streams on disk."""
+    with contextlib.closing(http.client.HTTPConnection("127.0.0.1", server.monitor_port)) as connection:
+        connection.request("GET", "/jsz?streams=true&config=true")
+        accounts = msgspec.json.decode(connection.getresponse().read())["account_details"]
+    streams = (stream for account in accounts for stream in account.get("stream_detail", ()))
+    return sum(each["state"]["last_seq"] for each in streams if each["config"]["storage"] == "file")
 
 
 class StoredStatuses:

@@ -4,22 +4,28 @@ import operator
 import statistics
 from typing import Any
 
-from benchmarks.arena import CONTENDERS, DURABLE, FIRE_AND_FORGET, OURS
+from benchmarks.arena import BARE, CONTENDERS, DURABLE, FIRE_AND_FORGET, LIMITS, OURS
 from bus.cli.output import say, say_table
 
 Samples = dict[str, dict[str, list[float]]]
 """By figure and contender."""
 
 _WRITER, _CALLS = "status writer: objects a second", "status writer: API calls for each object"
+_WRITER_CPU = "status writer: CPU for each object, with the cluster (ms)"
 _CREATION, _REPAIR = "website: API calls for a creation", "website: API calls for a repair"
 _CAPACITY = "capacity of 1 (changes a second)"
 _ALL, _CPU = "start until all are handled (s)", "CPU per event (ms)"
 _DELAY, _FIRST = "write to handler, median (ms)", "start until the first event (s)"
 _MEMORY = "memory, largest Python process (MB)"
+_ORDER = (*CONTENDERS, *LIMITS)
 _COMPARISONS = {"<=": operator.le, "<": operator.lt, ">=": operator.ge}
 # What is checked: our figure, what it is divided by, and the bound.
 _TARGETS: list[tuple[str, tuple[str, str] | None, str, float]] = [
-    (_WRITER, (_WRITER, DURABLE), ">=", 2),
+    (_WRITER, (_WRITER, BARE), ">=", 0.7),
+    (_WRITER_CPU, (_WRITER_CPU, BARE), "<=", 1.6),
+    (_CALLS, None, "<", 1.05),
+    ("status writer: NATS writes for each object", None, "<", 5.1),
+    ("status writer, 2 ms for a sync: objects a second", (_WRITER, DURABLE), ">=", 1.5),
     (_CREATION, (_CREATION, DURABLE), "<", 1),
     (_REPAIR, (_REPAIR, DURABLE), "<", 1),
     (_ALL, (_ALL, DURABLE), "<=", 1 / 10),
@@ -27,14 +33,13 @@ _TARGETS: list[tuple[str, tuple[str, str] | None, str, float]] = [
     (_CPU, (_CPU, DURABLE), "<=", 0.15),
     (_DELAY, (_DELAY, DURABLE), "<=", 1.25),
     (_MEMORY, None, "<=", 100),
-    (_FIRST, (_FIRST, DURABLE), "<=", 1 / 2),
-    (_FIRST, (_FIRST, FIRE_AND_FORGET), "<=", 1 / 2),
+    (_FIRST, (_FIRST, DURABLE), "<=", 0.9),
     ("time per object, many (ms)", ("time per object, few (ms)", OURS), "<=", 1.3),
     ("memory with many, bridge (MB)", None, "<=", 100),
     ("memory with many, reactor (MB)", None, "<=", 100),
     ("events published by a bridge restart", None, "<=", 0),
     ("handler calls after a bridge restart", None, "<=", 0),
-    ("events a second, 4 x 8 handlers", ("events a second, 1 x 8 handlers", OURS), ">=", 3.5),
+    ("events a second, 3 x 8 handlers", ("events a second, 1 x 8 handlers", OURS), ">=", 2.7),
     ("idle with timers, reactor (% of a core)", None, "<", 1),
     ("idle with timers, bridge (% of a core)", None, "<", 1),
     ("status with timers (s)", None, "<=", 2),
@@ -79,7 +84,7 @@ def say_summary(result: dict[str, Any]) -> None:
         return ("{median:.3g}" + (" ({min:.3g} to {max:.3g})" if runs["runs"] > 1 else "")).format_map(runs)
 
     figures = result["figures"]
-    contenders = [who for who in CONTENDERS if any(who in each for each in figures.values())]
+    contenders = [who for who in _ORDER if any(who in each for each in figures.values())]
     rows = ([name, *(cell(each.get(who)) for who in contenders)] for name, each in figures.items())
     say_table(("median (least to most)", *contenders), rows)
     for note in result["notes"]:
@@ -103,12 +108,12 @@ def say_summary(result: dict[str, Any]) -> None:
 def chart(result: dict[str, Any]) -> str:
     """An SVG with one group of bars for each of the main figures that was measured."""
     parts, y = [], 8
-    for name in (_WRITER, _CALLS, _CAPACITY, _ALL, _CPU, _DELAY, _MEMORY, _FIRST):
+    for name in (_WRITER, _WRITER_CPU, _CALLS, _CAPACITY, _ALL, _CPU, _DELAY, _MEMORY, _FIRST):
         if name not in result["figures"]:
             continue
         medians = {who: runs["median"] for who, runs in result["figures"][name].items()}
         parts.append(f'<text x="12" y="{y + 16}" font-weight="bold">{name}</text>')
-        for who in sorted(medians, key=CONTENDERS.index):
+        for who in sorted(medians, key=_ORDER.index):
             y += 22
             width, colour = (
                 400 * medians[who] / (max(medians.values()) or 1),

@@ -3,6 +3,8 @@
 import collections
 import dataclasses
 import json
+import os
+import shutil
 import statistics
 import time
 from collections.abc import Iterator
@@ -10,7 +12,7 @@ from pathlib import Path
 
 from benchmarks.arena import OURS, Arena, job
 from benchmarks.capacity import Load, search
-from benchmarks.observer import StoredStatuses, api_calls
+from benchmarks.observer import StoredStatuses, api_calls, nats_writes
 from bus.sandbox import KUBEREACTOR, Sandbox, wait_until
 from tests.otlp import Collector
 
@@ -32,7 +34,7 @@ class Sizes:
     paced: int = 400
     starts: int = 5
     many: int = 50_000
-    shared: int = 3200
+    shared: int = 2400
     idle_seconds: float = 30
     tail_seconds: float = 6
     """Longer than a round of the bridge's bookkeeping, so that its cost is counted."""
@@ -49,25 +51,49 @@ TINY = Sizes(
     paced=10,
     starts=1,
     many=80,
-    shared=160,
+    shared=120,
     idle_seconds=1,
     tail_seconds=0.2,
 )
 
 
 def status_writer(box: Sandbox, contender: str, sizes: Sizes) -> Figures:
-    """From starting the processes until every status is stored. Calls that come after that count too."""
+    """From starting the processes until every status is stored. Calls and CPU after that count too."""
     with Arena(box, contender, writes=True) as arena:
         arena.load(sizes.written)
-        with StoredStatuses(box, arena.namespace) as stored:
-            before = api_calls(box)
-            began = arena.start()
-            arena.wait_until(lambda: stored.count() == sizes.written)
-            yield "status writer: objects a second", sizes.written / (max(stored.at.values()) - began)
+        calls_before, cpu_before = api_calls(box), arena.cpu_of_the_cluster()
+        yield "status writer: objects a second", _rate_of_writing(arena, sizes.written)
+        time.sleep(sizes.tail_seconds / 3)
+        # Before the calls are counted, since serving its metrics is work for the API server.
+        cpu = arena.cpu() + arena.cpu_of_the_cluster() - cpu_before
+        yield "status writer: CPU for each object, with the cluster (ms)", 1000 * cpu / sizes.written
         calls = -1.0
         while calls != (calls := api_calls(box)):
-            time.sleep(sizes.tail_seconds / 3)
-        yield "status writer: API calls for each object", (calls - before) / sizes.written
+            time.sleep(sizes.tail_seconds / 6)
+        yield "status writer: API calls for each object", (calls - calls_before) / sizes.written
+        if contender == OURS:
+            yield "status writer: NATS writes for each object", nats_writes(arena.nats) / sizes.written
+
+
+def _rate_of_writing(arena: Arena, count: int) -> float:
+    with StoredStatuses(arena.box, arena.namespace) as stored:
+        began = arena.start()
+        arena.wait_until(lambda: stored.count() == count)
+        return count / (max(stored.at.values()) - began)
+
+
+def slow_disk(box: Sandbox, sizes: Sizes) -> Figures:
+    """strace holds up each of NATS's syncs, as a cloud disk would. etcd is left as it is."""
+    figure = "status writer, 2 ms for a sync: objects a second"
+    if not (strace := shutil.which("strace")):
+        yield figure, "left out, for want of strace"
+        return
+    arena, syncs = Arena(box, writes=True), "fsync,fdatasync"
+    delay = ("-e", f"trace={syncs}", "-e", f"inject={syncs}:delay_exit=2000")
+    arena.nats.command[:0] = [strace, "-f", "--seccomp-bpf", "-o", os.devnull, *delay]
+    with arena:
+        arena.load(sizes.written)
+        yield figure, _rate_of_writing(arena, sizes.written)
 
 
 def capacity(box: Sandbox, contender: str, sizes: Sizes) -> Figures:
@@ -163,9 +189,9 @@ def growth(box: Sandbox, sizes: Sizes) -> Figures:
 
 
 def scale_out(box: Sandbox, sizes: Sizes) -> Figures:
-    for replicas in (1, 4):
+    for replicas in (1, 3):
         with Arena(box, OURS, BENCH_WAIT="0.05", KUBEREACTOR_CONCURRENCY="8") as arena:
-            arena.load(count := sizes.shared * replicas // 4)
+            arena.load(count := sizes.shared * replicas // 3)
             for number in range(replicas):
                 replica = arena.start_handler(f"reactor-{number}")
                 wait_until(lambda r=replica: "working" in r.output(), "a replica to start", 120)

@@ -1,4 +1,5 @@
 import json
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -18,6 +19,7 @@ def test_a_tiny_run_completes(tmp_path):
         "-m",
         "benchmarks",
         "--tiny",
+        "--no-go",
         "--repeats=1",
         f"--json={result}",
         f"--chart={chart}",
@@ -25,11 +27,11 @@ def test_a_tiny_run_completes(tmp_path):
     subprocess.run(command, cwd=Path(__file__).parents[1], check=True)
     written = json.loads(result.read_text())
     assert len(written["figures"]["CPU per event (ms)"]) == 3
-    assert len(written["targets"]) == 22
-    assert len(ElementTree.parse(chart).findall("{*}rect")) == 1 + 21
+    assert len(written["targets"]) == 24 + bool(shutil.which("strace"))
+    assert len(ElementTree.parse(chart).findall("{*}rect")) == 1 + 26
     assert next(iter(written["figures"])) == "status writer: objects a second"
     calls = written["figures"]["status writer: API calls for each object"]
-    assert calls["kubereactor"]["median"] >= 2
+    assert 1 <= calls["kubereactor"]["median"] < 1.2
     assert calls["kopf durable"]["median"] >= 1
     assert written["figures"]["website: API calls for a repair"]["kubereactor"]["median"] >= 3
 

@@ -1,5 +1,6 @@
 """Finds server programs on PATH, else in a cache that it fills without root."""
 
+import contextlib
 import fcntl
 import os
 import platform
@@ -61,18 +62,15 @@ class Debian:
         return f"Debian {self.suite}".strip()
 
     def install(self, prefix: Path) -> None:
-        if not (shutil.which("apt-get") and shutil.which("dpkg")):
-            raise FetchFailed("this machine has no apt-get")
+        _require_apt()
         with tempfile.TemporaryDirectory(prefix="kubereactor-apt-") as scratch:
             folder = Path(scratch)
-            if self.suite:
-                self._download_with_own_lists(folder, self._only_the_suite(folder))
-            else:
-                try:
+            if not self.suite:
+                # The machine's package lists may be empty or stale, and only root could refresh those.
+                with contextlib.suppress(FetchFailed):
                     _run("apt-get", "download", self.package, cwd=folder)
-                except FetchFailed:
-                    # The machine's package lists are empty or stale, and only root could refresh those.
-                    self._download_with_own_lists(folder)
+            if not any(folder.glob("*.deb")):
+                _run(*self.apt_get_in(folder), "download", self.package, cwd=folder)
             _run("dpkg", "-x", next(folder.glob("*.deb")), prefix)
 
     def _only_the_suite(self, folder: Path) -> str:
@@ -88,7 +86,10 @@ class Debian:
             'Acquire::AllowInsecureRepositories "false";\nAPT::Get::AllowUnauthenticated "false";\n'
         )
 
-    def _download_with_own_lists(self, folder: Path, settings: str = "") -> None:
+    def apt_get_in(self, folder: Path) -> list[str | Path]:
+        """The command, with fresh package lists and a cache of its own in that folder."""
+        _require_apt()
+        settings = self._only_the_suite(folder) if self.suite else ""
         (folder / "lists" / "partial").mkdir(parents=True)
         config = folder / "apt.conf"
         config.write_text(
@@ -97,7 +98,12 @@ class Debian:
         )
         # One unreachable source fails the update, though the others may have the package.
         subprocess.run(["apt-get", "-c", config, "update"], stdin=subprocess.DEVNULL, capture_output=True)
-        _run("apt-get", "-c", config, "download", self.package, cwd=folder)
+        return ["apt-get", "-c", config]
+
+
+def _require_apt() -> None:
+    if not (shutil.which("apt-get") and shutil.which("dpkg")):
+        raise FetchFailed("this machine has no apt-get")
 
 
 def _debian_mirror() -> str:
