@@ -20,8 +20,7 @@ reactor.writes("v1", "ConfigMap", "update")
 
 @reactor.on("v1", "ConfigMap", labels="greet=yes")
 async def greet(event: Event, ctx: Context) -> None:
-    if live := await ctx.live():
-        await ctx.update(live, {"data": {"greeting": f"hello, {event.name}"}})
+    await ctx.update(event.object, {"data": {"greeting": f"hello, {event.name}"}})
 """)
 _TEST = Template("""\
 from $module import reactor
