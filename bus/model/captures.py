@@ -9,9 +9,8 @@ from typing import Annotated, Any
 
 import msgspec
 
-from bus.model import verbs
+from bus.model import diff, failures, verbs
 from bus.model.declarations import FORMAT
-from bus.model.diff import CONTEXT
 from bus.model.envelope import Envelope
 from bus.model.masking import MASK, fits_masked
 from bus.model.objects import Object
@@ -89,14 +88,19 @@ class Decision(msgspec.Struct, kw_only=True, omit_defaults=True):
         """A masked value stands for any, since a capture may show what a replay of it masks."""
         if self.outcome != other.outcome or len(self.writes) != len(other.writes):
             return False
+        # A replay that trips over a mask fails too, but for another cause.
+        if not _is_alike(failures.pattern(self.error), failures.pattern(other.error)):
+            return False
         ours, theirs = collections.Counter(self.changes()), collections.Counter(other.changes())
         pairs = zip((ours - theirs).elements(), (theirs - ours).elements(), strict=True)
         return all(_is_alike(*map(msgspec.json.decode, pair)) for pair in pairs)
 
 
 def _changed(write: Write) -> list[str]:
-    """A mask is quoted, also where it stands for a number."""
-    lines = (line for line in write.diff.split("\n") if not line.startswith(CONTEXT))
+    """A mask is quoted, also where it stands for a number. A diff that was cut short comes with its body."""
+    if write.body is not None:
+        return []
+    lines = (line for line in diff.by_line(write.diff) if not line.startswith(diff.CONTEXT))
     return [line.replace(f': "{MASK}"', f": {MASK}") for line in lines]
 
 
