@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import time
 from collections.abc import AsyncIterator, Collection
+from typing import Any
 
 import msgspec
 
@@ -11,6 +12,7 @@ from bus.admin.lookup import OnProgress, declarations, unobserved
 from bus.ctx import state
 from bus.model.errors import Conflict
 from bus.model.keys import StateKey, instance_name, text_of, token
+from bus.model.masking import Scrubber
 from bus.model.stored import REMOVED, StateValue
 from bus.model.text import clip, timestamp
 from bus.store.streams import Store
@@ -25,7 +27,7 @@ class StateRow(msgspec.Struct, kw_only=True):
     revision: int
     expires: str | None
     preview: str
-    """The value as JSON, clipped."""
+    """The value as JSON, masked and clipped."""
 
 
 class StatePage(msgspec.Struct, kw_only=True):
@@ -58,6 +60,13 @@ async def entry(store: Store, instance: str, key: str) -> state.Entry | None:
     return state.Entry(key, held.value, revision) if held and not held.expired(time.time()) else None
 
 
+def masked(key: str, value: Any) -> Any:
+    """For showing. The key counts as the value's name, so that of `api-token` is masked whole."""
+    scrub = Scrubber()
+    scrub.saw_in_payload({key: value})
+    return next(iter(scrub.data({key: value}).values()))
+
+
 async def page(
     store: Store,
     instance: str,
@@ -65,6 +74,7 @@ async def page(
     *,
     after: str = "",
     limit: int = 100,
+    raw: bool = False,
     on_progress: OnProgress = unobserved,
 ) -> StatePage:
     """In the order of the keys. It reads all of the reactor's values, and keeps only the page."""
@@ -74,7 +84,9 @@ async def page(
     async for stored_key, held, revision in current(store, instance, prefix, on_progress):
         total += 1
         if (key := text_of(stored_key.name)) > after and (beyond is None or key < beyond):
-            preview = clip(msgspec.json.encode(held.value).decode(), _PREVIEW)
+            preview = clip(
+                msgspec.json.encode(held.value if raw else masked(key, held.value)).decode(), _PREVIEW
+            )
             expires = None if held.expires is None else timestamp(min(held.expires, _LAST_DATE))
             rows[key] = StateRow(key=key, revision=revision, expires=expires, preview=preview)
             if len(rows) > 2 * limit + 2:

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 Name = Annotated[str, typer.Argument(metavar="REACTOR", help="The reactor's name.")]
 Prefix = Annotated[str, typer.Option(help="Only keys that start with this.")]
 OfDryRun = Annotated[bool, typer.Option("--of-dry-run", help="The state of its dry run, which is separate.")]
+Raw = Annotated[bool, typer.Option("--raw", help="Do not mask what looks secret.")]
 
 
 def register(app: typer.Typer) -> None:
@@ -34,10 +35,11 @@ def list_keys(
     after: Annotated[str, typer.Option(metavar="KEY", help="Go on after this key.")] = "",
     limit: Annotated[int, typer.Option(min=1, max=10_000, help="Show at most this many.")] = 100,
     of_dry_run: OfDryRun = False,
+    raw: Raw = False,
     output: Output = Format.text,
 ) -> None:
     """List keys in order, each with a little of its value."""
-    page = _page(reactor, of_dry_run, prefix, after, limit)
+    page = _page(reactor, of_dry_run, prefix, after, limit, raw)
     if output is Format.json:
         say_json(page)
     elif page.entries:
@@ -53,11 +55,18 @@ def show(
     reactor: Name,
     key: Annotated[str, typer.Argument(metavar="KEY")],
     of_dry_run: OfDryRun = False,
+    raw: Raw = False,
     output: Output = Format.text,
 ) -> None:
     """Show one value, as JSON."""
+    from bus.admin.steering import state
+    from bus.ctx.state import Entry
+
     [entry] = _entries(reactor, of_dry_run, [key])
-    say_json(entry if output is Format.json else entry.value)
+    value = entry.value if raw else state.masked(key, entry.value)
+    say_json(Entry(key, value, entry.revision) if output is Format.json else value)
+    if value != entry.value:
+        say("what looks secret is masked; --raw shows it", err=True)
 
 
 def clear(
@@ -91,14 +100,18 @@ def clear(
     say(f"cleared {removed}" + f"; {total - removed} had changed meanwhile" * (removed < total))
 
 
-def _page(reactor: str, of_dry_run: bool, prefix: str, after: str, limit: int) -> "StatePage":
+def _page(
+    reactor: str, of_dry_run: bool, prefix: str, after: str, limit: int, raw: bool = False
+) -> "StatePage":
     from bus.admin.lookup import on_the_bus
     from bus.admin.steering import state
 
     async def read(store: "Store") -> "StatePage":
         instance = await state.owner(store, reactor, of_dry_run)
         with progress("reading the state") as report:
-            return await state.page(store, instance, prefix, after=after, limit=limit, on_progress=report)
+            return await state.page(
+                store, instance, prefix, after=after, limit=limit, raw=raw, on_progress=report
+            )
 
     return on_the_bus(read)
 
