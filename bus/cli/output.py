@@ -176,5 +176,7 @@ def say_writes(writes: Iterable[Write], lead: str = "", indent: str = "  ") -> N
         say(one_line(f"{indent}{lead}{action} {write.kind} {target}{reason}"))
         for line in write.diff.splitlines():
             say(f"    {line}")
+        if write.caveat:
+            say(one_line(f"    {write.caveat}"))
         for warning in write.warnings if isinstance(write.warnings, tuple) else ():
             say(one_line(f"    the API server warns: {warning}"))

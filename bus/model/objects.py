@@ -111,6 +111,14 @@ def merged(target: Any, patch: Any) -> Any:
     return result
 
 
+def patch_between(old: Any, new: Any) -> Any:
+    """The JSON merge patch that makes `new` of `old`."""
+    if not isinstance(old, dict) or not isinstance(new, dict):
+        return new
+    changed = (key for key in old.keys() | new.keys() if old.get(key) != new.get(key))
+    return {key: patch_between(old.get(key), new.get(key)) for key in changed}
+
+
 def at_path(obj: Any, path: str) -> Any:
     for key in path.split("."):
         obj = obj.get(key) if isinstance(obj, dict) else None

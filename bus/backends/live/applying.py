@@ -1,14 +1,13 @@
 """An apply that ends with the object as given, whatever was done to it before."""
 
 import collections
-from typing import Any
 
 from bus.backends import ownership
 from bus.backends.applied_fields import applied
 from bus.kube.client import Kube
 from bus.model.effects import Apply
 from bus.model.errors import AlreadyExists, Refused
-from bus.model.objects import Object, Ref
+from bus.model.objects import Object, Ref, patch_between
 from bus.model.references import controller_of
 
 _MOST_TRIALS = 30
@@ -38,7 +37,7 @@ async def apply(kube: Kube, effect: Apply, manager: str) -> Object:
 async def _apply_over(kube: Kube, effect: Apply, live: Object, manager: str) -> Object:
     if kube.is_dry_run and live is not effect.live:
         # The new owners were not stored, so an apply would keep the fields that they let go.
-        patch = _patch_between(live, applied(live, effect.wanted, manager, lists_all_owners=True))
+        patch = patch_between(live, applied(live, effect.wanted, manager, lists_all_owners=True))
         return await kube.patch(live, patch, status=False, warnings=effect.warnings)
     return await kube.apply(effect.wanted, live, warnings=effect.warnings)
 
@@ -70,7 +69,7 @@ async def _obstacles(
             break
         tried.append(suspect)
         try:
-            await kube.try_patch(live, _patch_between(live, result_without([*found, suspect])))
+            await kube.try_patch(live, patch_between(live, result_without([*found, suspect])))
             return [*found, suspect]
         except Refused as error:
             if error.fields and collections.Counter(refused) - collections.Counter(error.fields):
@@ -83,13 +82,6 @@ def _who_keeps(live: Object, wanted: Object, fields: list[ownership.Field], mana
     owners = (entry for field in fields for entry in ownership.owners_of(live, field))
     keeping = (each for each in owners if each["operation"] == "Apply" or not controller_of(wanted))
     return sorted({each["manager"] for each in keeping} - {manager})
-
-
-def _patch_between(old: Any, new: Any) -> Any:
-    if not isinstance(old, dict) or not isinstance(new, dict):
-        return new
-    changed = (key for key in old.keys() | new.keys() if old.get(key) != new.get(key))
-    return {key: _patch_between(old.get(key), new.get(key)) for key in changed}
 
 
 async def _is_valid_if_new(kube: Kube, wanted: Object) -> bool:

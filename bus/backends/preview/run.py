@@ -10,7 +10,7 @@ import msgspec
 from bus.api.bound import BoundReactor
 from bus.attempt.run import Attempt
 from bus.backends.fake import trial
-from bus.backends.preview.dry_run import DryRun
+from bus.backends.preview.dry_run import Pretending
 from bus.ctx.backend import Backend
 from bus.model import effects
 from bus.model.applied import STAMP_PREFIX
@@ -27,8 +27,8 @@ _CUT = "[... "
 """Starts what stands in a diff for a part that is left out."""
 
 
-class Preview(DryRun):
-    """A dry run that also keeps its state and wakes to itself. Its clock stands still, as in a replay."""
+class Preview(Pretending):
+    """It keeps its state and wakes to itself, and tries no write. Its clock stands still, as in a replay."""
 
     def __init__(self, inner: Backend, reactor: str, *, now: float) -> None:
         super().__init__(inner, reactor)
