@@ -3,12 +3,14 @@
 `of_dry_run` is True for dry runs, False for armed instances, and None if the person has not said.
 """
 
-from collections.abc import Iterable, Sequence
+import time
+from collections.abc import Collection, Iterable, Sequence
 from typing import Protocol
 
-from bus.admin.lookup import declarations
+from bus.admin.lookup import declarations, title
 from bus.model.declarations import Declaration
 from bus.model.errors import UserError
+from bus.rpc import presence
 from bus.store.streams import Store
 
 FLAGS = "--of-dry-run or --of-armed"
@@ -30,6 +32,30 @@ async def meant(store: Store, reactor: str | None, of_dry_run: bool | None) -> l
         wanted = "dry run" if of_dry_run else "armed instance"
         raise UserError(f"{f'{reactor} has no' if reactor else 'no reactor has any'} {wanted} on this bus")
     return chosen
+
+
+async def is_working(store: Store, instance: str) -> bool:
+    """By its heartbeat, which is quicker than a ping. A replica that is paused or starting has none."""
+    working, _, at = await store.control.replicas(instance).read()
+    return bool(working and working.beats) and time.time() - at < store.settings.lease
+
+
+async def delays(store: Store, titles: Collection[str]) -> list[str]:
+    """For whoever has just given these instances work: a sentence on each that will not begin it now."""
+    found = [each for each in await declarations(store) if title(each.name, each.dry_run) in titles]
+    silent = [each for each in found if not await is_working(store, each.instance)]
+    alive = {each.instance for each in (await presence.census(store, silent)).alive} if silent else set()
+    sentences = []
+    for each in found:
+        causes = {}
+        if await store.control.is_paused(each.name, each.dry_run):
+            causes["is paused"] = "it is resumed"
+        if each in silent and each.instance not in alive:
+            causes["has no replica"] = "a replica starts"
+        if causes:
+            cause, end = " and ".join(causes), " and ".join(causes.values())
+            sentences.append(f"{title(each.name, each.dry_run)} {cause}, so nothing runs until {end}")
+    return sentences
 
 
 def require_one_each(reached: Iterable[Declaration]) -> None:

@@ -26,6 +26,8 @@ class Presence(msgspec.Struct, kw_only=True):
     """None for a bridge."""
     state: ProcessState
     problems: list[str]
+    autoscaled: list[str] = []
+    """The reactors about which an autoscaler has lately asked this bridge."""
 
     @property
     def instance(self) -> str:

@@ -10,6 +10,7 @@ from bus.model.errors import Unavailable, UserError
 from bus.process import health
 
 Due = Callable[[str], Awaitable[int]]
+_LONGEST_NAME = 64
 
 
 def _probe(failures: Callable[[], list[str]]) -> Callable[[web.Request], Awaitable[web.Response]]:
@@ -33,8 +34,10 @@ async def serving(address: str, due: Due | None) -> AsyncIterator[None]:
     if due:
 
         async def answer_due(request: web.Request) -> web.Response:
+            reactor = request.match_info["reactor"]
+            health.note_autoscaler(reactor[:_LONGEST_NAME])
             try:
-                return web.json_response({"due": await due(request.match_info["reactor"])})
+                return web.json_response({"due": await due(reactor)})
             except Unavailable as error:
                 return web.Response(status=503, text=f"{error}\n")
 

@@ -4,6 +4,8 @@ import time
 
 _deadlines: dict[str, float] = {}
 _problems: dict[str, str] = {}
+_polled_at: dict[str, float] = {}
+_POLLED_WITHIN, _MOST_POLLED = 600.0, 200
 
 
 def beat(loop: str, *, next_within: float) -> None:
@@ -20,6 +22,18 @@ def set_problem(part: str, problem: str) -> bool:
     changed = _problems.get(part, "") != problem
     _problems[part] = problem
     return changed
+
+
+def note_autoscaler(reactor: str) -> None:
+    """It has asked whether the reactor has work, and so will start a replica when there is some."""
+    _polled_at.pop(reactor, None)
+    _polled_at[reactor] = time.monotonic()
+    if len(_polled_at) > _MOST_POLLED:
+        del _polled_at[next(iter(_polled_at))]
+
+
+def autoscaled() -> list[str]:
+    return [reactor for reactor, at in _polled_at.items() if time.monotonic() - at < _POLLED_WITHIN]
 
 
 def stuck() -> list[str]:

@@ -95,7 +95,13 @@ async def answer_pings(
         problems = [clip(each, room // _MOST_PROBLEMS // 2) for each in known[:_MOST_PROBLEMS]]
         shown = declaration and _fitting(declaration, room)
         return msgspec.json.encode(
-            Presence(process=process, declaration=shown, state=state(), problems=problems)
+            Presence(
+                process=process,
+                declaration=shown,
+                state=state(),
+                problems=problems,
+                autoscaled=health.autoscaled(),
+            )
         )
 
     await protocol.serve(store.connection, store.subject("ping"), answer)

@@ -17,6 +17,8 @@ Subject = tuple[str, str | None, str]
 """The kind, namespace and name of the object that an entry is filed under."""
 
 
+ENTRIES_KEPT = 10
+"""By the journal, for each object and instance of a reactor."""
 _KEPT_OF_ONE_OBJECT = 100
 
 

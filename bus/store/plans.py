@@ -81,15 +81,12 @@ class Plans:
     async def delete_answer(self, sequence: int) -> None:
         await self._control.delete(sequence)
 
-    async def spent(self) -> dict[str, float]:
-        """By the id of a write, the time of its approval that was used or has become void.
-
-        An approval is left out while its write can still be retried.
-        """
+    async def spent(self) -> dict[str, SpentApproval]:
+        """By the id of a write, the mark of its approval that was used or has become void."""
         return {
-            StateKey.parse(message.key).name: held.value
+            StateKey.parse(message.key).name: held
             async for message in self._state_stream.scan(tables.SPENT_APPROVALS.key())
-            if (held := stored.decode(message.data, SpentApproval)) and not held.precondition
+            if (held := stored.decode(message.data, SpentApproval))
         }
 
     async def spent_on(self, reactor: str, write_id: str, approval: Answer) -> SpentApproval | None:

@@ -19,7 +19,7 @@ from bus.store.cursors import LogCursors
 from bus.store.dead_letters import DeadLetters
 from bus.store.events import EmittedLog, Events, emitted_consumer
 from bus.store.inbox import Inbox
-from bus.store.journal import Audit, Journal
+from bus.store.journal import ENTRIES_KEPT, Audit, Journal
 from bus.store.plans import Plans
 from bus.store.records import Records
 from bus.store.reserve import Reserve
@@ -39,7 +39,12 @@ LIMITS: dict[str, dict[str, Any]] = {
     "emit": {"max_age": 7 * DAY, "max_msgs": 1_250_000},
     # Outlives the emitted events whose handling it records.
     "receipt": _LATEST | {"max_age": 8 * DAY},
-    "journal": {"max_age": 7 * DAY, "max_msgs": 100_000, "max_msgs_per_subject": 10, "discard": "old"},
+    "journal": {
+        "max_age": 7 * DAY,
+        "max_msgs": 100_000,
+        "max_msgs_per_subject": ENTRIES_KEPT,
+        "discard": "old",
+    },
     "audit": {"max_age": 30 * DAY, "max_msgs": 1_250_000},
 }
 _CREATED_MEANWHILE = (10058, 10065)

@@ -10,6 +10,8 @@ from unittest import mock
 import pytest
 
 from bus import Held, Reactor
+from bus.admin import instances
+from bus.admin.journal import history
 from bus.admin.plans import approvals, plan
 from bus.model.errors import ApiError, UserError
 from bus.model.keys import RecordKey
@@ -65,9 +67,9 @@ class Desk:
         ids = [each.id for each in self.plan() if each.name in names]
         return self.world.with_store(lambda store: approvals.choose(store, ids, plan.PlanFilter()))
 
-    def answer(self, chosen, approved=True, then=30, **options):
+    def answer(self, chosen, approved=True, then=30, by="ada", **options):
         gone = self.world.with_store(
-            lambda store: approvals.answer(store, chosen, approved=approved, by="ada", **options)
+            lambda store: approvals.answer(store, chosen, approved=approved, by=by, **options)
         )
         self.world.run(then)
         return gone
@@ -85,7 +87,9 @@ class Desk:
 @contextlib.contextmanager
 def as_a_person(world):
     clock = types.SimpleNamespace(time=world.clock.now)
-    with mock.patch.object(approvals, "time", clock), mock.patch.object(plan, "time", clock):
+    with contextlib.ExitStack() as patched:
+        for module in (approvals, history, instances, plan):
+            patched.enter_context(mock.patch.object(module, "time", clock))
         yield Desk(world)
 
 
@@ -167,7 +171,7 @@ def test_an_approval_of_what_was_dropped_after_it_was_shown_is_not_given(desk):
     chosen = desk.choose("a")
     desk.cluster.edit("a", delete=False)
     desk.world.run(30)
-    assert desk.answer(chosen) == chosen
+    assert desk.answer(chosen) == [(chosen[0].entry, "it was not made, and the reactor no longer wants it")]
     desk.cluster.edit("a", delete=True)
     desk.world.run(30)
     assert desk.states() == {"a": "waiting"}
@@ -284,9 +288,11 @@ def test_under_faults_no_write_is_made_more_often_than_it_was_approved(seed):
             world.run(choose.choice([0.05, 0.2, 0.5, 8]))
             assert collections.Counter(desk.dropped) <= approved
         is_faulty = False
-        for name in "abc":
-            desk.cluster.edit(name, n=0)
-        world.run(60)
+        # The first edit may use up an approval that was left over, and after the second each call waits.
+        for number in range(2):
+            for name in "abc":
+                desk.cluster.edit(name, n=number)
+            world.run(60)
         assert collections.Counter(desk.dropped) <= approved
         before, waiting = len(desk.dropped), desk.choose("drop")
         desk.answer(waiting, then=60)

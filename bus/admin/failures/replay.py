@@ -8,8 +8,9 @@ from collections.abc import AsyncIterator, Sequence
 
 import msgspec
 
+from bus.admin import instances
 from bus.admin.failures.dead_letters import Letter
-from bus.admin.lookup import OnProgress, routes_by_key, unobserved
+from bus.admin.lookup import OnProgress, routes_by_key, title, unobserved
 from bus.model import purging
 from bus.model.declarations import Route
 from bus.model.keys import RecordKey
@@ -82,6 +83,11 @@ class Replay:
             return not purging.is_for_letter(record, route, sequence)
         waiting = None if record.gone else await self._store.inbox.get(key)
         return bool(waiting and not waiting.wake.replay and not waiting.wake.answered)
+
+    async def delays(self) -> list[str]:
+        """After `send`: why some letters are not tried now."""
+        sent = (each.summary for each in self._chosen if each.key in self._earlier_wakes)
+        return await instances.delays(self._store, {title(each.reactor, each.dry_run) for each in sent})
 
     async def result(self) -> ReplayResult:
         """As far as it has come."""

@@ -135,10 +135,16 @@ class StatusReader:
         self.may_need_roles: set[str] = set()
         """Those of the last status's problems that can come from RBAC."""
 
-    async def status(self, reactor: str | None = None) -> Status:
-        """With a reactor's name, only what concerns that one and its dry run."""
+    async def status(self, reactor: str | None = None, *, with_work: bool = True) -> Status:
+        """With a reactor's name, only what concerns that one and its dry run.
+
+        Without `with_work` it is always quick, and counts nothing: all work and dead letters show as zero.
+        """
         store, found = self._store, await declarations(self._store, reactor)
-        (alive, refusal), known = await asyncio.gather(presence.census(store, found), self._progress(found))
+        (alive, refusal), known = await asyncio.gather(
+            presence.census(store, found), self._progress(found, with_work)
+        )
+        autoscaled = {name for each in alive for name in each.autoscaled}
         alive = [each for each in alive if not each.declaration or reactor in (None, each.declaration.name)]
         problems = [
             _about(each.declaration, Sort.PROCESS, f"{each.process}: {problem}")
@@ -163,11 +169,13 @@ class StatusReader:
             tally = known.tallies.get(each.instance, Tally())
             reactors.append(await self._reactor(each, tally, alive))
             is_unseen = refusal and not (await store.control.replicas(each.instance).read()).revision
-            its_problems = _problems_of(each, reactors[-1].state, tally, store.settings)
+            its_problems = [*_problems_of(each, reactors[-1].state, tally, store.settings)]
+            scheduled += (its_schedules := schedules.statuses(each, tally.last_ticks, time.time()))
+            if reactors[-1].state == ReactorState.IDLE and its_schedules and each.name not in autoscaled:
+                its_problems.append(_will_miss_its_tick(each, min(one.next_tick for one in its_schedules)))
             problems += (one for one in its_problems if not (is_unseen and one.sort == Sort.STOPPED))
             problems += await self._ceiling(each)
             problems += _unwatched_finalizers(each, reports)
-            scheduled += schedules.statuses(each, tally.last_ticks, time.time())
             notes += _notes_on(each, reactors[-1].state, tally, store.settings)
         self.may_need_roles = {each.text for each in problems if each.may_need_roles}
         return Status(
@@ -187,13 +195,16 @@ class StatusReader:
             ],
         )
 
-    async def _progress(self, found: list[Declaration]) -> progress.Progress:
-        told = await progress.ask(self._store)
+    async def _progress(self, found: list[Declaration], with_work: bool) -> progress.Progress:
+        told = await progress.ask(self._store) if with_work else None
         if told and all(each.instance in told.tallies for each in found):
             return told
         report = (await self._store.control.report.read()).value
-        async with self.work.backlog() as backlog:
-            return progress.Progress(backlog.tallies(time.time()), report.watches if report else [])
+        known = progress.Progress({}, report.watches if report else [])
+        if with_work:
+            async with self.work.backlog() as backlog:
+                known.tallies = backlog.tallies(time.time())
+        return known
 
     async def _ceiling(self, declaration: Declaration) -> list[Finding]:
         name = declaration.name
@@ -304,10 +315,7 @@ def _problems_of(
         text = f"{name} is paused: {_waiting(tally)}; run `kubereactor resume {declaration.name}`"
         yield _about(declaration, Sort.PAUSED, text)
     elif state in (ReactorState.STOPPED, ReactorState.ABANDONED):
-        forget = f"kubereactor forget {declaration.name}{' --only-dry-run' * declaration.dry_run}"
-        yield _about(
-            declaration, Sort.STOPPED, f"{name} is {state}: {_waiting(tally)}; start it, or run `{forget}`"
-        )
+        yield _stopped(declaration, f"is {state}: {_waiting(tally)}")
     if state != ReactorState.REPLACED:
         yield from _blocked(declaration, tally)
         if tally.dead_letters:
@@ -318,6 +326,16 @@ def _problems_of(
             f"{counted(tally.finalizing, 'deleted object')} for up to {span_of_time(tally.oldest_finalizing)}"
         )
         yield _about(declaration, Sort.FINALIZING, f"{name} has kept {kept}: the clean-up has not finished")
+
+
+def _will_miss_its_tick(declaration: Declaration, tick: str) -> Finding:
+    return _stopped(declaration, f"has no replica and no autoscaler, so it will miss its tick at {tick}")
+
+
+def _stopped(declaration: Declaration, what: str) -> Finding:
+    name = title(declaration.name, declaration.dry_run)
+    forget = f"kubereactor forget {declaration.name}{' --only-dry-run' * declaration.dry_run}"
+    return _about(declaration, Sort.STOPPED, f"{name} {what}; start it, or run `{forget}`")
 
 
 def _blocked(declaration: Declaration, tally: Tally) -> Iterator[Finding]:

@@ -6,9 +6,12 @@ destructive write is taken from the audit, which lasts longer, and the journal o
 
 import asyncio
 import collections
+import contextlib
+import datetime
 import enum
 import itertools
 import math
+import time
 from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
@@ -18,6 +21,7 @@ from bus.admin.lookup import OnProgress, declarations, trace_url, unobserved
 from bus.model import keys
 from bus.model.errors import UserError
 from bus.model.outcomes import SUCCESSES
+from bus.model.settings import parse_duration
 from bus.model.stored import JournalEntry, Write
 from bus.model.text import timestamp
 from bus.store.journal import Filed, Journal, Subject
@@ -98,6 +102,18 @@ class _Found(NamedTuple):
     sequence: int
     entry: JournalEntry
     """With only this write."""
+
+
+def moment(text: str, what: str) -> float:
+    """For `LogFilter.since`. `what` names the option or field in an error."""
+    with contextlib.suppress(ValueError):
+        return time.time() - parse_duration(text)
+    try:
+        found = datetime.datetime.fromisoformat(text)
+    except ValueError as error:
+        expected = "a duration such as 2h, or a time such as 2026-01-31T09:00:00Z"
+        raise UserError(f"{what} {text}: expected {expected}") from error
+    return found.replace(tzinfo=found.tzinfo or datetime.UTC).timestamp()
 
 
 def writes_in(entry: JournalEntry) -> Iterator[tuple[str, Write]]:
@@ -242,7 +258,7 @@ class _Search:
 async def _logged(store: Store, found: _Found) -> LoggedWrite:
     entry, result = found.entry, WriteResult.PLANNED if found.entry.dry_run else WriteResult.MADE
     if found.table is store.audit:
-        entry, result = await _ending_of(store, entry)
+        entry, result = await ending_of(store, entry)
     [write] = entry.writes
     return LoggedWrite(
         at=timestamp(found.entry.at),
@@ -265,7 +281,7 @@ async def _logged(store: Store, found: _Found) -> LoggedWrite:
     )
 
 
-async def _ending_of(store: Store, intent: JournalEntry) -> tuple[JournalEntry, WriteResult]:
+async def ending_of(store: Store, intent: JournalEntry) -> tuple[JournalEntry, WriteResult]:
     [meant], ending = intent.writes, (intent, WriteResult.SENT)
     for subject in dict.fromkeys([(meant.kind, meant.namespace, meant.name), *handled_subjects(intent)]):
         async for entry in store.journal.of_reactor(subject, keys.token(intent.reactor)):

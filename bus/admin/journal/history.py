@@ -1,6 +1,11 @@
 """What reactors decided about one object or event, and what they did to it."""
 
+import collections
+import contextlib
+import datetime
 import time
+from collections.abc import Iterable
+from typing import NamedTuple
 
 import msgspec
 
@@ -15,17 +20,25 @@ from bus.admin.lookup import (
     title,
     trace_url,
 )
-from bus.model import keys, verbs
+from bus.jetstream.stream import Message
+from bus.model import envelope, keys, verbs
 from bus.model.declarations import Declaration, Route
 from bus.model.keys import ObjectKey, RecordKey
-from bus.model.outcomes import WAITS, Outcome
+from bus.model.objects import at_path
+from bus.model.outcomes import UNAPPROVED, WAITS, Outcome
 from bus.model.settings import CoreSettings
+from bus.model.sources import CleanUp, Relay, Release
 from bus.model.stored import JournalEntry, Record, Write
 from bus.model.text import clip, timestamp
 from bus.store.dead_letters import letter_id
+from bus.store.journal import ENTRIES_KEPT
 from bus.store.streams import Store
 
 _ENTRIES_SHOWN = 100
+_CLOCKS_DIFFER_BY = 2.0
+_DUE = "waiting for a replica"
+_OVER = (Outcome.DONE, Outcome.CONFLICT, Outcome.FAILED, Outcome.DEAD, Outcome.DENIED)
+"""The outcomes whose words stay true when the work has ended."""
 _PASSED_OVER = "passed-over"
 _ENDINGS: dict[str, str] = {
     _PASSED_OVER: "passed it over",
@@ -55,6 +68,8 @@ class LatestOutcome(msgspec.Struct, kw_only=True):
     trace_url: str | None
     dead_letter: str | None
     """Its id."""
+    gone: bool = False
+    """This uid was deleted, or has left the handler's selectors."""
 
 
 class JournalRow(msgspec.Struct, kw_only=True):
@@ -78,6 +93,32 @@ class ObjectHistory(msgspec.Struct, kw_only=True):
     """The one thing that most likely was asked for. Empty if nothing is known."""
     decisions: list[LatestOutcome]
     journal: list[JournalRow]
+    uid: str | None = None
+    created: str | None = None
+    """With `uid`, of the latest object of this name that the bus has."""
+    before_creation: int = 0
+    """How many of the journal's first entries are older than that object."""
+    is_cut_short: bool = False
+    """Older entries may have been dropped from the journal."""
+
+
+class _Sighting(NamedTuple):
+    """What one watch has of one uid. The greatest is the latest news of the name."""
+
+    exists: bool
+    stored_at: float
+    has_left: bool
+    uid: str
+    created: str
+
+    @classmethod
+    def of(cls, tail: str, message: Message) -> "_Sighting":
+        created, header = "", message.event_header
+        with contextlib.suppress(ValueError, TypeError, envelope.NewerFormat):
+            stamp = at_path(envelope.decode(message.data).payload(), "metadata.creationTimestamp")
+            created = timestamp(datetime.datetime.fromisoformat(stamp).timestamp())
+        exists, has_left = header.startswith(envelope.CHANGED), header.startswith(envelope.LEFT)
+        return cls(exists, message.stored_at, has_left, ObjectKey.parse(tail).uid, created)
 
 
 async def object_history(
@@ -85,33 +126,110 @@ async def object_history(
 ) -> ObjectHistory:
     """Takes what `find_target` takes."""
     target, found = await find_target(store, kind, path, namespace), await declarations(store)
+    routes = [(each, route) for each in found for route in each.routes if is_about(route, target)]
     events: dict[str, dict[str, int]] = {}
+    sightings: dict[tuple[str, str], _Sighting] = {}
     decisions = []
-    for declaration in found:
-        for route in (each for each in declaration.routes if is_about(each, target)):
-            if (key := route.source.key) not in events:
-                events[key] = await events_about(store, route, target, found)
-            for tail, sequence in events[key].items():
-                decisions.append(await _decision(store, declaration, route, tail, sequence))
+    for declaration, route in routes:
+        if (key := route.source.key) not in events and route.watch:
+            stored = await store.events.of_name(route.watch, target.namespace, target.name)
+            events[key] = {its.tail: message.sequence for its, message in stored.items()}
+            sightings |= {(key, its.tail): _Sighting.of(its.tail, message) for its, message in stored.items()}
+        elif key not in events:
+            events[key] = await events_about(store, route, target, found)
+        for tail, sequence in events[key].items():
+            decision = await _decision(store, declaration, route, tail, sequence)
+            decision.gone = (key, tail) in sightings and not sightings[key, tail].exists
+            if not _had_nothing_to_do(route, decision):
+                decisions.append(decision)
+    entries, is_cut_short = await _entries(store, target, found)
+    journal = [journal_row(store.settings, entry) for entry in entries]
+    latest = max(sightings.values(), default=None)
+    before = _before_creation(target, entries, latest, sightings.values()) if latest else 0
+    own = [each for each in decisions if not latest or each.uid == latest.uid]
+    is_watched = any(route.watch for _, route in routes)
+    answer = _answer(target, own, journal[before:], _absence(target, journal, latest) if is_watched else "")
+    if before and latest:
+        answer += f"{'. ' * bool(answer)}{_predecessor(target, journal[:before], latest)}"
+    return ObjectHistory(
+        object=object_title(target.kind.name, target.namespace, target.name),
+        answer=answer or "reactors have seen it, and had nothing to do" * bool(latest),
+        decisions=decisions,
+        journal=journal,
+        uid=latest.uid if latest else None,
+        created=(latest.created or None) if latest else None,
+        before_creation=before,
+        is_cut_short=is_cut_short,
+    )
+
+
+async def _entries(store: Store, target: Target, found: list[Declaration]) -> tuple[list[JournalEntry], bool]:
+    """Oldest first, and whether there may have been more."""
     is_event = target.kind.group is None and not target.namespace
     subject = (target.kind.name, target.namespace, clip(target.name, 256) if is_event else target.name)
     strangers = _of_another_group(target, found)
-    entries = [
-        entry
+    audited, journaled = [
+        [each for each in await table.about(subject) if _instance(each) not in strangers]
         for table in (store.audit, store.journal)
-        for entry in await table.about(subject)
-        if keys.instance_name(entry.reactor, entry.dry_run) not in strangers
     ]
-    journal = [
-        journal_row(store.settings, entry)
-        for entry in sorted(entries, key=lambda entry: entry.at)[-_ENTRIES_SHOWN:]
-    ]
-    return ObjectHistory(
-        object=object_title(target.kind.name, target.namespace, target.name),
-        answer=_answer(target, decisions, journal),
-        decisions=decisions,
-        journal=journal,
+    entries = sorted(audited + journaled, key=lambda entry: entry.at)
+    most_of_one = max(collections.Counter(map(_instance, journaled)).values(), default=0)
+    return entries[-_ENTRIES_SHOWN:], most_of_one >= ENTRIES_KEPT or len(entries) >= _ENTRIES_SHOWN
+
+
+def _instance(entry: JournalEntry) -> str:
+    return keys.instance_name(entry.reactor, entry.dry_run)
+
+
+def _had_nothing_to_do(route: Route, decision: LatestOutcome) -> bool:
+    """Relays and clean-ups run for each version of each object, and most often only to find that."""
+    if not isinstance(route.source, Relay | CleanUp | Release) or decision.pending or decision.dead_letter:
+        return False
+    return decision.outcome == Outcome.DONE and decision.explanation in ("", "it concerns no handled object")
+
+
+def _before_creation(
+    target: Target, entries: list[JournalEntry], latest: _Sighting, sightings: Iterable[_Sighting]
+) -> int:
+    """Entries have no uid, so it goes by their times. An object's creation is known only to the second."""
+    if not latest.created:
+        return 0
+    created, count, is_removal_earlier = datetime.datetime.fromisoformat(latest.created).timestamp(), 0, False
+    # Within that second, a removal was of another object if that was seen gone afterwards, or this one alive.
+    replaced_at = max(
+        (each.stored_at for each in sightings if each.exists or each.uid != latest.uid), default=0
     )
+    for position, entry in enumerate(entries, 1):
+        removes = not entry.dry_run and any(
+            verbs.named(w.verb).removes for w in _writes_to(target, entry.writes)
+        )
+        if removes and entry.outcome == "intent":
+            is_removal_earlier = entry.at < created or entry.at < min(created + 1, replaced_at)
+        if entry.at < created - _CLOCKS_DIFFER_BY or (removes and is_removal_earlier):
+            count = position
+    return count
+
+
+def _predecessor(target: Target, earlier: list[JournalRow], latest: _Sighting) -> str:
+    real = [(row, write) for row in earlier if not row.dry_run for write in _writes_to(target, row.writes)]
+    if not real or not verbs.named(real[-1][1].verb).removes:
+        return f"It was created at {latest.created}, and older entries are not about this uid"
+    return f"It was created again at {latest.created}, after {_of_write(*real[-1], target)}"
+
+
+def _absence(target: Target, journal: list[JournalRow], latest: _Sighting | None) -> str:
+    """What to say of a watched object that is gone, if no reactor has removed it."""
+    if not latest:
+        # The bus keeps a deletion only until it is handled.
+        own = object_title(target.kind.name, target.namespace, target.name).lower()
+        was_handled = any(each.object.lower() == own for each in journal)
+        return "it is gone or no longer selected, and no reactor deleted it directly" * was_handled
+    if latest.exists:
+        return ""
+    when = timestamp(latest.stored_at)
+    if latest.has_left:
+        return f"it left the reactors' selectors ({when})"
+    return f"it was deleted ({when}), but not directly by a reactor"
 
 
 def journal_row(settings: CoreSettings, entry: JournalEntry) -> JournalRow:
@@ -166,7 +284,7 @@ def _pending(record: Record, has_news: bool) -> str | None:
         since = f" since {timestamp(record.started_at)}" if record.started_at else ""
         return f"running on {record.holder}{since}"
     if has_news or (not record.done and record.due <= time.time()):
-        return "waiting for a replica"
+        return _DUE
     if record.done or record.outcome == Outcome.DENIED:
         return None
     if record.outcome == Outcome.APPROVAL:
@@ -176,30 +294,40 @@ def _pending(record: Record, has_news: bool) -> str | None:
     return f"{'timer' if record.outcome == Outcome.AGAIN else 'retry'} at {timestamp(record.due)}"
 
 
-def _answer(target: Target, decisions: list[LatestOutcome], journal: list[JournalRow]) -> str:
-    """A removal, else what is stuck, else the last write to it, else the last decision."""
-    writes = [
-        (entry, write)
-        for entry in journal
-        for write in entry.writes
-        if (write.kind.lower(), write.namespace, write.name)
-        == (target.kind.name.lower(), target.namespace, target.name)
-        and write.verb not in ("wake", "report")
+def _writes_to(target: Target, writes: list[Write]) -> list[Write]:
+    own = (target.kind.name.lower(), target.namespace, target.name)
+    return [
+        each
+        for each in writes
+        if (each.kind.lower(), each.namespace, each.name) == own and each.verb not in ("wake", "report")
     ]
+
+
+def _answer(target: Target, decisions: list[LatestOutcome], journal: list[JournalRow], absence: str) -> str:
+    """A removal, else what is stuck, else that it is gone, else the last write, else the last decision."""
+    writes = [(entry, write) for entry in journal for write in _writes_to(target, entry.writes)]
     real = [each for each in writes if not each[0].dry_run]
+    removals = [each for each in real if verbs.named(each[1].verb).removes]
     latest = sorted(decisions, key=lambda each: (not each.dry_run, each.at or ""))
     settled = (None, Outcome.DONE, Outcome.AGAIN, Outcome.IGNORED, _PASSED_OVER)
-    stuck = [each for each in latest if each.outcome not in settled]
-    was_removed = real and verbs.named(real[-1][1].verb).removes and real[-1][0].outcome != "intent"
-    if stuck and not was_removed:
-        return _of_decision(stuck[-1])
-    if writes:
-        return _of_write(*(real or writes)[-1], target)
+    stuck = [
+        each for each in latest if each.outcome not in settled and not (each.gone and each.pending == _DUE)
+    ]
+    # After a removal, a finalizer may still come off.
+    removal = removals[-1] if removals and (absence or removals[-1] is real[-1]) else None
+    if stuck and not (removal and removal[0].outcome != "intent"):
+        lead = f"{absence}. " if absence and not removal else ""
+        return lead + _of_decision(stuck[-1])
+    if removal or (writes and not absence):
+        return _of_write(*(removal or (real or writes)[-1]), target)
+    if absence:
+        return absence
     if latest:
         return _of_decision(latest[-1])
     if journal:
         last = journal[-1]
-        return _sentence(title(last.reactor, last.dry_run), _ending(last.outcome), last.at, last.explanation)
+        deed = _ENDINGS[last.outcome] if last.outcome in _OVER else f"last ended with {last.outcome}"
+        return _sentence(title(last.reactor, last.dry_run), deed, last.at, last.explanation)
     return ""
 
 
@@ -218,11 +346,11 @@ def _of_decision(decision: LatestOutcome) -> str:
     who = title(decision.reactor, decision.dry_run)
     if not decision.outcome:
         return _sentence(who, "has not decided yet", None, decision.pending or "")
-    return _sentence(who, _ending(decision.outcome), decision.at, decision.explanation)
-
-
-def _ending(outcome: str) -> str:
-    return _ENDINGS.get(outcome, f"ended with {outcome}")
+    if decision.outcome in UNAPPROVED and decision.pending == _DUE:
+        # An answer or an edit has come since.
+        return _sentence(who, "has yet to look at it again", None, decision.pending)
+    deed = _ENDINGS.get(decision.outcome, f"ended with {decision.outcome}")
+    return _sentence(who, deed, decision.at, decision.explanation)
 
 
 def _sentence(who: str, deed: str, at: str | None, reason: str) -> str:

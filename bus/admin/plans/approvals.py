@@ -2,28 +2,34 @@
 
 import asyncio
 import contextlib
+import datetime
 import getpass
 import socket
 import time
 from collections.abc import Collection
+from typing import NamedTuple
 
 import msgspec
 
+from bus.admin import instances
+from bus.admin.journal import activity
+from bus.admin.journal.activity import WriteResult
 from bus.admin.lookup import OnProgress, declarations, unobserved
 from bus.admin.plans import plan
 from bus.admin.plans.plan import Chosen, PlanEntry, PlanFilter, WriteState
-from bus.model import denials, keys
+from bus.model import denials, keys, verbs
 from bus.model.denials import Scope
 from bus.model.errors import ApiError, Conflict, UserError
 from bus.model.keys import RecordKey
 from bus.model.stored import Answer, JournalEntry, Wake
-from bus.model.text import clip, one_line
+from bus.model.text import clip, counted, one_line
 from bus.store.handover import pass_on_approved
 from bus.store.streams import Store
 
 LASTS = 86400.0
 _LONGEST = 30 * 86400.0
 _AT_ONCE = 32
+_UNWANTED = "it was not made, and the reactor no longer wants it"
 
 
 def giver(name: str | None = None) -> str:
@@ -66,6 +72,14 @@ async def choose(store: Store, ids: Collection[str], wanted: PlanFilter) -> list
     return found
 
 
+class LeftOut(NamedTuple):
+    """A write for which an answer came to nothing."""
+
+    entry: PlanEntry
+    cause: str
+    """Such as "ada denied it meanwhile"."""
+
+
 async def answer(
     store: Store,
     chosen: list[Chosen],
@@ -74,71 +88,137 @@ async def answer(
     by: str,
     lasts: float = LASTS,
     on_progress: OnProgress = unobserved,
-) -> list[Chosen]:
-    """Returns those that the reactor has stopped wanting meanwhile. An approval of them is void."""
+) -> list[LeftOut]:
+    """An approval lifts only a denial that `chosen` shows. A denial overrules any unused approval."""
     require_duration(lasts)
     by_record: dict[RecordKey, list[Chosen]] = {}
     for each in chosen:
         by_record.setdefault(each.key, []).append(each)
-    groups, gone, count = list(by_record.values()), list[Chosen](), 0
+    groups, left_out, count = list(by_record.values()), list[LeftOut](), 0
     for start in range(0, len(groups), _AT_ONCE):
         batch = groups[start : start + _AT_ONCE]
         for found in await asyncio.gather(*(_answer(store, each, approved, by, lasts) for each in batch)):
-            gone += found
+            left_out += found
         on_progress(count := count + sum(map(len, batch)), len(chosen))
-    return gone
+    return left_out
 
 
-async def _answer(store: Store, chosen: list[Chosen], approved: bool, by: str, lasts: float) -> list[Chosen]:
+async def outlook(store: Store, chosen: list[Chosen], left_out: list[LeftOut]) -> list[str]:
+    """After an approval: sentences on the writes that will not be made now."""
+    void = {each.entry.id for each in left_out}
+    approved = [each.entry for each in chosen if each.entry.id not in void]
+    found = await instances.delays(store, {each.reactor for each in approved if not each.dry_run})
+    if ahead := sum(each.dry_run for each in approved):
+        some = counted(ahead, "is", "are")
+        found.append(f"{some} of a dry run, and will be made once the reactor runs with --require-approval")
+    return found
+
+
+async def _answer(store: Store, chosen: list[Chosen], approved: bool, by: str, lasts: float) -> list[LeftOut]:
     """For the writes of one record."""
     key, reactor, now = chosen[0].key, chosen[0].entry.reactor, time.time()
     given = Answer(approved=approved, by=by, at=now, expires=now + lasts if approved else 0)
-    wanted = await _wanted_by(store, reactor, key)
-    gone = await _approve(store, chosen, wanted, given) if approved else []
-    if not approved:
-        await _deny(store, chosen, wanted, given)
+    causes = await (_approve if approved else _deny)(store, chosen, given)
     armed = key._replace(instance=keys.instance_name(reactor, dry_run=False))
-    if key != armed and approved and len(gone) < len(chosen):
+    if key != armed and approved and len(causes) < len(chosen):
         await pass_on_approved(store, key, now)
     if key == armed or (await store.plans.read(armed)).plan:
         await store.inbox.put(armed, Wake(answered=True))
-    void = {each.entry.id for each in gone}
     for each in chosen:
-        if each.entry.id not in void:
+        if each.entry.id not in causes:
             await _note(store, each.entry, given)
-    return gone
+    return [LeftOut(each.entry, causes[each.entry.id]) for each in chosen if each.entry.id in causes]
 
 
-async def _approve(
-    store: Store, chosen: list[Chosen], wanted: dict[str, Scope], given: Answer
-) -> list[Chosen]:
-    key, reactor = chosen[0].key, chosen[0].entry.reactor
-    for each in chosen:
-        if scope := wanted.get(each.entry.id):
+async def _approve(store: Store, chosen: list[Chosen], given: Answer) -> dict[str, str]:
+    """Returns, by id, why it left each out that it did."""
+    key, reactor, causes = chosen[0].key, chosen[0].entry.reactor, {}
+    wanted = await _wanted_by(store, reactor, key)
+    # All are read first, since the writes of one run can share the key of a denial.
+    earlier = {its: await store.plans.answer(reactor, its) for its in _keys_of(chosen, wanted)}
+    for _, entry, _ in chosen:
+        if not (scope := wanted.get(entry.id)):
+            causes[entry.id] = await _made(store, entry) or _UNWANTED
+        elif other := await _unseen_answer(store, entry, scope, earlier):
+            causes[entry.id] = f"{other.by} {'approved' if other.approved else 'denied'} it meanwhile"
+        else:
             await store.plans.give(reactor, scope.write_id, given)
             for wider in scope.keys[1:]:
-                if scope.is_denied_by(await store.plans.answer(reactor, wider)):
+                if scope.is_denied_by(earlier[wider]):
                     # An approval that has expired lifts the denial, and allows nothing.
                     await store.plans.give(reactor, wider, msgspec.structs.replace(given, expires=0))
     # A replica may be dropping a write right now. It stores the plan and then reads the answer, and we
     # store the answer and then read the plan, so at least one of us voids the approval.
-    dropped = wanted.keys() - await _wanted_by(store, reactor, key)
-    return [
+    dropped = wanted.keys() - await _wanted_by(store, reactor, key) - causes.keys()
+    for _, entry, _ in chosen:
+        if entry.id in dropped and await store.plans.void(reactor, entry.id, given):
+            causes[entry.id] = await _made(store, entry) or _UNWANTED
+    return causes
+
+
+def _keys_of(chosen: list[Chosen], wanted: dict[str, Scope]) -> list[str]:
+    return sorted({key for each in chosen if (scope := wanted.get(each.entry.id)) for key in scope.keys})
+
+
+async def _unseen_answer(
+    store: Store, shown: PlanEntry, scope: Scope, answers: dict[str, Answer | None]
+) -> Answer | None:
+    """One that stands now, other than the one that the person was shown."""
+    if denial := scope.denial_in(answers):
+        return None if (shown.state, shown.answered_by) == (WriteState.DENIED, denial.by) else denial
+    approval = answers[shown.id]
+    if not approval or not approval.approved or shown.state == WriteState.APPROVED:
+        return None
+    spent = await store.plans.spent_on(shown.reactor, shown.id, approval)
+    return approval if plan.stands(approval, spent) else None
+
+
+async def _made(store: Store, entry: PlanEntry, since: float = 0, *, may_be_sent: bool = True) -> str:
+    """Words for it if the audit shows that the write was made after it was planned, or may have been."""
+    since = since or datetime.datetime.fromisoformat(entry.planned_at).timestamp()
+    has_object = verbs.named(entry.verb).has_object
+    subject = (entry.kind, entry.target_namespace, entry.name)
+    intents = [
         each
-        for each in chosen
-        if each.entry.id not in wanted
-        or (each.entry.id in dropped and await store.plans.void(reactor, each.entry.id, given))
+        async for each in store.audit.of_reactor(subject, keys.token(entry.reactor))
+        if each.at >= since and each.writes[0].verb == entry.verb
+        if has_object or each.object == entry.object
     ]
+    if not intents:
+        return ""
+    _, result = await activity.ending_of(store, intents[-1])
+    if result == WriteResult.FAILED or (result == WriteResult.SENT and not may_be_sent):
+        return ""
+    approver = f", approved by {intents[-1].approved_by}" if intents[-1].approved_by else ""
+    return f"too late, it was already {result}{approver}"
 
 
-async def _deny(store: Store, chosen: list[Chosen], wanted: dict[str, Scope], given: Answer) -> None:
-    """It goes by the scope that the person was shown, since the write may have changed its id meanwhile."""
-    reactor, denied = chosen[0].entry.reactor, {each.entry.id: each.scope for each in chosen if each.scope}
+async def _deny(store: Store, chosen: list[Chosen], given: Answer) -> dict[str, str]:
+    """It goes by the scope that the person was shown, since the write may have changed its id meanwhile.
+
+    Returns, by id, why it came too late for each that it did.
+    """
+    record, reactor = chosen[0].key, chosen[0].entry.reactor
+    denied = {each.entry.id: each.scope for each in chosen if each.scope}
+    wanted, stopped = await _wanted_by(store, reactor, record), set()
+    for write_id in denied:
+        # A replica that has read an approval must still spend it. Either that fails now, or this does.
+        approval = await store.plans.answer(reactor, write_id)
+        if approval and approval.allows(given.at) and await store.plans.void(reactor, write_id, approval):
+            stopped.add(write_id)
     shared = {scope.of_asker or scope.of_object for scope in denied.values()}
     earlier = {key: await store.plans.answer(reactor, key) for key in sorted(shared)}
     others = (each for each in wanted.values() if each.write_id not in denied and not each.denial_in(earlier))
     for key, answer in denials.to_store(given, denied.values(), others).items():
         await store.plans.give(reactor, key, answer)
+    stored = (await store.plans.read(record)).plan
+    # A write that was made before and is planned again is another one.
+    since = {each.id: stored.at for each in stored.writes} if stored else {}
+    return {
+        entry.id: cause
+        for _, entry, _ in chosen
+        if (cause := await _made(store, entry, since.get(entry.id, 0), may_be_sent=entry.id not in stopped))
+    }
 
 
 async def _wanted_by(store: Store, reactor: str, key: RecordKey) -> dict[str, Scope]:

@@ -5,17 +5,19 @@ import contextlib
 import dataclasses
 import enum
 import time
-from collections.abc import AsyncIterator, Iterable, Iterator
+from collections.abc import AsyncIterator, Collection, Iterable, Iterator
 from typing import NamedTuple
 
 import msgspec
 
-from bus.admin.lookup import declarations, find_kind
+from bus.admin import instances
+from bus.admin.lookup import declarations, find_kind, object_title
+from bus.model import verbs
 from bus.model.declarations import Declaration
 from bus.model.denials import Scope, scope_of
 from bus.model.errors import UserError
 from bus.model.keys import ObjectKey, RecordKey
-from bus.model.stored import Answer, Plan
+from bus.model.stored import Answer, Plan, SpentApproval
 from bus.model.text import timestamp
 from bus.store.streams import Store
 
@@ -49,6 +51,18 @@ class PlanEntry(msgspec.Struct, kw_only=True):
     planned_at: str
     answered_by: str | None
     expires: str | None
+    caveat: str = ""
+    """That the API server would refuse it, or could not be asked."""
+    stopped: bool = False
+    """No replica keeps this plan current."""
+
+    @property
+    def target_namespace(self) -> str | None:
+        return self.namespace if verbs.named(self.verb).has_object else None
+
+    @property
+    def title(self) -> str:
+        return f"{self.verb} {object_title(self.kind, self.target_namespace, self.name)}"
 
 
 class Chosen(NamedTuple):
@@ -73,6 +87,19 @@ class PlanFilter:
     states: frozenset[WriteState] = frozenset()
     of_dry_run: bool | None = None
 
+    def __post_init__(self) -> None:
+        """Takes what people paste. A value that is all blanks matches nothing, and never everything."""
+        for field in ("namespace", "kind", "verb"):
+            if (value := getattr(self, field)) is not None:
+                object.__setattr__(self, field, value.strip().lower())
+
+    def takes_target(self, kind: str, namespace: str | None, name: str) -> bool:
+        if self.kind not in (None, kind.lower()) or self.namespace not in (None, namespace):
+            return False
+        if self.name in (None, name):
+            return True
+        return str(self.name).strip() in (name, f"{namespace}/{name}", object_title(kind, namespace, name))
+
     @property
     def narrows(self) -> bool:
         return self != PlanFilter()
@@ -80,9 +107,7 @@ class PlanFilter:
     def matches(self, entry: PlanEntry) -> bool:
         return (
             self.reactor in (None, entry.reactor)
-            and self.namespace in (None, entry.namespace)
-            and (self.kind is None or self.kind.lower() == entry.kind.lower())
-            and self.name in (None, entry.name)
+            and self.takes_target(entry.kind, entry.namespace, entry.name)
             and self.verb in (None, entry.verb)
             and (entry.destructive or not self.destructive)
             and self.of_dry_run in (None, entry.dry_run)
@@ -103,15 +128,10 @@ class PlanTotals:
         self.writes[entry.reactor, entry.state, entry.verb, entry.kind, entry.destructive] += 1
 
 
-async def standing_answers(store: Store) -> dict[str, Answer]:
-    """By the id of their write: denials, and approvals that can still be used."""
-    answers, now = {id_: answer async for id_, answer, _ in store.plans.answers()}, time.time()
-    spent = await store.plans.spent() if answers else {}
-    return {
-        id_: answer
-        for id_, answer in answers.items()
-        if not answer.approved or (answer.allows(now) and spent.get(id_) != answer.at)
-    }
+def stands(answer: Answer, spent: SpentApproval | None) -> bool:
+    """A denial does, and an approval that can still be used, if only for a retry of its write."""
+    is_used_up = spent and spent.value == answer.at and not spent.precondition
+    return not answer.approved or (answer.allows(time.time()) and not is_used_up)
 
 
 def entries_of(
@@ -138,28 +158,66 @@ def entries_of(
             planned_at=timestamp(plan.at),
             answered_by=None,
             expires=None,
+            caveat=write.caveat or "",
         )
         yield entry, scope_of(declaration.name, each, key.tail) if entry.destructive else None
 
 
-def answered(entry: PlanEntry, scope: Scope | None, answers: dict[str, Answer]) -> PlanEntry:
-    if not scope or not (answer := scope.denial_in(answers) or answers.get(entry.id)):
-        return entry
-    return msgspec.structs.replace(
-        entry,
-        state=WriteState.APPROVED if answer.approved else WriteState.DENIED,
-        answered_by=answer.by,
-        expires=timestamp(answer.expires) if answer.approved else None,
-    )
+class Listing:
+    """Brings stored writes up to date with the answers and with what runs. They must come `in_order`."""
 
+    def __init__(self, answers: dict[str, Answer], spent: dict[str, SpentApproval]) -> None:
+        self._answers = {id_: each for id_, each in answers.items() if stands(each, spent.get(id_))}
+        self._used = {id_ for id_, each in spent.items() if each.use}
+        self._stopped: set[str] = set()
+        self._taken_over: dict[tuple[str, str], str] = {}
+        """By the instance and route of a stopped dry run's handler, when its reactor had replaced it."""
+        self._seen: set[str] = set()
+        self._waiting: set[tuple[str, str, str]] = set()
 
-def is_first(entry: PlanEntry, seen: set[str]) -> bool:
-    """A write that both a reactor and its dry run plan comes once. It adds to `seen`."""
-    if entry.id in seen:
-        return False
-    if entry.destructive:
-        seen.add(entry.id)
-    return True
+    @classmethod
+    async def of(cls, store: Store, found: Collection[Declaration]) -> "Listing":
+        answers = {id_: answer async for id_, answer, _ in store.plans.answers()}
+        listing = cls(answers, await store.plans.spent() if answers else {})
+        registered = await store.control.registrations()
+        for each in found:
+            if await instances.is_working(store, each.instance):
+                continue
+            listing._stopped.add(each.instance)
+            armed, dry = registered.get(each.name), registered.get(each.instance)
+            began = max(armed.installed_at, armed.armed_at) if armed else 0
+            if each.dry_run and dry and armed and began >= dry.installed_at:
+                # The two overlap in a rolling update. A later plan is that of a dry run beside the reactor.
+                until = timestamp(began + store.settings.abandoned_after)
+                routes = (route for route in each.routes if route.source.changes_of)
+                listing._taken_over |= {(each.instance, route.id): until for route in routes}
+        return listing
+
+    def current(self, key: RecordKey, entry: PlanEntry, scope: Scope | None) -> PlanEntry | None:
+        """None for a write that is listed already, or that the armed reactor has dealt with."""
+        if entry.id in self._seen:
+            return None
+        is_stopped, work = key.instance in self._stopped, (entry.reactor, key.route, key.tail)
+        if not entry.dry_run:
+            self._waiting.add(work)
+        elif is_stopped and entry.id in self._used:
+            return None
+        elif entry.planned_at <= self._taken_over.get(key[:2], "") and work not in self._waiting:
+            # The armed reactor handles each object afresh. Where it waits, the dry run knows what comes next.
+            return None
+        if is_stopped:
+            entry = msgspec.structs.replace(entry, stopped=True)
+        if not scope:
+            return entry
+        self._seen.add(entry.id)
+        if not (answer := scope.denial_in(self._answers) or self._answers.get(entry.id)):
+            return entry
+        return msgspec.structs.replace(
+            entry,
+            state=WriteState.APPROVED if answer.approved else WriteState.DENIED,
+            answered_by=answer.by,
+            expires=timestamp(answer.expires) if answer.approved else None,
+        )
 
 
 async def with_proper_kind(store: Store, wanted: PlanFilter) -> PlanFilter:
@@ -180,12 +238,12 @@ async def entries(
     store: Store, wanted: PlanFilter, totals: PlanTotals | None = None
 ) -> AsyncIterator[Chosen]:
     """Object by object, holding only the ids of destructive writes. One that both plan comes once."""
-    answers, seen = await standing_answers(store), set[str]()
     wanted = await with_proper_kind(store, wanted)
-    for declaration in in_order(await declarations(store, wanted.reactor)):
-        async for key, unanswered, scope in entries_of_instance(store, declaration, totals):
-            entry = answered(unanswered, scope, answers)
-            if is_first(entry, seen) and wanted.matches(entry):
+    found = in_order(await declarations(store, wanted.reactor))
+    listing = await Listing.of(store, found)
+    for declaration in found:
+        async for key, stored, scope in entries_of_instance(store, declaration, totals):
+            if (entry := listing.current(key, stored, scope)) and wanted.matches(entry):
                 if totals:
                     totals.add(entry)
                 yield Chosen(key, entry, scope)

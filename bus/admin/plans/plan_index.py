@@ -52,18 +52,17 @@ class PlanIndex:
         store = self._store
         wanted = await plan.with_proper_kind(store, wanted)
         in_order = plan.in_order(await declarations(store, wanted.reactor))
-        answers = await plan.standing_answers(store)
+        listing = await plan.Listing.of(store, in_order)
         await self.catch_up()
-        found, seen = PlanPage([], PlanTotals()), set[str]()
+        found = PlanPage([], PlanTotals())
         for declaration in in_order:
             instance, routes = declaration.instance, {route.id for route in declaration.routes}
             for key, summary in self._plans.items():
                 if key.instance != instance or key.route not in routes:
                     continue
                 found.totals.left_out += summary.left_out
-                for unanswered, scope in summary.entries:
-                    entry = plan.answered(unanswered, scope, answers)
-                    if plan.is_first(entry, seen) and wanted.matches(entry):
+                for stored, scope in summary.entries:
+                    if (entry := listing.current(key, stored, scope)) and wanted.matches(entry):
                         found.totals.add(entry)
                         found.writes.append(Chosen(key, entry, scope))
         return found

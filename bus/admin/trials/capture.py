@@ -3,7 +3,7 @@
 import asyncio
 from typing import NamedTuple
 
-from bus.admin import lookup
+from bus.admin import instances, lookup
 from bus.admin.failures import dead_letters
 from bus.files.reader import MAX_BYTES
 from bus.files.writer import as_yaml
@@ -11,7 +11,7 @@ from bus.model import captures, envelope, keys
 from bus.model.captures import Capture, PreviewRequest
 from bus.model.declarations import Declaration, Route
 from bus.model.errors import UserError
-from bus.model.keys import RecordKey
+from bus.model.keys import ObjectKey, RecordKey
 from bus.model.objects import is_deleting
 from bus.model.sources import CleanUp
 from bus.rpc import presence, previews
@@ -27,13 +27,6 @@ class _Choice(NamedTuple):
     """A clean-up while its object lives, or another handler while it is being deleted."""
 
 
-async def capture(
-    store: Store, target: lookup.Target, *, reactor: str | None = None, handler: str | None = None
-) -> bytes:
-    """The YAML file. Raises UserError if no handler gets the target, or several do."""
-    return await as_file(await of_target(store, target, reactor=reactor, handler=handler))
-
-
 async def as_file(found: Capture) -> bytes:
     data = (await asyncio.to_thread(as_yaml, [captures.as_document(found)])).encode()
     if len(data) > MAX_BYTES:
@@ -44,10 +37,17 @@ async def as_file(found: Capture) -> bytes:
 
 
 async def of_target(
-    store: Store, target: lookup.Target, *, reactor: str | None = None, handler: str | None = None
+    store: Store,
+    target: lookup.Target,
+    *,
+    reactor: str | None = None,
+    handler: str | None = None,
+    uid: str | None = None,
+    of_dry_run: bool | None = None,
 ) -> Capture:
+    """`uid` chooses among the objects of one name. Raises UserError unless just one handler gets it."""
     title = lookup.object_title(target.kind.name, target.namespace, target.name)
-    declarations = await lookup.declarations(store, reactor)
+    declarations = await instances.meant(store, reactor, of_dry_run)
     routes = [
         (declaration, route)
         for declaration in declarations
@@ -55,7 +55,7 @@ async def of_target(
         if lookup.is_about(route, target) and route.source.has_code
     ]
     senders = await lookup.declarations(store)
-    choices = [found for each in routes if (found := await _choice(store, *each, target, senders))]
+    choices = [found for each in routes if (found := await _choice(store, *each, target, senders, uid))]
     if not choices:
         raise UserError(
             f"{reactor + ' has not' if reactor else 'no reactor has'} an event or letter of {title}"
@@ -86,7 +86,12 @@ async def of_letter(store: Store, letter_id: str) -> Capture:
 
 
 async def _choice(
-    store: Store, declaration: Declaration, route: Route, target: lookup.Target, senders: list[Declaration]
+    store: Store,
+    declaration: Declaration,
+    route: Route,
+    target: lookup.Target,
+    senders: list[Declaration],
+    uid: str | None,
 ) -> _Choice | None:
     """What exists comes first, then a dead letter, and then a deletion."""
     tombstone = None
@@ -99,6 +104,8 @@ async def _choice(
         is_clean_up = isinstance(route.source, CleanUp)
         events = await store.events.of_name(route.watch, target.namespace, target.name)
         for key, message in sorted(events.items(), key=lambda each: each[1].sequence):
+            if uid not in (None, ObjectKey.parse(key.tail).uid):
+                continue
             if found := found_in(message):
                 return of(key.tail, is_idle=is_deleting(found.object) != is_clean_up)
             if message.event_header.startswith(envelope.TOMBSTONES) and route.source.changes_of:
@@ -107,7 +114,8 @@ async def _choice(
         tail = max(sequences, key=sequences.__getitem__)
         return of(tail, sequence=sequences[tail])
     lettered = await _lettered(store, declaration, route, target)
-    return of(lettered, dead=True) if lettered else tombstone
+    is_its = lettered and uid in (None, ObjectKey.parse(lettered).uid)
+    return of(lettered, dead=True) if is_its else tombstone
 
 
 async def _lettered(store: Store, declaration: Declaration, route: Route, target: lookup.Target) -> str:

@@ -67,9 +67,7 @@ def _side(ours: list[Decision], theirs: list[Decision]) -> Side | None:
 def filtered(found: Difference, wanted: PlanFilter) -> Difference | None:
     """With only the writes that pass. Where it is the outcome that differs, the object itself may pass."""
 
-    def is_wanted(kind: str, namespace: str | None, name: str) -> bool:
-        is_of_kind = wanted.kind is None or wanted.kind.lower() == kind.lower()
-        return is_of_kind and wanted.namespace in (None, namespace) and wanted.name in (None, name)
+    is_wanted = wanted.takes_target
 
     def narrowed(side: Side | None) -> Side | None:
         return side and msgspec.structs.replace(

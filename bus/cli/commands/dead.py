@@ -157,6 +157,8 @@ def replay(
             say(one_line(f"{each.id}: {owner} no longer has this handler and watch; purge it"), err=True)
         say(f"replayed {sent}")
         try:
+            for line in await job.delays():
+                say(line)
             if sent and patience:
                 with progress("tried again") as report:
                     result = await job.wait(patience, report)

@@ -1,8 +1,5 @@
 """`kubereactor log`: what reactors wrote."""
 
-import contextlib
-import datetime
-import time
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -11,7 +8,6 @@ from bus.cli.commands.why import say_journal_row
 from bus.cli.output import Format, Output, say, say_item, say_json, say_writes
 from bus.cli.progress import progress
 from bus.model.errors import Unavailable, UserError
-from bus.model.settings import parse_duration
 from bus.model.stored import Write
 from bus.model.text import one_line
 
@@ -51,7 +47,7 @@ def log(
     from bus.admin.lookup import on_the_bus
 
     wanted = activity.LogFilter(
-        since=moment(since) if since is not None else 0,
+        since=activity.moment(since, "--since") if since is not None else 0,
         reactor=reactor,
         namespace=namespace or None,
         destructive=destructive,
@@ -77,17 +73,6 @@ def log(
         say(f"for older writes, add --before {page.next}", err=True)
 
 
-def moment(text: str) -> float:
-    with contextlib.suppress(ValueError):
-        return time.time() - parse_duration(text)
-    try:
-        moment = datetime.datetime.fromisoformat(text)
-    except ValueError as error:
-        expected = "a duration such as 2h, or a time such as 2026-01-31T09:00:00Z"
-        raise UserError(f"--since {text}: expected {expected}") from error
-    return moment.replace(tzinfo=moment.tzinfo or datetime.UTC).timestamp()
-
-
 def _say_write(write: "LoggedWrite", with_diff: bool) -> None:
     from bus.admin.lookup import title
 
@@ -98,7 +83,7 @@ def _say_write(write: "LoggedWrite", with_diff: bool) -> None:
     say_writes([shown], lead, indent="")
     if write.approved_by:
         say(one_line(f"    approved by: {write.approved_by}"))
-    if write.result == "failed":
+    if write.result == "failed" or write.verb == "refuse":
         say(one_line(f"    {write.explanation}"))
 
 

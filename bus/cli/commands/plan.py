@@ -9,7 +9,6 @@ import typer
 from bus.cli.instances import WhichInstance
 from bus.cli.output import Format, Output, confirm, json_array, say, say_table
 from bus.cli.progress import progress
-from bus.model import verbs
 from bus.model.errors import UserError
 from bus.model.settings import parse_duration
 from bus.model.text import counted, one_line
@@ -25,7 +24,9 @@ OfKind = Annotated[str | None, typer.Option("--kind", help="Only writes to this 
 OfName = Annotated[str | None, typer.Option("--name", help="Only writes to objects of this name.")]
 OfVerb = Annotated[str | None, typer.Option("--verb", help="Only this verb, such as delete.")]
 Every = Annotated[bool, typer.Option("--all", help="Every write that has no answer.")]
-Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask before answering for a filter.")]
+Yes = Annotated[
+    bool, typer.Option("--yes", "-y", help="Do not ask about a filter, or about lifting a denial.")
+]
 By = Annotated[str | None, typer.Option(metavar="NAME", help="Who answers. The default is user@host.")]
 
 
@@ -98,17 +99,18 @@ def _say_entry(entry: "PlanEntry", *, is_first: bool) -> None:
     from bus.admin.lookup import title
 
     if is_first:
-        say(one_line(f"{title(entry.reactor, entry.dry_run)}: {entry.object}"))
+        stale = " (it is not running, so this may be out of date)" * entry.stopped
+        say(one_line(f"{title(entry.reactor, entry.dry_run)}: {entry.object}{stale}"))
         if entry.dry_run and entry.explanation:
             say(textwrap.indent(entry.explanation, "  "))
-    is_namespaced = entry.namespace and verbs.named(entry.verb).has_object
-    path = f"{entry.namespace}/{entry.name}" if is_namespaced else entry.name
     reason = f": {entry.reason}" if entry.reason else ""
     giver = f" (by {entry.answered_by})" if entry.answered_by else ""
     mark = "!" if entry.destructive else " "
-    say(one_line(f"  {entry.id}  {entry.state:8}  {mark} {entry.verb} {entry.kind} {path}{reason}{giver}"))
+    say(one_line(f"  {entry.id}  {entry.state:8}  {mark} {entry.title}{reason}{giver}"))
     for line in entry.diff.splitlines():
         say(f"      {line}")
+    if entry.caveat:
+        say(one_line(f"      {entry.caveat}"))
 
 
 def _say_totals(totals: "PlanTotals") -> None:
@@ -187,7 +189,7 @@ def _answer(
     from bus.admin import instances
     from bus.admin.lookup import on_the_bus
     from bus.admin.plans import approvals
-    from bus.admin.plans.plan import PlanTotals
+    from bus.admin.plans.plan import PlanTotals, WriteState
 
     if not (ids or every or wanted.narrows):
         raise UserError("say which writes: ids, a filter such as --reactor, or --all")
@@ -206,9 +208,14 @@ def _answer(
             totals.add(each.entry)
         _say_totals(totals)
         confirm(f"{'Deny' if lasts is None else 'Approve'} {_writes(len(chosen))}?")
-    with progress("answering") as report:
-        gone = on_the_bus(
-            lambda store: approvals.answer(
+    for _, entry, _ in chosen if lasts is not None and not yes else ():
+        # The denial may have come after the plan was printed.
+        if entry.state == WriteState.DENIED:
+            confirm(f"{entry.answered_by} has denied write {entry.id}. Approve it all the same?")
+
+    async def give(store: "Store") -> list[approvals.LeftOut]:
+        with progress("answering") as report:
+            left_out = await approvals.answer(
                 store,
                 chosen,
                 approved=lasts is not None,
@@ -216,14 +223,14 @@ def _answer(
                 lasts=lasts or approvals.LASTS,
                 on_progress=report,
             )
-        )
-    for each in gone:
-        say(one_line(f"{each.entry.id}: {each.entry.reactor} no longer wants it"), err=True)
-    say(f"{'denied' if lasts is None else 'approved'} {_writes(len(chosen) - len(gone))}")
-    if ahead := sum(each.entry.dry_run for each in chosen if lasts is not None):
-        some = counted(ahead, "is", "are")
-        say(f"{some} of a dry run, and will be made once the reactor runs with --require-approval")
-    raise typer.Exit(1 if gone else 0)
+        for entry, cause in left_out:
+            say(one_line(f"{entry.id}, {entry.title}: {cause}"), err=True)
+        say(f"{'denied' if lasts is None else 'approved'} {_writes(len(chosen) - len(left_out))}")
+        for line in await approvals.outlook(store, chosen, left_out) if lasts is not None else ():
+            say(line)
+        return left_out
+
+    raise typer.Exit(1 if on_the_bus(give) else 0)
 
 
 def _writes(count: int) -> str:

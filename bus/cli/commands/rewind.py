@@ -5,7 +5,6 @@ from typing import Annotated
 
 import typer
 
-from bus.cli.commands.log import moment
 from bus.cli.output import confirm, say
 from bus.cli.progress import progress
 from bus.model.text import counted, one_line, title
@@ -27,10 +26,11 @@ def rewind(
     yes: Annotated[bool, typer.Option("--yes", help="Do not ask.")] = False,
 ) -> None:
     """Have a reactor handle past webhooks and emitted events again, for real. It first says how many."""
+    from bus.admin.journal.activity import moment
     from bus.admin.lookup import on_the_bus
     from bus.admin.steering import rewind as rewinding
 
-    start, name = moment(since), title(reactor, dry_run)
+    start, name = moment(since, "--since"), title(reactor, dry_run)
     chosen = on_the_bus(
         lambda store: rewinding.choose(store, reactor, start, handler=handler, dry_run=dry_run)
     )

@@ -1,6 +1,6 @@
 """`kubereactor trigger`, `pause`, `resume` and `forget`."""
 
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -9,6 +9,9 @@ from bus.cli.output import say
 from bus.cli.progress import progress
 from bus.model.errors import UserError
 from bus.model.text import counted, one_line, title
+
+if TYPE_CHECKING:
+    from bus.store.streams import Store
 
 Name = Annotated[str, typer.Argument(metavar="REACTOR", help="The reactor's name.")]
 
@@ -33,6 +36,7 @@ def trigger(
     of_dry_run: WhichInstance = None,
 ) -> None:
     """Have reactors look at real objects again, or run a tick, for real."""
+    from bus.admin import instances
     from bus.admin.health import schedules
     from bus.admin.lookup import on_the_bus
     from bus.admin.steering import control
@@ -43,19 +47,19 @@ def trigger(
         kind, _, path = kind.partition("/")
     if not schedule and every == bool(path):
         raise UserError("give KIND NAMESPACE/NAME, --all with or without a KIND, or --schedule HANDLER")
-    with progress("triggering") as report:
-        if schedule:
-            woken = on_the_bus(
-                lambda store: schedules.trigger(store, schedule, kind, to, report, of_dry_run=of_dry_run)
-            )
-        else:
-            woken = on_the_bus(
-                lambda store: control.trigger(store, kind, path, to, namespace, report, of_dry_run=of_dry_run)
-            )
-    for reactor, count in woken.items():
-        say(f"{reactor}: {count} to look at")
-    if not woken:
-        say("no objects are on the bus")
+
+    async def wake(store: "Store") -> None:
+        with progress("triggering") as report:
+            if schedule:
+                woken = await schedules.trigger(store, schedule, kind, to, report, of_dry_run=of_dry_run)
+            else:
+                woken = await control.trigger(store, kind, path, to, namespace, report, of_dry_run=of_dry_run)
+        for reactor, count in woken.items():
+            say(f"{reactor}: {count} to look at")
+        for line in await instances.delays(store, woken) if woken else ["no objects are on the bus"]:
+            say(line)
+
+    on_the_bus(wake)
 
 
 def pause(reactor: Name, of_dry_run: WhichInstance = None) -> None:

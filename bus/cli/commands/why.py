@@ -31,6 +31,7 @@ def why(
     """Show what each reactor decided about an object and did to it. Exits 1 if none has seen it."""
     from bus.admin.journal import history
     from bus.admin.lookup import on_the_bus
+    from bus.store.journal import ENTRIES_KEPT
 
     past = on_the_bus(lambda store: history.object_history(store, kind, path, namespace))
     if output is Format.json:
@@ -43,9 +44,13 @@ def why(
             _say_decision(decision)
         if past.journal:
             say("\njournal:")
-        for entry in past.journal:
+        if past.is_cut_short:
+            say(f"(older entries may be gone: the journal keeps each reactor's last {ENTRIES_KEPT})")
+        for position, entry in enumerate(past.journal, 1):
             say_journal_row(entry)
-    if not past.decisions and not past.journal:
+            if position == past.before_creation:
+                say(one_line(f"{past.created} created, with the uid {past.uid}"))
+    if not past.answer:
         say(one_line(f"no reactor has seen or written {past.object}"), err=True)
         raise typer.Exit(1)
 
@@ -55,6 +60,7 @@ def _say_decision(decision: "LatestOutcome") -> None:
 
     last = f"{decision.outcome} at {decision.at}" if decision.outcome else "no decision yet"
     uid = f", uid {decision.uid}" if decision.uid else ""
+    uid += " (gone)" * decision.gone
     say(one_line(f"{title(decision.reactor, decision.dry_run)}, {decision.handler}{uid}: {last}"))
     _say_details(
         decision.explanation,
