@@ -8,15 +8,16 @@ import dataclasses
 import enum
 import secrets
 import time
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import NamedTuple
 
+from bus.admin.plans.plan import PlanEntry
 from bus.console.trouble import Trouble, trouble_of
 from bus.process.tasks import end_all
 
 EXAMPLES = 10
 """How many of its items a confirmation lists."""
-_OFFERED_FOR = 900.0
+_OFFERED_FOR, _NEWS_FOR = 900.0, 6.0
 _MOST_ACTIONS, _MOST_ITEMS = 100, 100_000
 
 
@@ -49,7 +50,9 @@ class Action:
     """Returns what it did. It is dropped once it has begun, so it runs once."""
     consequence: str = ""
     is_dangerous: bool = False
+    facts: Mapping[str, str] = dataclasses.field(default_factory=dict)
     tables: Sequence[Listing] = ()
+    writes: Sequence[PlanEntry] = ()
     size: int = 0
     """How many items it holds."""
     id: str = dataclasses.field(default_factory=lambda: secrets.token_hex(8))
@@ -57,6 +60,9 @@ class Action:
     stage: Stage = Stage.OFFERED
     progress: tuple[int, int] = (0, 0)
     result: str = ""
+    ended_at: float = 0
+    warnings: list[str] = dataclasses.field(default_factory=list)
+    """What did not go as asked, or will not happen yet. `work` adds them."""
     figures: Callable[[], Awaitable[list[Figure]]] | None = None
     """For a result that goes on changing."""
     trouble: Trouble | None = None
@@ -90,6 +96,15 @@ class Actions:
             return None
         return action
 
+    def get_if_news(self, action_id: str) -> Action | None:
+        """One that has only just ended, and that no later one can have undone."""
+        latest = max(self._actions.values(), key=lambda each: each.ended_at, default=None)
+        return (
+            latest
+            if latest and latest.id == action_id and time.time() < latest.ended_at + _NEWS_FOR
+            else None
+        )
+
     async def start(self, action: Action, patience: float) -> None:
         """Waits that many seconds for its end. It goes on when the browser leaves."""
         if work := action.work:
@@ -108,3 +123,4 @@ async def _perform(action: Action, work: Callable[[Action], Awaitable[str]]) -> 
         action.result, action.stage = await work(action), Stage.DONE
     except Exception as error:
         action.trouble, action.stage = trouble_of(error), Stage.FAILED
+    action.ended_at = time.time()

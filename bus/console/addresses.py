@@ -1,10 +1,11 @@
 """The console's own URLs, and the filters and page numbers in them."""
 
+import contextlib
 import math
 import secrets
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
-from urllib.parse import quote, urlencode
+from urllib.parse import parse_qsl, quote, urlencode, urlsplit
 
 from bus.model import verbs
 from bus.model.errors import UserError
@@ -14,6 +15,8 @@ ROOT = f"/{secrets.token_hex(12)}"
 its host, so only a path that no other server knows keeps it from them."""
 PAGE_SIZE = 50
 _LONGEST_VALUE = 1024
+_TYPED = ("reactor", "namespace", "kind", "verb", "object", "q", "since")
+"""What people paste into these comes with blanks. A name may really have some."""
 
 
 def url(path: str, /, *parts: str, **query: object) -> str:
@@ -26,7 +29,7 @@ def url(path: str, /, *parts: str, **query: object) -> str:
 def section_of(address: str) -> str:
     """The entry of the menu that one of our addresses belongs to."""
     first = address.removeprefix(ROOT).partition("?")[0].lstrip("/").partition("/")[0]
-    return {"": "overview", "object": "objects"}.get(first, first)
+    return {"": "overview", "failures": "overview", "object": "objects"}.get(first, first)
 
 
 def which_instance(dry_run: bool) -> str:
@@ -52,10 +55,25 @@ def handled_url(title: str) -> str:
 class Query:
     """Raises UserError for a value that makes no sense. An empty one counts as absent, as forms send them."""
 
-    def __init__(self, values: Mapping[str, object]) -> None:
-        self.values = {name: value for name, value in values.items() if isinstance(value, str) and value}
+    def __init__(self, values: Mapping[str, object], referrer: str = "") -> None:
+        self.values = {
+            name: value.strip() if name in _TYPED else value
+            for name, value in values.items()
+            if isinstance(value, str) and value.strip()
+        }
+        if "namespace" in self.values:
+            self.values["namespace"] = self.values["namespace"].lower()
+        self._referrer = referrer
         if name := next((name for name, value in self.values.items() if len(value) > _LONGEST_VALUE), None):
             raise UserError(f"{name} is longer than {_LONGEST_VALUE} characters")
+
+    def back(self, otherwise: str) -> str:
+        """The page whose form this is, with its filter and page number."""
+        with contextlib.suppress(ValueError):
+            _, _, path, query, _ = urlsplit(self._referrer)
+            if path.startswith(f"{ROOT}/"):
+                return url(path.removeprefix(ROOT), **dict(parse_qsl(query)) | {"done": None})
+        return otherwise
 
     def get(self, name: str) -> str | None:
         return self.values.get(name)

@@ -24,7 +24,7 @@ class _Column(NamedTuple):
     height: int
 
 
-_SOURCES, _REACTORS, _OUTCOMES = _Column(1, 180, 46), _Column(261, 578, 68), _Column(919, 180, 46)
+_SOURCES, _REACTORS, _OUTCOMES = _Column(1, 180, 46), _Column(261, 578, 82), _Column(919, 180, 46)
 
 
 @dataclasses.dataclass
@@ -146,15 +146,15 @@ def _outcomes(sampler: Sampler, reactors: dict[str, ReactorBox], now: float) -> 
     def standing(field: str) -> dict[str, int]:
         return {instance: getattr(each.status, field) for instance, each in reactors.items()}
 
-    def work(state: str, counts: dict[str, int]) -> str:
-        most = max(counts, key=counts.__getitem__, default=None)
-        return url("/reactors", reactors[most].status.name, state=state) + "#work" if most else "/reactors"
+    def blocked_work() -> str:
+        names = {reactors[each].status.name for each, count in blocked.items() if count}
+        return url("/reactors", *names, state="blocked") + "#work" if len(names) == 1 else url("/reactors")
 
     succeeded = {instance: each.succeeded for instance, each in recent.items()}
     failed, blocked = {instance: each.failed for instance, each in recent.items()}, standing("blocked")
     add("Succeeded", "in the last minute", url("/activity"), "good", succeeded, flows=True)
-    add("Failed", "in the last minute", work("", failed), "warn", failed, flows=True)
-    add("Blocked", "now", work("blocked", blocked), "bad", blocked, flows=False)
+    add("Failed", "in the last minute", url("/failures"), "warn", failed, flows=True)
+    add("Blocked", "now", blocked_work(), "bad", blocked, flows=False)
     add(
         "Need approval",
         "now",

@@ -13,14 +13,13 @@ from bus.console.trouble import Trouble, trouble_of
 from bus.model.declarations import Declaration
 from bus.model.errors import Unavailable
 from bus.model.keys import instance_name
-from bus.process.tasks import first_to_end, wait_at_most
+from bus.process.tasks import first_to_end
 from bus.store.streams import Store
 
 HISTORY = 900
 """Seconds."""
 _PAUSE = 1.0
 _TOO_OLD = 20.0
-_FIRST_AWAITED = 3.0
 
 
 class Sample(NamedTuple):
@@ -42,11 +41,11 @@ class Point(NamedTuple):
 
 class Sampler:
     def __init__(self, store: Store) -> None:
-        self._store, self._rates = store, RateReader(store)
+        self._store, self.rates = store, RateReader(store)
         self.reader = StatusReader(store)
         self._latest: Sample | Trouble | None = None
         self._begun_at, self._measured_at = 0.0, 0.0
-        self._has_tried = asyncio.Event()
+        self.has_tried = asyncio.Event()
         self.history: dict[str, collections.deque[Point]] = {}
         """By instance."""
         self.last_attempts: dict[tuple[str, str], float] = {}
@@ -54,7 +53,7 @@ class Sampler:
 
     async def current(self) -> Sample:
         """Raises Trouble or Unavailable rather than give old figures."""
-        await wait_at_most(self._has_tried, _FIRST_AWAITED)
+        await self.has_tried.wait()
         if not self._store.connection.up.is_set():
             raise Unavailable(self._store.connection.absence)
         if isinstance(failure := self._latest, Trouble):
@@ -73,7 +72,7 @@ class Sampler:
         return latest if is_current else None
 
     async def keep_sampling(self) -> None:
-        await first_to_end(self._rates.follow(), self._sample_for_ever())
+        await first_to_end(self.rates.follow(), self._sample_for_ever())
 
     async def _sample_for_ever(self) -> None:
         while True:
@@ -92,10 +91,10 @@ class Sampler:
             found = trouble_of(error)
         if begun_at > self._begun_at:
             self._latest, self._begun_at = found, begun_at
-        self._has_tried.set()
+        self.has_tried.set()
 
     def _measure(self) -> None:
-        news, sample, now = self._rates.news(), self.if_current(), time.time()
+        news, sample, now = self.rates.news(), self.if_current(), time.time()
         since, self._measured_at = self._measured_at, now
         if news is None or not sample:
             return

@@ -1,5 +1,6 @@
 """Routes each request through the guard to its page, and turns whatever goes wrong into a page too."""
 
+import asyncio
 import time
 from collections.abc import Awaitable, Callable
 from http import HTTPStatus
@@ -23,6 +24,7 @@ PAGES: dict[str, Page] = {
     "/": overview.show,
     "/reactors": reactors.show_all,
     "/reactors/{reactor}": reactors.show,
+    "/failures": overview.show_failures,
     "/plan": plan.show,
     "/dead": dead_letters.show_all,
     "/dead/{id}": dead_letters.show,
@@ -48,7 +50,7 @@ FORMS: dict[str, Form] = {
 }
 _STATIC = {"console.css": "text/css", "console.js": "text/javascript", "icon.svg": "image/svg+xml"}
 _LARGEST_FORM = 16 * 1024
-_NOTICE_LASTS = 15.0
+_AWAITED_WHILE_READING = 1.5
 
 
 class ConsoleServer:
@@ -94,16 +96,22 @@ class ConsoleServer:
 
     def _page(self, page: Page) -> _Handler:
         async def handle(request: web.Request) -> web.StreamResponse:
-            return self._framed(
-                request, await page(self._bus, Query({**request.query, **request.match_info}))
-            )
+            try:
+                async with asyncio.timeout(_AWAITED_WHILE_READING if self._bus.is_reading else None):
+                    view = await page(self._bus, Query({**request.query, **request.match_info}))
+            except TimeoutError:
+                view = View("reading.html", outline=self._bus.outline)
+            return self._framed(request, view)
 
         return handle
 
     def _form(self, form: Form) -> _Handler:
         async def handle(request: web.Request) -> web.StreamResponse:
             await self._guard.require_own_form(request)
-            query = Query({**await request.post(), **request.query, **request.match_info})
+            query = Query(
+                {**await request.post(), **request.query, **request.match_info},
+                request.headers.get("Referer", ""),
+            )
             if isinstance(result := await form(self._bus, query), str):
                 return _redirect(result)
             headers = {"Content-Disposition": f'attachment; filename="{result.name}"'}
@@ -113,7 +121,7 @@ class ConsoleServer:
 
     def _framed(self, request: web.Request, view: View) -> web.Response:
         given = {name: value for name, value in request.query.items() if value and name != "done"}
-        done = self._bus.actions.get(request.query.get("done", ""))
+        done = self._bus.actions.get_if_news(request.query.get("done", ""))
         sample, now = self._bus.sampler.if_current(), time.time()
         return _html(
             view,
@@ -123,7 +131,7 @@ class ConsoleServer:
                 request.rel_url.raw_path.removeprefix(ROOT), **(given | {"page": None} | changes)
             ),
             is_get=request.method == "GET",
-            notice=done.result if done and done.age < _NOTICE_LASTS else "",
+            notice=done,
             sample=None if "trouble" in view.values else sample,
             now=now,
             place=context.entered,

@@ -16,7 +16,8 @@ class Trouble(Exception):
 
     @property
     def can_pass(self) -> bool:
-        return self.status in (HTTPStatus.OK, HTTPStatus.SERVICE_UNAVAILABLE)
+        """A reactor or kind that is not known may be one that has yet to register."""
+        return self.status in (HTTPStatus.OK, HTTPStatus.BAD_REQUEST, HTTPStatus.SERVICE_UNAVAILABLE)
 
 
 def trouble_of(error: Exception) -> Trouble:

@@ -58,6 +58,12 @@ def _from_now(stamp: str) -> str:
     return f"in {span_of_time(seconds)}" if seconds > 0.5 else f"{span_of_time(-seconds)} ago"
 
 
+def _shortened(text: str, width: int) -> str:
+    """In the middle, since names often differ only at their end."""
+    head = (width - 1) // 2
+    return text if len(text) <= width else f"{text[:head]}…{text[head + 1 - width :]}"
+
+
 def _readable(value: object) -> object:
     # Markup is a subclass, and has been through here already.
     return printable(value.expandtabs(4)) if type(value) is str else value
@@ -78,6 +84,7 @@ _templates.filters |= {
     "from_now": _from_now,
     "number": "{:,}".format,
     "row_id": row_id,
+    "shortened": _shortened,
     "span": span_of_time,
     "tone": tone,
 }

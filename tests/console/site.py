@@ -11,6 +11,7 @@ from bus.sandbox import wait_until
 from tests.console.cast import ROLE
 
 CAST = Path(__file__).with_name("cast.py")
+DESKTOP, PHONE = {"width": 1280, "height": 800}, {"width": 360, "height": 740}
 
 
 class Answer(NamedTuple):

@@ -1,46 +1,25 @@
 """Each page and action in Chromium, against real servers. Names and errors hold markup throughout."""
 
+import contextlib
+import http.client
 import http.server
 import re
-import shutil
 import threading
 from urllib.parse import urlencode
 
 import pytest
 from axe_playwright_python.sync_playwright import Axe
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
-from bus.sandbox import NatsServer, wait_until
-from tests.conftest import lacking
+from bus.sandbox import NatsServer, free_port, wait_until
 from tests.console.cast import MARKUP
-from tests.console.site import CAST, Console, add_role, listed, set_signal
+from tests.console.site import CAST, DESKTOP, PHONE, Console, add_role, listed, set_signal
 from tests.stack import Stack
 
 pytestmark = pytest.mark.slow
 
-ONLY_THE_CONSOLE = [
-    "--disable-background-networking",
-    "--disable-component-update",
-    "--disable-sync",
-    "--disable-quic",
-    "--no-first-run",
-    "--no-proxy-server",
-    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
-]
 TRACES = "https://traces.invalid/"
-DESKTOP, PHONE = {"width": 1280, "height": 800}, {"width": 360, "height": 740}
 LISTS = ("./", "reactors", "plan", "dead", "objects", "activity")
-
-
-@pytest.fixture(scope="module")
-def browser():
-    if not (chromium := shutil.which("chromium")):
-        lacking("there is no `chromium` on PATH")
-    expect.set_options(timeout=30_000)
-    with sync_playwright() as playwright:
-        launched = playwright.chromium.launch(executable_path=chromium, args=ONLY_THE_CONSOLE)
-        yield launched
-        launched.close()
 
 
 @pytest.fixture(scope="module")
@@ -59,32 +38,6 @@ def site(browser, sandbox, tmp_path_factory):
         stack.console.showing("/", "4 replicas")
         yield stack
         assert "the console failed" not in stack.console.process.output()
-
-
-@pytest.fixture
-def visit(browser):
-    """Opens a console's link. The test fails on an error, a breach of the policy, or a request elsewhere."""
-    contexts, complaints = [], []
-
-    def opened(console, tolerated="^$", **options):
-        def heard(message):
-            if message.type in ("error", "warning") and not re.search(tolerated, message.text):
-                complaints.append(message.text)
-
-        contexts.append(
-            browser.new_context(base_url=f"{console.origin}{console.root}/", viewport=DESKTOP, **options)
-        )
-        page = contexts[-1].new_page()
-        page.on("console", heard)
-        page.on("pageerror", lambda error: complaints.append(error))
-        page.on("request", lambda sent: sent.url.startswith(f"{console.origin}/") or complaints.append(sent))
-        page.goto(console.link)
-        return page
-
-    yield opened
-    for each in contexts:
-        each.close()
-    assert complaints == []
 
 
 @pytest.fixture
@@ -136,6 +89,10 @@ def test_the_overview_agrees_with_status_and_leads_to_what_is_wrong(site, page):
     expect(node).to_contain_text(re.compile(r"Attempts\s+[1-9][\d.]*/.*Time\s+[\d.]+ m?s", re.DOTALL))
     expect(node.locator(".spark.time .line")).to_have_attribute("d", re.compile(r"^M\d"))
 
+    add_role(site, odd("failing"), "stamp", fault="just now")
+    page.get_by_role("link", name=re.compile("^Failed [1-9]")).click()
+    expect(page.locator("#failures")).to_contain_text(f"RuntimeError: just now {MARKUP}")
+    page.go_back()
     page.get_by_role("link", name="See dead letters").click()
     page.get_by_role("link", name=f"RuntimeError: lasting {MARKUP}").click()
     page.get_by_role("link", name=odd("lasting")).click()
@@ -235,7 +192,7 @@ def test_writes_are_answered_singly_and_by_a_filter_that_binds_what_it_counted(s
     expect(write_to("yes")).to_contain_text(f"unwanted {MARKUP}")
     for name, verb, result in (("yes", "Approve", "Approved"), ("no", "Deny", "Denied")):
         press(write_to(name), verb)
-        expect(page.get_by_role("table")).to_contain_text(odd(name))
+        expect(page.locator("#chosen")).to_contain_text(odd(name))
         expect(confirm(page, f"{verb} 1 write")).to_contain_text(f"{result} 1 write.")
         page.get_by_role("link", name="Go back").click()
     wait_until(lambda: not site.api.refresh(roles["yes"]), "the approved deletion")
@@ -246,7 +203,10 @@ def test_writes_are_answered_singly_and_by_a_filter_that_binds_what_it_counted(s
     roles["late"] = add_role(site, odd("late"), "reaper")
     site.console.showing("/plan?reactor=reaper", "/late")
     assert site.cli("deny", "--name", odd("vetoed"), "--yes").returncode == 0
-    expect(confirm(page, "Approve 3 writes")).to_contain_text("Approved 2 writes. Left out 1")
+    expect(confirm(page, "Approve 3 writes")).to_contain_text("Approved 2 writes.")
+    expect(page.locator("#result.warn #warnings")).to_contain_text(
+        re.compile("vetoed .* denied it meanwhile")
+    )
     wait_until(lambda: not any(site.api.refresh(roles[name]) for name in ("one", "two")), "the deletions")
 
     def states():
@@ -268,6 +228,54 @@ def test_writes_are_answered_singly_and_by_a_filter_that_binds_what_it_counted(s
     expect(page.locator("#timeline")).to_contain_text(re.compile("Approved by .* in the console"))
 
 
+def test_a_confirmation_is_of_what_the_approver_sees_and_has_typed(site, page):
+    roles = [add_role(site, odd(name), "reaper") for name in ("contested", "bystanding")]
+    for name in ("contested", "bystanding"):
+        site.console.showing("/plan", f"/{name}")
+    page.goto("plan?follow=0")
+    page.get_by_label("Verb").fill("Delete")
+    page.get_by_label("Namespace").fill(f"{site.namespace} ")
+    page.get_by_label("Name", exact=True).fill(f"{site.namespace}/{odd('contested')}")
+    press(page.locator("#totals"), "Approve")
+    expect(page).to_have_title(re.compile("Approve 1 write"))
+    expect(page.locator("#reach")).to_contain_text(re.compile(rf"verb=Delete.*{site.namespace} \(1\)"))
+    expect(page.locator("#chosen")).to_contain_text(f"While handling Role {site.namespace}/contested")
+
+    page.goto(own_page := object_page(site, "contested") + "&follow=0")
+    press(page, "Approve")
+    page.get_by_role("link", name="Cancel").click()
+    assert page.url.endswith(own_page)
+    assert site.cli("deny", "--name", odd("contested"), "--yes", "--by", "bob").returncode == 0
+    [write_id] = [each["id"] for each in listed(site, "plan", "--name", odd("contested"))]
+    assert "bob has denied write" in site.cli("approve", write_id).stderr
+    page.tolerate("status of 409")
+    press(page, "Approve")
+    expect(page.get_by_role("heading", level=1)).to_have_text("bob has denied this write meanwhile")
+    assert all(map(site.api.refresh, roles))
+
+    page.goto(own_page)
+    press(page, "Approve")
+    expect(page.locator(".lede")).to_contain_text("This overrules bob")
+    confirm(page, "Approve 1 write")
+    wait_until(lambda: not site.api.refresh(roles[0]), "the deletion")
+    uid = add_role(site, odd("contested"), "stamp")["metadata"]["uid"]
+    page.goto(object_page(site, "contested"))
+    expect(page.locator("#answer")).to_contain_text(re.compile(r"^\s*stamper .* created again"))
+    expect(page.locator("#created")).to_contain_text(uid)
+    with page.expect_download() as started:
+        press(page.locator("#decisions li").filter(has_text="an earlier object"), "Download a capture")
+    assert roles[0]["metadata"]["uid"] in started.value.path().read_text()
+    site.api.delete(roles[1])
+
+
+def test_a_shared_address_outlasts_the_sign_in(site, page):
+    page.context.clear_cookies()
+    page.tolerate("status of 401")
+    page.goto("plan?reactor=painter")
+    page.goto(site.console.link)
+    expect(page).to_have_url(re.compile(r"/plan\?reactor=painter$"))
+
+
 def test_a_replay_is_watched_to_its_result(site, page):
     roles = [add_role(site, odd(f"replayed-{number}"), "stamp", fault="passing") for number in range(2)]
     page.goto("dead")
@@ -278,7 +286,7 @@ def test_a_replay_is_watched_to_its_result(site, page):
 
     set_signal(site, mended="passing")
     page.get_by_role("link", name="Go back").click()
-    press(page, "Replay 2")
+    press(group, "Replay")
     expect(confirm(page, "Replay 2 dead letters")).to_contain_text(re.compile(r"Succeeded\s*2"))
     assert all(annotation(site, each, "stamp") for each in roles)
     assert not lettered(site) & {each["metadata"]["name"] for each in roles}
@@ -295,7 +303,8 @@ def test_a_purge_takes_only_the_letters_that_it_counted(site, page):
     add_role(site, odd("purged-late"), "stamp", fault="hopeless")
     site.console.showing("/dead", "hopeless anew")
     site.console.showing("/dead?" + urlencode({"object": odd("purged-late")}), "1 letter")
-    expect(confirm(page, "Purge 3 dead letters")).to_contain_text("Purged 2 dead letters. Left out 1")
+    expect(confirm(page, "Purge 3 dead letters")).to_contain_text("Purged 2 dead letters.")
+    expect(page.locator("#warnings")).to_contain_text("Left out 1")
     assert {name for name in lettered(site) if "purged" in name} == {odd("purged-0"), odd("purged-late")}
     assert odd("lasting") in lettered(site)
 
@@ -330,10 +339,12 @@ def test_activity_follows_without_disturbing_its_reader_and_stops(site, page):
     add_role(site, odd("earlier"), "stamp")
     page.goto("activity?reactor=stamper")
     row("earlier").locator("summary").click()
+    place = row("earlier").bounding_box()["y"]
     page.get_by_label("Namespace").press_sequentially("half-typ")
     add_role(site, odd("followed"), "stamp")
     expect(page.locator("#log li").first).to_contain_text(odd("followed"))
     expect(row("earlier").locator("ins")).to_be_visible()
+    assert row("earlier").bounding_box()["y"] == pytest.approx(place, abs=1)
     expect(row("followed").locator("ins")).to_be_hidden()
     expect(page.get_by_label("Namespace")).to_be_focused()
     expect(page.get_by_label("Namespace")).to_have_value("half-typ")
@@ -346,10 +357,13 @@ def test_activity_follows_without_disturbing_its_reader_and_stops(site, page):
     expect(row("unseen")).to_have_count(0)
     press(page, "Follow")
     expect(row("unseen")).to_have_count(1)
+    press(page, "Stop following")
+    page.get_by_label("Since").fill(" 2h")
     page.get_by_label("Namespace").fill("")
     page.get_by_label("Destructive").check()
     press(page, "Filter")
     expect(page.locator("main")).to_contain_text("No writes pass this filter")
+    assert "follow=0" in page.url
 
 
 def faults_of(page):
@@ -377,7 +391,7 @@ def test_every_page_is_accessible_and_shows_markup_as_text(site, page):
     cause = page.get_by_role("link", name="RuntimeError: lasting").get_attribute("href")
     page.goto(cause)
     letter = page.get_by_role("link", name=odd("lasting")).get_attribute("href")
-    details = (cause, letter, "reactors/stamper", "reactors/reaper", object_page(site, "painted"))
+    details = (cause, letter, "failures", "reactors/stamper", "reactors/reaper", object_page(site, "painted"))
     faults = []
     for path in (*LISTS, *details):
         page.goto(f"{path}{'&' if '?' in path else '?'}follow=0")
@@ -413,6 +427,24 @@ def test_empty_pages_say_what_to_do_next(stack, visit):
         page.goto(path)
         expect(page.locator("#empty")).to_contain_text(text)
     assert faults_of(page) == []
+
+
+def test_a_page_of_a_reactor_that_is_not_known_yet_recovers_and_tells_what_is_missing(stack, visit):
+    bridge = stack.spawn("bridge", env={"KUBEREACTOR_LISTEN": f"127.0.0.1:{(port := free_port())}"})
+    page = visit(console := Console(stack), tolerated="status of 400")
+    console.showing("/", "Healthy")
+    page.goto("reactors/stamper")
+    expect(page.locator("#trouble")).to_contain_text("no reactor named")
+    replica = stack.spawn("run", f"{CAST}:stamper")
+    expect(page.locator("#schedules")).to_contain_text("-02-29 00:00:00 UTC")
+    replica.stop()
+    expect(page.locator("#problems")).to_contain_text("it will miss its tick")
+    with contextlib.closing(http.client.HTTPConnection("127.0.0.1", port)) as autoscaler:
+        autoscaler.request("GET", "/due/stamper")
+        autoscaler.getresponse().read()
+    expect(page.locator("#problems")).to_have_count(0)
+    bridge.stop()
+    expect(page.locator("#problems")).to_contain_text("no bridge is leading")
 
 
 def test_no_old_figure_is_shown_as_current_while_nats_or_the_console_is_away(site, visit):

@@ -1,7 +1,6 @@
 """The log of writes."""
 
 import collections
-import time
 
 from bus.admin.journal import activity
 from bus.admin.journal.activity import LogFilter, LoggedWrite
@@ -9,15 +8,14 @@ from bus.admin.lookup import declarations
 from bus.console.addresses import PAGE_SIZE, Query
 from bus.console.bus_view import BusView
 from bus.console.views import View, row_id
-from bus.model.settings import parse_duration
 
 _PERIODS = {"15m": "Last 15 minutes", "1h": "Last hour", "24h": "Last day", "168h": "Last week"}
 
 
 async def show(bus: BusView, query: Query) -> View:
-    period = query.choice("since", _PERIODS)
+    since = query.get("since")
     wanted = LogFilter(
-        since=time.time() - parse_duration(period) if period else 0,
+        since=activity.moment(since, "since") if since else 0,
         reactor=query.get("reactor"),
         namespace=query.get("namespace"),
         destructive=query.flag("destructive"),

@@ -13,7 +13,7 @@ from bus.admin.trials import capture
 from bus.console.actions import EXAMPLES, Action, Figure, Listing
 from bus.console.addresses import Paging, Query, url
 from bus.console.bus_view import BusView
-from bus.console.pages.actions import ask_first
+from bus.console.pages.actions import ask_first, reach
 from bus.console.trouble import Trouble
 from bus.console.views import Download, View
 from bus.model.errors import UserError
@@ -86,9 +86,11 @@ async def replay(bus: BusView, query: Query) -> str:
 
         sent = await job.send(action.report)
         action.figures = figures
+        if job.orphans:
+            action.warnings.append(f"Left out {len(job.orphans):,} whose handler is gone: purge those")
+        action.warnings += await job.delays()
         await job.wait(_PATIENCE, action.report)
-        orphans = f" Left out {len(job.orphans):,} whose handler is gone: purge those." * bool(job.orphans)
-        return f"Replayed {counted(sent, 'dead letter')}.{orphans}"
+        return f"Asked for the replay of {counted(sent, 'dead letter')}."
 
     consequence = "Each handler tries again, on its object's current state. A success clears the letter."
     return await _ask(bus, query, "Replay", consequence, work)
@@ -96,9 +98,9 @@ async def replay(bus: BusView, query: Query) -> str:
 
 async def purge(bus: BusView, query: Query) -> str:
     async def work(letters: list[Letter], action: Action) -> str:
-        running = await bus.letters.purge(letters, action.report)
-        more = f" {dead_letters.of_running(running)}." if running else ""
-        return f"Purged {counted(len(letters), 'dead letter')}.{more}"
+        if running := await bus.letters.purge(letters, action.report):
+            action.warnings.append(dead_letters.of_running(running))
+        return f"Purged {counted(len(letters), 'dead letter')}."
 
     consequence = "They are removed without being handled. This cannot be undone."
     return await _ask(bus, query, "Purge", consequence, work)
@@ -112,7 +114,7 @@ async def _ask(
     deed: Callable[[list[Letter], Action], Awaitable[str]],
 ) -> str:
     if not (chosen := await _letters(bus, query)):
-        raise UserError("no such dead letters are left")
+        raise UserError("no dead letters that pass this filter are left")
     if query.only("reactor", "object"):
         instances.require_one_owner_each([each.summary for each in chosen], "the filter Instance")
 
@@ -120,18 +122,20 @@ async def _ask(
         # A later failure on the same object has the same key, but is not the letter that was shown.
         shown = {(each.key, each.sequence) for each in chosen}
         same = [each for each in await bus.letters.find() if (each.key, each.sequence) in shown]
-        result = await deed(same, action)
         if others := len(chosen) - len(same):
-            result += f" Left out {others:,} that went or failed anew meanwhile."
-        return result
+            action.warnings.append(f"Left out {others:,} that went or failed anew meanwhile")
+        return await deed(same, action)
 
     action = Action(
         title=f"{verb} {counted(len(chosen), 'dead letter')}",
         consequence=consequence,
         is_dangerous=verb == "Purge",
+        facts={}
+        if query.get("id")
+        else reach(query.only(*_FILTERS), (each.summary.namespace for each in chosen)),
         tables=[_table(chosen)],
         size=len(chosen),
-        back=url("/dead", **query.only(*_FILTERS)),
+        back=query.back(url("/dead", **query.only(*_FILTERS))),
         work=work,
     )
     return ask_first(bus, action)

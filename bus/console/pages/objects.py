@@ -11,15 +11,17 @@ from bus.console.actions import Action
 from bus.console.addresses import PAGE_SIZE, Paging, Query, url
 from bus.console.bus_view import BusView
 from bus.console.pages.actions import at_once
-from bus.console.pages.reactors import woken_text
+from bus.console.pages.reactors import report_woken
 from bus.console.views import Download, View
+from bus.model.keys import ObjectKey
 from bus.model.sources import Relay
+from bus.store.journal import ENTRIES_KEPT
 
 
 async def search(bus: BusView, query: Query) -> View:
     found_from = functools.partial(
         bus.objects.search,
-        (query.get("q") or "").strip(),
+        query.get("q") or "",
         kind=query.get("kind") or "",
         namespace=query.get("namespace") or "",
         limit=PAGE_SIZE,
@@ -43,12 +45,18 @@ async def show(bus: BusView, query: Query) -> View:
         for route in each.routes
         if is_about(route, target)
     ]
+    gone = {each.uid for each in past.decisions} - {each.uid for each in past.decisions if not each.gone}
     woken = {(name, route.handler) for name, route in routes if route.source.changes_of}
     return View(
         "object.html",
         past=past,
-        target=target,
-        planned=[each.entry for each in await bus.plans.whole(planned.writes[:PAGE_SIZE])],
+        entries_kept=ENTRIES_KEPT,
+        # A replica that is stopped has not yet dropped what it planned for a deleted object.
+        planned=[
+            each.entry
+            for each in await bus.plans.whole(planned.writes[:PAGE_SIZE])
+            if ObjectKey.parse(each.key.tail).uid not in gone
+        ],
         can_trigger={each.dry_run for each in past.decisions if (each.reactor, each.handler) in woken},
         relays={(name, route.handler) for name, route in routes if isinstance(route.source, Relay)},
         which=query.only("kind", "name"),
@@ -58,18 +66,25 @@ async def show(bus: BusView, query: Query) -> View:
 async def trigger(bus: BusView, query: Query) -> str:
     kind, path = query.required("kind"), query.required("name")
 
-    async def work(_: Action) -> str:
-        reactor, of_dry_run = query.get("reactor"), query.of_dry_run
-        return woken_text(await control.trigger(bus.store, kind, path, reactor, of_dry_run=of_dry_run))
+    async def work(action: Action) -> str:
+        woken = await control.trigger(
+            bus.store, kind, path, query.get("reactor"), of_dry_run=query.of_dry_run
+        )
+        return await report_woken(bus, action, woken)
 
-    back = url("/object", kind=kind, name=path)
+    back = query.back(url("/object", kind=kind, name=path))
     return await at_once(bus, Action(title=f"Trigger {path}", back=back, work=work))
 
 
 async def download(bus: BusView, query: Query) -> Download:
     """A form and not a link, since a replica runs the handler for it."""
     target = await find_target(bus.store, query.required("kind"), query.required("name"))
-    data = await capture.capture(
-        bus.store, target, reactor=query.get("reactor"), handler=query.get("handler")
+    found = await capture.of_target(
+        bus.store,
+        target,
+        reactor=query.get("reactor"),
+        handler=query.get("handler"),
+        uid=query.get("uid"),
+        of_dry_run=query.of_dry_run,
     )
-    return Download.of_capture(f"{target.kind.name}-{target.name}", data)
+    return Download.of_capture(f"{target.kind.name}-{target.name}", await capture.as_file(found))

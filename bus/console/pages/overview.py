@@ -2,6 +2,7 @@
 
 import time
 
+from bus.admin.health.rates import FAILURES_KEPT
 from bus.admin.health.status import Finding, Sort
 from bus.console import charts
 from bus.console.addresses import Paging, Query, url, which_instance
@@ -26,6 +27,14 @@ async def show(bus: BusView, query: Query) -> View:
         troubled=troubled,
         paging=paging,
         remedy=remedy,
+    )
+
+
+async def show_failures(bus: BusView, query: Query) -> View:
+    failures = await bus.sampler.rates.failures()
+    paging = Paging.of(query, len(failures))
+    return View(
+        "failures.html", failures=failures[paging.start : paging.end], paging=paging, kept=FAILURES_KEPT
     )
 
 

@@ -1,15 +1,19 @@
 """Planned and waiting writes, and answering them."""
 
 import itertools
+from collections.abc import Iterator
+from http import HTTPStatus
 
 from bus.admin import instances
-from bus.admin.lookup import declarations, object_title
+from bus.admin.lookup import declarations
 from bus.admin.plans import approvals
-from bus.admin.plans.plan import Chosen, PlanFilter, PlanTotals, WriteState
+from bus.admin.plans.approvals import LeftOut
+from bus.admin.plans.plan import Chosen, PlanEntry, PlanFilter, PlanTotals, WriteState
 from bus.console.actions import EXAMPLES, Action, Listing
 from bus.console.addresses import Paging, Query, url
 from bus.console.bus_view import BusView
-from bus.console.pages.actions import ask_first
+from bus.console.pages.actions import ask_first, reach
+from bus.console.trouble import Trouble
 from bus.console.views import View
 from bus.model.errors import UserError
 from bus.model.text import counted
@@ -63,72 +67,78 @@ async def deny(bus: BusView, query: Query) -> str:
 
 async def _ask(bus: BusView, query: Query, *, approved: bool) -> str:
     """As `approvals.choose`: a filter takes the writes that have no answer, and an id can change one."""
-    if write_id := query.get("id"):
-        writes = (await bus.plans.find(PlanFilter(destructive=True))).writes
-        chosen = [each for each in writes if each.entry.id == write_id]
+    facts, filters = {}, query.only(*_FILTERS)
+    if query.get("id"):
+        chosen = [await _of_row(bus, query, approved=approved)]
+    elif chosen := list(filter(_needs_an_answer, (await bus.plans.find(_filter_of(query))).writes)):
+        facts = reach(filters, (each.entry.namespace for each in chosen))
     else:
-        chosen = list(filter(_needs_an_answer, (await bus.plans.find(_filter_of(query))).writes))
-    if not chosen:
-        raise UserError("no such write needs an answer: it was answered, made, changed or given up meanwhile")
-
-    if approved and not write_id:
+        raise UserError("no write that passes this filter is without an answer")
+    if approved:
         instances.require_one_owner_each([each.entry for each in chosen], "the state filter")
 
     async def work(action: Action) -> str:
-        return await _answer(bus, chosen, action, approved=approved)
+        by = f"{approvals.giver()} in the console"
+        left_out = await approvals.answer(
+            bus.store, chosen, approved=approved, by=by, on_progress=action.report
+        )
+        action.warnings += _by_cause(left_out, "approved" if approved else "denied")
+        if approved:
+            action.warnings += await approvals.outlook(bus.store, chosen, left_out)
+        return f"{'Approved' if approved else 'Denied'} {counted(len(chosen) - len(left_out), 'write')}."
 
-    if approved:
-        consequence = "Each is made once, and only if its reactor still wants it. An approval lasts a day."
-        if ahead := sum(each.entry.dry_run for each in chosen):
-            consequence += f" Those of a dry run ({ahead:,}) are made once it runs with `--require-approval`."
-    else:
-        consequence = "A denied write is not made until someone approves it, even once its reactor is armed."
     action = Action(
         title=f"{'Approve' if approved else 'Deny'} {counted(len(chosen), 'write')}",
-        consequence=consequence,
+        consequence=_consequence([each.entry for each in chosen], approved=approved),
         is_dangerous=approved,
-        tables=_tables(chosen, await bus.plans.whole(chosen[:EXAMPLES])),
+        facts=facts,
+        tables=[_totals(chosen)] * (len(chosen) > EXAMPLES),
+        writes=[each.entry for each in await bus.plans.whole(chosen[:EXAMPLES])],
         size=len(chosen),
-        back=url("/plan", **query.only(*_FILTERS)),
+        back=query.back(url("/plan", **filters)),
         work=work,
     )
     return ask_first(bus, action)
 
 
-def _tables(chosen: list[Chosen], examples: list[Chosen]) -> list[Listing]:
+async def _of_row(bus: BusView, query: Query, *, approved: bool) -> Chosen:
+    """`seen` is the state that the row showed, which a page that is a moment old may have wrong."""
+    writes = (await bus.plans.find(PlanFilter(destructive=True))).writes
+    if not (found := next((each for each in writes if each.entry.id == query.get("id")), None)):
+        advice = "It has been made, or its reactor no longer wants it. The page of its object says which."
+        raise Trouble(HTTPStatus.GONE, "Too late: this write no longer waits", advice)
+    entry = found.entry
+    if approved and entry.answered_by and entry.state != query.get("seen"):
+        advice = "Nothing was changed. The plan now shows that answer, and lets you change it."
+        raise Trouble(
+            HTTPStatus.CONFLICT, f"{entry.answered_by} has {entry.state} this write meanwhile", advice
+        )
+    return found
+
+
+def _consequence(entries: list[PlanEntry], *, approved: bool) -> str:
+    if not approved:
+        return "A denied write is not made until someone approves it, even once its reactor is armed."
+    text = "Each is made once, and only if its reactor still wants it. An approval lasts a day."
+    if entries[0].state == WriteState.DENIED:
+        text = f"This overrules {entries[0].answered_by}, who denied it. {text}"
+    if ahead := sum(each.dry_run for each in entries):
+        text += f" Those of a dry run ({ahead:,}) are made once it runs with `--require-approval`."
+    return text
+
+
+def _totals(chosen: list[Chosen]) -> Listing:
     totals = PlanTotals()
     for each in chosen:
         totals.add(each.entry)
-    listed = Listing(
-        "Writes" if len(chosen) <= EXAMPLES else f"The first {len(examples)}",
-        ("Reactor", "Write", "Reason"),
-        [
-            (its.reactor, f"{its.verb} {object_title(its.kind, its.namespace, its.name)}", its.reason)
-            for _, its, _ in examples
-        ],
-    )
     rows = [(*group[:4], count) for group, count in sorted(totals.writes.items())]
-    summed = Listing("In all", ("Reactor", "State", "Verb", "Kind", "Writes"), rows)
-    return [listed] if len(chosen) == len(examples) else [summed, listed]
+    return Listing("In all", ("Reactor", "State", "Verb", "Kind", "Writes"), rows)
 
 
-async def _answer(bus: BusView, chosen: list[Chosen], action: Action, *, approved: bool) -> str:
-    # Somebody else's answer that came after the confirmation stands.
-    answered = {
-        its.id: (its.state, its.answered_by)
-        for _, its, _ in (await bus.plans.find(PlanFilter())).writes
-        if its.answered_by is not None
-    }
-    unchanged = [
-        each
-        for each in chosen
-        if answered.get(each.entry.id) in (None, (each.entry.state, each.entry.answered_by))
-    ]
-    by = f"{approvals.giver()} in the console"
-    gone = await approvals.answer(bus.store, unchanged, approved=approved, by=by, on_progress=action.report)
-    result = f"{'Approved' if approved else 'Denied'} {counted(len(unchanged) - len(gone), 'write')}."
-    if gone:
-        result += f" Left out {len(gone):,} that the reactor no longer wants."
-    if others := len(chosen) - len(unchanged):
-        result += f" Left out {others:,} that got another answer meanwhile."
-    return result
+def _by_cause(left_out: list[LeftOut], answer: str) -> Iterator[str]:
+    titles: dict[str, list[str]] = {}
+    for entry, cause in left_out:
+        titles.setdefault(cause, []).append(entry.title)
+    for cause, each in titles.items():
+        more = f" and {len(each) - EXAMPLES:,} more" * (len(each) > EXAMPLES)
+        yield f"Not {answer}: {', '.join(each[:EXAMPLES])}{more}: {cause}"

@@ -46,7 +46,12 @@ async def show(bus: BusView, query: Query) -> View:
     if (paging := Paging.of(query, work.total, _WORK_ON_A_PAGE)).page != query.page:
         work = await work_from(offset=paging.start)
     status, span, history = sample.status, charts.span_of(bus.sampler, now), bus.sampler.history
-    problems = [each for each in status.findings if each.reactor == name]
+    watches = {watch.id for each in sample.declarations if each.name == name for watch in each.watches}
+    problems = [
+        each
+        for each in status.findings
+        if each.reactor == name or each.watch in watches or each.sort == Sort.BRIDGE
+    ]
     return View(
         "reactor.html",
         sample=sample,
@@ -90,21 +95,23 @@ async def _set_paused(bus: BusView, query: Query, paused: bool) -> str:
     name, of_dry_run = query.required("reactor"), query.of_dry_run
     who = title(name, bool(of_dry_run))
 
-    async def work(_: Action) -> str:
+    async def work(action: Action) -> str:
         await control.set_paused(bus.store, name, paused, of_dry_run)
+        action.warnings += [] if paused else await instances.delays(bus.store, [who])
         await bus.sampler.take()
         return f"{who} is paused. Its events wait." if paused else f"{who} is resumed."
 
     heading = f"{'Pause' if paused else 'Resume'} {who}"
-    return await at_once(bus, Action(title=heading, back=url("/reactors", name), work=work))
+    return await at_once(bus, Action(title=heading, back=query.back(url("/reactors", name)), work=work))
 
 
 async def rearm(bus: BusView, query: Query) -> str:
     name = query.required("reactor")
     waiting = await bus.plans.find(PlanFilter(name, states=frozenset([WriteState.WAITING])))
 
-    async def work(_: Action) -> str:
+    async def work(action: Action) -> str:
         released = await approvals.rearm(bus.store, name)
+        action.warnings += await instances.delays(bus.store, [name])
         await bus.sampler.take()
         return f"{name} is armed again. It takes up {counted(released, 'waiting write')}, up to its ceiling."
 
@@ -112,7 +119,7 @@ async def rearm(bus: BusView, query: Query) -> str:
         "This starts its hour anew. Destructive writes then go ahead without approval, until it reaches its "
         f"ceiling again: those that wait now ({len(waiting.writes):,}), and any that come later."
     )
-    back = url("/reactors", name)
+    back = query.back(url("/reactors", name))
     return ask_first(
         bus,
         Action(title=f"Arm {name} again", consequence=consequence, is_dangerous=True, back=back, work=work),
@@ -123,8 +130,9 @@ async def trigger(bus: BusView, query: Query) -> str:
     name, kind, namespace = query.required("reactor"), query.get("kind"), query.get("namespace")
     dry_run = await _is_for_the_dry_run(bus, query)
 
-    async def work(_: Action) -> str:
-        return woken_text(await control.trigger(bus.store, kind, None, name, namespace, of_dry_run=dry_run))
+    async def work(action: Action) -> str:
+        woken = await control.trigger(bus.store, kind, None, name, namespace, of_dry_run=dry_run)
+        return await report_woken(bus, action, woken)
 
     objects = f"every {kind.partition('.')[0] if kind else 'object'}{f' in {namespace}' if namespace else ''}"
     who, effect = (
@@ -133,7 +141,13 @@ async def trigger(bus: BusView, query: Query) -> str:
     )
     consequence = f"{who} looks at {objects} that it watches again, and {effect}."
     return ask_first(
-        bus, Action(title=f"Trigger {who}", consequence=consequence, back=url("/reactors", name), work=work)
+        bus,
+        Action(
+            title=f"Trigger {who}",
+            consequence=consequence,
+            back=query.back(url("/reactors", name)),
+            work=work,
+        ),
     )
 
 
@@ -141,14 +155,15 @@ async def tick(bus: BusView, query: Query) -> str:
     name, handler = query.required("reactor"), query.required("handler")
     dry_run = await _is_for_the_dry_run(bus, query)
 
-    async def work(_: Action) -> str:
-        return woken_text(await schedules.trigger(bus.store, handler, None, name, of_dry_run=dry_run))
+    async def work(action: Action) -> str:
+        woken = await schedules.trigger(bus.store, handler, None, name, of_dry_run=dry_run)
+        return await report_woken(bus, action, woken)
 
     effect = "and changes nothing" if dry_run else "for real"
     consequence = (
         f"{title(name, dry_run)} runs a tick of this schedule {effect}. Its next tick stays as it is."
     )
-    heading, back = f"Run {handler} now{' as a dry run' * dry_run}", url("/reactors", name)
+    heading, back = f"Run {handler} now{' as a dry run' * dry_run}", query.back(url("/reactors", name))
     return ask_first(bus, Action(title=heading, consequence=consequence, back=back, work=work))
 
 
@@ -159,6 +174,7 @@ async def _is_for_the_dry_run(bus: BusView, query: Query) -> bool:
     return found[0].dry_run
 
 
-def woken_text(woken: Mapping[str, int]) -> str:
+async def report_woken(bus: BusView, action: Action, woken: Mapping[str, int]) -> str:
+    action.warnings += await instances.delays(bus.store, woken) if woken else ["Nothing runs"]
     looks = [f"{reactor} has {count:,} to look at." for reactor, count in woken.items()]
     return " ".join(looks) or "No such objects are on the bus."

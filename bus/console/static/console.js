@@ -3,6 +3,8 @@
 
 const PAUSE = 2000;
 const PATIENCE = 15000;
+const NOTICE_LASTS = 6000;
+const WANTED_FOR = 600000;
 const main = document.querySelector("main");
 let isFollowing = new URL(location).searchParams.get("follow") !== "0";
 let shownAt = new Date();
@@ -78,6 +80,35 @@ function showButton() {
   button.classList.toggle("following", isFollowing);
 }
 
+// New rows go above the one that is being read. A short page is made long enough to scroll by as much.
+function holdInPlace(row, top) {
+  const page = document.documentElement;
+  if (!row?.isConnected) return page.style.removeProperty("min-height");
+  const wanted = scrollY + row.getBoundingClientRect().top - top;
+  page.style.minHeight = `${wanted + innerHeight}px`;
+  scrollTo(scrollX, wanted);
+}
+
+// The first part of the path is left out, since each start of the console has another.
+function rememberPage() {
+  const page = location.pathname.replace(/^\/[0-9a-f]{24}/, "") + location.search + location.hash;
+  if (!new URL(location).searchParams.has("token")) localStorage.wanted = JSON.stringify({ page, at: Date.now() });
+}
+
+// The link leads to the overview. Whoever came for another page first goes on to that one.
+function returnToPage() {
+  const { page, at } = JSON.parse(localStorage.wanted ?? "{}");
+  const root = document.querySelector(".brand").pathname;
+  localStorage.removeItem("wanted");
+  if (Date.now() - at < WANTED_FOR && location.pathname === root && page.length > 1) location.replace(root + page.slice(1));
+}
+
+function withFollowing(address) {
+  if (isFollowing) address.searchParams.delete("follow");
+  else address.searchParams.set("follow", "0");
+  return address;
+}
+
 async function refresh() {
   let response, page;
   try {
@@ -86,13 +117,19 @@ async function refresh() {
   } catch {
     return showLoss("The console does not answer.");
   }
-  if (response.status === 401) return showLoss("The console was started again: open its new link.");
+  if (response.status === 401) {
+    rememberPage();
+    return showLoss("The console was started again: open its new link.");
+  }
   if (!page.getElementById("side")) return showLoss(`The console answers with status ${response.status}.`);
   if (!isFollowing) return;
   const focused = document.activeElement;
+  const row = document.querySelector("[data-keeps-open-rows] details[open]");
+  const top = row?.getBoundingClientRect().top;
   document.title = page.title;
   for (const id of ["side", "content"]) update(document.getElementById(id), page.getElementById(id));
   if (focused !== document.activeElement && focused.isConnected) focused.focus({ preventScroll: true });
+  holdInPlace(row, top);
   shownAt = new Date();
   showLoss("");
   showButton();
@@ -109,17 +146,20 @@ function pause(milliseconds) {
 
 document.addEventListener("visibilitychange", () => wake());
 document.addEventListener("click", (event) => {
+  const link = event.target.closest("a");
+  if (link?.pathname === location.pathname) link.href = withFollowing(new URL(link.href));
   if (event.target.id !== "follow") return;
   isFollowing = !isFollowing;
-  const address = new URL(location);
-  if (isFollowing) address.searchParams.delete("follow");
-  else address.searchParams.set("follow", "0");
-  history.replaceState(null, "", address);
+  history.replaceState(null, "", withFollowing(new URL(location)));
   showButton();
   wake();
 });
+document.addEventListener("formdata", (event) => isFollowing || event.formData.set("follow", "0"));
 
+setTimeout(() => document.querySelector(".toast")?.remove(), NOTICE_LASTS);
 showButton();
+if (main.hasAttribute("data-needs-link")) rememberPage();
+else if (document.querySelector(".brand")) returnToPage();
 let took = 0;
 for (;;) {
   // A page that is slow to make is asked for less often.
