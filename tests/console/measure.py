@@ -76,6 +76,7 @@ def measure(console):
         return html.unescape(re.search(f'href="{console.root}({pattern})"', console.get(path).text)[1])
 
     start = time.monotonic()
+    print(f"the first page: {timed(lambda: console.get('/')):.1f} s")
     for path, text in (("/", "Flow"), ("/dead", "causes"), ("/plan", "writes"), ("/objects", "50,000")):
         console.showing(path, text)
     print(f"the first reading of the bus: {time.monotonic() - start:.1f} s")

@@ -17,9 +17,10 @@ def key_in(page, label):
     """Tabs to the first button or link of this label, and presses Enter."""
     target = page.locator("main :is(button, a)").filter(has_text=re.compile(rf"^\s*{label}")).first
     expect(target).to_be_visible()
+    element = target.element_handle()
     for _ in range(80):
         page.keyboard.press("Tab")
-        if target.evaluate("each => each === document.activeElement"):
+        if element.evaluate("each => each === document.activeElement"):
             return page.keyboard.press("Enter")
     raise AssertionError(f"Tab does not reach {label}")
 
@@ -41,9 +42,8 @@ def test_each_action_works_by_keyboard_through_a_context_and_across_a_failover(s
 
         def deploy(user, *args, **settings):
             signed_in = {"NATS_URL": nodes[2].url, "NATS_USER": user, "NATS_PASSWORD": f"{user}-password"}
-            site.spawn(
-                *args, env=sandbox.env | signed_in | settings | {"KUBEREACTOR_NAMESPACES": site.namespace}
-            )
+            shared = {"KUBEREACTOR_NAMESPACES": site.namespace, "KUBEREACTOR_STREAM_REPLICAS": "3"}
+            site.spawn(*args, env=sandbox.env | signed_in | shared | settings)
 
         def annotation(role, name):
             return site.api.refresh(role)["metadata"].get("annotations", {}).get(name)
