@@ -143,6 +143,10 @@ class ApiProxy(_Server):
         self.url = f"http://127.0.0.1:{self.port}"
         self.env = {"KUBECONFIG": kubeconfig_through(box, self.url)}
 
+    def real_writes(self):
+        """The target of each request that could change something."""
+        return [path for _, method, path in self.requests if method != "GET" and "dryRun=All" not in path]
+
     def before(self, wanted_method, path_end, action):
         """Runs `action` once, after a client has sent such a call and before the server gets it."""
         pending = [action]

@@ -120,8 +120,11 @@ def test_a_dry_run_and_a_test_event_plan_the_same_and_change_nothing(it, tmp_pat
         ("apply", "Deployment"),
         ("status", "Website"),
     ]
-    assert [each["diff"] for each in answer["writes"][:2]] == [each["diff"] for each in entry["writes"][:2]]
-    assert {method for method, _, _ in it.settle()} == {"GET"}
+    for tested, planned in zip(answer["writes"][:2], entry["writes"], strict=False):
+        assert set(tested["diff"].splitlines()) <= set(planned["diff"].splitlines())
+    assert "imagePullPolicy" in entry["writes"][1]["diff"], "only the server knows its defaults"
+    it.settle()
+    assert not [path for path in it.proxy.real_writes() if it.rig.namespace in path]
 
 
 def test_its_role_is_the_least_that_does_this(it):

@@ -17,7 +17,7 @@ def test_a_dry_run_takes_no_event_and_changes_nothing_and_arming_handles_everyth
         marked = rig.create("a", mark=True, destroy="victim", emit={"id": "1"}, post=f"{proxy.url}/hook")
         rig.create("bad", reject="no")
         rig.settle(dry_run=True)
-        assert {method for _, method, _ in proxy.requests} == {"GET"}
+        assert not proxy.real_writes()
         assert rig.api.refresh(marked) == marked
         assert not rig.messages("emit")
         assert not rig.messages("audit")
@@ -30,7 +30,7 @@ def test_a_dry_run_takes_no_event_and_changes_nothing_and_arming_handles_everyth
         for n in range(20):
             rig.create(f"w{n}")
         rig.settle(dry_run=False)
-        assert [path for _, method, path in proxy.requests if method != "GET"] == ["/hook"]
+        assert proxy.real_writes() == ["/hook"]
     for dry_run in (False, True):
         assert len([call for call in rig.calls(dry_run=dry_run) if call["name"].startswith("w")]) == 20
     assert sorted(letter["dry_run"] for letter in rig.letters(2)) == [False, True]
