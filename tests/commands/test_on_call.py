@@ -29,6 +29,7 @@ def test_dead_letters_are_replayed_by_cause_with_the_result(rig):
     probe.stop()
     alone = rig.cli("dead", "replay", "--all", "--wait", "1h")
     assert (alone.returncode, alone.stdout) == (0, "replayed 1\n0 succeeded, 0 failed again, 1 still waits\n")
+    assert "probe has no replica, so nothing runs until a replica starts" in alone.stderr
     assert rig.cli("dead", "purge", "--cause", other["id"]).stdout == "purged 1\n"
 
 

@@ -158,7 +158,7 @@ def replay(
         say(f"replayed {sent}")
         try:
             for line in await job.delays():
-                say(line)
+                say(line, err=True)
             if sent and patience:
                 with progress("tried again") as report:
                     result = await job.wait(patience, report)

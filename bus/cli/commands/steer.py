@@ -56,8 +56,10 @@ def trigger(
                 woken = await control.trigger(store, kind, path, to, namespace, report, of_dry_run=of_dry_run)
         for reactor, count in woken.items():
             say(f"{reactor}: {count} to look at")
-        for line in await instances.delays(store, woken) if woken else ["no objects are on the bus"]:
-            say(line)
+        if not woken:
+            say("no objects are on the bus")
+        for line in await instances.delays(store, woken):
+            say(line, err=True)
 
     on_the_bus(wake)
 
