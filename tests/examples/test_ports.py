@@ -3,6 +3,7 @@
 import contextlib
 import hashlib
 import json
+import re
 import time
 
 import pytest
@@ -98,6 +99,11 @@ def test_the_janitor_follows_kinds_that_come_and_go_beside_an_api_that_is_down(i
         account = {"KUBECONFIG": str(rig.box.kubeconfig_for("kubereactor", it.account))}
         checked = rig.cli("doctor", it.file, env=everywhere | account).stdout
         assert "have every verb" in checked and "does not serve" not in checked
+
+        shown = rig.cli("status", env=everywhere).stdout
+        assert (
+            re.search(rf"every kind \(\d\d+\) +\* +annotated {TTL} +watching", shown) and "Node" not in shown
+        )
 
         api.install_crd(crd)
         shop = expiring("1s", "shop", f"{group}/v1", "Shop")

@@ -1,10 +1,12 @@
 """`debounce=`, `ctx.throttle` and `ctx.state.update` on several replicas."""
 
 import collections
+from unittest import mock
 
 import pytest
 
 from bus import Again, Reactor
+from bus.admin.journal import history
 from bus.admin.steering import control
 from bus.model import stored
 from tests.simulation.cluster import API, KIND
@@ -52,6 +54,14 @@ def test_a_burst_of_edits_is_one_run(site):
     site.run(60)
     assert runs == [(pytest.approx(last + 5, abs=0.5), 20)]
     assert [each.cause for each in site.stored("record", stored.Record)] == ["spec.size changed"]
+
+
+def test_why_tells_a_debounced_run_from_a_retry(site):
+    settled(site, [])
+    edit(site, [1])
+    [record] = site.stored("record", stored.Record)
+    with mock.patch("time.time", return_value=site.now):
+        assert history._pending(record, has_news=False).startswith("debounced until ")
 
 
 def test_a_burst_of_wakes_is_one_run(site):

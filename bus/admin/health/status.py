@@ -12,7 +12,7 @@ from bus.admin.health import schedules
 from bus.admin.health.work import WorkReader
 from bus.admin.lookup import declarations, title
 from bus.admin.plans import plan as plans
-from bus.model import failures
+from bus.model import failures, kinds
 from bus.model.declarations import Declaration, Watch
 from bus.model.messages import Presence, ProcessState
 from bus.model.outcomes import Outcome
@@ -33,12 +33,20 @@ class WatchStatus(msgspec.Struct, kw_only=True):
     namespace: str | None
     labels: str
     fields: str
+    annotations: str = ""
+    wildcard: str = ""
+    """Such as "every kind of apps", if only a wildcard asks for this watch."""
     state: str
     reason: str
     age: float | None
     published: int
     relists: int
     freezes: int
+
+    @property
+    def selector(self) -> str:
+        annotated = self.annotations and f"annotated {self.annotations}"
+        return ",".join(filter(None, (self.labels, self.fields, annotated)))
 
 
 class ReactorState(enum.StrEnum):
@@ -156,8 +164,14 @@ class StatusReader:
             text = "no bridge is leading, so changes do not reach the bus: run `kubereactor bridge`"
             problems.append(Finding(Sort.BRIDGE, text))
         reports = {each.id: each for each in known.watches} if leader else {}
-        wanted = sorted({watch for each in found for watch in each.watches}, key=str)
-        watches = [_watch(watch, reports.get(watch.id), bool(leader), problems) for watch in wanted]
+        routes = sorted(
+            (route for each in found for route in each.routes), key=lambda each: not each.wildcard
+        )
+        wanted = {route.watch: route.wildcard for route in routes if route.watch}
+        watches = [
+            _watch(watch, wanted[watch], reports.get(watch.id), bool(leader), problems)
+            for watch in sorted(wanted, key=str)
+        ]
         reactors, notes, scheduled = [], list[Finding](), []
         if refusal:
             text = (
@@ -258,7 +272,7 @@ def _mode(declaration: Declaration) -> Mode:
 
 
 def _watch(
-    watch: Watch, report: WatchReport | None, has_bridge: bool, problems: list[Finding]
+    watch: Watch, wildcard: str, report: WatchReport | None, has_bridge: bool, problems: list[Finding]
 ) -> WatchStatus:
     report = report or WatchReport(id=watch.id, watch=watch)
     state = WatchState.WAITING if report.state == WatchState.ABSENT else report.state
@@ -276,6 +290,8 @@ def _watch(
         namespace=watch.namespace,
         labels=watch.labels,
         fields=watch.fields,
+        annotations=watch.annotations,
+        wildcard=wildcard and kinds.described(wildcard, kinds.ANY),
         state=state if has_bridge else "stopped",
         reason=report.reason,
         age=round(max(time.time() - report.contact_at, 0), 1) if report.contact_at else None,

@@ -289,6 +289,8 @@ def _pending(record: Record, has_news: bool) -> str | None:
         return None
     if record.outcome == Outcome.APPROVAL:
         return "waiting for approval: see `kubereactor plan`"
+    if record.burst_began and not record.outcome:
+        return f"debounced until {timestamp(record.due)}"
     if record.due == record.next_tick:
         return f"tick at {timestamp(record.due)}"
     return f"{'timer' if record.outcome == Outcome.AGAIN else 'retry'} at {timestamp(record.due)}"

@@ -16,7 +16,7 @@ from bus.model.text import one_line, span_of_time
 
 if TYPE_CHECKING:
     from bus.admin.health.profile import Profile
-    from bus.admin.health.status import Planned, Status
+    from bus.admin.health.status import Planned, Status, WatchStatus
     from bus.store.streams import Store
 
 
@@ -158,18 +158,24 @@ def _in_zone(time: str | None, zone: str) -> str:
 
 
 def _say_watches(found: "Status") -> None:
+    """The watches of a wildcard share a row for each state."""
+    rows: dict[object, list[WatchStatus]] = {}
+    for each in found.watches:
+        key = (each.wildcard, each.namespace, each.selector, each.state) if each.wildcard else each.id
+        rows.setdefault(key, []).append(each)
     say_table(
         ("WATCH", "NAMESPACE", "SELECTOR", "STATE", "HEARD", "RELISTS"),
         (
             (
-                f"{each.kind} {each.api_version}",
+                f"{each.wildcard} ({len(row)})" if row[1:] else f"{each.kind} {each.api_version}",
                 each.namespace or "*",
-                ",".join(filter(None, (each.labels, each.fields))) or "-",
+                each.selector or "-",
                 each.state,
                 "-" if each.age is None else f"{span_of_time(each.age)} ago",
-                each.relists,
+                sum(one.relists for one in row),
             )
-            for each in found.watches
+            for row in rows.values()
+            for each in [max(row, key=lambda one: one.age or 0)]
         ),
         fit=True,
     )
