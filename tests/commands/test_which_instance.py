@@ -99,12 +99,13 @@ def press(console, action):
 @pytest.mark.parametrize(("of", "instance"), [("dry-run", "stamper_dry-run"), ("armed", "stamper")])
 def test_each_button_of_the_console_reaches_one(site, of, instance):
     console, role = site.console, f"/object?kind=role&name={site.namespace}/broken"
-    for page, verb in ((PAGE, "tick"), (role, "trigger"), (f"/dead?reactor=stamper&of={of}", "replay")):
+    for page, verb in ((PAGE, "tick"), (role, "trigger")):
         actions = map(html.unescape, re.findall(r'action="(.*?)"', console.showing(page, f"/{verb}?").text))
         press(console, next(each for each in actions if f"/{verb}?" in each and f"of={of}" in each))
         assert wait_until(lambda: reached(site), f"the {verb}") == {instance}
-    press(console, f"{PAGE}/trigger?of={of}")
-    assert wait_until(lambda: reached(site), "the trigger") == {instance}
+    for action in (f"{PAGE}/trigger?of={of}", f"/dead/replay?reactor=stamper&of={of}"):
+        press(console, action)
+        assert wait_until(lambda: reached(site), action) == {instance}
 
 
 def test_a_form_that_names_neither_is_refused(site):
