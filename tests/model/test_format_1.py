@@ -45,7 +45,7 @@ def test_every_field_is_read(shape):
 
 
 def test_keys_stay_the_same():
-    watch = Watch("v1", "Pod", "a", "x=y", "status.phase=Running", ("spec",))
+    watch = Watch("v1", "Pod", "a", "x=y", "status.phase=Running", only=("spec",))
     assert Watch("v1", "ConfigMap").id == "configmap-ea0ecb1b87"
     assert Route("on_pod", watch).id == "on-pod_pod-001346b38d"
     assert Route("hear", None, "a.b").id == "hear_emitted-2e7336dc8e"
