@@ -11,7 +11,7 @@ def present(tls: ssl.SSLContext, certificate: bytes, key: bytes) -> None:
     both = certificate + b"\n" + key
     if sys.platform == "linux" and hasattr(os, "memfd_create"):
         # A pod's root is read-only, so it has no place for a temporary file.
-        with open(os.memfd_create("certificate"), "wb", buffering=0) as memory:
+        with os.fdopen(os.memfd_create("certificate"), "wb", buffering=0) as memory:
             memory.write(both)
             tls.load_cert_chain(f"/proc/self/fd/{memory.fileno()}", password="")
     else:

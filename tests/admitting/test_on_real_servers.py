@@ -3,6 +3,7 @@
 import base64
 import concurrent.futures
 import datetime
+import functools
 import os
 import signal
 import ssl
@@ -153,7 +154,7 @@ def test_it_refuses_warns_and_logs_while_paused_or_without_nats(rig, install):
             ("refuse", "Gadget", "bad is no word for an edit"),
             ("refuse", "ConfigMap", "bad is no word for a new one"),
         ]
-        assert f"refuse Gadget {rig.namespace}/a\n" in rig.cli("log").stdout
+        assert f"refuse Gadget {rig.namespace}/a\n    bad is no word for an edit\n" in rig.cli("log").stdout
         rig.api.create(guard.config("good", "fine"))
 
         assert rig.cli("pause", rig.prefix).returncode == 0
@@ -239,8 +240,12 @@ def test_two_replicas_renew_their_certificate_and_one_leaves_without_a_failed_re
 @pytest.mark.slow
 @pytest.mark.parametrize("how", [[], ["--server-side"]], ids=["client-side", "server-side"])
 def test_applying_again_keeps_the_bundle_and_a_version_without_handlers_frees_the_kind(rig, tmp_path, how):
+    @functools.cache
+    def configuration_of(file):
+        return list(yaml.safe_load_all(rig.cli("manifests", file).stdout))[-1]
+
     def apply(file):
-        printed = list(yaml.safe_load_all(rig.cli("manifests", file).stdout))[-1]
+        printed = configuration_of(file)
         done = run_as_administrator(rig.box, "kubectl", "apply", *how, "-f-", input=yaml.safe_dump(printed))
         assert done.returncode == 0, done.stderr
         return rig.api.refresh(printed)

@@ -93,7 +93,7 @@ class Trial:
                 totals.tried += len(batch)
                 on_progress(totals.tried, total)
         for api_version, kind in dict.fromkeys(each[:2] for each in self.bound.validators):
-            if (wanted.kind or kind).lower() == kind.lower() and not (wanted.verb or wanted.destructive):
+            if wanted.kind in (None, kind.lower()) and not (wanted.verb or wanted.destructive):
                 for namespace in self.bound.scopes(kind, None, api_version):
                     await self._note_refusals(Watch(api_version, kind, namespace), wanted)
 
@@ -104,7 +104,7 @@ class Trial:
             try:
                 async for obj in listed(self.kube, watch):
                     ref = Ref.of(obj)
-                    is_wanted = wanted.namespace in (None, ref.namespace) and wanted.name in (None, ref.name)
+                    is_wanted = wanted.takes_target(ref.kind, ref.namespace, ref.name)
                     if is_wanted and is_in_scope(ref, own, bound.core.namespaces) and not is_deleting(obj):
                         file.write(msgspec.json.encode(obj) + b"\n")
             except NotFound:
