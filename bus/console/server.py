@@ -50,7 +50,7 @@ FORMS: dict[str, Form] = {
 }
 _STATIC = {"console.css": "text/css", "console.js": "text/javascript", "icon.svg": "image/svg+xml"}
 _LARGEST_FORM = 16 * 1024
-_AWAITED_WHILE_READING = 1.5
+_AWAITED_WHILE_READING = 1.0
 
 
 class ConsoleServer:

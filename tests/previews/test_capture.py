@@ -193,7 +193,8 @@ def test_a_capture_may_exceed_a_message_but_not_its_limit(site):
         site.api.create({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": data})
 
     async def as_the_console_does(store):
-        return await capture.capture(store, await lookup.find_target(store, "widget/lister"))
+        target = await lookup.find_target(store, "widget/lister")
+        return await capture.as_file(await capture.of_target(store, target))
 
     handled(site, "lister", list=True)
     for number in range(2):
