@@ -5,6 +5,7 @@ import contextlib
 import resource
 
 from bus.bridge.service import Bridge
+from bus.jetstream.address import Address
 from bus.jetstream.connection import Connection
 from bus.kube.client import Kube
 from bus.model.settings import CoreSettings
@@ -17,8 +18,12 @@ from bus.store.streams import Store
 
 
 def run() -> None:
-    settings = CoreSettings.from_environment()
-    store, kube = Store(Connection("kubereactor bridge"), settings), Kube(settings, "kubereactor-bridge")
+    main.run(*prepare(CoreSettings.from_environment()))
+
+
+def prepare(settings: CoreSettings, nats: Address | None = None) -> main.Service:
+    store = Store(Connection("kubereactor bridge", nats), settings)
+    kube = Kube(settings, "kubereactor-bridge")
     bridge = Bridge(store, kube, Clock(), main.NAME)
 
     async def work(stopping: asyncio.Event) -> None:
@@ -36,7 +41,7 @@ def run() -> None:
             await kube.transport.close()
 
     _allow_many_connections()
-    main.run("bridge", settings, serve, bridge.due)
+    return main.Service("bridge", settings, serve, bridge.due)
 
 
 def _allow_many_connections() -> None:

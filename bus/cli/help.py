@@ -46,9 +46,14 @@ GROUPS = {
             "website.py",
             "termination --dry-run",
             "termination --require-approval",
+            "website.py --standalone",
         ),
         "gateway": _help("Receive webhooks and store them on the bus.", "--listen 127.0.0.1:8080"),
-        "manifests": _help("Print a reactor's Deployment and roles.", "website.py --image website:1"),
+        "manifests": _help(
+            "Print a reactor's Deployment and roles.",
+            "website.py --image website:1",
+            "website.py --image website:1 --standalone",
+        ),
     },
     "See what happens": {
         "status": _help("Show whether all is well.", "", "termination", "--watch", "-o yaml"),

@@ -7,6 +7,7 @@ from bus.gateway.credentials import SecretsFolder
 from bus.gateway.server import GatewayServer
 from bus.gateway.service import Gateway
 from bus.gateway.settings import GatewaySettings
+from bus.jetstream.address import Address
 from bus.jetstream.connection import Connection
 from bus.process import health, main
 from bus.process.tasks import end_all
@@ -16,9 +17,13 @@ from bus.telemetry.log import log
 
 
 def run(address: str) -> None:
+    main.run(*prepare(address))
+
+
+def prepare(address: str, nats: Address | None = None) -> main.Service:
     settings = GatewaySettings.from_environment()
     folder = SecretsFolder(settings.gateway_secrets)
-    store = Store(Connection("kubereactor gateway"), settings)
+    store = Store(Connection("kubereactor gateway", nats), settings)
     gateway = Gateway(store, settings, folder)
     server = GatewayServer(settings, gateway.handle, gateway.report)
 
@@ -37,4 +42,4 @@ def run(address: str) -> None:
                 await end_all([preparing])
 
     health.set_problem("gateway", "not listening yet")
-    main.run("gateway", settings, serve)
+    return main.Service("gateway", settings, serve)

@@ -14,7 +14,7 @@ from nats.aio.msg import Msg
 from nats.aio.subscription import Subscription
 
 from bus.jetstream import address, limits
-from bus.jetstream.address import Dial
+from bus.jetstream.address import Address, Dial
 from bus.jetstream.client import Client
 from bus.jetstream.limits import Unsendable
 from bus.model.errors import ApiError, Unavailable, UserError
@@ -70,8 +70,8 @@ class _Listening:
 
 
 class Connection:
-    def __init__(self, name: str) -> None:
-        self._address = address.current()
+    def __init__(self, name: str, to: Address | None = None) -> None:
+        self._address = to or address.current()
         self._tunnel = self._address.tunnel() if self._address.tunnel else None
         self._name = name
         self._client: Client | None = None

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from bus.api.bound import BoundReactor
-from bus.manifests.owner import Owner, install_namespace
+from bus.manifests.owner import Owner
 from bus.manifests.roles import RBAC
 from bus.model import admission
 from bus.model.kinds import group_of
@@ -44,9 +44,10 @@ def webhooks_of(bound: BoundReactor) -> list[Object]:
     ]
 
 
-def objects_of(bound: BoundReactor, *, dry_run: bool) -> list[Object]:
+def objects_of(bound: BoundReactor, *, dry_run: bool, standalone: bool = False) -> list[Object]:
     """The configuration comes last, so that an apply which fails halfway refuses nothing."""
-    owner, name, here = Owner(bound.name), admission.name_of(bound.name), install_namespace()
+    owner = Owner(bound.name, standalone)
+    name, here = admission.name_of(bound.name), owner.namespace
 
     def made(api_version: str, kind: str, *, is_local: bool = True, **fields: object) -> Object:
         metadata = {"name": name, **({"namespace": here} if is_local else {}), "labels": owner.labels}
@@ -74,6 +75,10 @@ def objects_of(bound: BoundReactor, *, dry_run: bool) -> list[Object]:
         **({"failurePolicy": "Ignore"} if dry_run else {}),
     }
     webhooks = [each | placed for each in webhooks_of(bound)]
+    for each in webhooks:
+        # Such a pod may live among its objects, and needs none of a kind that it defines in order to start.
+        if standalone and each["name"].startswith("defined."):
+            each["namespaceSelector"] = _selector("kube-system", bound.core.namespaces)
     if not webhooks:
         # `kubectl apply` deletes nothing. Had an earlier version validated, its kinds would stay refused.
         return [made(*admission.CONFIGURATION, is_local=False)] if bound.definitions else []

@@ -7,8 +7,8 @@ from pathlib import Path
 
 from bus.api.bound import BoundReactor
 from bus.api.loader import load
-from bus.manifests import admission, namespace_deletion
-from bus.manifests.owner import BRIDGE, Owner, install_namespace
+from bus.manifests import admission, namespace_deletion, standalone
+from bus.manifests.owner import BRIDGE, Owner
 from bus.manifests.roles import RBAC, roles_of
 from bus.manifests.settings import core_settings, own_settings
 from bus.manifests.siblings import require_no_siblings
@@ -34,6 +34,7 @@ class Shipment:
     """A reactor as its pod will run it."""
 
     bound: BoundReactor
+    owner: Owner
     spec: str
     """As `run` takes it in the pod."""
     code: bytes
@@ -43,13 +44,13 @@ class Shipment:
     """What the user must add."""
 
 
-def shipment_of(spec: str, *, for_chart: bool = False) -> Shipment:
+def shipment_of(spec: str, *, for_chart: bool = False, is_standalone: bool = False) -> Shipment:
     before = set(sys.modules)
     # What the module prints must not end up in the YAML.
     with contextlib.redirect_stdout(sys.stderr):
         bound = load(spec)
-    owner = Owner(bound.name)
-    if owner == BRIDGE:
+    owner = Owner(bound.name, is_standalone)
+    if bound.name == BRIDGE.name:
         raise UserError("a reactor named bridge would replace the bridge's Deployment: rename it")
     source, colon, attribute = spec.partition(":")
     code = b""
@@ -60,9 +61,11 @@ def shipment_of(spec: str, *, for_chart: bool = False) -> Shipment:
         require_no_siblings(Path(source), sys.modules.keys() - before)
         spec = f"{SOURCE_FOLDER}/{_SOURCE_FILE}{colon}{attribute}"
     shown, withheld = own_settings(bound)
-    secret = f"{install_namespace()}/{owner.full_name}"
+    secret = f"{owner.namespace}/{owner.full_name}"
     notes = [f"put {', '.join(withheld)} in the Secret {secret}"] if withheld else []
-    if bound.name in _NAMES_OF_THE_GATEWAY:
+    if is_standalone:
+        notes += standalone.notes_on(bound)
+    elif bound.name in _NAMES_OF_THE_GATEWAY:
         notes.append(f"the gateway uses the name {owner.full_name} too: rename the reactor if you run one")
     declared = {(each.kind, verb) for each in bound.declaration().access for verb in each.verbs}
     binds = {(kind, verb) for kind in ("RoleBinding", "ClusterRoleBinding") for verb in ("apply", "create")}
@@ -74,21 +77,26 @@ def shipment_of(spec: str, *, for_chart: bool = False) -> Shipment:
     # The chart's values can choose namespaces later.
     if bound.core.namespaces or for_chart:
         notes += _notes_on_scope(bound)
-    return Shipment(bound, spec, code, shown, notes)
+    return Shipment(bound, owner, spec, code, shown, notes)
 
 
 def for_reactor(shipment: Shipment, image: str, flags: list[str]) -> list[Object]:
     """`flags` are those of `run`."""
-    bound, declaration = shipment.bound, shipment.bound.declaration()
+    bound, owner, declaration = shipment.bound, shipment.owner, shipment.bound.declaration()
     settings = core_settings() | shipment.own_settings
     files = {_SOURCE_FILE: shipment.code} if shipment.code else {}
     args = ["run", shipment.spec, *flags]
+    if owner.is_standalone:
+        workload = standalone.objects_of(bound, image, args, settings, files)
+    else:
+        workload = workload_of(owner, image, args, settings, files, validates=bool(bound.validators))
     return [
+        *standalone.own_namespace(owner),
         *bound.definitions,
-        *roles_of(declaration),
+        *roles_of(declaration, owner),
         *(namespace_deletion.policy_of(declaration) if namespace_deletion.is_needed(declaration) else ()),
-        *workload_of(Owner(bound.name), image, args, settings, files, validates=bool(bound.validators)),
-        *admission.objects_of(bound, dry_run="--dry-run" in flags),
+        *workload,
+        *admission.objects_of(bound, dry_run="--dry-run" in flags, standalone=owner.is_standalone),
     ]
 
 

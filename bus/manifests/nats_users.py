@@ -1,5 +1,6 @@
 """The users of the bundled NATS. What each may publish follows from the catalogue of tables."""
 
+import functools
 from collections.abc import Iterable
 from typing import Any
 
@@ -8,14 +9,15 @@ from bus.store.streams import LIMITS
 from bus.store.tables import Table
 
 
-def users_conf(prefix: str) -> str:
-    """The passwords are variables of NATS's environment."""
+def users_conf(prefix: str, password: str = "") -> str:
+    """Without a `password` for all, each user's is a variable of NATS's environment."""
+    user = functools.partial(_user, password)
 
     def subjects(chosen: Iterable[Table[Any]]) -> list[str]:
         return [f"{prefix}.{each.stream}.{each.key()}" for each in chosen]
 
-    def written_by(user: str) -> list[str]:
-        return subjects(each for each in tables.ALL if each.writer == user)
+    def written_by(writer: str) -> list[str]:
+        return subjects(each for each in tables.ALL if each.writer == writer)
 
     def api(stream: str, *operations: str) -> list[str]:
         return [f"$JS.API.STREAM.{each}.{prefix}_{stream}" for each in operations]
@@ -24,8 +26,8 @@ def users_conf(prefix: str) -> str:
     reading = ["STREAM.INFO.*", "STREAM.MSG.GET.*", "CONSUMER.CREATE.*.*.>"]
     reading += (f"CONSUMER.{each}.*.*" for each in ("INFO", "DELETE", "MSG.NEXT"))
     users = [
-        _user("bridge", "", [*everything, "_INBOX.>"], [], [f"{prefix}.>"]),
-        _user(
+        user("bridge", "", [*everything, "_INBOX.>"], [], [f"{prefix}.>"]),
+        user(
             "reactor",
             "Processes start in any order, so it may create the streams. That changes none that exists.",
             [
@@ -39,17 +41,17 @@ def users_conf(prefix: str) -> str:
             [f"{prefix}.emit._hook.>"],
             [f"{prefix}.preview.*.*", *questions],
         ),
-        _user(
+        user(
             "tester",
             "No JetStream API: NATS does not check the reply subject of a request, which could be a stream.",
             questions,
         ),
-        _user(
+        user(
             "gateway",
             "It reads how full the log is, so that webhooks leave room for the events that reactors emit.",
             [*written_by("gateway"), *api("emit", "INFO"), *api("signed", "CREATE", "INFO", "MSG.GET")],
         ),
-        _user(
+        user(
             "operator",
             "",
             everything,
@@ -60,7 +62,9 @@ def users_conf(prefix: str) -> str:
     return "authorization {\n  users: [\n" + "".join(users) + "  ]\n}\n"
 
 
-def _user(name: str, note: str, allow: list[str], deny: Iterable[str] = (), hear: Iterable[str] = ()) -> str:
+def _user(
+    password: str, name: str, note: str, allow: list[str], deny: Iterable[str] = (), hear: Iterable[str] = ()
+) -> str:
     def listed(label: str, subjects: Iterable[str], indent: str) -> list[str]:
         lines = [f'{indent}  "{each}"' for each in subjects]
         return [f"{indent}{label}: [", *lines, f"{indent}]"] if lines else []
@@ -68,7 +72,7 @@ def _user(name: str, note: str, allow: list[str], deny: Iterable[str] = (), hear
     lines = [
         "{",
         *([f"  # {note}"] if note else []),
-        f"  user: {name}, password: ${name.upper()}_PASSWORD",
+        f"  user: {name}, password: {password or f'${name.upper()}_PASSWORD'}",
         "  permissions: {",
         "    publish: {",
         *listed("allow", allow, " " * 6),

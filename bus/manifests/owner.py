@@ -2,6 +2,7 @@
 
 import dataclasses
 
+from bus.model import standalone
 from bus.model.install import USUAL_NAMESPACE, named_namespace
 from bus.model.objects import Object
 
@@ -15,9 +16,19 @@ class Owner:
     """The bridge or one reactor."""
 
     name: str
+    is_standalone: bool = False
+    """Its pod is its own bridge."""
+
+    @property
+    def namespace(self) -> str:
+        if self.is_standalone:
+            return named_namespace() or standalone.name_of(self.name)
+        return install_namespace()
 
     @property
     def component(self) -> str:
+        if self.is_standalone:
+            return standalone.COMPONENT
         return "bridge" if self == BRIDGE else "reactor"
 
     @property
@@ -36,7 +47,7 @@ class Owner:
         }
 
     def object(self, api_version: str, kind: str, **fields: object) -> Object:
-        metadata = {"name": self.full_name, "namespace": install_namespace(), "labels": self.labels}
+        metadata = {"name": self.full_name, "namespace": self.namespace, "labels": self.labels}
         return {"apiVersion": api_version, "kind": kind, "metadata": metadata, **fields}
 
 

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import Literal
 
-from bus.manifests.owner import BRIDGE, Owner, install_namespace
+from bus.manifests.owner import BRIDGE, Owner
 from bus.model.declarations import Access, Declaration
 from bus.model.kinds import group_of
 from bus.model.objects import Object
@@ -49,14 +49,15 @@ def _grants(holder: Owner, name: str, access: Iterable[Access]) -> Iterator[Gran
         yield Grant(f"{name}:local", holder, "local", rules_for(allowed), namespace)
 
 
-def roles_of(declaration: Declaration) -> Iterator[Object]:
+def roles_of(declaration: Declaration, owner: Owner) -> Iterator[Object]:
     for grant in grants_of(declaration):
-        yield from _role_and_bindings(grant, Owner(declaration.name), declaration.namespaces)
+        yield from _role_and_bindings(grant, owner, declaration.namespaces)
 
 
 def _role_and_bindings(grant: Grant, owner: Owner, watched: tuple[str, ...]) -> Iterator[Object]:
-    labels = owner.labels | {"app.kubernetes.io/component": grant.holder.component}
-    account = {"kind": "ServiceAccount", "name": grant.holder.full_name, "namespace": install_namespace()}
+    holder = owner if owner.is_standalone else grant.holder
+    labels = owner.labels | {"app.kubernetes.io/component": holder.component}
+    account = {"kind": "ServiceAccount", "name": holder.full_name, "namespace": holder.namespace}
     kind = "Role" if grant.namespace else "ClusterRole"
 
     def metadata(namespace: str, **more_labels: str) -> Object:

@@ -13,11 +13,10 @@ from bus.api.settings import prefix_of
 from bus.model.settings import CoreSettings
 
 
-def core_settings() -> dict[str, str]:
-    # A pod has a port of its own, and no kubeconfig to choose a context from.
-    names = (
-        field.name for field in dataclasses.fields(CoreSettings) if field.name not in ("listen", "context")
-    )
+def core_settings(model: type[CoreSettings] = CoreSettings) -> dict[str, str]:
+    # A pod has a port and folders of its own, and no kubeconfig to choose a context from.
+    local = ("listen", "context", "gateway_secrets")
+    names = (field.name for field in dataclasses.fields(model) if field.name not in local)
     variables = (f"KUBEREACTOR_{name.upper()}" for name in names)
     return {variable: os.environ[variable] for variable in variables if os.environ.get(variable)}
 

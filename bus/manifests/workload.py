@@ -20,6 +20,7 @@ _USER = 65532
 _RESOURCES = {
     "bridge": {"requests": {"cpu": "50m", "memory": "128Mi"}, "limits": {"memory": "512Mi"}},
     "reactor": {"requests": {"cpu": "50m", "memory": "96Mi"}, "limits": {"memory": "384Mi"}},
+    "standalone": {"requests": {"cpu": "50m", "memory": "96Mi"}, "limits": {"memory": "512Mi"}},
 }
 
 
@@ -111,7 +112,7 @@ def _container(owner: Owner, image: str, args: Sequence[str], settings: Mapping[
         # Kubernetes expands `$(NAME)` in a value, and reads `$$` as one dollar sign.
         "env": [{"name": name, "value": value.replace("$", "$$")} for name, value in variables.items()],
         "envFrom": [
-            {"secretRef": {"name": f"nats-{owner.component}"}},
+            *([] if owner.is_standalone else [{"secretRef": {"name": f"nats-{owner.component}"}}]),
             {"secretRef": {"name": owner.full_name, "optional": True}},
         ],
         "ports": [{"name": "http", "containerPort": PORT}],

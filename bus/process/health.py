@@ -2,6 +2,7 @@
 
 import time
 
+# Readers go through copies, since a standalone process writes these from two threads.
 _deadlines: dict[str, float] = {}
 _problems: dict[str, str] = {}
 _polled_at: dict[str, float] = {}
@@ -33,13 +34,13 @@ def note_autoscaler(reactor: str) -> None:
 
 
 def autoscaled() -> list[str]:
-    return [reactor for reactor, at in _polled_at.items() if time.monotonic() - at < _POLLED_WITHIN]
+    return [reactor for reactor, at in _polled_at.copy().items() if time.monotonic() - at < _POLLED_WITHIN]
 
 
 def stuck() -> list[str]:
     now = time.monotonic()
-    return [f"{loop}: no progress" for loop, deadline in _deadlines.items() if deadline < now]
+    return [f"{loop}: no progress" for loop, deadline in _deadlines.copy().items() if deadline < now]
 
 
 def problems() -> list[str]:
-    return stuck() + [f"{part}: {problem}" for part, problem in _problems.items() if problem]
+    return stuck() + [f"{part}: {problem}" for part, problem in _problems.copy().items() if problem]

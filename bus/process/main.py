@@ -7,7 +7,8 @@ import os
 import secrets
 import signal
 import socket
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Coroutine
+from typing import Any, NamedTuple
 
 import uvloop
 
@@ -17,6 +18,18 @@ from bus.telemetry import log
 
 NAME = f"{socket.gethostname()}-{os.getpid()}-{secrets.token_hex(2)}"
 """Unique even among containers that restart with the same host name and process id."""
+
+Serve = Callable[[asyncio.Event], Coroutine[Any, Any, None]]
+Due = Callable[[str], Awaitable[int]]
+
+
+class Service(NamedTuple):
+    """The arguments of `run`, for a process that may run it beside others."""
+
+    name: str
+    settings: CoreSettings
+    serve: Serve
+    due: Due | None = None
 
 
 def _exports(signal_name: str) -> bool:
@@ -29,8 +42,8 @@ def _exports(signal_name: str) -> bool:
 def run(
     service: str,
     settings: CoreSettings,
-    main: Callable[[asyncio.Event], Awaitable[None]],
-    due: Callable[[str], Awaitable[int]] | None = None,
+    main: Serve,
+    due: Due | None = None,
 ) -> None:
     """Awaits `main(stopping)`; the event is set on SIGTERM or SIGINT."""
     log.configure(settings.log_level, service=service)

@@ -18,6 +18,15 @@ async def first_to_end(*work: Coroutine[Any, Any, object]) -> None:
             task.result()
 
 
+async def all_to_end(*work: Coroutine[Any, Any, object]) -> None:
+    """Runs these together until all have returned, or one raises."""
+    tasks = [asyncio.create_task(coroutine) for coroutine in work]
+    try:
+        await asyncio.gather(*tasks)
+    finally:
+        await end_all(tasks)
+
+
 async def end_all(tasks: Collection[asyncio.Task[Any]]) -> None:
     """Cancels until they end, since nats-py swallows a cancellation that arrives inside some of its calls."""
     interruption = None

@@ -77,4 +77,5 @@ def enter(*users: str) -> None:
     address.use(found.address)
     entered = place
     line = f"using context {place.context}, server {place.server}, namespace {place.namespace}"
+    line += f", pod {found.pod}" * bool(found.pod)
     print(one_line("; ".join([line, *remarks])), file=sys.stderr)

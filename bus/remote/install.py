@@ -7,13 +7,14 @@ from typing import NamedTuple
 
 from bus.jetstream.address import Address
 from bus.kube.transport import Transport
+from bus.model import standalone
 from bus.model.errors import ApiError, UserError
 from bus.model.install import NAMESPACE_SETTING, USUAL_NAMESPACE, named_namespace
 from bus.model.objects import Object
 from bus.model.settings import CoreSettings
-from bus.remote import reading
+from bus.remote import one_pod, reading
 from bus.remote.reading import Denied
-from bus.remote.tunnel import ServiceTunnel
+from bus.remote.tunnel import PodTunnel, ServiceTunnel
 
 _BRIDGE = {"app.kubernetes.io/name": "kubereactor-bridge"}
 SHARED = (
@@ -32,6 +33,12 @@ class Install(NamedTuple):
     address: Address
     unread: list[str]
     """Says which sources of the bridge's settings we may not read."""
+    pod: str = ""
+    """Only of a standalone reactor."""
+
+
+class _NotInstalled(UserError):
+    pass
 
 
 async def find(users: Sequence[str]) -> Install:
@@ -40,7 +47,9 @@ async def find(users: Sequence[str]) -> Install:
     transport = Transport(settings, "kubereactor")
     transport.share_sign_in()
     try:
-        bridge = await _bridge(transport)
+        bridge = await _workload(transport)
+        if bridge["kind"] == "StatefulSet":
+            return await _in_one_pod(transport, settings, bridge, users[0])
         namespace = bridge["metadata"]["namespace"]
         name, secret = await _secret(transport, namespace, users)
         variables = _as_text(secret)
@@ -59,6 +68,26 @@ async def find(users: Sequence[str]) -> Install:
     return Install(transport.server, namespace, shared, address, unread)
 
 
+async def _in_one_pod(transport: Transport, settings: CoreSettings, workload: Object, user: str) -> Install:
+    namespace, pod = workload["metadata"]["namespace"], f"{workload['metadata']['name']}-0"
+    address = Address.from_variables(standalone.nats_variables(user), {})
+    address = dataclasses.replace(address, tunnel=lambda: PodTunnel(settings, namespace, pod))
+    shared, unread = await _shared_settings(transport, workload)
+    return Install(transport.server, namespace, shared, address, unread, pod)
+
+
+async def _workload(transport: Transport) -> Object:
+    """It runs the bridge. Unless one is named, a standalone pod counts only without a full install."""
+    if reactor := one_pod.named_reactor():
+        return await one_pod.named(transport, reactor) | {"kind": "StatefulSet"}
+    try:
+        return await _bridge(transport) | {"kind": "Deployment"}
+    except _NotInstalled:
+        if found := await one_pod.only(transport):
+            return found | {"kind": "StatefulSet"}
+        raise
+
+
 async def _bridge(transport: Transport) -> Object:
     async def bridges(namespace: str | None) -> list[Object]:
         return await reading.labelled(transport, "/apis/apps/v1", "deployments", namespace, _BRIDGE)
@@ -70,14 +99,14 @@ async def _bridge(transport: Transport) -> Object:
             found = await bridges(None)
     except Denied as error:
         if named:
-            raise
+            raise Denied(f"{error}; {one_pod.HINT}") from error
         first = "" if found is None else f"namespace {USUAL_NAMESPACE} has no bridge, and to look further "
         hint = f"if kubereactor is in another namespace, set {NAMESPACE_SETTING}"
-        raise Denied(f"{first}{error}; {hint}") from error
+        raise Denied(f"{first}{error}; {hint}, and {one_pod.HINT}") from error
     if not found:
         [(key, value)] = _BRIDGE.items()
         place = f"namespace {named}" if named else "any namespace"
-        raise UserError(
+        raise _NotInstalled(
             f"kubereactor is not installed in {place} at {transport.server}: "
             f"no Deployment has the label {key}={value}"
         )
@@ -121,11 +150,12 @@ async def _shared_settings(transport: Transport, bridge: Object) -> tuple[dict[s
     containers = bridge["spec"]["template"]["spec"]["containers"]
     container = next((each for each in containers if each["name"] == "kubereactor"), containers[0])
     found, unread = dict[str, str](), list[str]()
+    # The bridge's password and a standalone reactor's own secrets are none of our business.
+    private = ("secret", bridge["metadata"]["name"] if bridge["kind"] == "StatefulSet" else "nats-bridge")
 
     async def values_of(source: Object, suffix: str) -> dict[str, str]:
         for kind, resource in (("secret", "secrets"), ("configMap", "configmaps")):
-            # The bridge's password is none of our business.
-            if (name := source.get(kind + suffix, {}).get("name")) and name != "nats-bridge":
+            if (name := source.get(kind + suffix, {}).get("name")) and (kind, name) != private:
                 try:
                     held = await reading.get(transport, resource, bridge["metadata"]["namespace"], name)
                     return _as_text(_data_of(held)) if held else {}

@@ -45,7 +45,7 @@ def service_named(host: str, home: str) -> ServiceName | None:
     return None
 
 
-class ServiceTunnel:
+class _ThroughApiServer:
     """Belongs to the event loop in which it is first used."""
 
     def __init__(self, settings: CoreSettings, namespace: str) -> None:
@@ -59,10 +59,35 @@ class ServiceTunnel:
         finally:
             await self._transport.close()
 
-    async def ways_to(self, url: str) -> list[Dial | None]:
-        """One for each pod that is ready now. Raises UserError or ApiError."""
+    async def _pause(self, url: str) -> None:
         await asyncio.sleep(max(self._next_lookup.get(url, 0) - time.monotonic(), 0))
         self._next_lookup[url] = time.monotonic() + _PAUSE
+
+    async def _forward(self, namespace: str, pod: str, port: int) -> socket.socket:
+        try:
+            # Kubernetes asks for `create` as well from 1.35 on.
+            with reading.needing("get and create", "pods/portforward", namespace):
+                return await self._forwards.open(namespace, pod, port)
+        except ApiError as error:
+            raise UserError(f"the tunnel to pod {namespace}/{pod} failed: {error}") from error
+
+
+class PodTunnel(_ThroughApiServer):
+    """To a pod's own loopback, ready or not: its NATS can still tell why the reactor beside it fails."""
+
+    def __init__(self, settings: CoreSettings, namespace: str, pod: str) -> None:
+        super().__init__(settings, namespace)
+        self._pod = pod
+
+    async def ways_to(self, url: str) -> list[Dial | None]:
+        await self._pause(url)
+        return [functools.partial(self._forward, self._home, self._pod, urlsplit(url).port or _USUAL_PORT)]
+
+
+class ServiceTunnel(_ThroughApiServer):
+    async def ways_to(self, url: str) -> list[Dial | None]:
+        """One for each pod that is ready now. Raises UserError or ApiError."""
+        await self._pause(url)
         parts = urlsplit(url)
         host, port = parts.hostname or "", parts.port or _USUAL_PORT
         if not (found := await self._service(host)):
@@ -103,14 +128,6 @@ class ServiceTunnel:
         if not ways:
             raise UserError(f"{shown} has no ready pod" + f" {named.pod}" * bool(named.pod))
         return random.sample(ways, len(ways))
-
-    async def _forward(self, namespace: str, pod: str, port: int) -> socket.socket:
-        try:
-            # Kubernetes asks for `create` as well from 1.35 on.
-            with reading.needing("get and create", "pods/portforward", namespace):
-                return await self._forwards.open(namespace, pod, port)
-        except ApiError as error:
-            raise UserError(f"the tunnel to pod {namespace}/{pod} failed: {error}") from error
 
 
 async def _connect_directly(host: str, port: int) -> socket.socket:

@@ -23,7 +23,7 @@ from bus.preflight.scopes import wait_for_other_scopes, with_discovered_scopes
 from bus.preflight.typos import warn_of_typos
 from bus.process import health, main
 from bus.process.clock import Clock
-from bus.process.tasks import end_all, first_to_end
+from bus.process.tasks import all_to_end, end_all, first_to_end
 from bus.replica.claim import Claims
 from bus.replica.dispatcher import Dispatcher
 from bus.replica.intake import Intake
@@ -46,10 +46,10 @@ OnAttempt = Callable[[AttemptReport], None] | None
 def run(bound: BoundReactor, *, dry_run: bool, on_attempt: OnAttempt = None) -> None:
     bound.check_settings()
     with bound.started():
-        main.run(bound.name, bound.core, lambda stopping: _serve(bound, dry_run, stopping, on_attempt))
+        main.run(bound.name, bound.core, lambda stopping: serve(bound, dry_run, stopping, on_attempt))
 
 
-async def _serve(bound: BoundReactor, dry_run: bool, stopping: asyncio.Event, on_attempt: OnAttempt) -> None:
+async def serve(bound: BoundReactor, dry_run: bool, stopping: asyncio.Event, on_attempt: OnAttempt) -> None:
     store = Store(Connection(f"kubereactor {instance_name(bound.name, dry_run)}"), bound.core)
     kube = Kube(bound.core, manager_of(bound.name))
     admission = _admission_server(store, bound, dry_run)
@@ -78,11 +78,7 @@ async def _serve(bound: BoundReactor, dry_run: bool, stopping: asyncio.Event, on
     try:
         async with bound.lifespan.running(Scrubber(bound.secrets)), store.connection.kept(patient=True):
             parts = [work(), admission.serve(stopping)] if admission else [work()]
-            tasks = [asyncio.create_task(each) for each in parts]
-            try:
-                await asyncio.gather(*tasks)
-            finally:
-                await end_all(tasks)
+            await all_to_end(*parts)
     finally:
         await kube.transport.close()
 

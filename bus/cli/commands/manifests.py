@@ -27,6 +27,9 @@ def manifests(
     helm_values: Annotated[
         bool, typer.Option("--helm-values", help="Print a values file for the Helm chart instead.")
     ] = False,
+    standalone: Annotated[
+        bool, typer.Option("--standalone", help="Print one pod with its own NATS, which needs no install.")
+    ] = False,
 ) -> None:
     """Print a reactor's Deployment and roles, with the settings of this environment."""
     from bus.files.writer import as_yaml
@@ -40,10 +43,14 @@ def manifests(
         raise UserError("--require-approval is for a reactor that is no dry run: nothing else writes")
     if helm_values and reactor == "bridge":
         raise UserError("--helm-values is for a reactor: the chart has the bridge already")
+    if standalone and reactor == "bridge":
+        raise UserError("--standalone is for a reactor, whose pod then has the bridge too")
+    if standalone and helm_values:
+        raise UserError("give --standalone or --helm-values, not both: the chart is the full install")
     if reactor == "bridge":
         objects = bundle.for_bridge(image or _USUAL_IMAGE)
     else:
-        shipment = bundle.shipment_of(reactor, for_chart=helm_values)
+        shipment = bundle.shipment_of(reactor, for_chart=helm_values, is_standalone=standalone)
         for note in (*shipment.notes, *wide_roles.notes_on(shipment.bound.declaration())):
             say(f"note: {note}", err=True)
         if helm_values:

@@ -36,8 +36,21 @@ def run(
     require_approval: Annotated[
         bool, typer.Option("--require-approval", help="Destructive writes wait for `kubereactor approve`.")
     ] = False,
+    standalone: Annotated[
+        bool, typer.Option("--standalone", help="Also run the bridge, and the gateway if it has webhooks.")
+    ] = False,
+    listen: Annotated[
+        str | None,
+        typer.Option(
+            metavar="HOST:PORT", help="Where --standalone takes webhooks.", show_default="127.0.0.1:8080"
+        ),
+    ] = None,
 ) -> None:
     """Run one replica of a reactor."""
+    if listen is not None and not standalone:
+        raise UserError("--listen goes with --standalone: otherwise `kubereactor gateway` takes the webhooks")
+    if context.chosen and standalone:
+        raise UserError("--standalone cannot run under --context: its bridge could take the install's lead")
     if dry_run and require_approval:
         raise UserError("give --dry-run or --require-approval, not both: a dry run makes no write to approve")
     if context.chosen and not dry_run:
@@ -55,4 +68,11 @@ def run(
         bound = guest.load(reactor)
     else:
         bound = loader.load(reactor)
-    service.run(bound.requiring_approval() if require_approval else bound, dry_run=dry_run)
+    if require_approval:
+        bound = bound.requiring_approval()
+    if standalone:
+        from bus.standalone import run as run_standalone
+
+        run_standalone(bound, dry_run=dry_run, listen=listen)
+    else:
+        service.run(bound, dry_run=dry_run)
