@@ -77,7 +77,7 @@ def objects_of(bound: BoundReactor, *, dry_run: bool, standalone: bool = False) 
     webhooks = [each | placed for each in webhooks_of(bound)]
     for each in webhooks:
         # Such a pod may live among its objects, and needs none of a kind that it defines in order to start.
-        if standalone and each["name"].startswith("defined."):
+        if standalone and str(each["name"]).startswith("defined."):
             each["namespaceSelector"] = _selector("kube-system", bound.core.namespaces)
     if not webhooks:
         # `kubectl apply` deletes nothing. Had an earlier version validated, its kinds would stay refused.
