@@ -1,4 +1,4 @@
-"""The API for writing reactors; docs/api.md describes it. Of the submodules only `bus.testing` is public."""
+"""The API for reactors, as in docs/reference/api.md. Of the submodules only `bus.testing` is public."""
 
 from typing import TYPE_CHECKING
 

@@ -1,5 +1,5 @@
 # kubectl apply -k deploy && deploy/create-secrets
-# docs/install.md explains each line.
+# docs/guides/install.md explains each line.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 

@@ -1,4 +1,4 @@
-"""The examples in the README and docs/events.md, run as they are written."""
+"""The examples in the README and docs/reference/events.md, run as they are written."""
 
 import json
 import re
@@ -34,7 +34,7 @@ def test_the_greeter_is_written_and_run_as_shown(tmp_path):
 
 def test_the_bare_client_gets_the_findings(stack):
     wait_for_log(stack.spawn("run", "validation", env={"KUBEREACTOR_NAMESPACES": ""}), "working")
-    script = python_in("docs/events.md").replace("kubereactor.test.", f"{stack.prefix}.test.")
+    script = python_in("docs/reference/events.md").replace("kubereactor.test.", f"{stack.prefix}.test.")
     done = subprocess.run(
         [sys.executable, "-c", script], env=clean_environment(stack.env), capture_output=True, text=True
     )

@@ -1,5 +1,5 @@
 # Publishes the image, the chart and the Python package for a tag such as v1.2.3.
-# docs/releasing.md lists the settings that it needs.
+# docs/internals/development.md lists the settings that it needs.
 name: Release
 
 on:
@@ -28,7 +28,7 @@ jobs:
           HAS_PASSWORD: ${{ secrets.REGISTRY_PASSWORD != '' }}
         run: |
           status=0
-          fail() { echo "::error::$1 See docs/releasing.md."; status=1; }
+          fail() { echo "::error::$1 See docs/internals/development.md."; status=1; }
           # Without a dot or a port in the host, a kubelet would look for the image on its default registry.
           [[ $REGISTRY =~ ^[a-z0-9-]+([.:][a-z0-9-]+)+(/[a-z0-9._-]+)*$ ]] ||
             fail "Set the variable REGISTRY to HOST/PATH, in lower case and with no scheme."

@@ -16,7 +16,7 @@ SOURCE_LABEL = "kubereactor/source"
 # A server-side apply reads JSON as YAML. JSON leaves these bare, and YAML refuses them or sees a line break.
 _MANGLED = re.compile("[\x7f-\x9f\ufffe\uffff]")
 _USER = 65532
-# docs/install.md has the measurements. There is no CPU limit, since a throttled process can lose its leases.
+# See docs/reference/install.md. There is no CPU limit, since a throttled process can lose its leases.
 _RESOURCES = {
     "bridge": {"requests": {"cpu": "50m", "memory": "128Mi"}, "limits": {"memory": "512Mi"}},
     "reactor": {"requests": {"cpu": "50m", "memory": "96Mi"}, "limits": {"memory": "384Mi"}},

@@ -1,5 +1,6 @@
-"""The keys of what is stored. A subject is `<prefix>.<stream>.<key>`; docs/events.md lists the public ones.
+"""The keys of what is stored. A subject is `<prefix>.<stream>.<key>`.
 
+docs/reference/events.md lists the public ones.
 This is the only code that joins or splits a key.
 """
 

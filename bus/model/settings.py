@@ -68,7 +68,7 @@ def setting(default: Any, parse: Callable[[str], object]) -> Any:
 
 @dataclasses.dataclass(frozen=True)
 class CoreSettings:
-    """Each field is `KUBEREACTOR_<FIELD>`; docs/settings.md says what it means."""
+    """Each field is `KUBEREACTOR_<FIELD>`; docs/reference/settings.md says what it means."""
 
     prefix: str = setting("kubereactor", _matching(r"[A-Za-z0-9-]{1,40}", "letters, digits and dashes"))
     context: str = setting("", str)

@@ -1,6 +1,6 @@
 """Every change of a record, and what a replica does next about one. All of it is pure.
 
-docs/architecture.md draws the states.
+docs/internals/architecture.md draws the states.
 """
 
 import random

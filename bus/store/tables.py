@@ -1,7 +1,7 @@
 """The catalogue of all that is stored on NATS: each table's stream, key, value, writers and end.
 
 The code takes its keys from here. `./dev manifests` writes the NATS permissions and the table in
-docs/storage.md from it, and `forget` and `move-cluster` remove what it marks for them.
+docs/reference/storage.md from it, and `forget` and `move-cluster` remove what it marks for them.
 """
 
 from typing import Any, Generic, NamedTuple, TypeVar

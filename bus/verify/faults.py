@@ -1,4 +1,4 @@
-"""The faults, and which of them a run offers. docs/verify.md names the guarantee that allows each."""
+"""The faults, and which of them a run offers. docs/reference/verify.md says what allows each."""
 
 import itertools
 from collections.abc import Iterator

@@ -1,4 +1,4 @@
-# docs/helm.md explains these. A key that the chart does not know is refused.
+# docs/reference/helm.md explains these. A key that the chart does not know is refused.
 
 # Required: where you pushed the image, such as example/kubereactor:0.1.0.
 image: ""

@@ -1,4 +1,4 @@
-"""The example of docs/observability.md, in a real process."""
+"""The example of docs/reference/observability.md, in a real process."""
 
 import urllib.request
 
@@ -7,7 +7,7 @@ from tests.test_readme import python_in
 
 
 def test_an_opentelemetry_counter_appears_on_metrics(stack, tmp_path):
-    (file := tmp_path / "greeter.py").write_text(python_in("docs/observability.md"))
+    (file := tmp_path / "greeter.py").write_text(python_in("docs/reference/observability.md"))
     address = f"127.0.0.1:{free_port()}"
     stack.spawn("bridge")
     replica = stack.spawn("run", file, env={"KUBEREACTOR_LISTEN": address})

@@ -1,4 +1,4 @@
-"""The figures of docs/console.md: `python -m tests.console.measure`. It needs only nats-server."""
+"""The figures of the console: `python -m tests.console.measure`. It needs only nats-server."""
 
 import asyncio
 import html

@@ -60,7 +60,7 @@ def kustomize_files():
         for obj in yaml.safe_load_all(text)
         if SCOPE_LABEL in obj["metadata"]["labels"]
     )
-    users = "# Written by `./dev manifests` from bus/store/tables.py. docs/install.md describes the users.\n"
+    users = "# Written by `./dev manifests` from bus/store/tables.py. See docs/reference/install.md.\n"
     generated = {folder / "generated.yaml": HEADER + text for folder, text in files.items()}
     return generated | {DEPLOY / "core/nats/users.conf": users + users_conf("kubereactor")}
 
@@ -72,7 +72,7 @@ def docs_files():
         for each in tables.ALL
     )
     table = "| Subject after the prefix | Holds | Written by | Removed |\n|---|---|---|---|\n" + "".join(rows)
-    before, _, after = (page := ROOT / "docs/storage.md").read_text().split(MARK)
+    before, _, after = (page := ROOT / "docs/reference/storage.md").read_text().split(MARK)
     return {page: f"{before}{MARK}{table}{MARK}{after}"}
 
 

@@ -1,4 +1,4 @@
-"""Installs deploy/ on the sandbox's API server with the commands that docs/install.md gives."""
+"""Installs deploy/ on the sandbox's API server with the commands that docs/guides/install.md gives."""
 
 import copy
 import os

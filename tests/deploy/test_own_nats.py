@@ -1,4 +1,4 @@
-"""The own-nats component, with each way to sign in that docs/install.md lists."""
+"""The own-nats component, with each way to sign in that docs/reference/install.md lists."""
 
 import pytest
 

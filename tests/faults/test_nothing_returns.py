@@ -33,7 +33,7 @@ def on_store(operation):
 
 def crash(*servers):
     for server in servers:
-        # 2.9 has another fault, which docs/storage.md states: it writes its latest deletions to disk late.
+        # 2.9 has another fault, which the docs state: it writes its latest deletions to disk late.
         server.stop() if re.search(r"Version: +2\.9\.", server.output()) else server.kill()
     for server in servers:
         server.start(wait=False)

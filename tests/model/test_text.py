@@ -74,7 +74,7 @@ def test_a_wrong_setting_is_named(name, value):
 
 
 def test_every_setting_is_documented():
-    page = (Path(__file__).parents[2] / "docs" / "settings.md").read_text()
+    page = (Path(__file__).parents[2] / "docs/reference/settings.md").read_text()
     names = [f"`KUBEREACTOR_{field.name.upper()}`" for field in dataclasses.fields(CoreSettings)]
     assert [name for name in names if name not in page] == []
 

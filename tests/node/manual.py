@@ -20,8 +20,8 @@ pasted = set()
 
 
 def commands_in(page):
-    """Its shell blocks, and the commands in its sentences and tables."""
-    text = (ROOT / f"docs/{page}.md").read_text()
+    """The shell blocks of a guide and its reference, and the commands in their sentences and tables."""
+    text = "".join(each.read_text() for each in sorted((ROOT / "docs").rglob(f"{page}.md")))
     blocks = re.findall(r"```sh\n(.*?)```", text, re.DOTALL)
     return blocks, re.findall(r"`((?:[A-Z_]+=\S+|kubectl|kubereactor|helm) [^`]+)`", text)
 
@@ -69,7 +69,7 @@ class User:
         blocks, inline = commands_in(page)
         found = {each for each in (*blocks, *inline) if fragment in each}
         found = found & {fragment} or found & set(blocks) or found
-        assert len(found) == 1, f"docs/{page}.md has {len(found)} commands with {fragment!r}: {found}"
+        assert len(found) == 1, f"{page}.md has {len(found)} commands with {fragment!r}: {found}"
         pasted.add(text := found.pop())
         for word, value in ({"CONTEXT": CONTEXT} | placeholders).items():
             text = re.sub(rf"\b{word}\b", value, text)

@@ -1,4 +1,4 @@
-"""docs/helm.md and docs/remote.md, from the install to the uninstall."""
+"""docs/guides/helm.md and docs/guides/remote.md, from the install to the uninstall."""
 
 import contextlib
 import json
@@ -131,7 +131,7 @@ def test_rbac_decides_who_may_operate(user):
     refused = user.attempt(as_sam)
     assert refused.returncode == 2 and "deployments" in refused.stderr
 
-    role = yaml.safe_load(blocks("docs/remote.md", "yaml")[0])
+    role = yaml.safe_load(blocks("docs/guides/remote.md", "yaml")[0])
     user.api.create(role | {"metadata": role["metadata"] | {"namespace": "platform"}})
     user.run(
         "kubectl -n platform create rolebinding sam --role kubereactor-operator --serviceaccount platform:sam"

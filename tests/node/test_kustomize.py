@@ -1,4 +1,4 @@
-"""docs/install.md and the runbook, from the install to the uninstall."""
+"""docs/guides/install.md and the runbook, from the install to the uninstall."""
 
 import re
 
@@ -145,7 +145,9 @@ def test_a_webhook_from_another_pod_scales_a_deployment(user, api):
 
     labels = {"namespace": "default", "deployment": "api"}
     body = {"alerts": [{"status": "firing", "labels": labels, "fingerprint": "a", "startsAt": "b"}]}
-    [url] = re.findall(r"`(http://kubereactor-gateway\S+)<reactor>", (ROOT / "docs/install.md").read_text())
+    [url] = re.findall(
+        r"`(http://kubereactor-gateway\S+)<reactor>", (ROOT / "docs/guides/install.md").read_text()
+    )
 
     def send(secret):
         return user.request(f"{url}scale-on-alert/alerts", body, Authorization=f"Bearer {secret}")

@@ -1,4 +1,4 @@
-"""The upgrades of the runbook and of docs/helm.md, from the latest release's own image and deploy/."""
+"""The upgrades of the runbook and of docs/guides/helm.md, from the latest release's own image and deploy/."""
 
 import json
 import sys

@@ -21,9 +21,9 @@ def shipped(path, kind, name):
 
 
 def documented_rules():
-    return yaml.safe_load(re.search(r"```yaml\n(.*?)```", (ROOT / "docs/remote.md").read_text(), re.S)[1])[
-        "rules"
-    ]
+    return yaml.safe_load(
+        re.search(r"```yaml\n(.*?)```", (ROOT / "docs/guides/remote.md").read_text(), re.S)[1]
+    )["rules"]
 
 
 class Site(Stack):

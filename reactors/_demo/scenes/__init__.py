@@ -1,1 +1,1 @@
-"""One module for each scene of the demo; docs/development.md says what it holds."""
+"""One module for each scene of the demo; docs/internals/development.md says what it holds."""
