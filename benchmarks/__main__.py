@@ -94,6 +94,7 @@ def _runs(sizes: Sizes, contenders: tuple[str, ...], limits: list[str], audit_lo
         "admission": alone(admission.admission),
         "capacity": compared(scenarios.capacity, (OURS, DURABLE)),
         "head_to_head": compared(scenarios.head_to_head, contenders),
+        "one_pod": compared(scenarios.one_pod, (OURS, DURABLE)),
         "growth": alone(scenarios.growth),
         "idle": alone(scenarios.idle),
         "cold_start": compared(scenarios.cold_start, contenders),

@@ -171,3 +171,7 @@ class Arena:
     def peak_memory(self, name: str) -> float:
         """In MB."""
         return memory.peak_bytes(self.processes[name].pid) / 1e6
+
+    def resident_memory(self) -> float:
+        """Of all the contender's processes now, in MB."""
+        return sum(psutil.Process(each.pid).memory_info().rss for each in self.processes.values()) / 1e6

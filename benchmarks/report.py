@@ -17,6 +17,7 @@ _CAPACITY = "capacity of 1 (changes a second)"
 _ALL, _CPU = "start until all are handled (s)", "CPU per event (ms)"
 _DELAY, _FIRST = "write to handler, median (ms)", "start until the first event (s)"
 _MEMORY = "memory, largest Python process (MB)"
+_IDLE_POD, _BUSY_POD = "memory of one pod, idle (MB)", "memory of one pod, with objects (MB)"
 _ORDER = (*CONTENDERS, *LIMITS)
 _COMPARISONS = {"<=": operator.le, "<": operator.lt, ">=": operator.ge}
 # What is checked: our figure, what it is divided by, and the bound.
@@ -33,6 +34,8 @@ _TARGETS: list[tuple[str, tuple[str, str] | None, str, float]] = [
     (_CPU, (_CPU, DURABLE), "<=", 0.15),
     (_DELAY, (_DELAY, DURABLE), "<=", 1.25),
     (_MEMORY, None, "<=", 100),
+    (_IDLE_POD, (_IDLE_POD, DURABLE), "<", 1.5),
+    (_BUSY_POD, (_BUSY_POD, DURABLE), "<", 1),
     (_FIRST, (_FIRST, DURABLE), "<=", 0.9),
     ("time per object, many (ms)", ("time per object, few (ms)", OURS), "<=", 1.3),
     ("memory with many, bridge (MB)", None, "<=", 100),

@@ -1,6 +1,7 @@
 """The measurements. Each yields figures by name, and raises if the work was not all done."""
 
 import collections
+import contextlib
 import dataclasses
 import json
 import os
@@ -13,7 +14,8 @@ from pathlib import Path
 from benchmarks.arena import OURS, Arena, job
 from benchmarks.capacity import Load, search
 from benchmarks.observer import StoredStatuses, api_calls, nats_writes
-from bus.sandbox import KUBEREACTOR, Sandbox, wait_until
+from bus.manifests.standalone import NATS_MEMORY
+from bus.sandbox import KUBEREACTOR, Sandbox, free_port, wait_until
 from tests.otlp import Collector
 
 Figures = Iterator[tuple[str, float | str]]
@@ -38,6 +40,8 @@ class Sizes:
     idle_seconds: float = 30
     tail_seconds: float = 6
     """Longer than a round of the bridge's bookkeeping, so that its cost is counted."""
+    go_seconds: float = 130
+    """An idle Go program, such as NATS, gives back the memory of its start only after two minutes."""
 
 
 TINY = Sizes(
@@ -54,6 +58,7 @@ TINY = Sizes(
     shared=120,
     idle_seconds=1,
     tail_seconds=0.2,
+    go_seconds=0.2,
 )
 
 
@@ -135,6 +140,34 @@ def head_to_head(box: Sandbox, contender: str, sizes: Sizes) -> Figures:
         python = [name for name in arena.processes if name != "nats-server"]
         yield "memory, largest Python process (MB)", max(map(arena.peak_memory, python))
         yield "memory, all processes (MB)", sum(map(arena.peak_memory, arena.processes))
+
+
+def one_pod(box: Sandbox, contender: str, sizes: Sizes) -> Figures:
+    """All of a pod's processes: their peaks with many objects, and what is resident when they are idle."""
+    with _pod(box, contender, sizes.objects, sizes.tail_seconds) as arena:
+        yield "memory of one pod, with objects (MB)", sum(map(arena.peak_memory, arena.processes))
+    with _pod(box, contender, 1, sizes.go_seconds if contender == OURS else sizes.tail_seconds) as arena:
+        yield "memory of one pod, idle (MB)", arena.resident_memory()
+    if contender != OURS:
+        with _pod(box, contender, 1, sizes.tail_seconds, BENCH_CLIENT="yes") as arena:
+            yield "the same, with the Kubernetes client installed (MB)", arena.resident_memory()
+
+
+@contextlib.contextmanager
+def _pod(box: Sandbox, contender: str, objects: int, idle_seconds: float, **env: str) -> Iterator[Arena]:
+    """Ours has the settings that `manifests --standalone` gives it, so it serves probes and metrics."""
+    arena = Arena(box, contender, writes=False, **env)
+    arena.nats.env |= NATS_MEMORY
+    with arena:
+        arena.load(objects)
+        if contender == OURS:
+            command = (*KUBEREACTOR, "run", "benchmarks.handlers.ours:reactor", "--standalone")
+            arena.spawn("reactor", *command, KUBEREACTOR_LISTEN=f"127.0.0.1:{free_port()}")
+        else:
+            arena.start()
+        arena.wait_for(objects)
+        time.sleep(idle_seconds)
+        yield arena
 
 
 def _cpu_per_event(arena: Arena, sizes: Sizes) -> float:

@@ -4,12 +4,13 @@ import os
 import sys
 from typing import Any
 
-sys.modules["kubernetes"] = None  # type: ignore[assignment]
+if not os.environ.get("BENCH_CLIENT"):
+    sys.modules["kubernetes"] = None  # type: ignore[assignment]
 
-import kopf  # noqa: E402
-import kopf.cli  # noqa: E402
+import kopf
+import kopf.cli
 
-from benchmarks.handlers.work import note  # noqa: E402
+from benchmarks.handlers.work import note
 
 RESOURCE = ("kubeflow.org", "v1", "tfjobs")
 
