@@ -59,7 +59,7 @@ def _require_first_pod() -> None:
 def _nats_as(user: str) -> Address:
     """Outside the generated pod, all parts sign in as the environment says."""
     is_in_pod = os.environ.get(standalone.POD_SETTING)
-    return Address.from_variables(standalone.nats_variables(user) if is_in_pod else os.environ)
+    return Address.from_variables(os.environ | ({"NATS_USER": user} if is_in_pod else {}))
 
 
 class _ThreadBeside:

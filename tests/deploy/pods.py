@@ -12,7 +12,7 @@ import random
 import re
 import subprocess
 
-from bus.sandbox import KUBEREACTOR, Process, binary, clean_environment, wait_until
+from bus.sandbox import KUBEREACTOR, Process, binary, clean_environment, free_port, wait_until
 from tests.deploy.install import NAMESPACE
 
 _OUTSIDE_URL = re.compile(r"://(?:[^/@\s]*@)?(?!127\.)[\w.-]+(?![\w.-]*(?::[^/@\s]*)?@)")
@@ -102,12 +102,28 @@ class Node:
     def start(self, name, settings=None):
         return self.prepare(name, settings).start()
 
-    def _pod(self, name, spec, more_variables):
+    def prepare_standalone(self, name, settings=None):
+        """The NATS and the process of one pod, not yet started. Its volume outlasts them."""
+        pod_name = f"kubereactor-{name}-0"
+        spec = self.box.api.get("apps/v1", "StatefulSet", pod_name[:-2], NAMESPACE)["spec"]["template"][
+            "spec"
+        ]
+        ports = {port: free_port() for port in (4222, 8222)}
+        # Under another name, since each container needs the mounted files with its own paths in them.
+        nats = self._pod(f"{name}-nats", spec | {"containers": spec["initContainers"]}, {}, ports)
+        nats.ports = ports
+        account = {"KUBECONFIG": str(self.box.kubeconfig_for(NAMESPACE, spec["serviceAccountName"]))}
+        return nats, self._pod(pod_name, spec, account | dict(settings or {}), ports)
+
+    def _pod(self, name, spec, more_variables, loopback_ports=None):
+        """`loopback_ports` says which port of this machine stands for each of the pod's own loopback."""
         [container] = spec["containers"]
         address = self.address_of(name)
         folders = {mount["mountPath"]: self.directory / name / mount["name"] for mount in _mounts(container)}
 
         def localized(text):
+            for theirs, ours in (loopback_ports or {}).items():
+                text = text.replace(f"127.0.0.1:{theirs}", f"127.0.0.1:{ours}")
             for path, folder in folders.items():
                 text = re.sub(rf'(^|"){re.escape(path)}(?=$|["/])', rf"\g<1>{folder}", text)
             return address + text if re.fullmatch(r":\d+", text) else text.replace("0.0.0.0", address)

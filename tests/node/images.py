@@ -20,7 +20,7 @@ PRODUCT = "example/kubereactor:0.1.0"
 BUSYBOX = "example/busybox:1"
 """Serves /usr/share/nginx/html on port 80, unless it is given a command."""
 _INPUTS = ("Containerfile", "Procfile", "pyproject.toml", "requirements.lock", "bus", "reactors")
-_TOOLS = ("sh", "sleep", "httpd")
+_TOOLS = ("sh", "sleep", "httpd", "wget")
 
 
 def released(commit):
@@ -37,7 +37,7 @@ def small_images(directory):
     return [
         _one_layer(directory, PAUSE_IMAGE, {"pause": DEBIAN / "usr/bin/catatonit"}, ["/pause", "-P"]),
         _one_layer(directory, BUSYBOX, busybox, serving),
-        _one_layer(directory, nats, {"bin/nats-server": server, **libraries}, ["nats-server"]),
+        _one_layer(directory, nats, {"bin/nats-server": server, **libraries, **busybox}, ["nats-server"]),
     ]
 
 
