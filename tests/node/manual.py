@@ -14,7 +14,7 @@ from tests.node.cluster import CONTEXT
 from tests.node.images import PRODUCT
 from tests.node.objects import running_pod
 
-PAGES = ("install", "helm", "remote", "runbook")
+PAGES = ("install", "helm", "remote", "runbook", "standalone")
 pasted = set()
 """Each command of the docs that some test has run."""
 
