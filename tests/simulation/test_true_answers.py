@@ -117,6 +117,8 @@ def test_a_dry_runs_plan_says_that_it_has_stopped_and_ends_when_the_reactor_is_a
     assert [each.stopped for each in desk.plan()] == [True, True]
     desk.start()
     assert (desk.names(), desk.spec("b")["value"], desk.plan()) == (["b"], 1, [])
+    [of_dry_run] = (each for each in why(desk, "b").decisions if each.dry_run)
+    assert of_dry_run.pending == "nothing until the dry run runs again"
 
     desk.world.run(3600)
     desk.start(0)

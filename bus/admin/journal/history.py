@@ -10,6 +10,7 @@ from typing import NamedTuple
 import msgspec
 
 from bus.admin import spellings
+from bus.admin.instances import is_working
 from bus.admin.lookup import (
     Target,
     declarations,
@@ -36,7 +37,7 @@ from bus.store.streams import Store
 
 _ENTRIES_SHOWN = 100
 _CLOCKS_DIFFER_BY = 2.0
-_DUE = "waiting for a replica"
+_DUE, _DRY_RUN_STOPPED = "waiting for a replica", "nothing until the dry run runs again"
 _OVER = (Outcome.DONE, Outcome.CONFLICT, Outcome.FAILED, Outcome.DEAD, Outcome.DENIED)
 """The outcomes whose words stay true when the work has ended."""
 _PASSED_OVER = "passed-over"
@@ -256,7 +257,10 @@ async def _decision(
     if not record.format and route.source.in_log and await _was_passed_over(store, key, sequence):
         explanation = "the reactor or its dry run had dealt with it before; `kubereactor rewind` runs it"
         record = Record(format=0, sequence=sequence, done=True, outcome=_PASSED_OVER, explanation=explanation)
-    has_news = record.sequence < sequence or (wake and wake.id != record.wake)
+    pending = _pending(record, bool(record.sequence < sequence or (wake and wake.id != record.wake)))
+    if pending and declaration.dry_run and not await is_working(store, declaration.instance):
+        # Most often its reactor has been armed, and nobody means to start it again.
+        pending = _DRY_RUN_STOPPED
     return LatestOutcome(
         reactor=declaration.name,
         dry_run=declaration.dry_run,
@@ -265,7 +269,7 @@ async def _decision(
         outcome=record.outcome or None,
         explanation=record.explanation,
         at=timestamp(record.at) if record.at else None,
-        pending=_pending(record, bool(has_news)),
+        pending=pending,
         trace_id=record.trace_id,
         cause=record.cause,
         trace_url=trace_url(store.settings, record.trace_id),
@@ -312,8 +316,9 @@ def _answer(target: Target, decisions: list[LatestOutcome], journal: list[Journa
     removals = [each for each in real if verbs.named(each[1].verb).removes]
     latest = sorted(decisions, key=lambda each: (not each.dry_run, each.at or ""))
     settled = (None, Outcome.DONE, Outcome.AGAIN, Outcome.IGNORED, _PASSED_OVER)
+    waits = (_DUE, _DRY_RUN_STOPPED)
     stuck = [
-        each for each in latest if each.outcome not in settled and not (each.gone and each.pending == _DUE)
+        each for each in latest if each.outcome not in settled and not (each.gone and each.pending in waits)
     ]
     # After a removal, a finalizer may still come off.
     removal = removals[-1] if removals and (absence or removals[-1] is real[-1]) else None
