@@ -27,7 +27,11 @@ def test_the_greeter_is_written_and_run_as_shown(tmp_path):
         assert (dev.folder / "greeter.py").read_text() == python_in("README.md")
         stored = dev.second(f"{binary('kubectl')} --cache-dir=cache get configmap world -o json")
         assert json.loads(stored)["data"] == {"greeting": "hello, world"}
-        assert "kind: Deployment" in dev.second("kubereactor manifests greeter.py")
+        [verifying] = (each for each in blocks("README.md", "sh") if "kubereactor verify" in each)
+        assert "runs with faults" in dev.second(verifying)
+        [deploying] = (each for each in blocks("README.md", "sh") if "--standalone" in each)
+        applying = deploying.replace("kubectl", f"{binary('kubectl')} --cache-dir=cache")
+        assert "statefulset.apps/kubereactor-greeter created" in dev.second(applying)
         Client(dev.output).showing("/activity", "hello, world")
         dev.stop(signal.SIGINT)
 
