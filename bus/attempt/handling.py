@@ -36,7 +36,7 @@ class Handling:
             return Result(Outcome.DONE, explanation="it is gone, and gets no more ticks")
         self._cluster.event_json = bytes(self._sent.data)
         if self._sent.reference and exists:
-            live = await pipeline.perform(Get(pipeline.own_ref))
+            live = await pipeline.perform(Get(pipeline.own_ref, too_large_for=route.watch))
             if not live or live["metadata"].get("uid") != pipeline.event.uid:
                 return Result(Outcome.DONE, explanation=finalizers.GONE)
             self._cluster.event_json = envelope.public_json(route.watch, live)

@@ -1,6 +1,7 @@
 """What `reactor.owns` and `reactor.follows` do with an event: wake the objects that it concerns."""
 
 import asyncio
+import itertools
 
 from bus.api.arguments import is_on_the_bus
 from bus.ctx.pipeline import Pipeline
@@ -11,6 +12,7 @@ from bus.model.kinds import ANY
 from bus.model.objects import Object, Ref
 from bus.model.outcomes import Outcome, Result
 from bus.model.references import Lookup, Naming, controller_of
+from bus.process.queueing import waiting_for_turn
 
 _NAMED = 5
 _WOKEN_AT_ONCE = 32
@@ -21,20 +23,31 @@ async def pass_on(pipeline: Pipeline, changed: Object) -> Result:
     is_child = pipeline.route.wakes_owner
     whose = "its child" if is_child else "the followed"
     cause = f"{whose} {pipeline.subject} {'was deleted' if pipeline.event.deleted else 'changed'}"
-    routes: dict[tuple[Ref, str | None], dict[Route, None]] = {}
-    for route, lookup in _owner(pipeline, changed) if is_child else _referrers(pipeline):
-        assert route.watch
-        for obj in await pipeline.perform(ListCached(route.watch, lookup, pipeline.began)):
-            routes.setdefault((Ref.of(obj), obj["metadata"].get("uid")), {})[route] = None
-    wakes = [SendWake(tuple(its_routes), ref, uid, cause) for (ref, uid), its_routes in routes.items()]
-    for start in range(0, len(wakes), _WOKEN_AT_ONCE):
-        await asyncio.gather(*map(pipeline.perform, wakes[start : start + _WOKEN_AT_ONCE]))
-    woken = list(dict.fromkeys(each.ref for each in wakes))
+    # However many there are, this is our own work, which must not spend the deadline (P12).
+    with waiting_for_turn():
+        concerned = await _find(pipeline, _owner(pipeline, changed) if is_child else _referrers(pipeline))
+        wakes = (SendWake(routes, ref, uid, cause) for (ref, uid), routes in concerned.items())
+        while batch := list(itertools.islice(wakes, _WOKEN_AT_ONCE)):
+            await asyncio.gather(*map(pipeline.perform, batch))
+    woken = list(dict.fromkeys(ref for ref, _ in concerned))
     more = f" and {len(woken) - _NAMED} more" if len(woken) > _NAMED else ""
     names = ", ".join(map(str, woken[:_NAMED]))
     return Result(
         Outcome.DONE, explanation=f"woke {names}{more}" if woken else "it concerns no handled object"
     )
+
+
+async def _find(
+    pipeline: Pipeline, lookups: list[tuple[Route, Lookup]]
+) -> dict[tuple[Ref, str | None], tuple[Route, ...]]:
+    """The handlers to wake, by object and uid."""
+    found: dict[tuple[Ref, str | None], tuple[Route, ...]] = {}
+    for route, lookup in lookups:
+        assert route.watch
+        for obj in await pipeline.perform(ListCached(route.watch, lookup, pipeline.began, identities=True)):
+            if route not in (routes := found.get(key := (Ref.of(obj), obj["metadata"].get("uid")), ())):
+                found[key] = (*routes, route)
+    return found
 
 
 def _owner(pipeline: Pipeline, child: Object) -> list[tuple[Route, Lookup]]:

@@ -91,6 +91,8 @@ class Effect(msgspec.Struct, Generic[T], frozen=True):
 class Get(Effect[Object | None], frozen=True):
     verb = verbs.GET
     ref: Ref
+    too_large_for: Watch | None = None
+    """The watch whose event only identified the object."""
 
     @property
     def subject(self) -> Ref:
@@ -120,6 +122,8 @@ class ListCached(Effect[list[Object]], frozen=True):
     since: float
     listed: bool = False
     """Wait until the bridge has listed the watch, so that an object which is missing does not exist."""
+    identities: bool = False
+    """Only each one's kind, namespace, name and uid are needed, so a backend may leave out the rest."""
 
     @property
     def question(self) -> str:

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import itertools
 import math
-from collections.abc import AsyncIterator, Collection
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Iterator
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -14,14 +14,17 @@ from bus.model import envelope
 from bus.model.declarations import Declaration, Watch
 from bus.model.errors import Unavailable
 from bus.model.keys import EventKey
-from bus.model.objects import Object, Ref, identity_problem
+from bus.model.objects import Object, Ref, decode_json, identity_problem
 from bus.model.references import Lookup, terms_of
 from bus.process.clock import Clock
 from bus.process.queueing import waiting_for_turn
 from bus.store.streams import Store
 from bus.store.tail import Tail
 
-_READ_AT_ONCE = 32
+Get = Callable[[Ref], Awaitable[Object | None]]
+_BYTES_READ_AT_ONCE = 2**20
+_USUAL_BYTES = _BYTES_READ_AT_ONCE // 32
+_LIVE_VERSIONS_KEPT = 2000
 _TOO_LARGE = hash("too large")
 
 
@@ -39,6 +42,10 @@ def found_in(message: Message | None) -> IndexHit | None:
     return None
 
 
+def _version_of(obj: Object) -> tuple[str, str]:
+    return str(obj["metadata"].get("uid")), str(obj["metadata"].get("resourceVersion"))
+
+
 class WatchIndex:
     """It holds keys and no bodies. It is built on first use, and each lookup reads only what is new."""
 
@@ -48,7 +55,8 @@ class WatchIndex:
         """The watches differ only in their namespace. `paths` are the fields in which objects name others."""
         self._store, self._paths, self._clock = store, paths, clock
         self._ids = {watch.id for watch in watches}
-        self._catching_up = asyncio.Lock()
+        self._catching_up, self._reading_live = asyncio.Lock(), asyncio.Lock()
+        self._live_terms: dict[tuple[str, str], set[int]] = {}
         self._tail = Tail(store.events, self._clear)
         self._clear()
 
@@ -56,12 +64,17 @@ class WatchIndex:
         self._terms: dict[str, tuple[int, ...]] = {}
         self._tails: dict[int, str | set[str]] = {}
         """Most terms have one object, and a set for each would double the memory."""
+        self._sizes: dict[str, int] = {}
+        """Of the events that are larger than usual."""
         self._built_at = self._clock.monotonic()
         self._current_at, self._listed_after = -math.inf, math.inf
         self._listed: set[str] = set()
 
-    async def find(self, watch: Watch, lookup: Lookup, since: float) -> list[IndexHit]:
-        """It reflects all that was on the bus at `since`, a time of the monotonic clock."""
+    async def find(self, watch: Watch, lookup: Lookup, since: float, get: Get) -> AsyncIterator[Object]:
+        """It reflects all that was on the bus at `since`, a time of the monotonic clock.
+
+        `get` reads an object live, which only one that is too large for the bus can need.
+        """
         await self._catch_up(since)
         lookup = lookup._replace(namespace=watch.namespace or lookup.namespace)
         groups = sorted(lookup.terms(), key=lambda terms: sum(len(self._tails_of(term)) for term in terms))
@@ -69,15 +82,46 @@ class WatchIndex:
             tails = sorted({tail for term in (*groups[0], _TOO_LARGE) for tail in self._tails_of(term)})
         else:
             tails = sorted(self._terms)
-        found: list[IndexHit] = []
-        for start in range(0, len(tails), _READ_AT_ONCE):
-            keys = (EventKey(watch.id, tail) for tail in tails[start : start + _READ_AT_ONCE])
-            found += filter(None, map(found_in, await asyncio.gather(*map(self._store.events.latest, keys))))
-        return [
-            each
-            for each in found
-            if (lookup.could_match(Ref.of(each.object)) if each.is_reference else lookup.matches(each.object))
-        ]
+        for batch in self._batches(tails):
+            keys = (EventKey(watch.id, tail) for tail in batch)
+            messages = await asyncio.gather(*map(self._store.events.latest, keys))
+            for obj, is_reference in filter(None, map(found_in, messages)):
+                if is_reference:
+                    if live := await self._live_match(watch, lookup, obj, get):
+                        yield live
+                elif lookup.matches(obj):
+                    yield obj
+
+    def _batches(self, tails: list[str]) -> Iterator[list[str]]:
+        batch, size = list[str](), 0
+        for tail in tails:
+            batch.append(tail)
+            if (size := size + self._sizes.get(tail, _USUAL_BYTES)) >= _BYTES_READ_AT_ONCE:
+                yield batch
+                batch, size = [], 0
+        if batch:
+            yield batch
+
+    async def _live_match(self, watch: Watch, lookup: Lookup, reference: Object, get: Get) -> Object | None:
+        if not lookup.could_match(ref := Ref.of(reference)):
+            return None
+        # One at a time: they are large, and each read may spare the next.
+        with waiting_for_turn():
+            async with self._reading_live:
+                terms = self._live_terms.get(_version_of(reference))
+                if terms is not None and any(map(terms.isdisjoint, lookup.terms())):
+                    return None
+                if not (live := await get(ref)):
+                    return None
+                self.note_live(live)
+        is_match = watch.selects(live) and lookup.matches(live)
+        return decode_json(envelope.public_json(watch, live)) if is_match else None
+
+    def note_live(self, obj: Object) -> None:
+        """Of an object that is too large for the bus. Lookups that this version cannot match then skip it."""
+        self._live_terms[_version_of(obj)] = terms_of(obj, self._paths)
+        if len(self._live_terms) > _LIVE_VERSIONS_KEPT:
+            del self._live_terms[next(iter(self._live_terms))]
 
     def _tails_of(self, term: int) -> Collection[str]:
         tails = self._tails.get(term, ())
@@ -101,6 +145,9 @@ class WatchIndex:
     async def _read(self, start: int, last: int) -> AsyncIterator[int]:
         async for key, message in self._store.events.since(self._ids, start, last):
             self._note(key.tail, found_in(message))
+            self._sizes.pop(key.tail, None)
+            if len(message.data) > _USUAL_BYTES:
+                self._sizes[key.tail] = len(message.data)
             self._listed_after = min(self._listed_after, message.stored_at)
             yield message.sequence
 

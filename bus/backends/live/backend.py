@@ -11,19 +11,24 @@ from bus.backends.live import applying
 from bus.backends.live.http import HttpClient
 from bus.kube.client import Kube
 from bus.kube.errors import OverBudget
-from bus.model import effects, envelope, stored
+from bus.model import effects, stored
 from bus.model.applied import manager_of
 from bus.model.declarations import Declaration
 from bus.model.envelope import Envelope
 from bus.model.errors import over_budget, went_away
 from bus.model.keys import RecordKey, object_key
 from bus.model.kinds import is_namespaced
-from bus.model.objects import Object, Ref, at_path, decode_json
+from bus.model.objects import Object, Ref, at_path
 from bus.model.text import clip
 from bus.process.clock import Clock
 from bus.store.index import indexes_of
 from bus.store.streams import Store
 from bus.telemetry import tracing
+
+
+def _identity_of(obj: Object) -> Object:
+    metadata = {field: obj["metadata"].get(field) for field in ("namespace", "name", "uid")}
+    return {"apiVersion": obj["apiVersion"], "kind": obj["kind"], "metadata": metadata}
 
 
 class LiveBackend:
@@ -84,8 +89,8 @@ class LiveBackend:
     async def _in_cluster(self, effect: effects.Effect[Any]) -> Any:
         kube = self._kube
         match effect:
-            case effects.Get(ref):
-                return await kube.get(ref)
+            case effects.Get():
+                return await self._get(effect)
             case effects.List(watch, limit):
                 return await kube.list(watch, limit)
             case effects.Patch(live, patch):
@@ -134,14 +139,14 @@ class LiveBackend:
     async def _cached(self, effect: effects.ListCached) -> list[Object]:
         watch, lookup, index = effect.watch, effect.lookup, self._indexes[effect.watch]
         since = await index.wait_until_listed(watch, effect.since) if effect.listed else effect.since
-        found = []
-        for obj, is_reference in await index.find(watch, lookup, since):
-            # An object that is too large for the bus is the one case that costs an API call.
-            if not is_reference:
-                found.append(obj)
-            elif (live := await self._kube.get(Ref.of(obj))) and watch.selects(live) and lookup.matches(live):
-                found.append(decode_json(envelope.public_json(watch, live)))
-        return found
+        found = index.find(watch, lookup, since, self._kube.get)
+        return [_identity_of(obj) if effect.identities else obj async for obj in found]
+
+    async def _get(self, effect: effects.Get) -> Object | None:
+        live = await self._kube.get(effect.ref)
+        if live and effect.too_large_for and (index := self._indexes.get(effect.too_large_for)):
+            index.note_live(live)
+        return live
 
     async def _emit(self, event: Envelope) -> bool:
         attributes = tracing.messaging("send", event.type, event.id)
