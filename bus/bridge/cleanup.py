@@ -95,7 +95,7 @@ class Cleanup:
         for event_key, (sequence, stored_at) in backlog.tombstones.items():
             if event_key.source in inherited:
                 continue
-            unhandled = [str(key) for key in backlog.record_keys(event_key) if backlog.is_open(key)]
+            unhandled = any(map(backlog.is_open, backlog.record_keys(event_key)))
             if (waited := now - stored_at - (settings.tombstone_ttl if unhandled else settings.sweep)) >= 0:
                 ripe.append((event_key, sequence, unhandled))
                 longest_wait = max(longest_wait, waited)
@@ -103,8 +103,8 @@ class Cleanup:
             return
         revisions = []
         for event_key, sequence, unhandled in ripe:
-            if unhandled:
-                log.warning("a deletion expired before it was handled", records=unhandled)
+            if records := [str(key) for key in backlog.record_keys(event_key) if backlog.is_open(key)]:
+                log.warning("a deletion expired before it was handled", records=records)
             await store.events.delete(sequence)
             backlog.drop(event_key, sequence)
             for key in backlog.record_keys(event_key):

@@ -6,6 +6,7 @@ import collections
 import dataclasses
 import enum
 import functools
+import itertools
 import math
 import sys
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator
@@ -26,6 +27,7 @@ from bus.store.receipted import Receipted
 from bus.store.records import Records
 from bus.store.streams import Store
 from bus.store.tail import Tail
+from bus.store.untouched import Untouched
 
 _WAKES_COUNTED = 2000
 _SOON = 300
@@ -54,8 +56,8 @@ class Tally:
     last_ticks: dict[str, float] = dataclasses.field(default_factory=dict)
     """By the id of a scheduled route."""
 
-    def add_due(self, waiting_for: float) -> None:
-        self.backlog += 1
+    def add_due(self, waiting_for: float, count: int = 1) -> None:
+        self.backlog += count
         self.oldest_waiting = max(self.oldest_waiting, waiting_for)
 
 
@@ -129,7 +131,7 @@ class Backlog:
         self._tails = {
             each: Tail(each) for each in (store.events, store.emitted, store.records, store.receipts)
         }
-        self._untouched: dict[RecordKey, tuple[int, float]] = {}
+        self._untouched = Untouched(self._takers)
         self._recorded_early: dict[RecordKey, int] = {}
         self._receipted = Receipted()
         self._unfinished: dict[RecordKey, _Unfinished] = {}
@@ -169,13 +171,13 @@ class Backlog:
             for route_id, cursor in (await self._store.cursors.read(instance)).items():
                 if (instance, route_id) in before:
                     self._subscribers[instance, route_id] = cursor
-        if self._subscribers != before:
-            for key in [key for key, event in self._untouched.items() if self._is_passed(key, *event)]:
-                del self._untouched[key]
+        for taker, cursor in self._subscribers.items():
+            if cursor != before[taker]:
+                self._pass_over(taker, cursor.covers)
 
-    def _is_passed(self, key: RecordKey, sequence: int, stored_at: float) -> bool:
-        cursor = self._subscribers.get(key[:2])
-        return cursor is not None and cursor.covers(sequence, stored_at)
+    def _pass_over(self, taker: tuple[str, str], is_passed: Callable[[int, float], bool]) -> None:
+        for key in [key for key, sequence, at in self._untouched.of(taker) if is_passed(sequence, at)]:
+            self._untouched.discard(key)
 
     async def _read_if_changed(self, table: TypedStream, read: Callable[[], Awaitable[None]]) -> None:
         if (extent := await table.extent()) != self._extents.get(table):
@@ -206,13 +208,12 @@ class Backlog:
                 del sequences[: bisect.bisect_left(sequences, first)]
                 if not sequences:
                     del self.emitted[source]
-            for key, (sequence, _) in list(self._untouched.items()):
-                if sequence < first and key[:2] in self._subscribers:
-                    del self._untouched[key]
+            for taker in self._subscribers:
+                self._pass_over(taker, lambda sequence, _: sequence < first)
 
     def unhandled_emitted(self) -> set[int]:
         """The sequences of the emitted events that some reactor has not finished with."""
-        found = {sequence for key, (sequence, _) in self._untouched.items() if key[:2] in self._subscribers}
+        found = {sequence for taker in self._subscribers for _, sequence, _ in self._untouched.of(taker)}
         for group in (self._unfinished, *self._asleep.values()):
             found.update(work.sequence for key, work in group.items() if key[:2] in self._subscribers)
         return found
@@ -241,15 +242,20 @@ class Backlog:
         self._wakes = found
 
     def _expect(self, event_key: EventKey, event: Message) -> None:
-        for key in self.record_keys(event_key):
-            if self._receipted.has(key, event.sequence) or self._is_passed(
-                key, event.sequence, event.stored_at
-            ):
-                self._untouched.pop(key, None)
-                self._recorded_early.pop(key, None)
-            elif self._recorded_early.pop(key, 0) < event.sequence:
-                # An object that keeps changing has been waiting since its first change.
-                self._untouched[key] = (event.sequence, self._untouched.get(key, (0, event.stored_at))[1])
+        if takers := self._takers.get(event_key.source):
+            # Most events of a watch are news to all, which spares a look at each taker.
+            may_be_known = self._recorded_early or takers[0] in self._subscribers
+            keys = self.record_keys(event_key) if may_be_known else ()
+            known = [key[:2] for key in keys if self._is_dealt_with(key, event)]
+            self._untouched.add(event_key, event.sequence, event.stored_at, except_for=known)
+
+    def _is_dealt_with(self, key: RecordKey, event: Message) -> bool:
+        cursor = self._subscribers.get(key[:2])
+        return (
+            self._recorded_early.pop(key, 0) >= event.sequence
+            or self._receipted.has(key, event.sequence)
+            or (cursor is not None and cursor.covers(event.sequence, event.stored_at))
+        )
 
     def _note(
         self, key: RecordKey, record: Record | None, stored_at: float, events_read_up_to: float
@@ -279,8 +285,7 @@ class Backlog:
             (self._asleep[key.instance] if is_asleep else self._unfinished)[key] = work
         if record.sequence > events_read_up_to:
             self._recorded_early[key] = record.sequence
-        if key in self._untouched and record.sequence >= self._untouched[key][0]:
-            del self._untouched[key]
+        self._untouched.discard(key, up_to=record.sequence)
 
     def _finish(self, key: RecordKey) -> None:
         self._unfinished.pop(key, None)
@@ -293,11 +298,14 @@ class Backlog:
         keys, self.cleared_letters = await self._store.dead.census()
         self._letters = collections.Counter(key.instance for key in keys)
 
-    def record_keys(self, event_key: EventKey) -> list[RecordKey]:
-        return [RecordKey(*taker, event_key.tail) for taker in self._takers.get(event_key.source, ())]
+    def record_keys(self, event_key: EventKey) -> Iterator[RecordKey]:
+        return (RecordKey(*taker, event_key.tail) for taker in self._takers.get(event_key.source, ()))
 
     def is_open(self, key: RecordKey) -> bool:
-        return key in self._untouched or key in self._wakes or self._work_on(key) is not None
+        return self._is_untouched(key) or key in self._wakes or self._work_on(key) is not None
+
+    def _is_untouched(self, key: RecordKey) -> bool:
+        return self._untouched.since(key) is not None
 
     def drop(self, event_key: EventKey, sequence: int) -> None:
         """For a tombstone that was swept. A newer event may have been read meanwhile."""
@@ -305,7 +313,7 @@ class Backlog:
             return
         del self.tombstones[event_key]
         for key in self.record_keys(event_key):
-            self._untouched.pop(key, None)
+            self._untouched.discard(key)
             self._finish(key)
 
     def _move_horizon(self, now: float) -> None:
@@ -345,8 +353,14 @@ class Backlog:
             tally.denied += state == WorkState.DENIED
         for key, since in due_since.items():
             if owner := tallies.get(key.instance):
-                owner.add_due(now - since)
-                owner.timers -= key in self._asleep[key.instance]
+                is_counted_below = self._is_untouched(key)
+                owner.add_due(now - since, 0 if is_counted_below else 1)
+                owner.timers -= not is_counted_below and key in self._asleep[key.instance]
+        for taker, count, since in self._untouched.totals():
+            owner = tallies[taker[0]]
+            owner.add_due(now - since, count)
+            if asleep := self._asleep[taker[0]]:
+                owner.timers -= sum(key in asleep for key, _, _ in self._untouched.of(taker))
         return tallies
 
     def open_work(self, now: float) -> Iterator[OpenWork]:
@@ -356,17 +370,22 @@ class Backlog:
         due_since = self._due_since(now)
         for group in (self._unfinished, *self._asleep.values()):
             for key, work in group.items():
-                state = self._state_of(work, key in due_since, now)
-                since = due_since[key] if state == WorkState.DUE else work.started_at or work.at
-                due_since.pop(key, None)
+                due = due_since.pop(key, self._untouched.since(key))
+                state = self._state_of(work, due is not None, now)
+                since = due if due is not None and state == WorkState.DUE else work.started_at or work.at
                 yield OpenWork(key, state, since, work.due)
         for key, since in due_since.items():
-            if key[:2] in self._codes:
+            if key[:2] in self._codes and not self._is_untouched(key):
                 yield OpenWork(key, WorkState.DUE, since, 0)
+        for taker in self._codes:
+            for key, _, since in self._untouched.of(taker):
+                if not self._work_on(key):
+                    yield OpenWork(key, WorkState.DUE, since, 0)
 
     def _due_since(self, now: float) -> dict[RecordKey, float]:
-        """Of all that is due or running."""
-        found = {key: since for key, (_, since) in self._untouched.items()}
+        """Of what is due or running among the wakes and `_unfinished`. Any other event is due too."""
+        keys = itertools.chain(self._wakes, self._unfinished) if self._untouched else ()
+        found = {key: since for key in keys if (since := self._untouched.since(key)) is not None}
         for key, sent in self._wakes.items():
             if not (work := self._work_on(key)) or work.wake != sent.id:
                 found.setdefault(key, sent.at)
