@@ -248,6 +248,11 @@ def restated_in(body: bytes) -> tuple[int, int] | None:
     return (int(found[1]), int(found[2])) if found else None
 
 
+def is_reference(body: bytes) -> bool:
+    """Of an event that the bridge published, without decoding it."""
+    return body.find(b',"reference":true', 0, body.find(b',"data":')) >= 0
+
+
 def as_kept(data: bytes) -> Any:
     """For a dead letter. Content that came in base64 is kept decoded, so that it can be masked."""
     event, sent = decode_json(data), decode(data)

@@ -14,7 +14,7 @@ from bus.process import health
 from bus.process.clock import Clock
 from bus.replica.claim import Claims
 from bus.replica.lease import LeaseLost
-from bus.replica.pending import Pending, Work
+from bus.replica.pending import LARGE_EVENT, Pending, Work
 from bus.replica.slots import Slots
 from bus.telemetry.log import log
 
@@ -35,6 +35,8 @@ class Dispatcher:
         """`connection` gives the number of the connection to NATS."""
         self._settings, self._clock, self._claims, self._connection = settings, clock, claims, connection
         self._slots = Slots(settings.concurrency)
+        self._room_for_large = LARGE_EVENT * max(settings.concurrency, CoreSettings.concurrency)
+        """In bytes. A run holds its object many times over: as event, as read, as written, and decoded."""
         self._pending: Pending | None = None
         self._loaded_on = 0
         self.running: dict[RecordKey, asyncio.Task[None]] = {}
@@ -66,13 +68,15 @@ class Dispatcher:
 
     def _fill_from(self, pending: Pending) -> None:
         while len(self.running) < self._settings.concurrency and self._is_current(pending):
-            if not (work := pending.pop()):
-                self._wake_at(pending.next_due())
+            with_large = self._room_for_large > 0
+            if not (work := pending.pop(with_large=with_large)):
+                self._wake_at(pending.next_due(with_large=with_large))
                 return
             if self._paused_until and (until := self._paused_until.get(work.key, 0)) > self._clock.now():
                 pending.schedule(work.key, until)
             else:
-                self.running[work.key] = asyncio.create_task(self._work_on(work, pending))
+                self._room_for_large -= work.size
+                self.running[work.key] = asyncio.create_task(self._work_on(work, pending, work.size))
 
     def _pause(self, key: RecordKey) -> None:
         paused, now = self._paused_until, self._clock.now()
@@ -102,10 +106,10 @@ class Dispatcher:
             self._afterwards[key] = action
         return key in self.running
 
-    async def _work_on(self, work: Work, pending: Pending) -> None:
+    async def _work_on(self, work: Work, pending: Pending, size: int) -> None:
         key = work.key
         try:
-            await self._advance(work, pending)
+            await self._advance(work, pending, size)
             while action := self._afterwards.pop(key, None):
                 await action()
         except Exception:
@@ -114,12 +118,13 @@ class Dispatcher:
             self._pause(key)
         finally:
             del self.running[key]
+            self._room_for_large += size
             self._afterwards.pop(key, None)
         if self._pending:
             self._pending.schedule(key)
             self.fill()
 
-    async def _advance(self, work: Work, pending: Pending) -> None:
+    async def _advance(self, work: Work, pending: Pending, size: int) -> None:
         deaths = work.known.record.deaths if work.known.record else 0
         replay = 0
 
@@ -129,7 +134,8 @@ class Dispatcher:
             is_unchecked = (
                 record and record.wake != replay and purging.needs_its_letter(record, work.feed.route)
             )
-            return self._is_current(pending) and not is_unchecked
+            # So may the event, and turn out to be large. Then it has to wait for room.
+            return self._is_current(pending) and not is_unchecked and bool(size or not work.size)
 
         try:
             async with self._slots.slot(deaths):

@@ -3,7 +3,6 @@
 import abc
 import contextlib
 import dataclasses
-import functools
 import zlib
 
 import msgspec
@@ -16,6 +15,8 @@ from bus.model.sources import Scheduled
 from bus.model.stored import Record, Wake
 from bus.model.transitions import Arrival, Run, StoreRecord, debounced
 from bus.store.streams import Store
+
+_FINGERPRINTS_KEPT = 64
 
 
 class Feed(abc.ABC):
@@ -73,6 +74,19 @@ class Feed(abc.ABC):
 
 
 class WatchFeed(Feed):
+    def __init__(self, store: Store, declaration: Declaration, route: Route) -> None:
+        super().__init__(store, declaration, route)
+        self._fingerprints: dict[tuple[int, int], str] = {}
+
+    def _fingerprint(self, sequence: int, checksum: int, body: bytes) -> str:
+        """The next step of one event is worked out several times in a row. No body is kept for that."""
+        kept = self._fingerprints
+        if (sequence, checksum) not in kept:
+            if len(kept) >= _FINGERPRINTS_KEPT:
+                del kept[next(iter(kept))]
+            kept[sequence, checksum] = relevance.fingerprint_of_event(self.route, body)
+        return kept[sequence, checksum]
+
     async def _stored(self, key: RecordKey, record: Record | None) -> Message | None:
         return await self._store.events.latest(EventKey(self.watch_id, key.tail))
 
@@ -85,7 +99,7 @@ class WatchFeed(Feed):
             checksum,
             self.version,
             resource_version_in(body) if could_echo else "",
-            _fingerprint_of(self.route, body) if self.route.changes else "",
+            self._fingerprint(sequence, checksum, body) if self.route.changes else "",
             self._revision,
             envelope.restated_in(body),
         )
@@ -185,10 +199,6 @@ def feeds_of(store: Store, declaration: Declaration, scheduled_at: dict[str, flo
         return (LogFeed if route.source.in_log else WatchFeed)(store, declaration, route)
 
     return {route.id: feed_of(route) for route in declaration.routes}
-
-
-# The next step of one event is worked out several times in a row.
-_fingerprint_of = functools.lru_cache(maxsize=64)(relevance.fingerprint_of_event)
 
 
 def checksum_of(message: Message) -> int:

@@ -10,6 +10,7 @@ from collections.abc import Callable, Container, Iterable
 
 from bus.jetstream.stream import Message
 from bus.model import envelope, transitions
+from bus.model.declarations import FORMAT
 from bus.model.keys import RecordKey
 from bus.model.outcomes import Outcome
 from bus.model.settings import CoreSettings
@@ -20,6 +21,9 @@ from bus.replica.queue import WorkClass, WorkQueue
 from bus.store.events import LISTED_HEADER
 from bus.store.records import NO_RECORD, Known
 
+LARGE_EVENT = 128 * 2**10
+_SIZE_OF_A_REFERENCE = 3 * 2**19
+"""Its object is read live, and may be as large as etcd allows."""
 _FINISHED_KEPT = 10_000
 _BODY_BYTES_KEPT = 8 * 2**20
 _BEATS_LEFT_TO_THE_OWNER = 2
@@ -40,6 +44,7 @@ class Work:
         "known_since",
         "message",
         "sequence",
+        "size",
         "trusted_until",
     )
 
@@ -47,6 +52,8 @@ class Work:
         self.key, self.feed, self.known, self.known_since = key, feed, known, now
         self.sequence = self.checksum = 0
         """Of the latest event; 0 if none is known."""
+        self.size = 0
+        """The bytes of that event, if it is a large one."""
         self.is_deletion = self.is_first_run = self.checked = False
         self.message: Message | None = None
         self.trusted_until = 0.0
@@ -76,23 +83,45 @@ class Pending:
         # After this long an object may have been deleted, handled and swept, leaving no record to stop a run.
         self._trust = min(settings.lease, settings.sweep)
         self._work: dict[RecordKey, Work] = {}
-        self._queue = WorkQueue[RecordKey]()
+        self._queue, self._large = WorkQueue[RecordKey](), WorkQueue[RecordKey]()
+        """Large events wait apart, so that they hold up no others while there is no room for their bytes."""
+        self._is_turn_of_large = False
         self._outdated: dict[RecordKey, None] = {}
         self._finished: OrderedDict[RecordKey, Known] = OrderedDict()
         """Recent records, which save a read when their object changes."""
         self._is_loading = True
+        self._feeds: dict[str, Feed] = {}
+        self._handled: set[int] = set()
+        """While loading: a hash for each older record that leaves nothing to do about its event."""
+        self._superseded: dict[RecordKey, Known] = {}
+        """While loading: the other older records, such as those of earlier code."""
         self._body_bytes = 0
 
     def loaded(self) -> None:
-        """Until every stored event has been seen, all records are kept to compare them with."""
-        self._is_loading = False
-        self._forget_finished()
+        """Every stored event has been seen, and compared with its record."""
+        self._is_loading, self._handled, self._superseded = False, set(), {}
 
-    def _forget_finished(self) -> None:
-        while len(self._finished) > _FINISHED_KEPT and not self._is_loading:
-            self._finished.popitem(last=False)
+    def _keep_finished(self, key: RecordKey, feed: Feed, known: Known) -> None:
+        self._finished[key], self._feeds[key.route] = known, feed
+        self._superseded.pop(key, None)
+        if len(self._finished) <= _FINISHED_KEPT:
+            return
+        key, known = self._finished.popitem(last=False)
+        if self._is_loading and (record := known.record):
+            its_event = self._feeds[key.route].arrival(record.sequence, record.checksum, None, record)
+            if record.format <= FORMAT and transitions.on_arrival(record, its_event).done:
+                self._handled.add(hash((key, record.sequence, record.checksum)))
+            else:
+                self._superseded[key] = known
+
+    def _is_handled(self, key: RecordKey, message: Message) -> bool:
+        if not self._handled or key in self._work or key in self._finished:
+            return False
+        return hash((key, message.sequence, checksum_of(message))) in self._handled
 
     def on_event(self, key: RecordKey, feed: Feed, message: Message) -> None:
+        if self._is_handled(key, message):
+            return
         work = self._work_on(key, feed)
         if message.sequence > work.sequence:
             is_recent = abs(self._clock.now() - message.stored_at) < self._trust
@@ -111,15 +140,14 @@ class Pending:
                 self._set_event(work, emitted, keep_body=self._has_room_for(key, emitted))
             self._schedule(work)
         elif feed.watch_id:
-            self._finished[key] = known
-            self._forget_finished()
+            self._keep_finished(key, feed, known)
 
     def _has_room_for(self, key: RecordKey, message: Message) -> bool:
         return self._body_bytes + len(message.data) <= _BODY_BYTES_KEPT and self._owns(key)
 
     def known(self, key: RecordKey) -> Known:
         work = self._work.get(key)
-        return work.known if work else self._finished.get(key, NO_RECORD)
+        return work.known if work else self._finished.get(key) or self._superseded.get(key, NO_RECORD)
 
     def set_record(self, work: Work, known: Known) -> None:
         work.known, work.known_since, work.checked = known, self._clock.monotonic(), False
@@ -141,15 +169,17 @@ class Pending:
 
     def _work_on(self, key: RecordKey, feed: Feed) -> Work:
         if not (work := self._work.get(key)):
-            known = self._finished.pop(key, NO_RECORD)
+            known = self._finished.pop(key, None) or self._superseded.pop(key, NO_RECORD)
             work = self._work[key] = Work(key, feed, known, self._clock.monotonic())
         return work
 
     def _set_event(self, work: Work, message: Message | None, *, keep_body: bool) -> None:
         self._drop_body(work)
         if not message:
-            work.sequence = work.checksum = 0
+            work.sequence = work.checksum = work.size = 0
             return
+        size = _SIZE_OF_A_REFERENCE if envelope.is_reference(message.data) else len(message.data)
+        work.size = size if size > LARGE_EVENT else 0
         work.sequence, work.checksum = message.sequence, checksum_of(message)
         work.is_deletion = message.event_header.startswith(envelope.DELETED)
         if keep_body:
@@ -211,38 +241,50 @@ class Pending:
         if key in self._busy:
             return
         step = self.next_step(work)
+        queue, other = (self._large, self._queue) if work.size else (self._queue, self._large)
+        other.discard(key)
         if step is None or isinstance(step, Finish):
             self._drop_body(work)
-            self._queue.discard(key)
+            queue.discard(key)
             if step is None:
                 self._outdated[key] = None
             else:
-                self._finished[key] = self._work.pop(key).known
-                self._forget_finished()
+                self._keep_finished(key, work.feed, self._work.pop(key).known)
             return
         due, work_class = not_before, _class_of(work)
         if isinstance(step, Sleep | WaitForHolder):
             self._drop_body(work)
             due = max(due, step.until)
+        elif work.size and self._body_bytes > _BODY_BYTES_KEPT:
+            self._drop_body(work)
         record = work.known.record
         if not self._owns(key) and not (record and record.holder == self._process):
             due = max(due, self._clock.now()) + _BEATS_LEFT_TO_THE_OWNER * self._settings.heartbeat
             work_class = WorkClass.SPARE
         if due:
-            self._queue.add_at(due, key, work_class, work.feed.lane(key))
+            queue.add_at(due, key, work_class, work.feed.lane(key))
         else:
-            self._queue.add(key, work_class, work.feed.lane(key))
+            queue.add(key, work_class, work.feed.lane(key))
         self._on_change()
 
-    def pop(self) -> Work | None:
-        key = self._queue.pop(self._clock.now())
-        return self._work[key] if key else None
+    def _queues(self, with_large: bool) -> tuple[WorkQueue[RecordKey], ...]:
+        if not with_large:
+            return (self._queue,)
+        return (self._large, self._queue) if self._is_turn_of_large else (self._queue, self._large)
 
-    def next_due(self) -> float | None:
-        return self._queue.next_due()
+    def pop(self, *, with_large: bool) -> Work | None:
+        for queue in self._queues(with_large):
+            if key := queue.pop(self._clock.now()):
+                self._is_turn_of_large = queue is self._queue
+                return self._work[key]
+        return None
+
+    def next_due(self, *, with_large: bool) -> float | None:
+        times = (queue.next_due() for queue in self._queues(with_large))
+        return min((due for due in times if due is not None), default=None)
 
     def changes_waiting(self, *lane: str) -> int:
-        return self._queue.length(WorkClass.CHANGE, lane)
+        return sum(queue.length(WorkClass.CHANGE, lane) for queue in (self._queue, self._large))
 
 
 def _class_of(work: Work) -> WorkClass:
