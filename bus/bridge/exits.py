@@ -50,7 +50,7 @@ class ExistenceCheck:
                 return found
         for start in range(0, len(names), _NAMES_AT_ONCE):
             searches = (
-                self._search(namespace, f"metadata.name={_escaped(name)}", uids, found, None)
+                self._search(namespace, name_selector(name), uids, found, None)
                 for namespace, name in names[start : start + _NAMES_AT_ONCE]
             )
             for result in await asyncio.gather(*searches, return_exceptions=True):
@@ -72,8 +72,8 @@ class ExistenceCheck:
         return count
 
 
-def _escaped(name: str) -> str:
-    return "".join(f"\\{c}" if c in "\\,=" else c for c in name)
+def name_selector(name: str) -> str:
+    return "metadata.name=" + "".join(f"\\{c}" if c in "\\,=" else c for c in name)
 
 
 class Exits:

@@ -6,6 +6,7 @@ import dataclasses
 import random
 from collections.abc import AsyncIterator, Callable, Collection
 
+from bus.bridge import recent
 from bus.bridge.exits import BATCH_BYTES, ExistenceCheck, Exits
 from bus.bridge.inheritance import Predecessor
 from bus.bridge.kinds import FIRST_PAUSE, WatchedKind
@@ -26,12 +27,14 @@ from bus.preflight.cluster_identity import Ownership
 from bus.process import health
 from bus.process.clock import Clock
 from bus.process.tasks import first_to_end, wait_at_most
+from bus.store.index import found_in
 from bus.store.streams import Store
 from bus.telemetry import metrics
 from bus.telemetry.log import log
 
 Pages = AsyncIterator[tuple[str, list[Object]]]
 _BREAKS_AT_ONE_VERSION = 5
+_LONG_PAGE = 25
 _NOT_LIVE, _INHERITED = 0, 1
 _TYPES = {"DELETED": envelope.DELETED, "LEFT": envelope.LEFT}
 
@@ -171,7 +174,11 @@ class Watcher:
             metrics.relists.record(1 if self._report.contact_at else 0, watch=self._watch.id)
             self._changed_meanwhile, self._held_back, self._is_broken = set(), set(), False
             self._show_progress()
-            await self._read_bus()
+            await self._publisher.flush()
+            is_new, listed_at = not await self._store.events.has_any(self._watch.id), self._version
+            if self._watch.annotations:
+                # Only the bus can tell whether a change has taken an object out of this selection.
+                await self._read_bus(is_new)
             census = ExistenceCheck(self._term.kube, self._watch)
             exits, compared = Exits(census), asyncio.Event()
 
@@ -187,6 +194,10 @@ class Watcher:
                     raise
 
             async def compare_then_wait() -> None:
+                if not self._watch.annotations:
+                    if not is_new and len(first_page) >= _LONG_PAGE and listed_at.isdecimal():
+                        await self._publish_recent(int(listed_at))
+                    await self._read_bus(is_new)
                 await self._compare(first_page, pages, census)
                 await listing.aclose()
                 self._term.on_compared(self._watch.id)
@@ -204,8 +215,30 @@ class Watcher:
         health.retire(f"list of {self._watch.id}")
         self._on_bus, self._inherited, self._changed_meanwhile = {}, {}, None
 
-    async def _read_bus(self) -> None:
-        await self._publisher.flush()
+    async def _publish_recent(self, listed_at: int) -> None:
+        """An edit from just before a long list goes first. Whatever this misses, the list finds."""
+        kube, events, changed = self._term.kube, self._store.events, self._changed_meanwhile
+        assert changed is not None
+        with contextlib.suppress(ApiError):
+            for seen in (
+                await recent.edited_before(kube, self._watch, listed_at) if await events.are_many() else ()
+            ):
+                self._beat_of_list()
+                key = keys.object_key(seen.get("namespace"), seen["name"], seen.get("uid", ""))
+                stored = await events.latest(EventKey(self._watch.id, key))
+                if (known := found_in(stored)) and known.object["metadata"].get("resourceVersion") == seen[
+                    "resourceVersion"
+                ]:
+                    continue
+                for obj in await recent.as_listed(kube, self._watch, seen, listed_at):
+                    content = await self._content(envelope.CHANGED, obj)
+                    await self._publisher.room()
+                    is_news = content.header != stored.event_header if stored else not self._publisher.is_full
+                    if is_news and content.key == key and key not in changed:
+                        await self._send(content, fresh=True)
+                        changed.add(key)
+
+    async def _read_bus(self, is_new: bool) -> None:
         self._annotated = set()
         async for key, message in self._store.events.headers(self._watch.id):
             is_live = message.event_header.startswith(envelope.CHANGED)
@@ -217,7 +250,7 @@ class Watcher:
                 self._note_annotated(key.tail, is_live)
             self._beat()
         # A reactor that asks for other objects or fields gets another watch, and must miss no deletion.
-        self._predecessors = self._term.predecessors(self._watch.id, not self._on_bus)
+        self._predecessors = self._term.predecessors(self._watch.id, is_new)
         for watch_id in dict.fromkeys(each.watch_id for each in self._predecessors):
             givers = [each for each in self._predecessors if each.watch_id == watch_id]
             async for key, _ in self._store.events.headers(watch_id, namespace=self._watch.namespace):

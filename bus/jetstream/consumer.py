@@ -20,6 +20,10 @@ _IDLE_PULLS_WHEN_STUCK = 3
 _NO_MESSAGES, _EXPIRED = "404", "408"
 
 
+def _from(sequence: int) -> dict[str, object]:
+    return {"deliver_policy": "by_start_sequence", "opt_start_seq": sequence} if sequence > 1 else {}
+
+
 class _Puller:
     """Makes one pull request at a time, and hands over each message as it arrives."""
 
@@ -84,8 +88,10 @@ class Follower:
     it can lag behind the stream's leader.
     """
 
-    def __init__(self, stream: Stream, owner: str, pattern: str, receive: Callable[[Message], None]) -> None:
-        self._stream, self._pattern, self._receive = stream, pattern, receive
+    def __init__(
+        self, stream: Stream, owner: str, pattern: str, receive: Callable[[Message], None], start: int = 1
+    ) -> None:
+        self._stream, self._pattern, self._receive, self._start = stream, pattern, receive, start
         self._name = f"{owner}_follow_{secrets.token_hex(6)}"
         self._puller = _Puller(stream, self._name, self._on_message)
         self._count = 0
@@ -94,7 +100,12 @@ class Follower:
     async def opened(self) -> AsyncIterator[None]:
         try:
             await self._stream.create_consumer(
-                self._name, self._pattern, ack_policy="none", num_replicas=1, inactive_threshold=60 * SECOND
+                self._name,
+                self._pattern,
+                ack_policy="none",
+                num_replicas=1,
+                inactive_threshold=60 * SECOND,
+                **_from(self._start),
             )
             async with self._puller.listening():
                 yield
@@ -175,7 +186,7 @@ class SharedConsumer:
                 ack_wait=int(self._patience * SECOND),
                 max_ack_pending=-1,
                 max_deliver=-1,
-                **({"deliver_policy": "by_start_sequence", "opt_start_seq": start} if start > 1 else {}),
+                **_from(start),
             )
 
     async def acknowledge(self, message: Message) -> None:

@@ -6,7 +6,7 @@ import functools
 from collections.abc import Awaitable, Callable
 from typing import NoReturn
 
-from bus.jetstream.stream import Message
+from bus.jetstream.stream import JetStreamError, Message
 from bus.model.declarations import Declaration
 from bus.model.errors import Postponed, Unavailable
 from bus.model.keys import NO_VALUE, EventKey, RecordKey
@@ -19,10 +19,12 @@ from bus.replica.dispatcher import Dispatcher
 from bus.replica.feeds import Feed, LogFeed, ScheduleFeed, feeds_of
 from bus.replica.pending import Pending
 from bus.replica.roster import Roster
+from bus.store.events import LISTED_HEADER
 from bus.store.records import Known
 from bus.store.streams import Store
 
 _FIRST_PAUSE = 0.05
+_NEWEST_EVENTS = 1000
 
 
 class Intake:
@@ -116,16 +118,17 @@ class Intake:
         )
         deliveries = Deliveries(store, self._instance, self._feeds, pending, self._dispatcher)
 
+        pause, loaded = self._settings.heartbeat / 4, asyncio.Event()
+
         async def follow_events() -> None:
             for follower in events:
                 await follower.catch_up(patience)
             pending.loaded()
+            loaded.set()
             health.set_problem("intake", "")
             await first_to_end(asyncio.Event().wait(), *(_for_ever(each.follow, patience) for each in events))
 
-        async with contextlib.AsyncExitStack() as stack:
-            for follower in (*records.values(), *events):
-                await stack.enter_async_context(follower.opened())
+        async def follow_all() -> None:
             # Records first, so that an event that was handled long ago never enters the queue.
             # Receipts can be a million, and are needed only for retries, so nothing waits for them.
             if store.records in records:
@@ -133,19 +136,48 @@ class Intake:
             for feed in self._feeds.values():
                 if isinstance(feed, ScheduleFeed) and feed.own_event:
                     pending.on_event(RecordKey(self._instance, feed.route.id, NO_VALUE), feed, feed.own_event)
-            pause = self._settings.heartbeat / 4
+            await first_to_end(
+                follow_events(),
+                *(_for_ever(each.follow_in_batches, patience, pause) for each in records.values()),
+                deliveries.take_wakes(),
+                deliveries.keep_cursors(),
+                *(
+                    deliveries.take_emitted(each)
+                    for each in self._feeds.values()
+                    if isinstance(each, LogFeed)
+                ),
+            )
+
+        async def follow_fresh_events_meanwhile() -> None:
+            if self._takers and await store.events.are_many():
+                await first_to_end(loaded.wait(), self._follow_fresh_events(pending))
+            await asyncio.Event().wait()
+
+        async with contextlib.AsyncExitStack() as stack:
+            for follower in (*records.values(), *events):
+                await stack.enter_async_context(follower.opened())
             with self._dispatcher.working_on(pending, connection):
-                await first_to_end(
-                    follow_events(),
-                    *(_for_ever(each.follow_in_batches, patience, pause) for each in records.values()),
-                    deliveries.take_wakes(),
-                    deliveries.keep_cursors(),
-                    *(
-                        deliveries.take_emitted(each)
-                        for each in self._feeds.values()
-                        if isinstance(each, LogFeed)
-                    ),
-                )
+                await first_to_end(follow_all(), follow_fresh_events_meanwhile())
+
+    async def _follow_fresh_events(self, pending: Pending) -> None:
+        """Lets them overtake a long load, which delivers them too. A record that is missed is a conflict."""
+        store, long_ago = self._store, self._clock.now() - 2 * self._settings.lease
+
+        def on_event(key: EventKey, message: Message) -> None:
+            if message.stored_at > long_ago and LISTED_HEADER not in (message.headers or ()):
+                self._on_event(pending, key, message)
+
+        start = await store.events.last_sequence() - _NEWEST_EVENTS
+        followers = store.events.followers(self._instance, self._takers, on_event, start)
+        async with contextlib.AsyncExitStack() as stack:
+            try:
+                for follower in followers:
+                    await stack.enter_async_context(follower.opened())
+            except JetStreamError:
+                # NATS may allow no more consumers, and the load can do without these.
+                await stack.aclose()
+                await asyncio.Event().wait()
+            await first_to_end(*(_for_ever(each.follow, self._settings.lease_validity) for each in followers))
 
     def _on_event(self, pending: Pending, key: EventKey, message: Message) -> None:
         for feed in self._takers.get(key.source, ()):

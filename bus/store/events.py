@@ -24,6 +24,8 @@ from bus.store.shares import Shares
 LISTED_HEADER = "Kubereactor-Listed"
 """On an event that comes from a list. Such events are many, and a fresh change should not wait for them."""
 _MOST_FOLLOWERS = 16
+_MANY = 5000
+"""Reading or listing more events than this takes so long that fresh ones should not wait for it."""
 _WALKED = 30
 """Up to this many messages, a request for each costs less than a consumer."""
 _REACTOR_SOURCE = re.compile(r"/kubereactor/[a-z0-9-]{1,63}")
@@ -51,6 +53,9 @@ class Events(SweptStream):
     async def has_any(self, watch_id: str) -> bool:
         return bool(await self._stream.first(keys.joined(watch_id, EVERY), 1))
 
+    async def are_many(self) -> bool:
+        return (await self.extent()).messages > _MANY
+
     async def present(self, watch_id: str) -> list[EventKey]:
         """Those of the watch's objects that exist."""
         found = {
@@ -75,7 +80,11 @@ class Events(SweptStream):
                 yield key, message
 
     def followers(
-        self, instance: str, watch_ids: Collection[str], receive: Callable[[EventKey, Message], None]
+        self,
+        instance: str,
+        watch_ids: Collection[str],
+        receive: Callable[[EventKey, Message], None],
+        start: int = 1,
     ) -> list[Follower]:
         """They deliver the events of these watches, and may deliver those of others.
 
@@ -89,7 +98,7 @@ class Events(SweptStream):
             if not message.is_revived:
                 receive(EventKey.parse(message.key), message)
 
-        return [Follower(self._stream, instance, pattern, on_message) for pattern in patterns]
+        return [Follower(self._stream, instance, pattern, on_message, start) for pattern in patterns]
 
     async def purge_watch(self, watch_id: str) -> None:
         await self.purge(keys.joined(watch_id, EVERY))

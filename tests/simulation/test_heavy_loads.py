@@ -1,0 +1,181 @@
+"""What a replica holds and asks for with many or large objects, and what overtakes a long start."""
+
+import asyncio
+import collections
+
+import msgspec
+import pytest
+
+from bus import Reactor
+from bus.backends.live.backend import LiveBackend
+from bus.bridge import watcher
+from bus.replica import pending
+from bus.store import events
+from bus.store.records import Records
+from tests.simulation import nats
+from tests.simulation.cluster import API, KIND
+from tests.simulation.test_operators import OperatorTrial, followers
+from tests.simulation.trial import Trial
+from tests.simulation.world import World
+
+
+def test_a_relay_holds_only_the_identities_of_those_that_it_wakes(monkeypatch):
+    woken, sizes, cached = [], [], LiveBackend._cached
+
+    async def weighed(*call):
+        sizes.append(len(msgspec.json.encode(found := await cached(*call))))
+        return found
+
+    with World() as world:
+        for number in range(50):
+            world.cluster.create(f"w{number}", other="named", notes="word " * 1600)
+        followers(world, woken)
+        monkeypatch.setattr(LiveBackend, "_cached", weighed)
+        world.cluster.create("named")
+        world.run(5)
+    assert len(set(woken)) == 50
+    assert 50 * 50 < sum(sizes) < 50 * 150
+
+
+def test_objects_too_large_for_the_bus_are_not_read_for_what_they_do_not_name():
+    woken, notes = [], "word " * 220_000
+    with World() as world:
+        for number in range(3):
+            world.cluster.create(f"large-{number}", other="named", notes=notes)
+        followers(world, woken)
+
+        def gets_for(*names):
+            before = world.cluster.calls["GET"]
+            for name in names:
+                world.cluster.create(name)
+            world.run(10)
+            return world.cluster.calls["GET"] - before
+
+        assert (gets_for(*(f"a{n}" for n in range(20))), woken) == (0, [])
+        world.cluster.edit("large-0", other="another")
+        world.run(5)
+        gets_for("named")
+        assert sorted(woken) == ["default/large-1", "default/large-2"]
+        gets_for("another")
+        assert woken[2:] == ["default/large-0"]
+
+        # A new replica has to learn what they name, once.
+        world.processes[-1].kill()
+        followers(world, woken)
+        assert gets_for(*(f"b{n}" for n in range(20))) == 3
+
+
+@pytest.mark.parametrize(("size", "at_once"), [(900_000, 5), (1_100_000, 3)], ids=["on the bus", "too large"])
+def test_few_large_objects_run_at_once_and_small_ones_pass_them(size, at_once):
+    reactor, running, most, runs = Reactor("sim"), set(), collections.Counter(), []
+    reactor.follows(API, KIND, by="spec.other")
+
+    @reactor.on(API, KIND)
+    async def handle(event, ctx):
+        runs.append((event.name, event.woken))
+        if event.name != "small":
+            running.add(event.name)
+            most[event.woken] = max(most[event.woken], len(running))
+            await asyncio.sleep(5)
+            running.remove(event.name)
+
+    with World() as world:
+        for number in range(8):
+            world.cluster.create(f"w{number}", other="small", notes="word " * (size // 5))
+        world.start(reactor)
+        world.cluster.create("small", "elsewhere")
+        world.run(0.1)
+        assert (runs[-1], len(runs)) == (("small", False), at_once + 1)
+        world.run(20)
+        # A wake does not say how large its object is.
+        world.cluster.create("small")
+        world.run(20)
+    assert most == {False: at_once, True: at_once}
+    assert len(runs) == len(set(runs)) + 1 == 2 * 8 + 2
+
+
+def counting_reactor(seen, version="1"):
+    reactor = Reactor("sim", version=version)
+
+    @reactor.on(API, KIND)
+    async def handle(event, ctx):
+        seen.append((event.name, event.object["spec"]["n"]))
+
+    return reactor
+
+
+def test_a_restart_keeps_no_records_of_finished_work_and_still_knows_it(monkeypatch):
+    seen, held, writes = [], [], []
+    loaded, write = pending.Pending.loaded, Records.write
+    monkeypatch.setattr(pending, "_FINISHED_KEPT", 5)
+    monkeypatch.setattr(
+        pending.Pending,
+        "loaded",
+        lambda self: (held.append(len(self._finished) + len(self._superseded)), loaded(self)),
+    )
+    monkeypatch.setattr(Records, "write", lambda *call: (writes.append(call[1].tail), write(*call))[1])
+
+    with World() as world:
+        for number in range(100):
+            world.cluster.create(f"w{number}", n=0)
+        _, replica = world.start(counting_reactor(seen))
+        replica.kill()
+        world.cluster.edit("w0", n=1)
+        del seen[:], writes[:]
+        replica = world.replica(counting_reactor(seen))
+        world.run(10)
+        assert (seen, held[-1], len(set(writes))) == ([("w0", 1)], 5, 1)
+
+        replica.kill()
+        del seen[:], writes[:]
+        world.replica(counting_reactor(seen, version="2"))
+        world.run(20)
+        assert (len(seen), len(writes)) == (100, 200)
+
+
+@pytest.fixture
+def every_store_is_large(monkeypatch):
+    monkeypatch.setattr(events, "_MANY", 0)
+    monkeypatch.setattr(watcher, "_LONG_PAGE", 0)
+    monkeypatch.setattr(pending, "_FINISHED_KEPT", 1)
+
+
+@pytest.mark.usefixtures("every_store_is_large")
+@pytest.mark.parametrize("edited_after", [0, 3], ids=["before the list", "after its start"])
+def test_a_fresh_edit_does_not_wait_until_the_store_has_been_read(monkeypatch, edited_after):
+    seen, pull = [], nats.Consumer.pull
+
+    def slowly(consumer, client, inbox, request):
+        """Whoever reads events or records from the start gets ten a second."""
+        name = consumer.stream.config["name"]
+        if request.get("no_wait") and name.endswith(("_event", "_record")):
+            return consumer.server.later(1, pull, consumer, client, inbox, request | {"batch": 10})
+        return pull(consumer, client, inbox, request)
+
+    with World() as world:
+        for number in range(100):
+            world.cluster.create(f"w{number}", n=0)
+        world.start(counting_reactor(seen))
+        world.run(20)
+        seen.clear()
+        monkeypatch.setattr(nats.Consumer, "pull", slowly)
+        monkeypatch.setattr("bus.jetstream.scan._BATCH", 10)
+        monkeypatch.setattr("bus.jetstream.consumer._FOLLOWED_AT_ONCE", 10)
+        monkeypatch.setattr("bus.replica.intake._NEWEST_EVENTS", 140)
+        world.nats.restart(0.5)
+        world.run(edited_after)
+        world.cluster.edit("w99", n=1)
+        world.run(4)
+        assert seen == [("w99", 1)]
+        world.run(60)
+        assert seen == [("w99", 1)]
+
+
+@pytest.mark.timeout(0)
+@pytest.mark.usefixtures("every_store_is_large")
+@pytest.mark.parametrize("trial", [Trial, OperatorTrial])
+def test_the_promises_hold_for_a_large_store_of_large_events(pytestconfig, monkeypatch, trial):
+    first = pytestconfig.getoption("--first-seed")
+    for seed in range(first, first + pytestconfig.getoption("--seeds") // 8):
+        monkeypatch.setattr(pending, "LARGE_EVENT", 0 if seed % 2 else 2**17)
+        trial(seed).play()
