@@ -3,15 +3,16 @@
 import contextlib
 import dataclasses
 import sys
+from collections.abc import Iterable
 from pathlib import Path
 
 from bus.api.bound import BoundReactor
-from bus.api.loader import load
-from bus.manifests import admission, namespace_deletion, standalone
+from bus.api.loader import installed, load
+from bus.manifests import admission, image_modules, imports, namespace_deletion, standalone
 from bus.manifests.owner import BRIDGE, Owner
 from bus.manifests.roles import RBAC, roles_of
 from bus.manifests.settings import core_settings, own_settings
-from bus.manifests.siblings import require_no_siblings
+from bus.manifests.settings_reads import SettingsReads
 from bus.manifests.workload import SOURCE_FOLDER, workload_of
 from bus.model.errors import UserError
 from bus.model.objects import Object
@@ -40,14 +41,18 @@ class Shipment:
     code: bytes
     """Empty if the image has it."""
     own_settings: dict[str, str]
+    fixed_settings: set[str]
+    """The variables that its declarations may depend on."""
     notes: list[str]
     """What the user must add."""
 
 
-def shipment_of(spec: str, *, for_chart: bool = False, is_standalone: bool = False) -> Shipment:
-    before = set(sys.modules)
+def shipment_of(
+    spec: str, *, for_chart: bool = False, is_standalone: bool = False, image_has: Iterable[str] = ()
+) -> Shipment:
+    before, reads = set(sys.modules), SettingsReads()
     # What the module prints must not end up in the YAML.
-    with contextlib.redirect_stdout(sys.stderr):
+    with contextlib.redirect_stdout(sys.stderr), reads.recording():
         bound = load(spec)
     owner = Owner(bound.name, is_standalone)
     if bound.name == BRIDGE.name:
@@ -58,7 +63,8 @@ def shipment_of(spec: str, *, for_chart: bool = False, is_standalone: bool = Fal
         code = Path(source).read_bytes()
         if len(code) > _LARGEST_SOURCE:
             raise UserError(f"{source} is too big for a ConfigMap: put it in an image and give module:attr")
-        require_no_siblings(Path(source), sys.modules.keys() - before)
+        imports.require_no_siblings(Path(source), sys.modules.keys() - before)
+        imports.require_libraries(Path(source), image_has)
         spec = f"{SOURCE_FOLDER}/{_SOURCE_FILE}{colon}{attribute}"
     shown, withheld = own_settings(bound)
     secret = f"{owner.namespace}/{owner.full_name}"
@@ -77,7 +83,15 @@ def shipment_of(spec: str, *, for_chart: bool = False, is_standalone: bool = Fal
     # The chart's values can choose namespaces later.
     if bound.core.namespaces or for_chart:
         notes += _notes_on_scope(bound)
-    return Shipment(bound, owner, spec, code, shown, notes)
+    return Shipment(bound, owner, spec, code, shown, reads.variables_of(bound), notes)
+
+
+def notes_on_usual_image(shipment: Shipment) -> list[str]:
+    """Only notes, since kustomize or the chart's values can still name another image."""
+    module = installed().get(shipment.spec, shipment.spec).partition(":")[0]
+    if shipment.code or not image_modules.missing_part(module):
+        return []
+    return [f"kubereactor's image lacks {module}: name an image that has it with --image"]
 
 
 def for_reactor(shipment: Shipment, image: str, flags: list[str]) -> list[Object]:

@@ -5,7 +5,7 @@ import base64
 from bus.manifests import admission, namespace_deletion
 from bus.manifests.bundle import Shipment
 from bus.manifests.roles import grants_of
-from bus.manifests.settings import core_settings, own_fields
+from bus.manifests.settings import core_settings, may_be_secret, own_fields
 from bus.manifests.workload import as_text
 from bus.model.declarations import Declaration
 from bus.model.objects import Object
@@ -22,10 +22,14 @@ def values_of(shipment: Shipment, image: str | None, mode: str | None) -> Object
     # Helm merges maps with those of earlier values, so every key is always here, and collections are lists.
     generated = {
         "run": shipment.spec,
-        # The code may have read any of its settings to declare its access.
         "settings": [
-            {"name": variable, "value": shipment.own_settings.get(variable, ""), "fixed": True}
-            for variable in own_fields(bound)
+            {
+                "name": variable,
+                "value": shipment.own_settings.get(variable, ""),
+                "fixed": variable in shipment.fixed_settings,
+                **({"secret": True} if may_be_secret(field.annotation) else {}),
+            }
+            for variable, field in own_fields(bound).items()
         ],
         "roles": roles,
         # The values can choose namespaces later.

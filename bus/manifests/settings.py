@@ -32,14 +32,14 @@ def own_settings(bound: BoundReactor) -> tuple[dict[str, str], list[str]]:
     shown, withheld = {}, []
     for variable, field in own_fields(bound).items():
         value = os.environ.get(variable)
-        if value and not _may_be_secret(field.annotation):
+        if value and not may_be_secret(field.annotation):
             shown[variable] = value
         elif value or field.is_required():
             withheld.append(variable)
     return shown, withheld
 
 
-def _may_be_secret(annotation: Any) -> bool:
+def may_be_secret(annotation: Any) -> bool:
     """The schema marks a secret however deep it lies in lists and models."""
     try:
         return '"writeOnly": true' in json.dumps(pydantic.TypeAdapter(annotation).json_schema())

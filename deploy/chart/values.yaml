@@ -27,8 +27,9 @@ podAnnotations: {}
 
 # Required for each: `enabled`, and if that is true `mode`, which is dry-run (only records), approval (each destructive
 # write waits for a person) or armed. To be armed, one that can destroy things also needs its limits in its `settings`.
-# A reactor also takes replicas, resources, settings, serviceAccountAnnotations, and an image and namespaces
-# of its own. To add yours, pass the output of `kubereactor manifests FILE.py --helm-values` with -f.
+# A reactor also takes replicas, resources, settings, env, volumes, volumeMounts, extraRules, extraClusterRules,
+# serviceAccountAnnotations, and an image and namespaces of its own.
+# To add yours, pass the output of `kubereactor manifests FILE.py --helm-values` with -f.
 reactors:
   validation: {autoscale: true}
   reporting: {autoscale: true}

@@ -77,7 +77,7 @@ def docs_files():
 
 
 def built_in(name):
-    """What `--helm-values` prints, except that values may set the settings that shape no role."""
+    """What `--helm-values` prints. It fixes all settings of a reactor that was imported before, as here."""
     with mock.patch.dict(os.environ, clean_environment(), clear=True):
         generated = values_of(shipment_of(name), None, None)["reactors"][name]["generated"]
     for each in generated["settings"]:

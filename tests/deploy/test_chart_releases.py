@@ -254,6 +254,30 @@ def test_forgetting_a_reactors_namespaces_does_not_give_it_the_top_level_ones(he
     assert limits(helm) == before
 
 
+def test_a_reactor_gets_its_volumes_and_rules_and_the_prefix_cannot_be_forgotten(box, helm):
+    claim = {"name": "cache", "persistentVolumeClaim": {"claimName": "cache"}}
+    own = ARMED | {
+        "env": [{"name": "NODE", "valueFrom": {"fieldRef": {"fieldPath": "spec.nodeName"}}}],
+        "volumes": [claim],
+        "volumeMounts": [{"name": "cache", "mountPath": "/cache"}],
+        "extraRules": [{"apiGroups": [""], "resources": ["services"], "verbs": ["list"]}],
+        "extraClusterRules": [{"apiGroups": [""], "resources": ["nodes"], "verbs": ["list"]}],
+    }
+    values = nested(namespaces=["team-a"], reactors__reporting=own)
+    helm.apply(ALONE, values, nested(settings__KUBEREACTOR_PREFIX="paris"))
+    reporting = workloads(helm)["kubereactor-reporting"]
+    admit_pod(box, reporting)
+    pod = reporting["spec"]["template"]["spec"]
+    assert (pod["volumes"], pod["securityContext"]["fsGroup"]) == ([claim], 65532)
+    assert container_of(reporting)["volumeMounts"] == own["volumeMounts"]
+    assert container_of(reporting)["env"][-1]["valueFrom"]["fieldRef"]["fieldPath"] == "spec.nodeName"
+    asked = [("services", "team-a"), ("services", "default"), ("nodes", "")]
+    for account, expected in (("reporting", [True, False, True]), ("bridge", [False] * 3)):
+        allowed = [may(box, account, "list", each, namespace=at, home=helm.namespace) for each, at in asked]
+        assert allowed == expected
+    assert "KUBEREACTOR_PREFIX is paris in the cluster" in helm.refusal(ALONE, values)
+
+
 def test_existing_secrets_are_left_alone(box, helm):
     script = ("env", f"KUBEREACTOR_INSTALL_NAMESPACE={helm.namespace}", DEPLOY / "create-secrets")
     assert run_as_administrator(box, *script).returncode == 0

@@ -5,12 +5,14 @@ import shutil
 import pytest
 import yaml
 
+from bus.manifests.nats_users import users_conf
 from tests.deploy.chart import ARMED, AS_KUSTOMIZE, IMAGE, Helm, nested
 from tests.deploy.generated import CHART, DEPLOY
 from tests.deploy.install import container_of, of_kind
 
 EVERY_POD = nested(gateway__enabled=True, tracing__bundled=True)
 EMPTY = {"run": "mine:reactor", "settings": [], "roles": [], "crds": [], "source": "", "sourceBase64": ""}
+WAIT = {"name": "KUBEREACTOR_RECYCLING_WAIT", "value": "1m", "fixed": False}
 
 
 @pytest.fixture
@@ -29,6 +31,20 @@ def env_of(workload):
 def defining(scope):
     crd = {"kind": "CustomResourceDefinition", "metadata": {"name": "a.b.c"}, "spec": {"scope": scope}}
     return ARMED | {"generated": EMPTY | {"crds": [crd | {"apiVersion": "apiextensions.k8s.io/v1"}]}}
+
+
+def reporting(**values):
+    return {"reactors__reporting": values}
+
+
+def mine(**values):
+    settings = [
+        {"name": f"KUBEREACTOR_MINE_{name}", "value": "printed", "fixed": name == "READ"}
+        for name in ("READ", "KEPT", "CHANGED", "EMPTIED", "MOVED")
+    ]
+    settings.append({"name": "KUBEREACTOR_MINE_TOKEN", "value": "", "fixed": False, "secret": True})
+    own = {"enabled": True, "mode": "dry-run", "generated": EMPTY | {"settings": settings}}
+    return {"reactors__mine": own | values}
 
 
 def test_lint_finds_nothing(helm):
@@ -72,7 +88,23 @@ def test_lint_finds_nothing(helm):
         ({"settings__KUBEREACTOR_LOGLEVEL": "debug"}, "settings.KUBEREACTOR_LOGLEVEL is no setting"),
         ({"settings__KUBEREACTOR_REGISTRATION_TARGET": "a/b"}, "go under reactors.NAME.settings"),
         ({"settings__KUBEREACTOR_NAMESPACES": "a"}, "use the value `namespaces`"),
-        ({"settings__KUBEREACTOR_PREFIX": "other"}, "needs your own NATS"),
+        ({"settings__KUBEREACTOR_PREFIX": "a.>"}, "KUBEREACTOR_PREFIX"),
+        (reporting(volumes=[{"name": "source", "emptyDir": {}}]), "uses the name source itself"),
+        (reporting(volumeMounts=[{"name": "a", "mountPath": "/a"}]), "names a, which is none of its volumes"),
+        (reporting(extraRules=[{"nonResourceURLs": ["/metrics"], "verbs": ["get"]}]), "apiGroups"),
+        (reporting(env=[{"name": "KUBEREACTOR_NAMESPACES", "value": ""}]), "is no setting that it takes"),
+        (reporting(env=[{"name": "A", "value": "1"}], settings={"A": "2"}), "A is also set by"),
+        (mine(settings={"KUBEREACTOR_MINE_READ": "b"}), "can change the reactor's roles"),
+        (mine(env=[{"name": "KUBEREACTOR_MINE_READ", "value": "b"}]), "can change the reactor's roles"),
+        (mine(settings={"KUBEREACTOR_MINE_TOKEN": "b"}), "KUBEREACTOR_MINE_TOKEN is secret"),
+        (
+            {"reactors__recycling__env": [{"name": "KUBEREACTOR_RECYCLING_WAIT", "value": "0"}]},
+            "limits go under `settings`",
+        ),
+        (
+            {"reactors__recycling__generated": EMPTY | {"run": "recycling", "settings": [WAIT]}},
+            "would fall back to the printed value",
+        ),
         ({"settings__KUBEREACTOR_STREAM_REPLICAS": 3}, "follows from nats.replicas"),
         ({"bridge__settings__KUBEREACTOR_LEASE": "9s"}, "the same for every process"),
         (
@@ -107,6 +139,26 @@ def test_settings_arrive_as_text_and_a_process_overrules_the_shared_ones(helm):
         "KUBEREACTOR_DESTRUCTIVE_PER_MINUTE": "0",
         "A": "",
     }
+
+
+def test_a_setting_that_no_declaration_read_can_differ_from_the_printed_one(helm):
+    source = {"secretKeyRef": {"name": "a", "key": "b"}}
+    env = [{"name": f"KUBEREACTOR_MINE_{name}", "valueFrom": source} for name in ("MOVED", "TOKEN")]
+    settings = {"KUBEREACTOR_MINE_CHANGED": "own", "KUBEREACTOR_MINE_EMPTIED": ""}
+    made = workloads(helm, nested(**mine(settings=settings, env=env)))["kubereactor-mine"]
+    assert container_of(made)["env"] == [
+        {"name": "KUBEREACTOR_LISTEN", "value": ":9464"},
+        {"name": "KUBEREACTOR_MINE_CHANGED", "value": "own"},
+        {"name": "KUBEREACTOR_MINE_KEPT", "value": "printed"},
+        {"name": "KUBEREACTOR_MINE_READ", "value": "printed"},
+        *env,
+    ]
+
+
+def test_the_nats_permissions_follow_the_prefix(helm):
+    objects = helm.render(nested(settings__KUBEREACTOR_PREFIX="Paris-1"))
+    _header, _, users = of_kind(objects, "ConfigMap")["nats"]["data"]["users.conf"].partition("\n")
+    assert users == users_conf("Paris-1")
 
 
 def test_shared_pod_fields_reach_every_pod_unless_it_has_its_own(helm):

@@ -83,9 +83,13 @@ def test_helm_values_hold_no_secret_and_tie_a_reactors_settings_to_its_roles(tmp
     # A mode or image would overrule the user's own values.
     assert list(yaml.safe_load(values)["reactors"]["own"]) == ["generated"]
     changed = nested(reactors__own__settings__KUBEREACTOR_OWN_GREETING="ho")
-    assert "GREETING can change the reactor's roles" in Helm(tmp_path).refusal(
-        values, nested(reactors__own=ARMED), changed
-    )
+    helm, armed = Helm(tmp_path), nested(reactors__own=ARMED)
+    assert 'value: "ho"' in helm.apply(values, armed, changed)
+    plain = nested(reactors__own__settings__KUBEREACTOR_OWN_URL="hunter2")
+    assert "KUBEREACTOR_OWN_URL is secret" in helm.refusal(values, armed, plain)
+    declaring = OWN + 'reactor.reads("v1", "Secret", "get", name=reactor.settings.greeting)\n'
+    values = printed(own_file(tmp_path, declaring), "--helm-values", env=env)
+    assert "GREETING can change the reactor's roles" in helm.refusal(values, armed, changed)
 
 
 @pytest.mark.parametrize(

@@ -41,7 +41,8 @@ def test_an_upgrade_restarts_only_what_it_changes(user, api):
 def test_a_users_operator_survives_a_bad_edit_and_rolls_back(user, api):
     user.paste("helm", "--helm-values > website")
     user.edit("examples/website.py", "from pydantic", "import pytest  # Not in the image.\nfrom pydantic")
-    user.run(user.command("helm", "--helm-values > website").replace(" --wait", ""))
+    upgrade = user.command("helm", "--helm-values > website").replace(" --wait", "")
+    user.run(upgrade.replace("--helm-values", "--helm-values --image-has pytest"))
     wait_until(lambda: any(map(objects.restarts, user.pods("kubereactor-website"))), "a crash loop", 120)
     [good] = filter(objects.is_ready, user.pods("kubereactor-website"))
     user.run(f"kubectl -n kubereactor delete pod {good['metadata']['name']}")

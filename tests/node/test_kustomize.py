@@ -105,7 +105,7 @@ def test_a_file_reactor_survives_a_bad_edit_and_rolls_back(user, api):
     assert objects.greeting_of(api) == "first"
 
     # It loads on the author's machine, but not in the image.
-    user.deploy("import pytest\n" + objects.greeter("broken"))
+    user.deploy("__import__('pytest')\n" + objects.greeter("broken"))
     wait_until(lambda: any(map(objects.restarts, user.pods("kubereactor-greeter"))), "a crash loop", 120)
     [good] = filter(objects.is_ready, user.pods("kubereactor-greeter"))
     user.run(f"kubectl -n kubereactor delete pod {good['metadata']['name']}")

@@ -19,6 +19,10 @@ def manifests(
     image: Annotated[
         str | None, typer.Option(help="The container image.", show_default="kubereactor, or the chart's")
     ] = None,
+    image_has: Annotated[
+        list[str] | None,
+        typer.Option(metavar="MODULE", help="A library that you added to the image. Can be repeated."),
+    ] = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Deploy the reactor as a dry run.")] = False,
     require_approval: Annotated[
         bool,
@@ -37,6 +41,9 @@ def manifests(
 
     if image is not None and image.split() != [image]:
         raise UserError(f"--image {image!r}: expected a name such as example/kubereactor:1.0")
+    for module in image_has or ():
+        if not all(part.isidentifier() for part in module.split(".")):
+            raise UserError(f"--image-has {module!r}: expected a name as Python imports it, such as boto3")
     if reactor == "bridge" and dry_run:
         raise UserError("the bridge has no dry run: it never writes to the cluster")
     if require_approval and (dry_run or reactor == "bridge"):
@@ -50,8 +57,11 @@ def manifests(
     if reactor == "bridge":
         objects = bundle.for_bridge(image or _USUAL_IMAGE)
     else:
-        shipment = bundle.shipment_of(reactor, for_chart=helm_values, is_standalone=standalone)
-        for note in (*shipment.notes, *wide_roles.notes_on(shipment.bound.declaration())):
+        shipment = bundle.shipment_of(
+            reactor, for_chart=helm_values, is_standalone=standalone, image_has=image_has or ()
+        )
+        on_image = [] if image else bundle.notes_on_usual_image(shipment)
+        for note in (*on_image, *shipment.notes, *wide_roles.notes_on(shipment.bound.declaration())):
             say(f"note: {note}", err=True)
         if helm_values:
             mode = "dry-run" if dry_run else "approval" if require_approval else None

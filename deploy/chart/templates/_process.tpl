@@ -28,6 +28,25 @@ and for a file reactor source, the digest of its file.
 {{- $volumes = append $volumes (dict "name" "source" "configMap" (dict "name" (print $name "-" .))) }}
 {{- $mounts = append $mounts (dict "name" "source" "mountPath" "/reactor" "readOnly" true) }}
 {{- end }}
+{{- range .own.volumes }}
+{{- if has .name (list "source" "nats") }}
+{{- fail (printf "reactors.%s.volumes: the chart uses the name %s itself. Choose another." $.name .name) }}
+{{- end }}
+{{- $volumes = append $volumes . }}
+{{- end }}
+{{- range $mount := .own.volumeMounts }}
+{{- $names := list }}
+{{- range $.own.volumes }}{{ $names = append $names .name }}{{ end }}
+{{- if not (has .name $names) }}
+{{- fail (printf "reactors.%s.volumeMounts names %s, which is none of its volumes." $.name .name) }}
+{{- end }}
+{{- range $mounts }}
+{{- if eq (clean .mountPath) (clean $mount.mountPath) }}
+{{- fail (printf "reactors.%s.volumeMounts: the volume %s is mounted at %s already." $.name .name .mountPath) }}
+{{- end }}
+{{- end }}
+{{- $mounts = append $mounts . }}
+{{- end }}
 {{- if not $isGateway }}
 ---
 apiVersion: v1
@@ -64,6 +83,11 @@ spec:
         runAsNonRoot: true
         runAsUser: 65532
         runAsGroup: 65532
+        {{- if .own.volumes }}
+        {{- /* Without it, a new claim belongs to root. */}}
+        fsGroup: 65532
+        fsGroupChangePolicy: OnRootMismatch
+        {{- end }}
         seccompProfile: {type: RuntimeDefault}
       containers:
         - name: kubereactor
@@ -74,6 +98,9 @@ spec:
             - name: {{ quote $variable }}
               {{- /* Kubernetes expands $(NAME) in a value, and reads $$ as one dollar sign. */}}
               value: {{ include "kubereactor.text" (replace "$" "$$" $value) }}
+            {{- end }}
+            {{- range .own.env }}
+            - {{ toJson . }}
             {{- end }}
           envFrom:
             - secretRef: {name: {{ $secret }}}

@@ -11,6 +11,12 @@
 {{ toPrettyJson . }}
 {{- end }}
 {{- end }}
+{{- with .own.extraRules }}
+{{- $roles = append $roles (dict "name" (printf "kubereactor:%s:extra" $.name) "holder" "reactor" "scope" "namespaces" "namespace" "" "rules" .) }}
+{{- end }}
+{{- with .own.extraClusterRules }}
+{{- $roles = append $roles (dict "name" (printf "kubereactor:%s:extra-cluster" $.name) "holder" "reactor" "scope" "cluster" "namespace" "" "rules" .) }}
+{{- end }}
 {{- range $role := $roles }}
 {{- $labels := include "kubereactor.labels" (list $name .holder) }}
 {{- $kind := ternary "Role" "ClusterRole" (eq .scope "local") }}

@@ -21,12 +21,28 @@
 
 {{- $env := dict "KUBEREACTOR_LISTEN" ":9464" }}
 {{- if (.own.generated | default dict).webhooks }}{{ $_ := set $env "KUBEREACTOR_ADMISSION_LISTEN" ":9443" }}{{ end }}
+{{- $extra := dict }}
+{{- range .own.env }}
+{{- if hasKey $extra .name }}{{ fail (printf "reactors.%s.env has %s twice." $.name .name) }}{{ end }}
+{{- $_ := set $extra .name . }}
+{{- end }}
+{{- $limits := (include "kubereactor.limitsOf" .name | fromJson).names }}
+{{- $allowedInEnv := list }}
 {{- range (.own.generated | default dict).settings }}
 {{- $known = append $known .name }}
-{{- if and .fixed (hasKey $own .name) (ne (get $own .name) .value) }}
-{{- fail (printf "%s.%s can change the reactor's roles. Set it in your shell instead, and pass the output of `kubereactor manifests %s --helm-values` with -f. A secret one goes in the Secret kubereactor-%s." $path .name (ternary "FILE.py" $.own.generated.run (hasPrefix "/" $.own.generated.run)) $.name) }}
+{{- $isChanged := and (hasKey $own .name) (ne (get $own .name) .value) }}
+{{- $instead := printf "Set it in your shell instead, and pass the output of `kubereactor manifests %s --helm-values` with -f." (ternary "FILE.py" $.own.generated.run (hasPrefix "/" $.own.generated.run)) }}
+{{- if and .secret (or $isChanged (dig .name "value" "" $extra)) }}
+{{- fail (printf "%s is secret, and would be plain to see in the Deployment. Put it in the Secret kubereactor-%s, or give reactors.%s.env a valueFrom." .name $.name $.name) }}
+{{- else if and .fixed $isChanged }}
+{{- fail (printf "%s.%s can change the reactor's roles. %s" $path .name $instead) }}
+{{- else if and .fixed (not .secret) (hasKey $extra .name) }}
+{{- fail (printf "reactors.%s.env: %s can change the reactor's roles. %s" $.name .name $instead) }}
+{{- else if and $isChanged (has .name $limits) (get $all.reactors $.name).generated }}
+{{- fail (printf "%s.%s limits the reactor, and would fall back to the printed value if it were forgotten. %s" $path .name $instead) }}
 {{- end }}
-{{- if .value }}{{ $_ := set $env .name .value }}{{ end }}
+{{- if not (has .name $limits) }}{{ $allowedInEnv = append $allowedInEnv .name }}{{ end }}
+{{- if and .value (not (hasKey $own .name)) (not (hasKey $extra .name)) }}{{ $_ := set $env .name .value }}{{ end }}
 {{- end }}
 {{- include "kubereactor.checkNames" (list $path $own $known) }}
 
@@ -49,9 +65,6 @@
 {{- $_ := set $env "KUBEREACTOR_NAMESPACES" (join "," .namespaces) }}
 {{- end }}
 {{- if $all.nats.bundled }}
-{{- if ne (get $given "KUBEREACTOR_PREFIX" | default "kubereactor") "kubereactor" }}
-{{- fail "KUBEREACTOR_PREFIX needs your own NATS: the users of the bundled one may use only the default prefix." }}
-{{- end }}
 {{- $nodes := toString $all.nats.replicas }}
 {{- if ne (get $given "KUBEREACTOR_STREAM_REPLICAS" | default $nodes) $nodes }}
 {{- fail "KUBEREACTOR_STREAM_REPLICAS follows from nats.replicas with the bundled NATS: leave it out." }}
@@ -71,7 +84,20 @@
 {{- with ternary $collector $all.tracing.endpoint $all.tracing.bundled }}
 {{- $_ := set $env "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT" . }}
 {{- end }}
-{{- mergeOverwrite $env $given | toJson }}
+{{- $env = mergeOverwrite $env $given }}
+{{- range $name, $_ := $extra }}
+{{- if and (hasPrefix "KUBEREACTOR_" $name) (not (has $name $allowedInEnv)) }}
+{{- fail (printf "reactors.%s.env: %s is no setting that it takes. Check its spelling. Shared settings and limits go under `settings`, where the chart checks them." $.name $name) }}
+{{- else if hasKey $env $name }}
+{{- fail (printf "reactors.%s.env: %s is also set by `settings` or `tracing`. Keep one of them." $.name $name) }}
+{{- end }}
+{{- end }}
+{{- toJson $env }}
+{{- end }}
+
+{{/* Takes $. */}}
+{{- define "kubereactor.prefix" -}}
+{{ (.Values.settings | default dict).KUBEREACTOR_PREFIX | default "kubereactor" }}
 {{- end }}
 
 {{/* Takes (list PATH SETTINGS KNOWN-NAMES). A process would ignore a misspelt variable. */}}

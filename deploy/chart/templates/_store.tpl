@@ -14,8 +14,12 @@
   {{- $claim := (first $live.spec.volumeClaimTemplates).spec }}
   {{- /* Not its replicas, which someone may have scaled down for a while. */}}
   {{- $nodes := ternary 3 1 (contains "/etc/nats/cluster.conf" (toJson $live.spec.template.spec.containers)) }}
+  {{- $bridge := include "kubereactor.running" (list . "bridge") | fromJson }}
+  {{- $prefix := dig "env" "KUBEREACTOR_PREFIX" "" $bridge | default "kubereactor" }}
   {{- if not $nats.bundled }}
   {{- fail (printf "nats.bundled=false would leave the bundled NATS's store behind. %s" $afresh) }}
+  {{- else if and $bridge (ne $prefix (include "kubereactor.prefix" .)) }}
+  {{- fail (printf "settings.KUBEREACTOR_PREFIX is %s in the cluster, and its streams do not carry over to %s. %s" $prefix (include "kubereactor.prefix" .) $afresh) }}
   {{- else if ne $nodes (int $nats.replicas) }}
   {{- fail (printf "nats.replicas is %d in the cluster, and its streams do not carry over to %d. %s" $nodes (int $nats.replicas) $afresh) }}
   {{- else if ne ($claim.storageClassName | default "") $nats.storage.className }}

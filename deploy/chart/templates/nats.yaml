@@ -8,7 +8,9 @@
 
 {{- $store := include "kubereactor.storeMebibytes" . | int64 }}
 {{- $limit := ternary (print (div $store 1024) "GB") (print $store "MB") (eq (mod $store 1024) 0) }}
-{{- $files := dict "users.conf" (.Files.Get "files/users.conf") }}
+{{- $prefix := include "kubereactor.prefix" . }}
+{{- /* The prefix starts each subject, and each stream's name. */}}
+{{- $files := dict "users.conf" (.Files.Get "files/users.conf" | replace "\"kubereactor." (print "\"" $prefix ".") | replace ".kubereactor_" (print "." $prefix "_")) }}
 {{- $_ := set $files "nats.conf" (regexReplaceAll "max_file_store: .*" (.Files.Get "files/nats.conf") (print "max_file_store: " $limit)) }}
 {{- if ne $nats.syncInterval "always" }}
 {{- $_ := set $files "nats.conf" (replace "sync_interval: always" (print "sync_interval: " (quote $nats.syncInterval)) (get $files "nats.conf")) }}
