@@ -2,6 +2,7 @@
 
 import importlib.util
 import keyword
+import shutil
 import sys
 from pathlib import Path
 from string import Template
@@ -9,6 +10,8 @@ from typing import NamedTuple
 
 from bus.api import loader
 from bus.api.reactor import Reactor
+from bus.api.settings import prefix_of
+from bus.manifests import image_modules
 from bus.model.errors import UserError
 
 _REACTOR = Template("""\
@@ -51,6 +54,9 @@ metadata:
   labels:
     greet: "yes"
 """
+_PACKAGE_TEMPLATE = Path(__file__).with_name("package_template")
+"""Its files end in `.in` and spell a leading dot `dot-`, so that no tool takes them for this project's."""
+_PACKAGE_LIBRARY = "humanize"
 _OUR_PROCESSES = ("bridge", "gateway")
 _RUN_BY_TOOLS = ("conftest", "setup", "sitecustomize", "usercustomize", "tests")
 
@@ -63,9 +69,7 @@ class Files(NamedTuple):
 
 def write(name: str, folder: Path) -> Files:
     """Writes all the files or none, and never replaces one."""
-    Reactor(name)
-    if name in _OUR_PROCESSES or name in loader.installed():
-        raise UserError(f"{name} is installed already, and your reactor would replace its Deployment")
+    _require_free(name)
     module = _module_for(name, folder)
     files = Files(folder / f"{module}.py", folder / f"test_{module}.py", folder / f"{module}.yaml")
     texts = (_REACTOR.substitute(name=name), _TEST.substitute(module=module), _SAMPLE)
@@ -78,9 +82,46 @@ def write(name: str, folder: Path) -> Files:
     except OSError as error:
         for each in written:
             each.unlink()
-        cause = "it exists already" if isinstance(error, FileExistsError) else error.strerror
-        raise UserError(f"cannot write {path}: {cause}. Nothing was written") from error
+        raise _unwritten(path, error) from error
     return files
+
+
+def write_package(name: str, folder: Path) -> Path:
+    """Makes the folder of a new project, whole or not at all."""
+    _require_free(name)
+    project, module = folder / name, _module_for(name, folder)
+    if module == _PACKAGE_LIBRARY or not image_modules.missing_part(module):
+        module = f"reactor_{module}"
+
+    def filled(text: str) -> str:
+        text = text.replace("__NAME__", name).replace("__MODULE__", module)
+        return text.replace("__PREFIX__", prefix_of(name))
+
+    try:
+        project.mkdir()
+    except OSError as error:
+        raise _unwritten(project, error) from error
+    try:
+        for template in _PACKAGE_TEMPLATE.rglob("*.in"):
+            relative = str(template.relative_to(_PACKAGE_TEMPLATE).with_suffix(""))
+            path = project / filled(relative.replace("dot-", "."))
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_text(filled(template.read_text()))
+    except OSError as error:
+        shutil.rmtree(project)
+        raise _unwritten(project, error) from error
+    return project
+
+
+def _require_free(name: str) -> None:
+    Reactor(name)
+    if name in _OUR_PROCESSES or name in loader.installed():
+        raise UserError(f"{name} is installed already, and your reactor would replace its Deployment")
+
+
+def _unwritten(path: Path, error: OSError) -> UserError:
+    cause = "it exists already" if isinstance(error, FileExistsError) else error.strerror
+    return UserError(f"cannot write {path}: {cause}. Nothing was written")
 
 
 def _module_for(name: str, folder: Path) -> str:

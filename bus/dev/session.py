@@ -12,6 +12,7 @@ import sys
 import time
 from collections.abc import Sequence
 
+from bus.api import loader
 from bus.dev import servers
 from bus.dev.applier import Applier
 from bus.dev.changes import Saves, stamp_of, stamps_of
@@ -47,8 +48,10 @@ class Options:
     controllers: bool
 
     @property
-    def source(self) -> str:
-        return self.spec.partition(":")[0]
+    def source(self) -> str | None:
+        """None for a package, whose files are found as they are imported."""
+        source = self.spec.partition(":")[0]
+        return source if source.endswith(".py") else None
 
     @property
     def may_apply(self) -> bool:
@@ -70,12 +73,15 @@ def run(options: Options, screen: Screen) -> None:
 
 
 def _require_files(options: Options) -> None:
-    if not options.source.endswith(".py"):
-        raise UserError(f"{options.spec}: expected a file.py; `kubereactor init NAME` writes one")
+    if not options.source and ":" not in options.spec and options.spec not in loader.installed():
+        raise UserError(
+            f"{options.spec}: expected a file.py, a module:attr, or the name of a reactor that "
+            "`pip install -e` has installed; `kubereactor init NAME` writes one"
+        )
     if "-" in options.manifests:
         raise UserError("--apply takes files and folders, since stdin cannot be read again on a change")
     for path in (options.source, *options.manifests):
-        if not stamp_of(path):
+        if path is not None and not stamp_of(path):
             raise UserError(f"{path}: no such file")
 
 
@@ -139,7 +145,7 @@ class Session:
         say("# For kubectl and kubereactor in a second terminal:")
         for name, value in self._servers.exports.items():
             say(f"export {name}={shlex.quote(value)}")
-        say(f"# Save {options.source} to reload it. Ctrl-C stops everything.")
+        say(f"# Save {options.source or 'one of its modules'} to reload it. Ctrl-C stops everything.")
 
     def _require_servers(self) -> None:
         for server in self._servers.processes:
@@ -157,7 +163,8 @@ class Session:
         self._stop_worker()
         self._worker = self._spares.pop(0) if self._spares else self._new_worker()
         self._loads, self._started_at = self._loads + 1, time.monotonic()
-        self._code.used = {self._options.source: stamp_of(self._options.source)}
+        source = self._options.source
+        self._code.used = {source: stamp_of(source)} if source else {}
         self._worker.send(Load(self._options.spec, self._loads, self._options.dry_run))
 
     def _stop_worker(self) -> None:

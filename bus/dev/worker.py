@@ -65,7 +65,8 @@ class Worker:
         # Python takes cached bytecode for current if the size and the second of the save are the same.
         sys.dont_write_bytecode = True
         importlib.invalidate_caches()
-        ImportObserver(self._source.resolve().parent, self._on_import).install()
+        folder = self._source.resolve().parent if self._source.suffix == ".py" else Path.cwd()
+        ImportObserver(folder, self._on_import).install()
         reactor = loader.find(self._order.spec)
         # A new version has every object handled again. Unlike a wake, it does not show in the event.
         reactor.version += f"-dev{self._order.number}"

@@ -55,7 +55,11 @@ def debian_base(buildah):
 
 
 def build(buildah, base, source=ROOT, *flags):
-    options = ["--isolation", "chroot", "--build-arg", f"BASE={base}", "--tag", IMAGE, *flags]
+    build_folder(buildah, source, "--build-arg", f"BASE={base}", "--tag", IMAGE, *flags)
+
+
+def build_folder(buildah, source, *flags):
+    options = ["--isolation", "chroot", *flags]
     # A package index behind a private authority must be trusted during the build, though not by the image.
     if authorities := ssl.get_default_verify_paths().cafile:
         options += ["--volume", f"{Path(authorities).resolve()}:/etc/ssl/certs/ca-certificates.crt:ro"]

@@ -146,7 +146,7 @@ def test_the_printed_curl_line_reaches_the_handler_and_a_save_replays_its_dead_l
     ("args", "cause"),
     [
         (["absent.py"], "absent.py: no such file"),
-        (["validation"], "expected a file.py"),
+        (["absent"], "expected a file.py"),
         (["a.py", "-f", "absent.yaml"], "absent.yaml: no such file"),
         (["a.py", "-f", "-"], "stdin cannot be read again"),
         (["a.py", "--cluster"], "--cluster needs KUBECONFIG"),

@@ -13,7 +13,7 @@ from bus.sandbox import binary, clean_environment, interrupt_on_termination
 from bus.sandbox.binaries import FetchFailed
 from bus.sandbox.process import ExitCommand
 from tests.deploy.generated import ROOT
-from tests.node import host, images, programs
+from tests.node import host, images, package, programs
 from tests.node.cluster import DIRECTORY, cluster, isolated
 from tests.node.isolation import KernelRefuses
 from tests.upgrade.conftest import RELEASES
@@ -36,6 +36,7 @@ def run_in_a_node(command, directory):
     with isolated(directory) as inside:
         sources = {images.released(each): checked_out(each, directory / each) for each in RELEASES[-1:]}
         archives = images.product_images({images.PRODUCT: ROOT, **sources}) + images.small_images(directory)
+        archives.append(package.image(archives[0]))
         print("Starting the node ...", flush=True)
         with cluster(inside, archives):
             env = {

@@ -15,7 +15,7 @@ def register(app: typer.Typer) -> None:
 
 def dev(
     file: Annotated[
-        str, typer.Argument(metavar="FILE.py", help="The reactor; file.py:attr if it has several.")
+        str, typer.Argument(metavar="FILE.py", help="Or file.py:attr, module:attr or an installed name.")
     ],
     apply: Annotated[
         list[str] | None,

@@ -14,10 +14,20 @@ def register(app: typer.Typer) -> None:
 
 def init(
     name: Annotated[str, typer.Argument(help="Up to 40 lower-case letters, digits and dashes.")],
+    package: Annotated[
+        bool, typer.Option("--package", help="Write a project with an image and CI into the folder NAME.")
+    ] = False,
 ) -> None:
     """Write a working reactor, its test and a sample object into the current folder."""
     from bus.dev import scaffold
 
+    if package:
+        say(f"Wrote the project {scaffold.write_package(name, Path())}. Next:")
+        say(f"  cd {name}")
+        say("  pip install -e '.[test]'")
+        say("  pytest")
+        say(f"  kubereactor dev {name} --apply sample.yaml")
+        return
     files = scaffold.write(name, Path())
     say(f"Wrote {files.reactor}, {files.test} and {files.sample}. Next:")
     say(f"  pytest {files.test}")
