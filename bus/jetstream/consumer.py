@@ -32,7 +32,7 @@ class _Puller:
         self._inbox, self._pulls = stream.connection.new_inbox(), itertools.count()
         self._generation = stream.connection.generation
         self._this_pull = self._status = ""
-        self._received = self._batch = 0
+        self._received = self._batch = self._unsent = 0
         self._ended = asyncio.Event()
         self._failure: Exception | None = None
 
@@ -46,7 +46,7 @@ class _Puller:
         message is left.
         """
         self._this_pull, self._status = f"{self._inbox}.{next(self._pulls)}", ""
-        self._received, self._batch = 0, batch
+        self._received, self._unsent, self._batch = 0, 0, batch
         self._ended.clear()
         ending = {"no_wait": True} if at_once else {"expires": int(wait * SECOND)}
         # The server may allow only a smaller batch.
@@ -74,10 +74,13 @@ class _Puller:
                 self._receive(self._stream.delivered(message))
             except Exception as error:
                 self._failure = self._failure or error
-            if self._received >= self._batch or self._failure:
-                self._ended.set()
         elif message.subject == self._this_pull:
-            self._status = (message.headers or {}).get("Status", "")
+            headers = message.headers or {}
+            self._status = headers.get("Status", "")
+            # A replicated consumer delivers only once a second node knows of it, so this status can overtake
+            # the messages of its own pull. It tells how many of the batch will not come.
+            self._unsent = int(headers.get("Nats-Pending-Messages", self._batch))
+        if self._received + self._unsent >= self._batch or self._failure:
             self._ended.set()
 
 

@@ -89,23 +89,20 @@ def test_each_action_works_by_keyboard_through_a_context_and_across_a_failover(s
         console.showing("/plan?reactor=capped", "3 writes")
         console.showing("/reactors/stamper", "Resume the armed")
 
-        # After a failover, a stored wake can take a minute to reach its replica.
         key_in(page, "Resume the armed")
-        wait_until(lambda: annotation(ticked, "tick") and annotation(mended, "stamp"), "the held work", 120)
-        wait_until(lambda: annotation(stamped, "stamp") == "second", "the trigger", 120)
+        wait_until(lambda: annotation(ticked, "tick") and annotation(mended, "stamp"), "the held work", 60)
+        wait_until(lambda: annotation(stamped, "stamp") == "second", "the trigger", 60)
         page.goto(f"object?kind=role&name={site.namespace}/stamped")
         with page.expect_download():
             key_in(page, "Download a capture")
         set_signal(site, value="third")
         key_in(page, "Trigger armed")
         expect(page.locator("#notice")).to_contain_text("stamper has 1 to look at")
-        wait_until(lambda: annotation(stamped, "stamp") == "third", "the object's trigger", 120)
+        wait_until(lambda: annotation(stamped, "stamp") == "third", "the object's trigger", 60)
         act(page, "plan?name=approved", "Approve delete", "Approve 1 write", "Approved 1 write")
         act(page, "plan?name=denied", "Deny 1", "Deny 1 write", "Denied 1 write")
         act(page, "reactors/capped", "Arm again", "Arm capped again", "capped is armed again")
         wait_until(
-            lambda: [bool(site.api.refresh(each)) for each in doomed] == [False, True, False],
-            "deletions",
-            120,
+            lambda: [bool(site.api.refresh(each)) for each in doomed] == [False, True, False], "deletions", 60
         )
         assert "the console failed" not in process.output()

@@ -6,7 +6,9 @@ import time
 
 import pytest
 
+from bus.jetstream.consumer import SharedConsumer
 from bus.model.errors import Unavailable
+from bus.process.tasks import first_to_end
 from bus.sandbox import nats_cluster
 from tests.faults.streams import fill, filled
 
@@ -89,3 +91,29 @@ def test_a_node_that_is_catching_up_never_answers_for_the_stream(tmp_path, monke
         monkeypatch.setenv("NATS_URL", servers[0].url)
         whole = ("wanted.0", "wanted.1", "wanted.2") if missed == "writes" else ("wanted.0",)
         assert asyncio.run(scenario(servers)) == {whole}
+
+
+@pytest.mark.slow
+def test_a_shared_consumer_on_three_nodes_waits_for_what_the_end_of_its_batch_has_overtaken(
+    tmp_path, monkeypatch
+):
+    """A node tells of the end at once, but delivers only when a second node has noted the delivery."""
+
+    async def scenario():
+        async with filled(0, num_replicas=3) as stream, asyncio.timeout(100):
+            consumer, taken = SharedConsumer(stream, "shared", ">", patience=30), asyncio.Queue()
+
+            async def take(message):
+                await consumer.acknowledge(message)
+                taken.put_nowait(message.key)
+
+            async def send():
+                for burst in range(100):
+                    await fill(stream, keys := {f"{burst}.{n}" for n in range(1 + burst % 3)})
+                    assert {await taken.get() for _ in keys} == keys
+
+            await first_to_end(consumer.serve(take), send())
+
+    with nats_cluster(tmp_path) as servers:
+        monkeypatch.setenv("NATS_URL", servers[0].url)
+        asyncio.run(scenario())
