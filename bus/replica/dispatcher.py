@@ -10,11 +10,11 @@ from bus.model import purging
 from bus.model.errors import Conflict, Held, Postponed
 from bus.model.keys import RecordKey
 from bus.model.settings import CoreSettings
-from bus.process import health
+from bus.process import health, room
 from bus.process.clock import Clock
 from bus.replica.claim import Claims
 from bus.replica.lease import LeaseLost
-from bus.replica.pending import LARGE_EVENT, Pending, Work
+from bus.replica.pending import Pending, Work
 from bus.replica.slots import Slots
 from bus.telemetry.log import log
 
@@ -35,8 +35,8 @@ class Dispatcher:
         """`connection` gives the number of the connection to NATS."""
         self._settings, self._clock, self._claims, self._connection = settings, clock, claims, connection
         self._slots = Slots(settings.concurrency)
-        self._room_for_large = LARGE_EVENT * max(settings.concurrency, CoreSettings.concurrency)
-        """In bytes. A run holds its object many times over: as event, as read, as written, and decoded."""
+        size = room.LARGE * max(settings.concurrency, CoreSettings.concurrency)
+        self._room = room.Room(size, patience=settings.deadline / 2)
         self._pending: Pending | None = None
         self._loaded_on = 0
         self.running: dict[RecordKey, asyncio.Task[None]] = {}
@@ -68,15 +68,15 @@ class Dispatcher:
 
     def _fill_from(self, pending: Pending) -> None:
         while len(self.running) < self._settings.concurrency and self._is_current(pending):
-            with_large = self._room_for_large > 0
+            with_large = not self._room.is_full
             if not (work := pending.pop(with_large=with_large)):
                 self._wake_at(pending.next_due(with_large=with_large))
                 return
             if self._paused_until and (until := self._paused_until.get(work.key, 0)) > self._clock.now():
                 pending.schedule(work.key, until)
             else:
-                self._room_for_large -= work.size
-                self.running[work.key] = asyncio.create_task(self._work_on(work, pending, work.size))
+                self._room.take(share := room.Share(self._room), work.size)
+                self.running[work.key] = asyncio.create_task(self._work_on(work, pending, share))
 
     def _pause(self, key: RecordKey) -> None:
         paused, now = self._paused_until, self._clock.now()
@@ -106,10 +106,11 @@ class Dispatcher:
             self._afterwards[key] = action
         return key in self.running
 
-    async def _work_on(self, work: Work, pending: Pending, size: int) -> None:
+    async def _work_on(self, work: Work, pending: Pending, share: room.Share) -> None:
         key = work.key
+        room.current.set(share)
         try:
-            await self._advance(work, pending, size)
+            await self._advance(work, pending, share.size)
             while action := self._afterwards.pop(key, None):
                 await action()
         except Exception:
@@ -118,7 +119,7 @@ class Dispatcher:
             self._pause(key)
         finally:
             del self.running[key]
-            self._room_for_large += size
+            self._room.release(share)
             self._afterwards.pop(key, None)
         if self._pending:
             self._pending.schedule(key)

@@ -15,13 +15,13 @@ from bus.model.keys import RecordKey
 from bus.model.outcomes import Outcome
 from bus.model.settings import CoreSettings
 from bus.model.transitions import Finish, Refresh, Run, Sleep, Step, WaitForHolder
+from bus.process import room
 from bus.process.clock import Clock
 from bus.replica.feeds import Feed, checksum_of, resource_version_in
 from bus.replica.queue import WorkClass, WorkQueue
 from bus.store.events import LISTED_HEADER
 from bus.store.records import NO_RECORD, Known
 
-LARGE_EVENT = 128 * 2**10
 _SIZE_OF_A_REFERENCE = 3 * 2**19
 """Its object is read live, and may be as large as etcd allows."""
 _FINISHED_KEPT = 10_000
@@ -179,7 +179,7 @@ class Pending:
             work.sequence = work.checksum = work.size = 0
             return
         size = _SIZE_OF_A_REFERENCE if envelope.is_reference(message.data) else len(message.data)
-        work.size = size if size > LARGE_EVENT else 0
+        work.size = size if size > room.LARGE else 0
         work.sequence, work.checksum = message.sequence, checksum_of(message)
         work.is_deletion = message.event_header.startswith(envelope.DELETED)
         if keep_body:

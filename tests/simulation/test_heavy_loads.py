@@ -9,6 +9,7 @@ import pytest
 from bus import Reactor
 from bus.backends.live.backend import LiveBackend
 from bus.bridge import watcher
+from bus.process import room
 from bus.replica import pending
 from bus.store import events
 from bus.store.records import Records
@@ -94,6 +95,27 @@ def test_few_large_objects_run_at_once_and_small_ones_pass_them(size, at_once):
     assert len(runs) == len(set(runs)) + 1 == 2 * 8 + 2
 
 
+@pytest.mark.parametrize(("takes", "at_once"), [(5, 5), (50, 8)], ids=["brief", "beyond its patience"])
+def test_a_run_waits_for_room_for_a_large_object_that_its_event_did_not_show(takes, at_once):
+    reactor, running, seen = Reactor("sim"), set(), []
+
+    @reactor.on(API, KIND, only=["spec.other"])
+    async def handle(event, ctx):
+        live = await ctx.live()
+        running.add(event.name)
+        seen.append((len(running), live["spec"]["n"]))
+        await asyncio.sleep(takes)
+        running.remove(event.name)
+
+    with World() as world:
+        for number in range(8):
+            world.cluster.create(f"w{number}", n=0, notes="word " * 180_000)
+        world.start(reactor)
+        world.cluster.objects["default", "w7"]["spec"]["n"] = 1
+        world.run(100)
+        assert (len(seen), max(seen)[0], seen[-1][1], world.letters()) == (8, at_once, 1, [])
+
+
 def counting_reactor(seen, version="1"):
     reactor = Reactor("sim", version=version)
 
@@ -177,5 +199,5 @@ def test_a_fresh_edit_does_not_wait_until_the_store_has_been_read(monkeypatch, e
 def test_the_promises_hold_for_a_large_store_of_large_events(pytestconfig, monkeypatch, trial):
     first = pytestconfig.getoption("--first-seed")
     for seed in range(first, first + pytestconfig.getoption("--seeds") // 8):
-        monkeypatch.setattr(pending, "LARGE_EVENT", 0 if seed % 2 else 2**17)
+        monkeypatch.setattr(room, "LARGE", 1 if seed % 2 else 2**17)
         trial(seed).play()

@@ -20,6 +20,7 @@ from bus.model.keys import RecordKey, object_key
 from bus.model.kinds import is_namespaced
 from bus.model.objects import Object, Ref, at_path
 from bus.model.text import clip
+from bus.process import room
 from bus.process.clock import Clock
 from bus.store.index import indexes_of
 from bus.store.streams import Store
@@ -143,7 +144,16 @@ class LiveBackend:
         return [_identity_of(obj) if effect.identities else obj async for obj in found]
 
     async def _get(self, effect: effects.Get) -> Object | None:
-        live = await self._kube.get(effect.ref)
+        live, share = await self._kube.get(effect.ref), room.current.get()
+        # An event with only some of the fields does not show how large its object is.
+        if share and not share.size and (size := len(msgspec.json.encode(live))) > room.LARGE:
+            if share.room.is_full:
+                # Read anew afterwards, so that it is neither held meanwhile nor stale.
+                del live
+                await share.room.wait_and_take(share, size)
+                live = await self._kube.get(effect.ref)
+            else:
+                share.room.take(share, size)
         if live and effect.too_large_for and (index := self._indexes.get(effect.too_large_for)):
             index.note_live(live)
         return live
