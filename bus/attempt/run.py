@@ -246,7 +246,7 @@ class Attempt:
             text = "(its text cannot be shown)"
         if not isinstance(cause, _SELF_EXPLANATORY) or not text:
             text = f"{type(cause).__name__}: {text}".removesuffix(": ")
-        return Result(
+        result = Result(
             outcome_of(cause),
             after=pause_asked_by(cause) or None,
             lost_race=isinstance(cause, LostRace),
@@ -254,6 +254,8 @@ class Attempt:
             error=self._shown(text, _LONGEST_ERROR),
             traceback=self._shown("".join(traceback.format_exception(raised)), _LONGEST_TRACEBACK),
         )
+        _drop_frames(raised)
+        return result
 
     def _is_tried_for_ever(self, cause: BaseException) -> bool:
         if isinstance(self._route.source, CleanUp):
@@ -264,6 +266,12 @@ class Attempt:
 
     def _shown(self, text: str, limit: int) -> str:
         return clip(self.scrub(clip(text, _LONGEST_MASKED)), limit)
+
+
+def _drop_frames(error: BaseException | None) -> None:
+    """A frame that holds its error is a cycle, which keeps the run's objects until the collector comes."""
+    while error is not None and error.__traceback__:
+        error.__traceback__, error = None, error.__cause__ or error.__context__
 
 
 def _with_unapproved(result: Result, pipeline: Pipeline) -> Result:

@@ -2,6 +2,7 @@
 
 import asyncio
 import collections
+import weakref
 
 import msgspec
 import pytest
@@ -114,6 +115,22 @@ def test_a_run_waits_for_room_for_a_large_object_that_its_event_did_not_show(tak
         world.cluster.objects["default", "w7"]["spec"]["n"] = 1
         world.run(100)
         assert (len(seen), max(seen)[0], seen[-1][1], world.letters()) == (8, at_once, 1, [])
+
+
+def test_a_failed_run_frees_its_objects_without_the_collector():
+    reactor, held = Reactor("sim", attempts=1), []
+
+    @reactor.on(API, KIND)
+    async def handle(event, ctx):
+        error, large = RuntimeError("no"), set("large")
+        held.append(weakref.ref(large))
+        raise error
+
+    with World() as world:
+        world.cluster.create("w")
+        world.start(reactor)
+        assert [each() for each in held] == [None]
+        assert "raise error" in world.letters()[0].traceback
 
 
 def counting_reactor(seen, version="1"):
