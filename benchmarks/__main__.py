@@ -14,7 +14,7 @@ from typing import Annotated
 
 import typer
 
-from benchmarks import admission, go, report, scenarios, verifying, website
+from benchmarks import admission, go, heavy, report, scenarios, verifying, website
 from benchmarks.arena import BARE, CONTENDERS, DURABLE, GO, OURS
 from benchmarks.rounds import Rounds, Run, Runs
 from benchmarks.scenarios import AUDITED_ACCOUNT, Figures, Sizes
@@ -101,6 +101,10 @@ def _runs(sizes: Sizes, contenders: tuple[str, ...], limits: list[str], audit_lo
         "scale_out": alone(scenarios.scale_out),
         "validation": alone(scenarios.validation, audit_log=audit_log),
         "tracing": alone(scenarios.tracing),
+        "followed_secret": alone(heavy.followed_secret),
+        "large_objects": alone(heavy.large_objects),
+        "stopped_reactors": alone(heavy.stopped_reactors),
+        "restarts": alone(heavy.restarts),
     }
 
 

@@ -49,6 +49,14 @@ _TARGETS: list[tuple[str, tuple[str, str] | None, str, float]] = [
     ("validation: API calls for valid jobs", None, "<=", 0),
     ("admission: added to a write, median (ms)", None, "<", 10),
     ("verify: the Website example (s)", None, "<", 2),
+    ("followed Secret: memory of the replica (MiB)", None, "<=", 120),
+    ("objects of 1 MB: memory of the replica (MiB)", None, "<=", 250),
+    ("stopped reactors: memory of the bridge (MiB)", None, "<=", 150),
+    ("stopped reactors: memory of work (MiB)", None, "<=", 150),
+    ("stopped reactors: idle bridge (% of a core)", None, "<", 3),
+    ("restarts: memory of the replica (MiB)", None, "<=", 120),
+    ("restarts: a fresh edit after the bridge's (s)", None, "<=", 5),
+    ("restarts: a fresh edit after that of NATS (s)", None, "<=", 5),
 ]
 
 

@@ -37,6 +37,10 @@ class Sizes:
     starts: int = 5
     many: int = 50_000
     shared: int = 2400
+    most: int = 150_000
+    referrers: int = 10_000
+    stopped_reactors: int = 30
+    large: int = 64
     idle_seconds: float = 30
     tail_seconds: float = 6
     """Longer than a round of the bridge's bookkeeping, so that its cost is counted."""
@@ -56,6 +60,10 @@ TINY = Sizes(
     starts=1,
     many=80,
     shared=120,
+    most=40,
+    referrers=20,
+    stopped_reactors=2,
+    large=2,
     idle_seconds=1,
     tail_seconds=0.2,
     go_seconds=0.2,

@@ -27,7 +27,7 @@ def test_a_tiny_run_completes(tmp_path):
     subprocess.run(command, cwd=Path(__file__).parents[1], check=True)
     written = json.loads(result.read_text())
     assert len(written["figures"]["CPU per event (ms)"]) == 3
-    assert len(written["targets"]) == 26 + bool(shutil.which("strace"))
+    assert len(written["targets"]) == 34 + bool(shutil.which("strace"))
     assert len(ElementTree.parse(chart).findall("{*}rect")) == 1 + 26
     assert next(iter(written["figures"])) == "status writer: objects a second"
     calls = written["figures"]["status writer: API calls for each object"]

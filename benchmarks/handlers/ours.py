@@ -5,7 +5,7 @@ from benchmarks.handlers.work import note
 from bus import Again, Context, Event, Reactor
 
 WAIT, TIMER = (float(os.environ.get(name, 0)) for name in ("BENCH_WAIT", "BENCH_TIMER"))
-reactor = Reactor("bench")
+reactor = Reactor(os.environ.get("BENCH_NAME", "bench"))
 
 
 @reactor.on("kubeflow.org/v1", "TFJob")
