@@ -14,15 +14,31 @@ pytestmark = pytest.mark.timeout(400)
 HOME = "paris"
 
 
-def test_it_runs_with_one_clusters_values_under_a_chosen_prefix(user, api):
-    # This machine lacks the project's library, so the command runs in the image.
-    printing = user.command("package", "--helm-values >").partition(" >")[0].split()
-    container = {"name": "print", "image": package.IMAGE, "command": printing}
+def printed_in_the_image(api, command):
+    """This machine lacks the project's library. Returns the command that shows the output."""
+    container = {"name": "print", "image": package.IMAGE, "command": command.split()}
     spec = {"containers": [container], "restartPolicy": "Never"}
-    pod = api.create({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "print"}, "spec": spec})
-    wait_until(lambda: api.refresh(pod)["status"]["phase"] in ("Succeeded", "Failed"), "the values", 120)
-    user.run("kubectl logs print | tee greeter.values.yaml")
-    api.delete(pod)
+    pod = api.create(
+        {"apiVersion": "v1", "kind": "Pod", "metadata": {"generateName": "print-"}, "spec": spec}
+    )
+    wait_until(lambda: api.refresh(pod)["status"]["phase"] in ("Succeeded", "Failed"), "the output", 120)
+    return f"kubectl logs {pod['metadata']['name']}"
+
+
+def test_it_runs_as_one_pod(user, api):
+    printing, _, applying = user.command("package", "--standalone |").partition(" |")
+    manifests = printed_in_the_image(api, printing)
+    user.run(f"{manifests} | {applying}")
+    try:
+        party = objects.to_greet(api, guests="Ada, Alan")
+        assert objects.greeting_of(api, party) == "hello, Ada and Alan"
+    finally:
+        user.run(f"{manifests} | kubectl delete -f -")
+
+
+def test_it_runs_with_one_clusters_values_under_a_chosen_prefix(user, api):
+    printing = user.command("package", "--helm-values >").partition(" >")[0]
+    user.run(f"{printed_in_the_image(api, printing)} | tee greeter.values.yaml")
 
     values = {
         "image": PRODUCT,
