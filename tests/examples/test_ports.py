@@ -108,7 +108,9 @@ def test_the_janitor_follows_kinds_that_come_and_go_beside_an_api_that_is_down(i
         api.install_crd(crd)
         shop = expiring("1s", "shop", f"{group}/v1", "Shop")
         wait_until(lambda: not api.refresh(shop), "the object of a new kind to be deleted", 60)
-        assert "its TTL of 1s ran out" in rig.cli("why", "shop", f"{rig.namespace}/shop").stdout
+        # With its group, since other tests leave kinds of this name on the same API server.
+        asked = rig.cli("why", f"shop.{group}", f"{rig.namespace}/shop")
+        assert "its TTL of 1s ran out" in asked.stdout, asked.stderr
         assert api.refresh(plain) and api.refresh(lasting)
         on_bus = b"".join(each.data for each in rig.messages("event").values())
         assert b"lasting" in on_bus and b"c2VzYW1l" not in on_bus and b"plain" not in on_bus
