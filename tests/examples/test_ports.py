@@ -67,9 +67,9 @@ def test_the_janitor_follows_kinds_that_come_and_go_beside_an_api_that_is_down(i
             api_version, kind, name, metadata={"annotations": {TTL: ttl} if ttl else {}}, **fields
         )
 
-    def watched():
+    def watched(field="kind"):
         found = rig.with_store(lambda store: store.control.registrations()).get("janitor")
-        return {each.kind for each in found.declaration.watches} if found else set()
+        return {getattr(each, field) for each in found.declaration.watches} if found else set()
 
     with contextlib.ExitStack() as cleanup:
         # Later tests share this API server, and must not meet a role for every kind.
@@ -115,8 +115,9 @@ def test_the_janitor_follows_kinds_that_come_and_go_beside_an_api_that_is_down(i
         on_bus = b"".join(each.data for each in rig.messages("event").values())
         assert b"lasting" in on_bus and b"c2VzYW1l" not in on_bus and b"plain" not in on_bus
 
+        assert f"{group}/v1" in watched("api_version")
         api.delete(crd)
-        wait_until(lambda: "Shop" not in watched(), "the kind to be forgotten", 60)
+        wait_until(lambda: f"{group}/v1" not in watched("api_version"), "the kind to be forgotten", 60)
         assert rig.json("dead", "list") == []
 
 
