@@ -76,7 +76,6 @@ def _say_totals(totals: DifferenceTotals, *, is_compared: bool, is_filtered: boo
                 (version, f"! {verb}" if destructive else verb, kind, count)
                 for (version, verb, kind, destructive), count in sorted(totals.writes.items())
             ),
-            fit=True,
         )
     verdict = "decides differently on" if is_compared else "would write or fail on"
     say(

@@ -18,7 +18,6 @@ from bus.model.errors import UserError
 from bus.model.stored import Write
 from bus.model.text import one_line, printable
 
-_USUAL_WIDTH = 80
 _NARROWEST_COLUMN = 12
 _WRAPPED_LINES = 3
 _wants_yaml = False
@@ -107,20 +106,19 @@ def say_table(
     header: Sequence[str],
     rows: Iterable[Sequence[object]],
     *,
-    fit: bool = False,
     wrap: bool = False,
     optional: Sequence[str] = (),
     headed: bool = True,
 ) -> None:
     """On a terminal, or if COLUMNS is set, the widest columns are cut until the table fits.
 
-    With `fit` it otherwise fits 80 columns. With `wrap` the last column may take up to three lines.
+    In a pipe every cell is whole, so that `grep` finds it. With `wrap` the last column may take three lines.
     The `optional` columns are left out, in that order, while the rest would have to be cut very short.
     """
     lines = [list(header), *([one_line(str(cell)) for cell in row] for row in rows)]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    if fit or sys.stdout.isatty() or os.environ.get("COLUMNS"):
-        fitted = _columns(header, widths, optional, shutil.get_terminal_size((_USUAL_WIDTH, 0)).columns)
+    if sys.stdout.isatty() or os.environ.get("COLUMNS"):
+        fitted = _columns(header, widths, optional, shutil.get_terminal_size().columns)
         lines, widths = [[line[number] for number in fitted] for line in lines], list(fitted.values())
     for *cells, last in lines[0 if headed else 1 :]:
         start = "".join(f"{_cut(cell, width):{width}}  " for cell, width in zip(cells, widths, strict=False))

@@ -10,6 +10,8 @@ from bus.model.keys import StateKey
 from bus.model.stored import StateValue
 from bus.sandbox import minimal_crd, wait_until
 
+TERMINAL = {"COLUMNS": "80"}
+
 
 @pytest.mark.slow
 def test_dead_letters_are_replayed_by_cause_with_the_result(rig):
@@ -19,9 +21,9 @@ def test_dead_letters_are_replayed_by_cause_with_the_result(rig):
     rig.create("odd", reject="something else " * 30)
     rig.letters(4)
     quota, other = rig.json("dead", "list", "--by-cause")
-    table = rig.cli("dead", "list").stdout
+    table = rig.cli("dead", "list", env=TERMINAL).stdout
     assert (table.count("no quota"), quota["count"], quota["place"]) == (1, 3, "obey in probe.py")
-    assert max(map(len, (table + rig.cli("dead", "list", "--each").stdout).splitlines())) <= 80
+    assert max(map(len, (table + rig.cli("dead", "list", "--each", env=TERMINAL).stdout).splitlines())) <= 80
     again = rig.cli("dead", "replay", "--cause", other["id"])
     assert (again.returncode, again.stdout) == (0, "replayed 1\n0 succeeded, 1 failed again, 0 still wait\n")
     rig.mend()
@@ -74,7 +76,7 @@ def test_a_deletion_can_be_followed_listed_and_explained(rig):
         [("victim", False)],
         [("quiet", True)],
     ]
-    detail = rig.cli("status", "probe").stdout
+    detail = rig.cli("status", "probe", env=TERMINAL).stdout
     assert detail.startswith("healthy\n") and "Widget example.test/v1: update, delete" in detail
     assert max(map(len, detail.splitlines())) <= 80
     [asleep] = yaml.safe_load(rig.cli("work", "--state", "sleeping", "-o", "yaml").stdout)["work"]

@@ -55,7 +55,7 @@ def test_a_table_fits_the_terminal_and_is_whole_in_a_pipe(capsys, monkeypatch):
     monkeypatch.delenv("COLUMNS", raising=False)
     monkeypatch.setattr(sys, "__stdout__", None)
     assert "x" * 90 in lines()[1]
-    assert max(map(len, lines(fit=True))) in (79, 80)
+    assert lines(wrap=True) == lines()
     monkeypatch.setenv("COLUMNS", "50")
     wrapped = lines(wrap=True)
     assert (len(wrapped), max(map(len, wrapped + lines()))) in ((4, 49), (4, 50))

@@ -95,7 +95,7 @@ def list_letters(
     elif grouped or (grouped is None and not (path or cause)):
         groups = dead_letters.by_cause(letters)
         rows = ((each.id, each.count, title(each.reactor, each.dry_run), each.cause) for each in groups)
-        say_table(("CAUSE ID", "LETTERS", "REACTOR", "LATEST CAUSE"), rows, fit=True, wrap=True)
+        say_table(("CAUSE ID", "LETTERS", "REACTOR", "LATEST CAUSE"), rows, wrap=True)
         say(f"\nThe letters of the first: kubereactor dead list --cause {groups[0].id}", err=True)
     else:
         say_table(
@@ -110,7 +110,6 @@ def list_letters(
                 for each in letters
                 for its in [each.summary]
             ),
-            fit=True,
         )
     return None
 

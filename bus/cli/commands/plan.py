@@ -121,7 +121,6 @@ def _say_totals(totals: "PlanTotals") -> None:
             (reactor, state, f"! {verb}" if destructive else verb, kind, count)
             for (reactor, state, verb, kind, destructive), count in rows
         ),
-        fit=True,
     )
     destructive = sum(count for (*_, is_destructive), count in rows if is_destructive)
     say(f"{_writes(totals.writes.total())}, {destructive} destructive (!)")

@@ -44,7 +44,7 @@ def list_keys(
         say_json(page)
     elif page.entries:
         rows = ((each.key, each.expires or "never", each.preview) for each in page.entries)
-        say_table(("KEY", "EXPIRES", "VALUE"), rows, fit=True)
+        say_table(("KEY", "EXPIRES", "VALUE"), rows)
         if page.next:
             say(one_line(f"{page.total} in all; for more, add --after {page.next!r}"), err=True)
     else:

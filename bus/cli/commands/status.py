@@ -85,7 +85,7 @@ def status(
 def _say_plan(planned: "list[Planned]") -> None:
     if planned:
         rows = ((each.reactor, each.verb, each.namespace or "-", each.count) for each in planned)
-        say_table(("REACTOR", "VERB", "NAMESPACE", "COUNT"), rows, fit=True)
+        say_table(("REACTOR", "VERB", "NAMESPACE", "COUNT"), rows)
     else:
         say("no dry run would write anything")
 
@@ -127,7 +127,6 @@ def _say_reactors(found: "Status") -> None:
             )
             for each in found.reactors
         ),
-        fit=True,
     )
 
 
@@ -145,7 +144,6 @@ def _say_schedules(found: "Status") -> None:
             )
             for each in found.schedules
         ),
-        fit=True,
     )
 
 
@@ -177,7 +175,6 @@ def _say_watches(found: "Status") -> None:
             for row in rows.values()
             for each in [max(row, key=lambda one: one.age or 0)]
         ),
-        fit=True,
     )
     told = {each.watch for each in found.findings}
     for reason in dict.fromkeys(each.reason for each in found.watches if each.reason and each.id not in told):

@@ -67,7 +67,7 @@ def say_work(page: "WorkPage", way_to_more: str, offset: int = 0) -> None:
             )
             for each in page.work
         )
-        say_table(("STATE", "TIME", "REACTOR", "OBJECT", "DETAIL"), rows, fit=True, wrap=True)
+        say_table(("STATE", "TIME", "REACTOR", "OBJECT", "DETAIL"), rows, wrap=True)
     if (more := page.total - offset - len(page.work)) > 0:
         say(f"{more} more: {way_to_more}")
 
