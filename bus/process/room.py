@@ -40,18 +40,19 @@ class Room:
         return self._free <= 0
 
     def take(self, share: Share, size: int) -> None:
+        """A negative size gives room back."""
         # A task that a handler has left running can outlive its share.
         if not share.is_over:
             share.size += size
             self._free -= size
+        while size < 0 and self._waiting and not self.is_full:
+            waiter, wanted, admitted = self._waiting.popleft()
+            self.take(waiter, wanted)
+            admitted.set()
 
     def release(self, share: Share) -> None:
         self.take(share, -share.size)
         share.is_over = True
-        while self._waiting and not self.is_full:
-            waiter, size, admitted = self._waiting.popleft()
-            self.take(waiter, size)
-            admitted.set()
 
     async def wait_and_take(self, share: Share, size: int) -> None:
         self._waiting.append(waiter := (share, size, admitted := asyncio.Event()))

@@ -117,6 +117,28 @@ def test_a_run_waits_for_room_for_a_large_object_that_its_event_did_not_show(tak
         assert (len(seen), max(seen)[0], seen[-1][1], world.letters()) == (8, at_once, 1, [])
 
 
+@pytest.mark.parametrize("cached", [False, True])
+@pytest.mark.parametrize(("words", "at_once"), [(10, 32), (20_000, 5)], ids=["small", "large"])
+def test_few_runs_hold_a_large_list_at_once(words, at_once, cached):
+    reactor, running, seen = Reactor("sim"), set(), []
+    reactor.reads(API, KIND, "list")
+
+    @reactor.on(API, KIND)
+    async def handle(event, ctx):
+        found = await ctx.list(API, KIND, "default", cached=cached)
+        running.add(event.name)
+        seen.append((len(running), len(found)))
+        await asyncio.sleep(1)
+        running.remove(event.name)
+
+    with World() as world:
+        for number in range(40):
+            world.cluster.create(f"w{number}", notes="word " * words)
+        world.start(reactor)
+        world.run(20)
+        assert (len(seen), max(seen), world.letters()) == (40, (at_once, 40), [])
+
+
 def test_a_failed_run_frees_its_objects_without_the_collector():
     reactor, held = Reactor("sim", attempts=1), []
 

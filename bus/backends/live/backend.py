@@ -9,6 +9,7 @@ import msgspec
 from bus.backends.calls import run_call
 from bus.backends.live import applying
 from bus.backends.live.http import HttpClient
+from bus.backends.live.lists import Lists
 from bus.kube.client import Kube
 from bus.kube.errors import OverBudget
 from bus.model import effects, stored
@@ -46,7 +47,7 @@ class LiveBackend:
         self._store, self._kube, self._instance = store, kube, declaration.instance
         self._clock, self._installed_at = clock, installed_at
         self._manager = manager_of(declaration.name)
-        self._http = HttpClient()
+        self._http, self._lists = HttpClient(), Lists()
         self._indexes = indexes_of(store, declaration, clock)
 
     async def close(self) -> None:
@@ -93,7 +94,7 @@ class LiveBackend:
             case effects.Get():
                 return await self._get(effect)
             case effects.List(watch, limit):
-                return await kube.list(watch, limit)
+                return await self._lists.read(watch.kind, lambda: kube.list(watch, limit))
             case effects.Patch(live, patch):
                 is_status = isinstance(effect, effects.PatchStatus)
                 return await kube.patch(live, patch, status=is_status, warnings=effect.warnings)
@@ -141,7 +142,11 @@ class LiveBackend:
         watch, lookup, index = effect.watch, effect.lookup, self._indexes[effect.watch]
         since = await index.wait_until_listed(watch, effect.since) if effect.listed else effect.since
         found = index.find(watch, lookup, since, self._kube.get)
-        return [_identity_of(obj) if effect.identities else obj async for obj in found]
+
+        async def fetch() -> list[Object]:
+            return [_identity_of(obj) if effect.identities else obj async for obj in found]
+
+        return await (fetch() if effect.identities or lookup.name else self._lists.read(watch.id, fetch))
 
     async def _get(self, effect: effects.Get) -> Object | None:
         live, share = await self._kube.get(effect.ref), room.current.get()
