@@ -6,7 +6,7 @@ from bus import Context, Duration, Event, Forbidden, Reactor, Refused, Reject, S
 
 
 class EnricherSettings(Settings):
-    url: SecretStr  # KUBEREACTOR_ALERT_ENRICHER_URL. It gets the lines as they are, with any secret in them.
+    url: SecretStr  # KUBEREACTOR_ALERT_ENRICHER_URL
     period: Duration = 60
 
 
@@ -40,7 +40,7 @@ async def post(event: Event[Alert], ctx: Context[EnricherSettings]) -> None:
     if (namespace := labels.get("namespace")) and (name := labels.get("pod")):
         pod = {"apiVersion": "v1", "kind": "Pod", "metadata": {"namespace": namespace, "name": name}}
         try:
-            lines = await ctx.logs(pod, container=labels.get("container"), lines=20)
+            lines = await ctx.logs(pod, container=labels.get("container"), lines=20, masked=True)
         except (Refused, Forbidden, Reject) as error:
             lines = f"(no log: {error})"
         text += f" for {namespace}/{name}\n{lines}"

@@ -31,6 +31,16 @@ def test_an_alert_is_posted_once_with_the_last_lines(world):
     assert post.splitlines()[:2] == ["Slow is firing for default/web-0", "line 10"]
 
 
+def test_a_password_in_the_log_stays_out_of_the_chat(harness):
+    log = {"kubereactor/test-log": "cannot reach postgres://shop:hunter2hunter2@db/orders"}
+    world = harness(
+        reactor, [POD | {"metadata": {"name": "web-0", "annotations": log}}], settings={"url": URL}
+    )
+    world.deliver_webhook("alerts", notification(0))
+    [post] = posts(world, 600)
+    assert post.endswith("cannot reach postgres://shop:(hidden)@db/orders")
+
+
 def test_a_storm_of_300_is_posted_whole_at_three_a_minute(world):
     world.deliver_webhook("alerts", notification(*range(300)))
     minutes = [posts(world, 60 if minute else 59) for minute in range(101)]

@@ -161,9 +161,12 @@ class Context(Generic[S]):
         lines: int = 100,
         previous: bool = False,
         max_bytes: int = 64 * 1024,
+        masked: bool = False,
     ) -> str:
         """The end of a container's log, or with `previous` of its last run. Empty if the pod is gone."""
-        return await pods.logs(self._cluster, self._own_or(pod), container, lines, previous, max_bytes)
+        return await pods.logs(
+            self._cluster, self._own_or(pod), container, lines, previous, max_bytes, masked
+        )
 
     async def exec(
         self,

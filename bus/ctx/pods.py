@@ -11,6 +11,7 @@ from bus.model.errors import Reject, went_away
 from bus.model.objects import Ref, identity_problem
 
 _LARGEST_LOG = 2**20
+_LONGEST_SECRET = 2**13
 _LARGEST_OUTPUT = 16 * 2**20
 
 
@@ -21,12 +22,21 @@ def _ref_of(pod: Any, call: str) -> Ref:
 
 
 async def logs(
-    cluster: Cluster, pod: Any, container: str | None, lines: int, previous: bool, max_bytes: int
+    cluster: Cluster,
+    pod: Any,
+    container: str | None,
+    lines: int,
+    previous: bool,
+    max_bytes: int,
+    masked: bool,
 ) -> str:
     ref = _ref_of(pod, "ctx.logs")
     if not (type(lines) is type(max_bytes) is int and lines > 0 and 0 < max_bytes <= _LARGEST_LOG):
         raise Reject(f"ctx.logs takes at least one line, and from 1 to {_LARGEST_LOG} as max_bytes")
     data = await cluster.pipeline.perform(Logs(ref, container, lines, previous, _LARGEST_LOG))
+    if masked:
+        # Cut last, since the end of a secret alone would not be recognised.
+        data = cluster.pipeline.scrub(data[-max_bytes - _LONGEST_SECRET :].decode(errors="replace")).encode()
     return data[-max_bytes:].decode(errors="replace")
 
 

@@ -110,6 +110,18 @@ def test_logs_keep_their_end(harness):
     assert world_of(harness, behave).deliver(pod).explanation == "\nthree"
 
 
+@pytest.mark.parametrize(("masked", "end"), [(False, "er2 failed"), (True, "*** failed")])
+def test_a_masked_log_is_cut_after_its_secrets_are_found(harness, masked, end):
+    found = []
+
+    async def behave(event, ctx):
+        found.append(await ctx.logs(event.object, max_bytes=10, masked=masked))
+
+    log = {"kubereactor/test-log": "login with password=hunter2 failed"}
+    world_of(harness, behave).deliver(POD | {"metadata": {"name": "a", "annotations": log}})
+    assert found == [end]
+
+
 @pytest.mark.parametrize(
     ("error", "reported_after"), [(Reject("bad hunter2"), 0), (ConnectionError("bad hunter2"), 4)]
 )
