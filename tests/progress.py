@@ -35,7 +35,8 @@ async def _records(stack, instance, objects):
             is_current = int(envelope["data"]["metadata"]["resourceVersion"]) >= int(
                 metadata["resourceVersion"]
             )
-            if not is_current or record.get("sequence") != sequence or record.get("holder"):
+            is_recorded = record.get("sequence") == sequence or record.get("echo") == envelope["id"]
+            if not is_current or not is_recorded or record.get("holder"):
                 return None
             records.append(record)
         return records

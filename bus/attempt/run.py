@@ -134,7 +134,7 @@ class Attempt:
         result.writes, result.requests = pipeline.writes, pipeline.requests
         if pipeline.writes and self.event:
             result.own_versions = pipeline.reads.versions_made_from(self.event.uid, self._version)
-        result.saw_other_fields = self._saw_other_fields(pipeline)
+        self._compare_versions_seen(result, pipeline)
         result.permitted, result.unapproved = pipeline.permitted, list(pipeline.unapproved)
         if stopped_to_wait and result.unapproved:
             result.unapproved[-1] = msgspec.structs.replace(result.unapproved[-1], ends_run=True)
@@ -157,18 +157,25 @@ class Attempt:
             fights=self.fights,
         )
 
-    def _saw_other_fields(self, pipeline: Pipeline) -> bool:
+    def _compare_versions_seen(self, result: Result, pipeline: Pipeline) -> None:
+        """With the event, in the fields whose changes the handler wants."""
         route, watch = self._route, self._route.watch
         if not (route.changes and watch and self.event and self.sent):
-            return False
+            return
         try:
-            others = {
-                relevance.fingerprint(route, decode_json(envelope.public_json(watch, each)))
+            seen = {
+                each["metadata"].get("resourceVersion"): envelope.public_json(watch, each)
                 for each in pipeline.reads.versions_seen(self.event.uid, other_than=self._version)
             }
-            return bool(others) and others != {relevance.fingerprint(route, self.sent.payload())}
+            if not seen:
+                return
+            others = {relevance.fingerprint(route, decode_json(each)) for each in seen.values()}
+            result.saw_other_fields = others != {relevance.fingerprint(route, self.sent.payload())}
         except RecursionError:
-            return True
+            result.saw_other_fields = True
+        is_written = result.own_versions and not (result.saw_other_fields or self._backend.dry_run)
+        if is_written and (written := seen.get(result.own_versions[-1])):
+            result.echo = envelope.id_of_object_event(envelope.CHANGED, written)
 
     def _read_event(self, woken: bool) -> None:
         if not self.sent:

@@ -15,11 +15,11 @@ from bus.jetstream.connection import Msg, Unsendable
 from bus.model import envelope
 from bus.model.declarations import Watch
 from bus.model.errors import Unavailable
-from bus.model.keys import EventKey, digest, object_key
+from bus.model.keys import EventKey, object_key
 from bus.model.objects import Object, finalizers_of, is_deleting
 from bus.model.references import controller_of
 from bus.model.text import clip
-from bus.store.events import LISTED_HEADER
+from bus.store.events import LISTED_HEADER, SELECTED_HEADER
 from bus.store.streams import Store
 from bus.telemetry import metrics, tracing
 
@@ -66,12 +66,13 @@ class Content(NamedTuple):
             data = _encode({"apiVersion": watch.api_version, "kind": watch.kind} | identity)
         key = object_key(namespace, name, uid)
         is_kept = is_deleting(obj) and bool(finalizers_of(obj))
-        return cls(event_type, _id(event_type, data), key, namespace, name, uid, data, is_reference, is_kept)
+        event_id = envelope.id_of_object_event(event_type, data)
+        return cls(event_type, event_id, key, namespace, name, uid, data, is_reference, is_kept)
 
     def as_type(self, event_type: str) -> Self:
-        return (
-            self if event_type == self.type else self._replace(type=event_type, id=_id(event_type, self.data))
-        )
+        if event_type == self.type:
+            return self
+        return self._replace(type=event_type, id=envelope.id_of_object_event(event_type, self.data))
 
     @property
     def header(self) -> str:
@@ -80,10 +81,6 @@ class Content(NamedTuple):
     @property
     def path(self) -> str:
         return _path(self.namespace, self.name)
-
-
-def _id(event_type: str, data: bytes) -> str:
-    return digest(event_type.encode() + data, 32)
 
 
 def _path(namespace: str | None, name: str) -> str:
@@ -157,7 +154,14 @@ class Publisher:
         return Content.of(watch, event_type, obj, min(self._largest, self._connection.largest_body))
 
     async def publish(
-        self, watch: Watch, content: Content, *, fresh: bool, inferred: bool, restates: str = ""
+        self,
+        watch: Watch,
+        content: Content,
+        *,
+        fresh: bool,
+        inferred: bool,
+        restates: str = "",
+        selected_at: float | None = None,
     ) -> None:
         """Call it straight after `room`. It does not yield, so events leave in the order of the calls.
 
@@ -186,6 +190,8 @@ class Publisher:
             }
             if not fresh:
                 headers[LISTED_HEADER] = "1"
+            if selected_at:
+                headers[SELECTED_HEADER] = f"{selected_at:.3f}"
             if content.is_deleting and content.type == envelope.CHANGED:
                 headers[envelope.DELETING_HEADER] = "1"
             if len(data := _encode(event)) > self._largest:

@@ -12,6 +12,7 @@ from bus.bridge.inheritance import Predecessor
 from bus.bridge.kinds import FIRST_PAUSE, WatchedKind
 from bus.bridge.pacing import WatchPacer
 from bus.bridge.publisher import Content, Publisher
+from bus.bridge.selection import Selection
 from bus.jetstream.connection import Unsendable
 from bus.jetstream.stream import Message
 from bus.kube.client import Kube
@@ -68,8 +69,7 @@ class Watcher:
         self._held_back: set[str] = set()
         """New objects for which the stream has no room."""
         self._some_held_back = asyncio.Event()
-        self._annotated: set[str] = set()
-        """If the watch selects by annotations: the objects that the bus has as selected."""
+        self._selection = Selection(self._watch)
         self._version = ""
         self._predecessors: list[Predecessor] = []
         self._inherited: dict[str, list[Predecessor]] = {}
@@ -230,6 +230,8 @@ class Watcher:
                     "resourceVersion"
                 ]:
                     continue
+                if stored and key not in changed:
+                    self._selection.note_stored(key, stored)
                 for obj in await recent.as_listed(kube, self._watch, seen, listed_at):
                     content = await self._content(envelope.CHANGED, obj)
                     await self._publisher.room()
@@ -239,7 +241,6 @@ class Watcher:
                         changed.add(key)
 
     async def _read_bus(self, is_new: bool) -> None:
-        self._annotated = set()
         async for key, message in self._store.events.headers(self._watch.id):
             is_live = message.event_header.startswith(envelope.CHANGED)
             if is_live and keys.is_unshortened(key.tail):
@@ -247,7 +248,8 @@ class Watcher:
                 await self._store.events.delete(message.sequence)
             else:
                 self._on_bus[key.tail] = hash(message.event_header) if is_live else _NOT_LIVE
-                self._note_annotated(key.tail, is_live)
+                if key.tail in self._selection or key.tail not in (self._changed_meanwhile or ()):
+                    self._selection.note_stored(key.tail, message)
             self._beat()
         # A reactor that asks for other objects or fields gets another watch, and must miss no deletion.
         self._predecessors = self._term.predecessors(self._watch.id, is_new)
@@ -366,19 +368,19 @@ class Watcher:
             return
         inferred = not fresh and not is_seen and content.type == envelope.DELETED
         try:
-            await self._publisher.publish(self._watch, content, fresh=fresh, inferred=inferred)
+            await self._publisher.publish(
+                self._watch,
+                content,
+                fresh=fresh,
+                inferred=inferred,
+                selected_at=self._selection.since(content.key),
+            )
         except Unsendable as error:
             watch, cause = str(self._watch), str(error)
             log.error("an object cannot go on the bus", watch=watch, object=content.path, cause=cause)
         else:
             self._report.published += 1
-            self._note_annotated(content.key, content.type == envelope.CHANGED)
-
-    def _note_annotated(self, key: str, is_selected: bool) -> None:
-        if is_selected and self._watch.annotations:
-            self._annotated.add(key)
-        else:
-            self._annotated.discard(key)
+            self._selection.note(content.key, content.type == envelope.CHANGED, self._clock.now())
 
     async def _follow(self, exits: Exits) -> None:
         """After a break it resumes from its version. It raises if only a new list can help."""
@@ -451,7 +453,7 @@ class Watcher:
         if self._changed_meanwhile is not None and key not in self._inherited:
             # A page that is older than this change may still show it as selected.
             self._changed_meanwhile.add(key)
-        if key not in self._annotated:
+        if key not in self._selection:
             return None
         await self._publisher.flush()
         message = await self._store.events.latest(EventKey(self._watch.id, key))

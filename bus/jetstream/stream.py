@@ -74,6 +74,10 @@ class Message:
         """Empty unless the bridge published it."""
         return (self.headers or {}).get(envelope.HEADER, "")
 
+    @property
+    def event_id(self) -> str:
+        return self.event_header.partition(" ")[2]
+
 
 class _LiveSequences(Protocol):
     async def refresh(self) -> None: ...

@@ -103,6 +103,11 @@ def new(event_type: str, event_id: str, source: str, data: bytes, **attributes: 
     )
 
 
+def id_of_object_event(event_type: str, public: bytes) -> str:
+    """It follows from what `public_json` gave, so one state of an object always has the same id."""
+    return digest(event_type.encode() + public, 32)
+
+
 def _now() -> str:
     seconds, milliseconds = divmod(time.time_ns() // 1_000_000, 1000)
     return f"{_second(seconds)}.{milliseconds:03}+00:00"

@@ -80,6 +80,8 @@ class Result:
     """The conflict was a `LostRace`."""
     own_versions: tuple[str, ...] = ()
     """Versions of the event's object that differ from the event only by the handler's own writes."""
+    echo: str = ""
+    """The id of the event that the last of them causes, if the handler does not want to run for it."""
     permitted: list[PlannedWrite] = dataclasses.field(default_factory=list, repr=False, compare=False)
     """Its destructive writes, with their ids."""
     unapproved: list[PlannedWrite] = dataclasses.field(default_factory=list, repr=False)

@@ -69,6 +69,8 @@ class Record(msgspec.Struct, kw_only=True, omit_defaults=True, gc=False):
     """The resourceVersions that the handler's own writes made, in attempts that did not succeed."""
     wrote: str = ""
     """The last such resourceVersion of an attempt that succeeded."""
+    echo: str = ""
+    """The id of the event which that write causes, if it is no news. That event needs no record."""
     deaths: int = 0
     conflicts: int = 0
     waits: int = 0

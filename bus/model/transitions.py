@@ -70,10 +70,15 @@ def on_arrival(record: Record | None, arrival: Arrival) -> Record:
         return record
     if arrival.is_no_news(record):
         # Its timer, retry or dead letter stays as it is.
-        return replace(
-            record, sequence=arrival.sequence, checksum=arrival.checksum, fingerprint=arrival.fingerprint
-        )
+        noted = on_echo(record, arrival.sequence, arrival.checksum)
+        noted.fingerprint = arrival.fingerprint
+        return noted
     return _reopened(record, arrival)
+
+
+def on_echo(record: Record, sequence: int, checksum: int) -> Record:
+    """The record as it counts once the event in `Record.echo` has come. It need not be stored."""
+    return replace(record, sequence=sequence, checksum=checksum, echo="")
 
 
 def _reopened(record: Record, arrival: Arrival) -> Record:
@@ -187,6 +192,7 @@ def on_result(record: Record, result: Result, *, now: float, attempts: int, sett
         after.first_failure, after.traceparent, after.own_versions, after.lettered = 0, "", (), False
         after.done = outcome != Outcome.AGAIN
         after.due = 0 if after.done else now + min(result.after or 0, LONGEST_TIMER)
+        after.echo = result.echo if after.done and after.fingerprint else ""
     else:
         after.traceparent = result.traceparent
         after.own_versions = (*record.own_versions, *result.own_versions)[-_OWN_VERSIONS_KEPT:]

@@ -3,6 +3,7 @@
 import abc
 import contextlib
 import dataclasses
+import datetime
 import zlib
 
 import msgspec
@@ -14,6 +15,7 @@ from bus.model.keys import EventKey, ObjectKey, RecordKey
 from bus.model.sources import Scheduled
 from bus.model.stored import Record, Wake
 from bus.model.transitions import Arrival, Run, StoreRecord, debounced
+from bus.store.events import selected_since
 from bus.store.streams import Store
 
 _FINGERPRINTS_KEPT = 64
@@ -162,7 +164,19 @@ class ScheduleFeed(WatchFeed):
     def before_run(
         self, before: Record | None, record: Record, message: Message, now: float
     ) -> Run | StoreRecord:
-        return ticks.before_run(record, self._schedule, now=now, since=max(self._since, message.stored_at))
+        since = 0 if record.next_tick else max(self._since, self._concerned_since(message))
+        return ticks.before_run(record, self._schedule, now=now, since=since)
+
+    def _concerned_since(self, message: Message) -> float:
+        """The event may be later than a tick that came while the reactor or the bridge was stopped."""
+        if self.route.watch and not self.route.watch.can_be_left:
+            event = stored.decode(message.data, _Event)
+            with contextlib.suppress(ValueError):
+                created = datetime.datetime.fromisoformat(
+                    (event and event.data.metadata.creation_timestamp) or ""
+                )
+                return min(message.stored_at, created.timestamp())
+        return selected_since(message)
 
     def explained(self, before: Record | None, record: Record, message: Message) -> Record:
         return msgspec.structs.replace(record, cause=causes.of_any(record, "it is gone"))
@@ -207,6 +221,7 @@ def checksum_of(message: Message) -> int:
 
 class _Metadata(msgspec.Struct, rename="camel"):
     resource_version: str
+    creation_timestamp: str | None = None
 
 
 class _Object(msgspec.Struct):

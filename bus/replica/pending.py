@@ -36,6 +36,7 @@ class Work:
     __slots__ = (
         "checked",
         "checksum",
+        "event_id_hash",
         "feed",
         "is_deletion",
         "is_first_run",
@@ -50,7 +51,7 @@ class Work:
 
     def __init__(self, key: RecordKey, feed: Feed, known: Known, now: float) -> None:
         self.key, self.feed, self.known, self.known_since = key, feed, known, now
-        self.sequence = self.checksum = 0
+        self.sequence = self.checksum = self.event_id_hash = 0
         """Of the latest event; 0 if none is known."""
         self.size = 0
         """The bytes of that event, if it is a large one."""
@@ -110,14 +111,15 @@ class Pending:
         if self._is_loading and (record := known.record):
             its_event = self._feeds[key.route].arrival(record.sequence, record.checksum, None, record)
             if record.format <= FORMAT and transitions.on_arrival(record, its_event).done:
-                self._handled.add(hash((key, record.sequence, record.checksum)))
+                self._handled.add(hash((key, record.echo or (record.sequence, record.checksum))))
             else:
                 self._superseded[key] = known
 
     def _is_handled(self, key: RecordKey, message: Message) -> bool:
         if not self._handled or key in self._work or key in self._finished:
             return False
-        return hash((key, message.sequence, checksum_of(message))) in self._handled
+        names = message.event_id, (message.sequence, checksum_of(message))
+        return any(hash((key, name)) in self._handled for name in names)
 
     def on_event(self, key: RecordKey, feed: Feed, message: Message) -> None:
         if self._is_handled(key, message):
@@ -176,11 +178,12 @@ class Pending:
     def _set_event(self, work: Work, message: Message | None, *, keep_body: bool) -> None:
         self._drop_body(work)
         if not message:
-            work.sequence = work.checksum = work.size = 0
+            work.sequence = work.checksum = work.event_id_hash = work.size = 0
             return
         size = _SIZE_OF_A_REFERENCE if envelope.is_reference(message.data) else len(message.data)
         work.size = size if size > room.LARGE else 0
         work.sequence, work.checksum = message.sequence, checksum_of(message)
+        work.event_id_hash = hash(message.event_id)
         work.is_deletion = message.event_header.startswith(envelope.DELETED)
         if keep_body:
             work.message, work.trusted_until = message, self._clock.monotonic() + self._trust
@@ -195,6 +198,8 @@ class Pending:
         """None if the event must wait until the bridge has compared it with the cluster."""
         now, moment = self._clock.now(), self._clock.monotonic()
         record = transitions.on_brake(work.known.record, self._brake, now)
+        if record and record.echo and hash(record.echo) == work.event_id_hash:
+            record = transitions.on_echo(record, work.sequence, work.checksum)
         body = work.message.data if work.message else None
         step = transitions.next_step(
             record,

@@ -133,6 +133,8 @@ class Backlog:
         }
         self._untouched = Untouched(self._takers)
         self._recorded_early: dict[RecordKey, int] = {}
+        self._echoes: dict[RecordKey, str] = {}
+        """Each `Record.echo` whose event has not been read yet."""
         self._receipted = Receipted()
         self._unfinished: dict[RecordKey, _Unfinished] = {}
         """Running, blocked, waiting for a person, or due by `_horizon`. The rest are in `_asleep`."""
@@ -244,15 +246,19 @@ class Backlog:
     def _expect(self, event_key: EventKey, event: Message) -> None:
         if takers := self._takers.get(event_key.source):
             # Most events of a watch are news to all, which spares a look at each taker.
-            may_be_known = self._recorded_early or takers[0] in self._subscribers
+            may_be_known = self._recorded_early or self._echoes or takers[0] in self._subscribers
             keys = self.record_keys(event_key) if may_be_known else ()
             known = [key[:2] for key in keys if self._is_dealt_with(key, event)]
-            self._untouched.add(event_key, event.sequence, event.stored_at, except_for=known)
+            self._untouched.add(event_key, event, except_for=known)
 
     def _is_dealt_with(self, key: RecordKey, event: Message) -> bool:
         cursor = self._subscribers.get(key[:2])
+        echo, recorded = self._echoes.pop(key, None), self._recorded_early.pop(key, 0)
+        if echo and recorded >= event.sequence:
+            self._echoes[key] = echo
         return (
-            self._recorded_early.pop(key, 0) >= event.sequence
+            recorded >= event.sequence
+            or echo == event.event_id
             or self._receipted.has(key, event.sequence)
             or (cursor is not None and cursor.covers(event.sequence, event.stored_at))
         )
@@ -285,9 +291,13 @@ class Backlog:
             (self._asleep[key.instance] if is_asleep else self._unfinished)[key] = work
         if record.sequence > events_read_up_to:
             self._recorded_early[key] = record.sequence
-        self._untouched.discard(key, up_to=record.sequence)
+        has_echoed = record.echo and self._untouched.has_event(key, record.echo)
+        if record.echo and not has_echoed:
+            self._echoes[key] = record.echo
+        self._untouched.discard(key, up_to=math.inf if has_echoed else record.sequence)
 
     def _finish(self, key: RecordKey) -> None:
+        self._echoes.pop(key, None)
         self._unfinished.pop(key, None)
         self._asleep[key.instance].pop(key, None)
 

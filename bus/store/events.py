@@ -23,12 +23,20 @@ from bus.store.shares import Shares
 
 LISTED_HEADER = "Kubereactor-Listed"
 """On an event that comes from a list. Such events are many, and a fresh change should not wait for them."""
+SELECTED_HEADER = "Kubereactor-Selected"
+"""On an event that replaces another of a watch with selectors: since when they have chosen its object."""
 _MOST_FOLLOWERS = 16
 _MANY = 5000
 """Reading or listing more events than this takes so long that fresh ones should not wait for it."""
 _WALKED = 30
 """Up to this many messages, a request for each costs less than a consumer."""
 _REACTOR_SOURCE = re.compile(r"/kubereactor/[a-z0-9-]{1,63}")
+
+
+def selected_since(message: Message) -> float:
+    with contextlib.suppress(KeyError, ValueError):
+        return min(message.stored_at, float((message.headers or {})[SELECTED_HEADER]))
+    return message.stored_at
 
 
 class Events(SweptStream):

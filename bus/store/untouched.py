@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import msgspec
 
+from bus.jetstream.stream import Message
 from bus.model.keys import EventKey, RecordKey
 
 Taker = tuple[str, str]
@@ -14,6 +15,8 @@ Taker = tuple[str, str]
 
 class _Wait(msgspec.Struct, gc=False):
     sequence: int
+    id_hash: int
+    """Of the event's id."""
     takers: int
     """A bit for each of the source's takers that has been waiting since then."""
     since: float
@@ -50,15 +53,17 @@ class Untouched:
     def __len__(self) -> int:
         return sum(map(len, self._waits.values()))
 
-    def add(self, key: EventKey, sequence: int, stored_at: float, except_for: Sequence[Taker]) -> None:
+    def add(self, key: EventKey, event: Message, except_for: Sequence[Taker]) -> None:
         """Whoever awaited an earlier version has been waiting since then."""
         waits, new = self._waits[key.source], (1 << len(self._takers[key.source])) - 1
+        sequence, id_hash = event.sequence, hash(event.event_id)
         excepted = sum(self._places[taker][1] for taker in except_for)
         others = _without(waits.pop(key.tail, None), excepted)
         for each in _groups(others):
-            each.sequence = sequence
+            each.sequence, each.id_hash = sequence, id_hash
             new &= ~each.takers
-        if wait := (_Wait(sequence, new & ~excepted, stored_at, others) if new & ~excepted else others):
+        new &= ~excepted
+        if wait := (_Wait(sequence, id_hash, new, event.stored_at, others) if new else others):
             waits[key.tail] = wait
 
     def discard(self, key: RecordKey, up_to: float = math.inf) -> None:
@@ -69,6 +74,10 @@ class Untouched:
                 waits[key.tail] = left
             else:
                 del waits[key.tail]
+
+    def has_event(self, key: RecordKey, event_id: str) -> bool:
+        wait = self._places[key[:2]][0].get(key.tail)
+        return wait is not None and wait.id_hash == hash(event_id)
 
     def since(self, key: RecordKey) -> float | None:
         waits, bit = self._places.get(key[:2], ({}, 0))

@@ -33,12 +33,13 @@ class Cluster:
         self._uids = itertools.count(1)
         self._watches = []
 
-    def create(self, name, namespace="default", labels=None, **spec):
+    def create(self, name, namespace="default", labels=None, created=None, **spec):
         metadata = {
             "name": name,
             "namespace": namespace,
             "uid": f"uid-{next(self._uids)}",
             "labels": labels or {},
+            **({"creationTimestamp": created} if created else {}),
         }
         return self._change(None, {"apiVersion": API, "kind": KIND, "metadata": metadata, "spec": spec})
 
@@ -49,6 +50,10 @@ class Cluster:
     def annotate(self, name, namespace="default", **annotations):
         before = self.objects[namespace, name]
         return self._change(before, merged(before, {"metadata": {"annotations": annotations}}))
+
+    def label(self, name, namespace="default", **labels):
+        before = self.objects[namespace, name]
+        return self._change(before, merged(before, {"metadata": {"labels": labels}}))
 
     def delete(self, name, namespace="default"):
         before = self.objects[namespace, name]

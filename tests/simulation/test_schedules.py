@@ -15,6 +15,7 @@ from bus.admin.steering import control, move
 from bus.kube import client
 from bus.model.errors import Unavailable
 from bus.model.stored import Record
+from bus.model.text import timestamp
 from tests.simulation.cluster import API, KIND, Cluster, Transport
 from tests.simulation.world import World
 
@@ -132,6 +133,50 @@ def test_edits_new_objects_deletions_and_trigger_all_are_no_ticks():
         world.until(1.1)
         assert sorted(run[:2] for run in runs) == [(0, "goes"), (0, "old"), (1, "new"), (1, "old")]
         assert world.tally("sim").timers == 2
+
+
+@pytest.mark.parametrize("restarts_bridge", [False, True])
+@pytest.mark.parametrize("labels", ["", "nightly"])
+def test_an_object_that_is_first_seen_after_a_tick_gets_it_despite_later_edits(labels, restarts_bridge):
+    def create(name, **labels):
+        world.cluster.create(name, labels=labels, created=timestamp(world.clock.now()))
+
+    with World(**SLOW) as world:
+        reactor, runs = hourly(world, each=(API, KIND), **({"labels": labels} if labels else {}))
+        bridge, replica = world.start(reactor)
+        world.until(0.5)
+        replica.kill()
+        create("before", nightly="yes")
+        create("labelled-after")
+        world.until(1.01)
+        if restarts_bridge:
+            bridge.kill()
+            world.bridge()
+        world.until(1.1)
+        create("after", nightly="yes")
+        world.cluster.label("labelled-after", nightly="yes")
+        for edit in range(2):
+            world.run(10)
+            for name in ("before", "labelled-after", "after"):
+                world.cluster.edit(name, n=edit)
+        world.run(10)
+        world.replica(reactor)
+        world.until(1.5)
+        assert sorted(run[:2] for run in runs) == [(1, "before"), *[(1, "labelled-after")] * (not labels)]
+
+
+def test_an_object_that_was_created_while_all_was_down_gets_the_tick():
+    with World(**SLOW) as world:
+        reactor, runs = hourly(world, each=(API, KIND))
+        processes = world.start(reactor)
+        world.until(0.9)
+        for each in processes:
+            each.kill()
+        world.cluster.create("a", created=timestamp(world.clock.now()))
+        world.until(1.1)
+        world.start(reactor)
+        world.until(1.5)
+        assert ticks(runs) == [1]
 
 
 def test_a_new_schedule_does_not_run_a_tick_from_before_it():

@@ -129,17 +129,19 @@ async def object_history(
     target, found = await find_target(store, kind, path, namespace), await declarations(store)
     routes = [(each, route) for each in found for route in each.routes if is_about(route, target)]
     events: dict[str, dict[str, int]] = {}
+    event_ids: dict[tuple[str, str], str] = {}
     sightings: dict[tuple[str, str], _Sighting] = {}
     decisions = []
     for declaration, route in routes:
         if (key := route.source.key) not in events and route.watch:
             stored = await store.events.of_name(route.watch, target.namespace, target.name)
             events[key] = {its.tail: message.sequence for its, message in stored.items()}
+            event_ids |= {(key, its.tail): message.event_id for its, message in stored.items()}
             sightings |= {(key, its.tail): _Sighting.of(its.tail, message) for its, message in stored.items()}
         elif key not in events:
             events[key] = await events_about(store, route, target, found)
         for tail, sequence in events[key].items():
-            decision = await _decision(store, declaration, route, tail, sequence)
+            decision = await _decision(store, declaration, route, tail, sequence, event_ids.get((key, tail)))
             decision.gone = (key, tail) in sightings and not sightings[key, tail].exists
             if not _had_nothing_to_do(route, decision):
                 decisions.append(decision)
@@ -249,7 +251,7 @@ def _of_another_group(target: Target, found: list[Declaration]) -> set[str]:
 
 
 async def _decision(
-    store: Store, declaration: Declaration, route: Route, tail: str, sequence: int
+    store: Store, declaration: Declaration, route: Route, tail: str, sequence: int, event_id: str | None
 ) -> LatestOutcome:
     key = RecordKey(declaration.instance, route.id, tail)
     record = (await store.records_of(route).read(key)).record or Record(format=0)
@@ -257,7 +259,8 @@ async def _decision(
     if not record.format and route.source.in_log and await _was_passed_over(store, key, sequence):
         explanation = "the reactor or its dry run had dealt with it before; `kubereactor rewind` runs it"
         record = Record(format=0, sequence=sequence, done=True, outcome=_PASSED_OVER, explanation=explanation)
-    pending = _pending(record, bool(record.sequence < sequence or (wake and wake.id != record.wake)))
+    is_news = record.sequence < sequence and not (record.echo and record.echo == event_id)
+    pending = _pending(record, bool(is_news or (wake and wake.id != record.wake)))
     if pending and declaration.dry_run and not await is_working(store, declaration.instance):
         # Most often its reactor has been armed, and nobody means to start it again.
         pending = _DRY_RUN_STOPPED
