@@ -120,3 +120,11 @@ def with_object(event: Event[Any], obj: Any, previous: Any) -> Event[Any]:
     changed = dataclasses.replace(event, object=obj)
     changed._set_history(previous, event.tick)
     return changed
+
+
+def fitted_or_none(previous: Any, model: Any) -> Any:
+    """For `event.previous`, which may be older than the model. Without a model it stays as it is."""
+    try:
+        return fitted(previous, model) if previous and model else previous
+    except Reject:
+        return None

@@ -121,14 +121,8 @@ class Review:
 
     def _fitted(self, event: events.Event[Any], model: Any) -> events.Event[Any]:
         """Raises Reject if the object does not fit. An old one that does not is None, so it can be mended."""
-        obj, old = copied(self._object), copied(self._old)
-        if model:
-            obj = events.fitted(obj, model)
-            try:
-                old = old and events.fitted(old, model)
-            except Reject:
-                old = None
-        return events.with_object(event, obj, old)
+        obj = events.fitted(copied(self._object), model) if model else copied(self._object)
+        return events.with_object(event, obj, events.fitted_or_none(copied(self._old), model))
 
     def _shown(self, text: str) -> str:
         return clip(self._scrub(clip(text, _LONGEST_MASKED)), _LONGEST_TEXT)

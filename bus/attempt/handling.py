@@ -12,7 +12,7 @@ from bus.model import envelope
 from bus.model.effects import Get
 from bus.model.envelope import Envelope
 from bus.model.errors import Reject
-from bus.model.objects import IGNORE_ANNOTATION, Object, decode_json, is_ignored
+from bus.model.objects import IGNORE_ANNOTATION, decode_json, is_ignored
 from bus.model.outcomes import Again, Outcome, Result
 from bus.model.sources import CleanUp, Relay, Release, Scheduled
 
@@ -67,18 +67,13 @@ class Handling:
         bound = self._pipeline.bound
         return bound.models[bound.handlers[self._route]]
 
-    def _fitted_or_none(self, previous: Object | None) -> Any:
-        """The model may have changed since it was kept."""
-        try:
-            return events.fitted(previous, self._model) if previous and self._model else previous
-        except Reject:
-            return None
-
     async def _call(self) -> Result:
         pipeline, event, previous = self._pipeline, self._event, None
         if pipeline.bound.keeps_previous(self._route):
             previous = Previous(pipeline)
-            event = events.with_object(event, event.object, self._fitted_or_none(await previous.load()))
+            event = events.with_object(
+                event, event.object, events.fitted_or_none(await previous.load(), self._model)
+            )
         pipeline.require_lease()
         returned = await pipeline.bound.handlers[self._route](event, Context(self._cluster, event))
         if returned is not None and not isinstance(returned, Again):

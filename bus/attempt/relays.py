@@ -10,7 +10,7 @@ from bus.model.declarations import Route
 from bus.model.effects import ListCached, SendWake
 from bus.model.kinds import ANY
 from bus.model.objects import Object, Ref
-from bus.model.outcomes import Outcome, Result
+from bus.model.outcomes import NOBODY_TO_WAKE, Outcome, Result
 from bus.model.references import Lookup, Naming, controller_of
 from bus.process.queueing import waiting_for_turn
 
@@ -32,9 +32,7 @@ async def pass_on(pipeline: Pipeline, changed: Object) -> Result:
     woken = list(dict.fromkeys(ref for ref, _ in concerned))
     more = f" and {len(woken) - _NAMED} more" if len(woken) > _NAMED else ""
     names = ", ".join(map(str, woken[:_NAMED]))
-    return Result(
-        Outcome.DONE, explanation=f"woke {names}{more}" if woken else "it concerns no handled object"
-    )
+    return Result(Outcome.DONE, explanation=f"woke {names}{more}" if woken else NOBODY_TO_WAKE)
 
 
 async def _find(

@@ -34,6 +34,8 @@ class Outcome(enum.StrEnum):
         return repr(self.value)
 
 
+NOBODY_TO_WAKE = "it concerns no handled object"
+"""The explanation of a relay that had nothing to do, which `why` leaves out."""
 SUCCESSES = (Outcome.DONE, Outcome.AGAIN, Outcome.IGNORED)
 WAITS = (Outcome.OUTAGE, Outcome.PARKED, Outcome.HELD, Outcome.UPGRADE)
 """Not the event's fault, so they spend no attempt (P5)."""

@@ -8,7 +8,7 @@ import msgspec
 from bus.model import envelope
 from bus.model.declarations import Watch
 from bus.model.masking import MASK
-from bus.model.objects import Object, decode_json, merged
+from bus.model.objects import Object, decode_json, merged, patch_between
 
 Path = tuple[str, ...]
 _PROBE = "{"
@@ -53,13 +53,4 @@ def is_masked(shown: Object, path: Path) -> bool:
 
 def as_it_was(watch: Watch, shown: Object, stored: Object) -> Object:
     """The whole object before a patch that changed only what is `shown`. `stored` is the patch's result."""
-    return dict(merged(stored, _patch_between(decode_json(envelope.public_json(watch, stored)), shown)))
-
-
-def _patch_between(old: Object, new: Object) -> Object:
-    patch: Object = dict.fromkeys(old.keys() - new.keys())
-    for key, value in new.items():
-        if value != (before := old.get(key)):
-            are_objects = isinstance(before, dict) and isinstance(value, dict)
-            patch[key] = _patch_between(old[key], value) if are_objects else value
-    return patch
+    return dict(merged(stored, patch_between(decode_json(envelope.public_json(watch, stored)), shown)))

@@ -26,7 +26,7 @@ from bus.model import envelope, keys, verbs
 from bus.model.declarations import Declaration, Route
 from bus.model.keys import ObjectKey, RecordKey
 from bus.model.objects import at_path
-from bus.model.outcomes import UNAPPROVED, WAITS, Outcome
+from bus.model.outcomes import NOBODY_TO_WAKE, UNAPPROVED, WAITS, Outcome
 from bus.model.settings import CoreSettings
 from bus.model.sources import CleanUp, Relay, Release
 from bus.model.stored import JournalEntry, Record, Write
@@ -188,7 +188,7 @@ def _had_nothing_to_do(route: Route, decision: LatestOutcome) -> bool:
     """Relays and clean-ups run for each version of each object, and most often only to find that."""
     if not isinstance(route.source, Relay | CleanUp | Release) or decision.pending or decision.dead_letter:
         return False
-    return decision.outcome == Outcome.DONE and decision.explanation in ("", "it concerns no handled object")
+    return decision.outcome == Outcome.DONE and decision.explanation in ("", NOBODY_TO_WAKE)
 
 
 def _before_creation(
