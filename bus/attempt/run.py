@@ -162,11 +162,10 @@ class Attempt:
         route, watch = self._route, self._route.watch
         if not (route.changes and watch and self.event and self.sent):
             return
+        reads, uid = pipeline.reads, self.event.uid
         try:
-            seen = {
-                each["metadata"].get("resourceVersion"): envelope.public_json(watch, each)
-                for each in pipeline.reads.versions_seen(self.event.uid, other_than=self._version)
-            }
+            versions = reads.versions_seen(uid, other_than=self._version)
+            seen = {version: reads.public_json(watch, uid, version) for version in versions}
             if not seen:
                 return
             others = {relevance.fingerprint(route, decode_json(each)) for each in seen.values()}

@@ -1,10 +1,11 @@
 """The objects that one attempt has read from the cluster. Only these may be changed (P7)."""
 
-from collections.abc import Iterator
 from typing import Any
 
 import msgspec
 
+from bus.model import envelope
+from bus.model.declarations import Watch
 from bus.model.errors import Held, Reject
 from bus.model.masking import Scrubber
 from bus.model.objects import (
@@ -23,6 +24,7 @@ class LiveReads:
         self._scrub = scrub
         self._read: dict[tuple[Any, Any], bytes] = {}
         """By uid and version. They are kept encoded, since the handler may change its copy."""
+        self._public: dict[tuple[Any, Any], bytes] = {}
         self._refs: set[Ref] = set()
         self._rewritten: dict[tuple[Any, Any], str] = {}
         """The resourceVersion that our write made of each uid and version."""
@@ -89,12 +91,14 @@ class LiveReads:
             found.append(version)
         return tuple(found)
 
-    def versions_seen(self, uid: str, *, other_than: str) -> Iterator[Object]:
-        return (
-            decode_json(encoded)
-            for (its_uid, version), encoded in self._read.items()
-            if its_uid == uid and version != other_than
-        )
+    def versions_seen(self, uid: str, *, other_than: str) -> list[str]:
+        return [version for its_uid, version in self._read if its_uid == uid and version != other_than]
+
+    def public_json(self, watch: Watch, uid: str, version: str) -> bytes:
+        """A version that was read or written, as the attempt's own watch shows it."""
+        if (key := (uid, version)) not in self._public:
+            self._public[key] = envelope.public_json(watch, decode_json(self._read[key]))
+        return self._public[key]
 
     def contain(self, text: str) -> bool:
         """Whether the text is in an object that was read. The answers to our own writes do not count."""

@@ -29,7 +29,7 @@ from bus.model.errors import (
 from bus.model.fights import Fights
 from bus.model.keys import NO_VALUE, emitted_key, object_key
 from bus.model.masking import MASK, Scrubber
-from bus.model.objects import Object, Ref
+from bus.model.objects import Object, Ref, decode_json
 from bus.model.stored import JournalEntry, PlannedWrite, Write
 from bus.model.text import clip
 from bus.telemetry.log import Logger
@@ -139,11 +139,13 @@ class Pipeline:
                 result: Object | None = await self.backend.perform(effect)
         finally:
             warnings = self._log_warnings(effect, write)
-        if result and isinstance(effect, Patch) and effect.shown_by:
-            before = shown.as_it_was(effect.shown_by, effect.live, result)
-            effect = replace(effect, live=before)
         if result:
             self.reads.add_written(before, result)
+        if result and isinstance(effect, Patch) and effect.shown_by:
+            metadata = result["metadata"]
+            public = self.reads.public_json(effect.shown_by, metadata["uid"], metadata["resourceVersion"])
+            before = shown.as_it_was(effect.live, result, decode_json(public))
+            effect = replace(effect, live=before)
         if self._fights and before and change:
             self._fights.note(before, change, result or change, self.backend.now())
         made = self._with_caveat(effect, replace(write, diff=effect.diff(result, self.scrub)))

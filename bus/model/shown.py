@@ -5,10 +5,9 @@ from typing import Any
 
 import msgspec
 
-from bus.model import envelope
 from bus.model.declarations import Watch
 from bus.model.masking import MASK
-from bus.model.objects import Object, decode_json, merged, patch_between
+from bus.model.objects import Object, merged, patch_between
 
 Path = tuple[str, ...]
 _PROBE = "{"
@@ -51,6 +50,6 @@ def is_masked(shown: Object, path: Path) -> bool:
     return MASK.encode() in msgspec.json.encode(value)
 
 
-def as_it_was(watch: Watch, shown: Object, stored: Object) -> Object:
+def as_it_was(shown: Object, stored: Object, now_shown: Object) -> Object:
     """The whole object before a patch that changed only what is `shown`. `stored` is the patch's result."""
-    return dict(merged(stored, patch_between(decode_json(envelope.public_json(watch, stored)), shown)))
+    return dict(merged(stored, patch_between(now_shown, shown)))

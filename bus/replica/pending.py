@@ -14,6 +14,7 @@ from bus.model.declarations import FORMAT
 from bus.model.keys import RecordKey
 from bus.model.outcomes import Outcome
 from bus.model.settings import CoreSettings
+from bus.model.stored import Record
 from bus.model.transitions import Finish, Refresh, Run, Sleep, Step, WaitForHolder
 from bus.process import room
 from bus.process.clock import Clock
@@ -109,8 +110,7 @@ class Pending:
             return
         key, known = self._finished.popitem(last=False)
         if self._is_loading and (record := known.record):
-            its_event = self._feeds[key.route].arrival(record.sequence, record.checksum, None, record)
-            if record.format <= FORMAT and transitions.on_arrival(record, its_event).done:
+            if _is_finished(self._feeds[key.route], record):
                 self._handled.add(hash((key, record.echo or (record.sequence, record.checksum))))
             else:
                 self._superseded[key] = known
@@ -200,6 +200,9 @@ class Pending:
         record = transitions.on_brake(work.known.record, self._brake, now)
         if record and record.echo and hash(record.echo) == work.event_id_hash:
             record = transitions.on_echo(record, work.sequence, work.checksum)
+            # The usual case, which needs no look at the body.
+            if _is_finished(work.feed, record):
+                return Finish()
         body = work.message.data if work.message else None
         step = transitions.next_step(
             record,
@@ -290,6 +293,12 @@ class Pending:
 
     def changes_waiting(self, *lane: str) -> int:
         return sum(queue.length(WorkClass.CHANGE, lane) for queue in (self._queue, self._large))
+
+
+def _is_finished(feed: Feed, record: Record) -> bool:
+    """Whether nothing is left to do about the event that it names."""
+    its_event = feed.arrival(record.sequence, record.checksum, None, record)
+    return record.format <= FORMAT and transitions.on_arrival(record, its_event).done
 
 
 def _class_of(work: Work) -> WorkClass:
