@@ -87,9 +87,8 @@ def test_runs_leaves_out_its_least_columns_on_a_narrow_terminal(runs):
 
 
 def test_the_plans_totals_and_a_table_of_many_columns_fit(capsys, monkeypatch):
-    monkeypatch.delenv("COLUMNS", raising=False)
-    monkeypatch.setattr(sys, "__stdout__", None)
+    monkeypatch.setenv("COLUMNS", "80")
     status._say_plan([Planned(LONG, "delete", LONG, 123456)])
-    say_table("ABCDEFGHI", [[LONG] * 9], fit=True)
+    say_table("ABCDEFGHI", [[LONG] * 9])
     lines = capsys.readouterr().out.splitlines()
     assert max(map(len, lines)) == 80 and lines[1].endswith("123456")
