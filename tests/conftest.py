@@ -1,3 +1,4 @@
+import gc
 import os
 from pathlib import Path
 
@@ -35,6 +36,16 @@ def pytest_collection_modifyitems(config, items):
         slow = [item for item in items if _is_slow(item)]
         items[:] = [item for item in items if not _is_slow(item)]
         config.hook.pytest_deselected(items=slow)
+    else:
+        # The quick files go last, so that no worker is left with minutes of work when the others have ended.
+        slow_files = {item.path for item in items if _is_slow(item)}
+        items.sort(key=lambda item: item.path not in slow_files)
+
+
+def pytest_collection_finish():
+    # Otherwise each full collection walks every module and test again.
+    gc.freeze()
+    gc.set_threshold(20_000)
 
 
 @pytest.hookimpl(wrapper=True)

@@ -1,9 +1,11 @@
 """One test's share of the sandbox: a namespace, a subject prefix and the processes that it starts."""
 
+import re
 import secrets
-import subprocess
+from pathlib import Path
 
-from bus.sandbox import KUBEREACTOR, clean_environment
+from bus.sandbox import KUBEREACTOR
+from tests import forks
 
 
 class Stack:
@@ -18,19 +20,13 @@ class Stack:
         self.api.namespace(self.namespace)
 
     def spawn(self, *args, env=None):
-        process = self.box.spawn(*args, env={**self.env, **(env or {})})
-        self.processes.append(process)
-        return process
+        label = "-".join(re.findall(r"\w+", " ".join(Path(arg).stem for arg in args[:2])))
+        log = self.box.directory / f"{label[:60]}-{self.prefix}-{len(self.processes)}.log"
+        self.processes.append(forks.Forked([*KUBEREACTOR, *args], log, {**self.env, **(env or {})}))
+        return self.processes[-1].start()
 
     def cli(self, *args, env=None, input=None):
-        return subprocess.run(
-            [*KUBEREACTOR, *map(str, args)],
-            env=clean_environment({**self.env, **(env or {})}),
-            input=input or "",
-            capture_output=True,
-            text=True,
-            timeout=120,
-        )
+        return forks.run(*args, env={**self.env, **(env or {})}, input=input or "")
 
     def __enter__(self):
         return self

@@ -24,7 +24,7 @@ def run() -> None:
 def prepare(settings: CoreSettings, nats: Address | None = None) -> main.Service:
     store = Store(Connection("kubereactor bridge", nats), settings)
     kube = Kube(settings, "kubereactor-bridge")
-    bridge = Bridge(store, kube, Clock(), main.NAME)
+    bridge = Bridge(store, kube, Clock(), main.process_name())
 
     async def work(stopping: asyncio.Event) -> None:
         # Each term checks again, but by then a wrong bridge would have kept the right one from leading.
@@ -35,7 +35,7 @@ def prepare(settings: CoreSettings, nats: Address | None = None) -> main.Service
     async def serve(stopping: asyncio.Event) -> None:
         try:
             async with store.connection.kept(patient=True):
-                pings = presence.answer_pings(store, main.NAME, None, lambda: bridge.state)
+                pings = presence.answer_pings(store, main.process_name(), None, lambda: bridge.state)
                 await first_to_end(work(stopping), pings)
         finally:
             await kube.transport.close()

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import functools
 import gc
 import os
 import secrets
@@ -16,9 +17,6 @@ from bus.model.settings import CoreSettings
 from bus.process.threads import NotingExecutor
 from bus.telemetry import log
 
-NAME = f"{socket.gethostname()}-{os.getpid()}-{secrets.token_hex(2)}"
-"""Unique even among containers that restart with the same host name and process id."""
-
 Serve = Callable[[asyncio.Event], Coroutine[Any, Any, None]]
 Due = Callable[[str], Awaitable[int]]
 
@@ -30,6 +28,12 @@ class Service(NamedTuple):
     settings: CoreSettings
     serve: Serve
     due: Due | None = None
+
+
+@functools.cache
+def process_name() -> str:
+    """Unique even among containers that restart with the same host name and process id."""
+    return f"{socket.gethostname()}-{os.getpid()}-{secrets.token_hex(2)}"
 
 
 def _exports(signal_name: str) -> bool:
@@ -68,7 +72,11 @@ def run(
             name = f"kubereactor-{service}"
             cleanup.callback(
                 sdk.start(
-                    name, NAME, export_traces=traces, export_metrics=metrics, prometheus=bool(settings.listen)
+                    name,
+                    process_name(),
+                    export_traces=traces,
+                    export_metrics=metrics,
+                    prometheus=bool(settings.listen),
                 )
             )
         # Decoded JSON is many short-lived containers without cycles: frequent collections would find nothing.

@@ -67,7 +67,7 @@ async def serve(bound: BoundReactor, dry_run: bool, stopping: asyncio.Event, on_
         try:
             while not stopping.is_set():
                 replica = Replica(
-                    store, kube, bound, Clock(), main.NAME, dry_run=dry_run, on_attempt=on_attempt
+                    store, kube, bound, Clock(), main.process_name(), dry_run=dry_run, on_attempt=on_attempt
                 )
                 if admission:
                     admission.registrar = replica.registrar
@@ -144,7 +144,7 @@ async def _answer(
 ) -> None:
     await first_to_end(
         answer_test_events(store, bound),
-        presence.answer_pings(store, main.NAME, bound.declaration(dry_run), state),
+        presence.answer_pings(store, main.process_name(), bound.declaration(dry_run), state),
     )
 
 

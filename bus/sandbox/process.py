@@ -11,7 +11,7 @@ import sys
 import time
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Self, TypeVar
+from typing import BinaryIO, Self, TypeVar
 
 T = TypeVar("T")
 
@@ -136,15 +136,13 @@ class Process:
         # The will comes first, so that there is no instant at which our death or Ctrl-C orphans the child.
         self._will = ExitCommand("kill -s KILL 0")
         with self.log.open("ab") as log:
-            self._child = subprocess.Popen(
-                self.command,
-                env=clean_environment(self.env),
-                stdin=subprocess.DEVNULL,
-                stdout=log,
-                stderr=subprocess.STDOUT,
-                process_group=self._will.group,
-            )
+            self._child = self._launch(clean_environment(self.env), log, self._will.group)
         return self
+
+    def _launch(self, env: Mapping[str, str], log: BinaryIO, group: int) -> subprocess.Popen[bytes]:
+        return subprocess.Popen(
+            self.command, env=env, stdin=subprocess.DEVNULL, stdout=log, stderr=log, process_group=group
+        )
 
     def stop(self, timeout: float = 15) -> int | None:
         """Sends SIGTERM, then SIGKILL after `timeout`. Returns the exit code."""

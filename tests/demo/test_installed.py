@@ -11,6 +11,7 @@ from tests.console.site import Client
 from tests.demo.terminal import Job
 
 ROOT = Path(__file__).parents[2]
+OUTSIDE = {"PYTHONPATH": "", "PYTHONDONTWRITEBYTECODE": ""}
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]
 
@@ -28,21 +29,33 @@ def last_commit(folder):
     return f"git+{ROOT.as_uri()}"
 
 
-@pytest.mark.parametrize("source", [wheel, last_commit])
-def test_the_demo_runs_outside_the_checkout(tmp_path, source):
+# pip makes a wheel of a commit too, so only one of them has to play every scene.
+@pytest.mark.parametrize(
+    ("source", "scenes"), [(wheel, []), (last_commit, ["validation"])], ids=["wheel", "git"]
+)
+def test_the_demo_runs_outside_the_checkout(tmp_path, source, scenes):
     package, programs = source(tmp_path), tmp_path / "venv" / "bin"
     subprocess.run([sys.executable, "-m", "venv", programs.parent], check=True)
-    install = [programs / "pip", "install", "--quiet", "--constraint", ROOT / "requirements.lock", package]
+    # Most of the bytecode would be for the Kubernetes client's generated classes, which nothing imports.
+    install = [
+        programs / "pip",
+        "install",
+        "--quiet",
+        "--no-compile",
+        "-c",
+        ROOT / "requirements.lock",
+        package,
+    ]
     subprocess.run(install, cwd=tmp_path, check=True)
 
-    with Job([programs / "kubereactor", "demo"], tmp_path, {"PYTHONPATH": ""}) as demo:
+    with Job([programs / "kubereactor", "demo", *scenes], tmp_path, OUTSIDE) as demo:
         assert demo.wait() == 0
         assert demo.leftovers() == []
     assert "Every scene saw its result" in demo.output()
 
     with NatsServer(tmp_path / "bus") as nats:
         command = [programs / "kubereactor", "console", "--listen", "127.0.0.1:0"]
-        with Job(command, tmp_path / "bus", {"PYTHONPATH": "", "NATS_URL": nats.url}) as console:
+        with Job(command, tmp_path / "bus", OUTSIDE | {"NATS_URL": nats.url}) as console:
             client = Client(console.output)
             client.showing("/", "Nothing has run here yet")
             client.showing("/static/console.css", "--accent")

@@ -2,7 +2,6 @@
 
 import dataclasses
 import os
-import subprocess
 from pathlib import Path
 from unittest import mock
 
@@ -14,8 +13,9 @@ from bus.manifests.bundle import shipment_of
 from bus.manifests.chart import values_of
 from bus.manifests.nats_users import users_conf
 from bus.manifests.roles import SCOPE_LABEL
-from bus.sandbox import KUBEREACTOR, clean_environment
+from bus.sandbox import clean_environment
 from bus.store import tables
+from tests import forks
 
 ROOT = Path(__file__).resolve().parents[2]
 DEPLOY = ROOT / "deploy"
@@ -40,8 +40,7 @@ MARK = "<!-- ./dev manifests -->\n"
 
 
 def manifests(*args, env=None):
-    command = [*KUBEREACTOR, "manifests", *map(str, args)]
-    return subprocess.run(command, env=clean_environment(env), capture_output=True, text=True, timeout=120)
+    return forks.run("manifests", *args, env=env)
 
 
 def printed(*args, env=None):

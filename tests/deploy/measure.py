@@ -2,6 +2,7 @@
 
 import concurrent.futures
 import json
+import os
 import sys
 import time
 
@@ -13,6 +14,7 @@ from bus.sandbox import Sandbox, interrupt_on_termination, wait_until
 from reactors._demo.scenes import _tekton
 from reactors._demo.scenes._shinyproxy import IDLE, Operator, Server
 from reactors._demo.scenes._training import spec_with
+from tests import forks
 from tests.deploy.generated import REACTORS
 from tests.deploy.install import REGISTRATION, install
 from tests.deploy.pods import Node
@@ -52,6 +54,7 @@ def quiet_millicores(pods):
 
 def main(count):
     interrupt_on_termination()
+    os.environ.update(forks.NO_FORK)
     with Sandbox() as box, Node(box, box.directory / "node") as node, Server(IDLE) as shiny:
         install(box, box.directory, enable=[REGISTRATION])
         pods = [*node.start_nats(), *(node.start(name).wait_until_ready() for name in ("bridge", *REACTORS))]

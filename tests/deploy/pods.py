@@ -10,9 +10,9 @@ import http.client
 import itertools
 import random
 import re
-import subprocess
 
-from bus.sandbox import KUBEREACTOR, Process, binary, clean_environment, free_port, wait_until
+from bus.sandbox import KUBEREACTOR, binary, free_port, wait_until
+from tests import forks
 from tests.deploy.install import NAMESPACE
 
 _OUTSIDE_URL = re.compile(r"://(?:[^/@\s]*@)?(?!127\.)[\w.-]+(?![\w.-]*(?::[^/@\s]*)?@)")
@@ -23,7 +23,7 @@ def secret_of(box, name):
     return secret and {key: base64.b64decode(value).decode() for key, value in secret["data"].items()}
 
 
-class Pod(Process):
+class Pod(forks.Forked):
     def __init__(self, command, log, env, address, container):
         super().__init__(command, log, env)
         self.address, self.container = address, container
@@ -80,9 +80,7 @@ class Node:
 
     def cli(self, user, *args):
         """A command as this NATS user, with no access to the cluster."""
-        env = clean_environment(self.credentials(user))
-        command = [*KUBEREACTOR, *map(str, args)]
-        return subprocess.run(command, env=env, input="", capture_output=True, text=True, timeout=120)
+        return forks.run(*args, env=self.credentials(user))
 
     def start_nats(self):
         spec = self.box.api.get("apps/v1", "StatefulSet", "nats", NAMESPACE)["spec"]

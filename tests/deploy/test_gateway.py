@@ -9,6 +9,7 @@ import pytest
 import yaml
 
 from bus.sandbox import KUBEREACTOR, Process, Sandbox, binary, free_port, wait_until
+from tests import forks
 from tests.deploy.generated import ROOT, printed
 from tests.deploy.install import NAMESPACE, apply, install
 from tests.deploy.pods import Node
@@ -46,7 +47,7 @@ def hooked(site, log, *flags):
     log.touch()
     env = site.node.credentials("reactor") | {"KUBECONFIG": str(site.box.kubeconfig), "HOOKED_LOG": str(log)}
     command = [*KUBEREACTOR, "run", ROOT / "tests/gateway/hooked.py", *flags]
-    return Process(command, log.with_suffix(".log"), env | {"KUBEREACTOR_RETRY": "0.1"})
+    return forks.Forked(command, log.with_suffix(".log"), env | {"KUBEREACTOR_RETRY": "0.1"})
 
 
 def attempts(log):

@@ -46,6 +46,13 @@ def server():
         yield own
 
 
+@pytest.fixture(scope="module")
+def base(server, tmp_path_factory):
+    folder = edited_copy(tmp_path_factory.mktemp("base"), enable=[REGISTRATION])
+    apply(server, "-k", folder)
+    return build(folder)
+
+
 @pytest.fixture
 def box(server):
     yield server
@@ -67,11 +74,15 @@ def test_every_installed_reactor_is_deployed():
 
 @pytest.mark.slow
 @pytest.mark.parametrize("lines", OVERLAYS)
-def test_an_overlay_applies_and_its_pods_are_admitted(box, tmp_path, lines):
+def test_an_overlay_applies_and_its_pods_are_admitted(box, tmp_path, base, lines):
     folder = edited_copy(tmp_path, enable=lines)
     objects = build(folder)
-    apply(box, "-k", folder)
-    assert kubectl(box, "diff", "-k", folder) == ""
+    # What a component leaves as it is has been applied with the base.
+    is_component = len(lines) == 2
+    changed = [each for each in objects if each not in base]
+    source, text = (("-f", "-"), yaml.safe_dump_all(changed)) if is_component else (("-k", folder), "")
+    apply(box, *source, input=text)
+    assert kubectl(box, "diff", *source, input=text) == ""
     workloads = of_kind(objects, "Deployment", "StatefulSet")
     assert "kubereactor-bridge" in workloads
     for workload in workloads.values():

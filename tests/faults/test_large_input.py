@@ -8,6 +8,7 @@ import pytest
 from benchmarks import bulk
 from benchmarks.memory import peak_bytes
 from bus.sandbox import NatsServer, wait_until
+from tests import forks
 from tests.rig import DEFAULT_LEASE, Rig, logged, wait_for_log
 
 RBAC = "rbac.authorization.k8s.io/v1"
@@ -117,7 +118,7 @@ def test_large_objects_that_need_masking_take_one_term_and_little_memory(private
         rig.api.create(
             {"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": {"text": text}}
         )
-    bridges = [rig.bridge(**DEFAULT_LEASE) for _ in range(2)]
+    bridges = [rig.bridge(**DEFAULT_LEASE, **forks.NO_FORK) for _ in range(2)]
     wait_for_log(run(rig, MAPS), "saw m", times=count)
     assert sum(len(logged(each, "leading")) for each in bridges) == 1
     assert max(peak_bytes(each.pid) for each in bridges) < 110e6
@@ -130,7 +131,7 @@ def test_a_bridge_lists_and_compares_50000_objects_within_100_mb(private_rig):
     wait_for_log(probe := rig.probe(**DEFAULT_LEASE), "working")
     probe.stop()
     for _ in ("first list", "comparison"):
-        bridge = rig.bridge(**DEFAULT_LEASE)
+        bridge = rig.bridge(**DEFAULT_LEASE, **forks.NO_FORK)
         wait_until(lambda: logged(bridge, "watch is watching"), "the end of the list", 300)  # noqa: B023
         wait_until(lambda: due(rig, bridge) == 50_000, "the backlog to be counted", 120)  # noqa: B023
         assert peak_bytes(bridge.pid) <= 100e6

@@ -17,8 +17,9 @@ import pytest
 
 from bus.jetstream.connection import Connection
 from bus.model.settings import CoreSettings
-from bus.sandbox import KUBEREACTOR, NatsServer, Process, clean_environment, free_port, wait_until
+from bus.sandbox import KUBEREACTOR, NatsServer, clean_environment, free_port, wait_until
 from bus.store.streams import Store
+from tests import forks
 from tests.gateway.sending import BEARER, SECRET, post, signed
 from tests.otlp import Collector
 from tests.rig import logged, wait_for_log
@@ -27,7 +28,7 @@ MAX_PAYLOAD = 2**20
 HEAD = f"POST /hooks/web/in HTTP/1.1\r\nHost: a\r\nAuthorization: Bearer {SECRET}\r\n"
 
 
-class Running(Process):
+class Running(forks.Forked):
     def __init__(self, folder, nats, **settings):
         self.nats, self.address, self.probes = nats, ("127.0.0.1", free_port()), f"127.0.0.1:{free_port()}"
         self.secrets = folder / "secrets"

@@ -5,7 +5,8 @@ import re
 
 import yaml
 
-from bus.sandbox import KUBEREACTOR, Process
+from bus.sandbox import KUBEREACTOR
+from tests import forks
 from tests.deploy.generated import DEPLOY, ROOT
 from tests.stack import Stack
 
@@ -89,5 +90,5 @@ class Site(Stack):
     def start(self, *args, env=None):
         log = self.home / f"{args[0]}-{len(self.processes)}.log"
         command = [*KUBEREACTOR, "--context", "prod", *args]
-        self.processes.append(Process(command, log, self.env | (env or {})))
+        self.processes.append(forks.Forked(command, log, self.env | (env or {})))
         return self.processes[-1].start()

@@ -2,11 +2,10 @@
 
 import json
 import shlex
-import subprocess
 
 import pytest
 
-from bus.sandbox import KUBEREACTOR, clean_environment
+from tests import forks
 
 GROWER = """\
 from bus import Reactor
@@ -49,9 +48,7 @@ def run(tmp_path):
     }
     for name, text in files.items():
         (tmp_path / name).write_text(text)
-    return lambda *arguments: subprocess.run(
-        [*KUBEREACTOR, *arguments], cwd=tmp_path, env=clean_environment(), capture_output=True, text=True
-    )
+    return lambda *arguments: forks.run(*arguments, cwd=tmp_path)
 
 
 def test_a_finding_exits_1_and_its_last_line_replays_it(run):
