@@ -183,6 +183,17 @@ def test_other_selectors_neither_repeat_nor_skip_a_tick(name, stopped_at):
         assert (hourly.ticks, site.letters(), site.tally("sim").backlog) == ([0, 1, 2], [], 0)
 
 
+def test_arming_without_the_dry_run_s_selector_gives_the_other_objects_no_past_tick():
+    with Site(**SLOW) as site:
+        site.cluster.create("old", created="2020-01-01T00:00:00Z")
+        hourly = Hourly(site, (API, KIND))
+        hourly.deploy(selector={"labels": "trial"}, dry_run=True)
+        hourly.until(0.05)
+        hourly.deploy()
+        hourly.until(1.5)
+        assert (hourly.ticks, hourly.missed()) == ([1, 1], [])
+
+
 @pytest.mark.parametrize("has_bridge", [True, False])
 def test_a_tick_that_has_a_timer_goes_on_under_other_selectors(has_bridge):
     async def again_once():
