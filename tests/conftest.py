@@ -22,9 +22,14 @@ def lacking(reason):
 def pytest_addoption(parser):
     parser.addoption("--slow", action="store_true", help="also run the tests marked slow")
     parser.addoption("--chaos-seconds", type=float, default=15, help="how long the chaos run lasts")
-    parser.addoption("--seeds", type=int, default=200, help="how many seeds the simulation runs")
+    parser.addoption("--seeds", type=int, help="how many seeds the simulation runs: 50, or with --slow 200")
     parser.addoption("--first-seed", type=int, default=0, help="the first of those seeds")
     parser.addoption("--chaos-seed", type=int, default=1, help="the seed of the chaos run")
+
+
+def pytest_configure(config):
+    if config.getoption("--seeds", default=0) is None:
+        config.option.seeds = 200 if config.getoption("--slow") else 50
 
 
 def _is_slow(item):

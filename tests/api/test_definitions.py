@@ -28,6 +28,7 @@ from bus.crd.definitions import definition_of
 from bus.crd.go_patterns import foreign_part
 from bus.model.errors import UserError
 from bus.sandbox import RequestFailed, minimal_crd, wait_until
+from tests.seeds import each_seed
 
 CRDS = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
 
@@ -333,7 +334,7 @@ def random_model(rng, depth, size):
     return create_model(f"Model{rng.randrange(10**9)}", **fields), good, bad
 
 
-@pytest.mark.parametrize("seed", range(8))
+@each_seed(8)
 def test_the_server_treats_objects_as_a_random_model_does(stack, seed):
     spec, good, bad = random_model(random.Random(seed), 3, 12)
     definition = define(spec, spec, f"{stack.prefix}.example")

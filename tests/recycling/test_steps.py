@@ -7,6 +7,7 @@ import pytest
 from reactors._demo.scenes._shinyproxy import BUSY, HIDDEN, IDLE, NOT_FOUND
 from reactors.recycling.objects import HASH, uid
 from tests.recycling.site import WHOLE, Site
+from tests.seeds import each_seed
 
 STEPS = [("status", "ShinyProxy"), ("delete", "ReplicaSet"), ("delete", "ConfigMap")]
 IGNORE = {"kubereactor/ignore": "true"}
@@ -248,7 +249,7 @@ def test_a_pile_of_instances_is_cleared_around_a_stuck_one(site):
     assert [site.left_of(each) for each in (stuck, *pile)] == [WHOLE, *[[]] * 12, WHOLE]
 
 
-@pytest.mark.parametrize("seed", range(12))
+@each_seed(12)
 def test_no_history_removes_what_is_in_use_and_every_history_ends_clean(harness, seed):
     chance = random.Random(seed)
     site = Site(harness, chance.choice(["2.0", "2.1", "2.2"]))

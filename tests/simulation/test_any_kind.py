@@ -13,6 +13,7 @@ from bus.model.declarations import ServedKind
 from bus.model.errors import UserError
 from bus.model.settings import CoreSettings
 from bus.testing import Harness
+from tests.seeds import each_seed
 from tests.simulation.cluster import API, KIND
 from tests.simulation.deploying import Site, named
 
@@ -61,7 +62,7 @@ def test_annotations_select_and_what_they_leave_out_stays_off_the_bus(is_bridge_
         assert not [each for each in (b"never", b"other", b"unselected") if each in on_the_bus(site)]
 
 
-@pytest.mark.parametrize("seed", range(12))
+@each_seed(12)
 def test_the_handler_ends_up_knowing_just_the_annotated_objects(seed):
     chance, known = random.Random(seed), set()
 

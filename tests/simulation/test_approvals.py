@@ -16,6 +16,7 @@ from bus.admin.plans import approvals, plan
 from bus.model.errors import ApiError, UserError
 from bus.model.keys import RecordKey
 from bus.model.stored import JournalEntry, Wake
+from tests.seeds import each_seed
 from tests.simulation.cluster import API, KIND
 from tests.simulation.world import World
 
@@ -262,7 +263,7 @@ def test_a_wake_is_not_lost_behind_an_answer(desk):
     assert desk.world.with_store(send_both).cause == "a child"
 
 
-@pytest.mark.parametrize("seed", range(20))
+@each_seed(20)
 def test_under_faults_no_write_is_made_more_often_than_it_was_approved(seed):
     choose, is_faulty = random.Random(seed), False
     faults = {"delay": lambda: choose.random() / 20, "loses": lambda: is_faulty and choose.random() < 0.01}

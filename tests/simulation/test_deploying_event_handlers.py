@@ -12,6 +12,7 @@ from bus.model.errors import UserError
 from bus.replica import service
 from bus.replica.registration import Registrar
 from bus.rpc import presence
+from tests.seeds import each_seed
 from tests.simulation import nats
 from tests.simulation.cluster import API, KIND
 from tests.simulation.deploying import PING, Site, named
@@ -345,7 +346,7 @@ def test_a_log_that_was_recreated_is_read_from_its_start(previews, count):
     assert previews.news() == sorted(("a", each) for each in (*ids, "last"))
 
 
-@pytest.mark.parametrize("seed", range(8))
+@each_seed(8)
 def test_rolling_renames_under_faults_handle_each_event_once(seed):
     choose = random.Random(seed)
     with Site(seed, delay=lambda: choose.random() / 50) as site:

@@ -16,6 +16,7 @@ from bus.kube import client
 from bus.model.errors import Unavailable
 from bus.model.stored import Record
 from bus.model.text import timestamp
+from tests.seeds import each_seed
 from tests.simulation.cluster import API, KIND, Cluster, Transport
 from tests.simulation.world import World
 
@@ -265,7 +266,7 @@ def test_a_failing_tick_is_retried_under_the_same_id():
         assert record.cause.startswith("the tick of ")
 
 
-@pytest.mark.parametrize("seed", range(5))
+@each_seed(5)
 def test_no_tick_is_lost_or_repeated_while_processes_are_killed(seed):
     choose = random.Random(seed)
     with World(seed, delay=lambda: choose.random() / 100, **SLOW) as world:
@@ -323,7 +324,7 @@ def under_faults(seed):
         return began, [last - 1, last]
 
 
-@pytest.mark.parametrize("seed", range(10))
+@each_seed(10)
 def test_ticks_never_go_back_and_outlive_any_fault(seed):
     began, last_two = under_faults(seed)
     assert sorted(began) == ["", "a", "b", "c"]

@@ -7,6 +7,7 @@ import pytest
 from bus import Reactor
 from bus.model import envelope
 from bus.model.objects import merged
+from tests.seeds import each_seed
 from tests.simulation import nats
 from tests.simulation.cluster import API, KIND
 from tests.simulation.world import World
@@ -87,7 +88,7 @@ def test_deletions_that_await_their_verdict_outlive_the_crd():
         assert sorted(seen.values()) == [("a", "deleted"), ("b", "deleted")]
 
 
-@pytest.mark.parametrize("seed", range(10))
+@each_seed(10)
 def test_objects_that_leave_return_and_are_replaced_end_in_their_true_state(seed):
     seen, truth, chance = {}, {}, random.Random(seed)
     with World(seed) as world:
