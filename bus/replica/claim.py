@@ -44,9 +44,17 @@ class Claims:
         self.pacer = LoopPacer(clock)
 
     async def advance(
-        self, work: Work, pending: Pending, deaths: int, is_allowed: Callable[[], bool]
+        self,
+        work: Work,
+        pending: Pending,
+        deaths: int,
+        is_allowed: Callable[[], bool],
+        on_handled: Callable[[], None],
     ) -> None:
-        """Returns after one run, or when nothing is to be done now. The slot was chosen for `deaths`."""
+        """Returns after one run, or when nothing is to be done now. The slot was chosen for `deaths`.
+
+        `on_handled` is called when the handler has ended, before its outcome is stored.
+        """
         records = work.feed.records
         while is_allowed():
             step, (before, revision) = pending.next_step(work), work.known
@@ -66,14 +74,15 @@ class Claims:
                             # The stream was recreated, and counts from 1 again.
                             await pending.reread(work)
                     case Run(record) if record.deaths <= deaths:
-                        pending.on_record(work.key, work.feed, await self._run(work, record, revision))
+                        known = await self._run(work, record, revision, on_handled)
+                        pending.on_record(work.key, work.feed, known)
                         return
                     case _:
                         return
             except Conflict:
                 await pending.reread(work)
 
-    async def _run(self, work: Work, record: Record, replaces: int) -> Known:
+    async def _run(self, work: Work, record: Record, replaces: int, on_handled: Callable[[], None]) -> Known:
         """Raises Conflict if the lease could not be taken, and LeaseLost if it was taken away."""
         assert work.message
         feed = work.feed
@@ -106,6 +115,7 @@ class Claims:
             if result.outcome == Outcome.OUTAGE and self.leases.lapsed_in_a_freeze(lease):
                 # A handler that blocks the process would otherwise be rerun for ever, at no cost to itself.
                 return await retry_during_outage(lambda: lease.end(on_death(record)))
+            on_handled()
             return await self._settlement.settle(
                 lease, EndedAttempt(work.key, feed, message, attempt, record), result
             )

@@ -20,6 +20,12 @@ from bus.telemetry.log import log
 
 # The event loop rounds its timers to this.
 _MILLISECOND = 0.001
+_WORK_PER_HANDLER = 2
+"""The next handler starts while an outcome is being stored.
+
+NATS answers the writes that wait on a stream only when it has synced them all. Without this overlap, every
+run would wait for the same stream at the same time, and the other streams and the API server would idle.
+"""
 
 
 class Dispatcher:
@@ -34,12 +40,14 @@ class Dispatcher:
     ) -> None:
         """`connection` gives the number of the connection to NATS."""
         self._settings, self._clock, self._claims, self._connection = settings, clock, claims, connection
-        self._slots = Slots(settings.concurrency)
+        self._slots = Slots(_WORK_PER_HANDLER * settings.concurrency)
         size = room.LARGE * max(settings.concurrency, CoreSettings.concurrency)
         self._room = room.Room(size, patience=settings.deadline / 2)
         self._pending: Pending | None = None
         self._loaded_on = 0
         self.running: dict[RecordKey, asyncio.Task[None]] = {}
+        self._settling: set[RecordKey] = set()
+        """Those of the running whose handler has ended."""
         self._afterwards: dict[RecordKey, Callable[[], Awaitable[None]]] = {}
         self._paused_until: dict[RecordKey, float] = {}
         """After an internal error. It is kept here, since any news of a key puts it back in the queue."""
@@ -67,7 +75,7 @@ class Dispatcher:
                 self._is_filling = False
 
     def _fill_from(self, pending: Pending) -> None:
-        while len(self.running) < self._settings.concurrency and self._is_current(pending):
+        while self._has_free_slot() and self._is_current(pending):
             with_large = not self._room.is_full
             if not (work := pending.pop(with_large=with_large)):
                 self._wake_at(pending.next_due(with_large=with_large))
@@ -77,6 +85,10 @@ class Dispatcher:
             else:
                 self._room.take(share := room.Share(self._room), work.size)
                 self.running[work.key] = asyncio.create_task(self._work_on(work, pending, share))
+
+    def _has_free_slot(self) -> bool:
+        running, most = len(self.running), self._settings.concurrency
+        return running - len(self._settling) < most and running < _WORK_PER_HANDLER * most
 
     def _pause(self, key: RecordKey) -> None:
         paused, now = self._paused_until, self._clock.now()
@@ -119,6 +131,7 @@ class Dispatcher:
             self._pause(key)
         finally:
             del self.running[key]
+            self._settling.discard(key)
             self._room.release(share)
             self._afterwards.pop(key, None)
         if self._pending:
@@ -136,12 +149,17 @@ class Dispatcher:
                 record and record.wake != replay and purging.needs_its_letter(record, work.feed.route)
             )
             # So may the event, and turn out to be large. Then it has to wait for room.
-            return self._is_current(pending) and not is_unchecked and bool(size or not work.size)
+            has_room = bool(size or not work.size) and work.key not in self._settling
+            return self._is_current(pending) and not is_unchecked and has_room
+
+        def on_handled() -> None:
+            self._settling.add(work.key)
+            self.fill()
 
         try:
             async with self._slots.slot(deaths):
                 replay = await self._check_replay(work, pending)
-                await self._claims.advance(work, pending, deaths, is_allowed)
+                await self._claims.advance(work, pending, deaths, is_allowed, on_handled)
             health.set_problem("records", "")
         except (Postponed, LeaseLost) as error:
             if isinstance(error, Held):

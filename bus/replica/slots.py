@@ -1,4 +1,4 @@
-"""Bounds how many handlers run, and keeps those that may have killed a process apart (P4)."""
+"""Keeps events that may have killed a process apart (P4)."""
 
 import asyncio
 import contextlib

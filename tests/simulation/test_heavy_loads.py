@@ -12,6 +12,7 @@ from bus.backends.live.backend import LiveBackend
 from bus.bridge import watcher
 from bus.process import room
 from bus.replica import pending
+from bus.replica.settlement import Settlement
 from bus.store import events
 from bus.store.records import Records
 from tests.simulation import nats
@@ -240,3 +241,28 @@ def test_the_promises_hold_for_a_large_store_of_large_events(pytestconfig, monke
     for seed in range(first, first + pytestconfig.getoption("--seeds") // 8):
         monkeypatch.setattr(room, "LARGE", 1 if seed % 2 else 2**17)
         trial(seed).play()
+
+
+def test_the_next_handler_starts_while_an_outcome_is_stored_but_only_so_far_ahead(monkeypatch):
+    reactor, running, at_once, settle = Reactor("sim"), set(), [], Settlement.settle
+
+    async def on_a_slow_disk(*call):
+        await asyncio.sleep(2)
+        return await settle(*call)
+
+    @reactor.on(API, KIND)
+    async def handle(event, ctx):
+        running.add(event.name)
+        at_once.append(len(running))
+        await asyncio.sleep(0.1)
+        running.remove(event.name)
+
+    monkeypatch.setattr(Settlement, "settle", on_a_slow_disk)
+    with World(concurrency=3) as world:
+        world.start(reactor)
+        for number in range(20):
+            world.cluster.create(f"w{number}")
+        world.run(1.5)
+        assert len(at_once) == 6
+        world.run(20)
+        assert (len(at_once), max(at_once)) == (20, 3)
