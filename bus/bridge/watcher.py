@@ -12,7 +12,7 @@ from bus.bridge.inheritance import Predecessor
 from bus.bridge.kinds import FIRST_PAUSE, WatchedKind
 from bus.bridge.pacing import WatchPacer
 from bus.bridge.publisher import Content, Publisher
-from bus.bridge.selection import Selection
+from bus.bridge.selection import Selection, labelled_at
 from bus.jetstream.connection import Unsendable
 from bus.jetstream.stream import Message
 from bus.kube.client import Kube
@@ -305,7 +305,11 @@ class Watcher:
             if on_bus is None and self._publisher.is_full:
                 self._hold_back(content.key)
             else:
-                await self._publish(content, fresh=False)
+                is_new = content.key not in self._selection and self._watch.can_be_left
+                await self._publisher.room()
+                await self._send(
+                    content, fresh=False, since=labelled_at(self._watch, obj) if is_new else None
+                )
         items.clear()
 
     async def _publish_missing(self, missing: list[str], census: ExistenceCheck) -> None:
@@ -362,25 +366,24 @@ class Watcher:
         await self._publisher.room()
         await self._send(content, fresh=fresh)
 
-    async def _send(self, content: Content, *, fresh: bool, is_seen: bool = False) -> None:
+    async def _send(
+        self, content: Content, *, fresh: bool, is_seen: bool = False, since: float | None = None
+    ) -> None:
         """It does not yield. A deletion that is not fresh counts as inferred, unless another watch saw it."""
         if not fresh and content.key in (self._changed_meanwhile or ()):
             return
         inferred = not fresh and not is_seen and content.type == envelope.DELETED
+        since = since or self._selection.since(content.key)
         try:
             await self._publisher.publish(
-                self._watch,
-                content,
-                fresh=fresh,
-                inferred=inferred,
-                selected_at=self._selection.since(content.key),
+                self._watch, content, fresh=fresh, inferred=inferred, selected_at=since
             )
         except Unsendable as error:
             watch, cause = str(self._watch), str(error)
             log.error("an object cannot go on the bus", watch=watch, object=content.path, cause=cause)
         else:
             self._report.published += 1
-            self._selection.note(content.key, content.type == envelope.CHANGED, self._clock.now())
+            self._selection.note(content.key, content.type == envelope.CHANGED, since or self._clock.now())
 
     async def _follow(self, exits: Exits) -> None:
         """After a break it resumes from its version. It raises if only a new list can help."""

@@ -24,7 +24,7 @@ from bus.store.shares import Shares
 LISTED_HEADER = "Kubereactor-Listed"
 """On an event that comes from a list. Such events are many, and a fresh change should not wait for them."""
 SELECTED_HEADER = "Kubereactor-Selected"
-"""On an event that replaces another of a watch with selectors: since when they have chosen its object."""
+"""In a watch with selectors: since when they have chosen the object, if that is before this event."""
 _MOST_FOLLOWERS = 16
 _MANY = 5000
 """Reading or listing more events than this takes so long that fresh ones should not wait for it."""

@@ -180,6 +180,30 @@ def test_an_object_that_was_created_while_all_was_down_gets_the_tick():
         assert ticks(runs) == [1]
 
 
+def test_an_object_that_was_labelled_while_all_was_down_gets_the_tick_only_if_that_was_before_it():
+    def write(name, manager, fields):
+        entry = {"manager": manager, "time": timestamp(world.clock.now()), "fieldsV1": fields}
+        world.cluster.objects["default", name]["metadata"].setdefault("managedFields", []).append(entry)
+
+    def label(name):
+        world.cluster.create(name, labels={"acme.dev/nightly": "yes"})
+        write(name, "kubectl", {"f:metadata": {"f:labels": {"f:acme.dev/nightly": {}}}})
+
+    with World(**SLOW) as world:
+        reactor, runs = hourly(world, each=(API, KIND), labels="acme.dev/nightly")
+        processes = world.start(reactor)
+        world.until(0.9)
+        for each in processes:
+            each.kill()
+        label("before")
+        world.until(1.1)
+        label("after")
+        write("before", "controller", {"f:status": {}})
+        world.start(reactor)
+        world.until(1.5)
+        assert [run[:2] for run in runs] == [(1, "before")]
+
+
 def test_a_new_schedule_does_not_run_a_tick_from_before_it():
     with World(**SLOW) as world:
         world.cluster.create("a")
