@@ -10,6 +10,7 @@ import pytest
 from bus import Reactor
 from bus.backends.live.backend import LiveBackend
 from bus.bridge import watcher
+from bus.kube.client import Kube
 from bus.process import room
 from bus.replica import pending
 from bus.replica.settlement import Settlement
@@ -138,6 +139,28 @@ def test_few_runs_hold_a_large_list_at_once(words, at_once, cached):
         world.start(reactor)
         world.run(20)
         assert (len(seen), max(seen), world.letters()) == (40, (at_once, 40), [])
+
+
+def test_waiting_for_the_first_list_of_a_kind_spends_no_deadline(monkeypatch):
+    reactor, runs, list_objects = Reactor("sim"), [], Kube.list
+    reactor.reads(API, KIND, "list")
+
+    async def slowly(*call):
+        await asyncio.sleep(8)
+        return await list_objects(*call)
+
+    @reactor.on(API, KIND)
+    async def handle(event, ctx):
+        runs.append(event.name)
+        await ctx.list(API, KIND, "default")
+
+    monkeypatch.setattr(Kube, "list", slowly)
+    with World(deadline=10) as world:
+        world.start(reactor)
+        for name in "ab":
+            world.cluster.create(name)
+        world.run(60)
+        assert sorted(runs) == ["a", "b"]
 
 
 def test_a_failed_run_frees_its_objects_without_the_collector():

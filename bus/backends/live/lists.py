@@ -2,12 +2,14 @@
 
 import asyncio
 import collections
+import contextlib
 from collections.abc import Awaitable, Callable
 
 import msgspec
 
 from bus.model.objects import Object
 from bus.process import room
+from bus.process.queueing import waiting_for_turn
 
 _WEIGHT = 0.25
 """The room is sized for objects that a run holds many times over. It holds a list only once or twice."""
@@ -24,7 +26,9 @@ class Lists:
         if not (share := room.current.get()):
             return await fetch()
         if kind not in self._sizes:
-            async with self._first[kind]:
+            async with contextlib.AsyncExitStack() as first:
+                with waiting_for_turn():
+                    await first.enter_async_context(self._first[kind])
                 if kind not in self._sizes:
                     return await self._within(share, kind, fetch)
         return await self._within(share, kind, fetch)
