@@ -70,9 +70,13 @@ def on_arrival(record: Record | None, arrival: Arrival) -> Record:
         return record
     if arrival.is_no_news(record):
         # Its timer, retry or dead letter stays as it is.
-        noted = on_echo(record, arrival.sequence, arrival.checksum)
-        noted.fingerprint = arrival.fingerprint
-        return noted
+        return replace(
+            record,
+            sequence=arrival.sequence,
+            checksum=arrival.checksum,
+            fingerprint=arrival.fingerprint,
+            echo="",
+        )
     return _reopened(record, arrival)
 
 

@@ -149,8 +149,10 @@ class Dispatcher:
                 record and record.wake != replay and purging.needs_its_letter(record, work.feed.route)
             )
             # So may the event, and turn out to be large. Then it has to wait for room.
-            has_room = bool(size or not work.size) and work.key not in self._settling
-            return self._is_current(pending) and not is_unchecked and has_room
+            has_room = bool(size or not work.size)
+            # Once its handler has ended, its slot may have gone to another.
+            has_slot = work.key not in self._settling
+            return self._is_current(pending) and not is_unchecked and has_room and has_slot
 
         def on_handled() -> None:
             self._settling.add(work.key)

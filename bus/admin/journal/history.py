@@ -111,6 +111,7 @@ class _Sighting(NamedTuple):
     has_left: bool
     uid: str
     created: str
+    event_id: str
 
     @classmethod
     def of(cls, tail: str, message: Message) -> "_Sighting":
@@ -119,7 +120,7 @@ class _Sighting(NamedTuple):
             stamp = at_path(envelope.decode(message.data).payload(), "metadata.creationTimestamp")
             created = timestamp(datetime.datetime.fromisoformat(stamp).timestamp())
         exists, has_left = header.startswith(envelope.CHANGED), header.startswith(envelope.LEFT)
-        return cls(exists, message.stored_at, has_left, ObjectKey.parse(tail).uid, created)
+        return cls(exists, message.stored_at, has_left, ObjectKey.parse(tail).uid, created, message.event_id)
 
 
 async def object_history(
@@ -129,20 +130,21 @@ async def object_history(
     target, found = await find_target(store, kind, path, namespace), await declarations(store)
     routes = [(each, route) for each in found for route in each.routes if is_about(route, target)]
     events: dict[str, dict[str, int]] = {}
-    event_ids: dict[tuple[str, str], str] = {}
     sightings: dict[tuple[str, str], _Sighting] = {}
     decisions = []
     for declaration, route in routes:
         if (key := route.source.key) not in events and route.watch:
             stored = await store.events.of_name(route.watch, target.namespace, target.name)
             events[key] = {its.tail: message.sequence for its, message in stored.items()}
-            event_ids |= {(key, its.tail): message.event_id for its, message in stored.items()}
             sightings |= {(key, its.tail): _Sighting.of(its.tail, message) for its, message in stored.items()}
         elif key not in events:
             events[key] = await events_about(store, route, target, found)
         for tail, sequence in events[key].items():
-            decision = await _decision(store, declaration, route, tail, sequence, event_ids.get((key, tail)))
-            decision.gone = (key, tail) in sightings and not sightings[key, tail].exists
+            seen = sightings.get((key, tail))
+            decision = await _decision(
+                store, declaration, route, tail, sequence, seen.event_id if seen else None
+            )
+            decision.gone = bool(seen and not seen.exists)
             if not _had_nothing_to_do(route, decision):
                 decisions.append(decision)
     entries, is_cut_short = await _entries(store, target, found)
