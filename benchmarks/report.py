@@ -25,8 +25,7 @@ _TARGETS: list[tuple[str, tuple[str, str] | None, str, float]] = [
     (_WRITER, (_WRITER, BARE), ">=", 0.7),
     (_WRITER_CPU, (_WRITER_CPU, BARE), "<=", 1.6),
     (_CALLS, None, "<", 1.05),
-    # Five, and a share of what does not grow with the objects: the bridge's fence and the heartbeats.
-    ("status writer: NATS writes for each object", None, "<", 5.2),
+    ("status writer: NATS writes for each object", None, "<", 5.1),
     ("status writer, 2 ms for a sync: objects a second", (_WRITER, DURABLE), ">=", 1.5),
     (_CREATION, (_CREATION, DURABLE), "<", 1),
     (_REPAIR, (_REPAIR, DURABLE), "<", 1),
