@@ -89,9 +89,11 @@ class Transport:
             import aiohttp
             import yarl
 
+            from bus.kube.connector import Connector
+
             self._url, self._root = yarl.URL, str(yarl.URL(target.cluster.server)).rstrip("/")
             self._session = aiohttp.ClientSession(
-                connector=aiohttp.TCPConnector(limit=0),
+                connector=Connector(limit=0),
                 cookie_jar=aiohttp.DummyCookieJar(),
                 headers={"User-Agent": self._user_agent},
                 timeout=aiohttp.ClientTimeout(connect=self._timeout, sock_read=self._timeout),
@@ -248,6 +250,8 @@ class Transport:
         signed_in = await self.prepare()
         import aiohttp
 
+        from bus.kube.connector import Connector
+
         async def require_upgrade(
             request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType
         ) -> aiohttp.ClientResponse:
@@ -268,7 +272,10 @@ class Transport:
 
         assert self._session
         async with aiohttp.ClientSession(
-            headers=self._session.headers, timeout=self._session.timeout, middlewares=(require_upgrade,)
+            connector=Connector(),
+            headers=self._session.headers,
+            timeout=self._session.timeout,
+            middlewares=(require_upgrade,),
         ) as session:
             try:
                 opened = await session.ws_connect(

@@ -4,8 +4,11 @@ import asyncio
 import base64
 import contextlib
 import json
+import os
+import signal
 import ssl
 from http.server import BaseHTTPRequestHandler
+from pathlib import Path
 
 import pytest
 
@@ -287,3 +290,22 @@ def test_a_429_holds_back_the_other_calls_of_the_process(proxy):
 def test_a_429_about_one_kind_or_object_does_not_slow_the_rest(reply, expected):
     error = error_for(429, reply, "2")
     assert (type(error), error.retry_after) == (expected, 2)
+
+
+def test_a_request_that_is_given_up_keeps_no_socket_to_a_frozen_server(stack):
+    def sockets():
+        return {each.stat().st_ino for each in Path("/dev/fd").iterdir() if each.is_socket()}
+
+    async def give_up(kube):
+        before = sockets()
+        await kube.transport.call("GET", "/version")
+        os.kill(stack.box.apiserver.pid, signal.SIGSTOP)
+        try:
+            with pytest.raises(TimeoutError):
+                await asyncio.wait_for(kube.transport.call("GET", "/version"), 0.2)
+            await asyncio.sleep(0.05)
+            return sockets() - before
+        finally:
+            os.kill(stack.box.apiserver.pid, signal.SIGCONT)
+
+    assert with_kube(stack.box.env, give_up) == set()

@@ -1,7 +1,9 @@
 """`kubereactor --context NAME`, as a user runs it."""
 
 import json
+import os
 import re
+import signal
 import socket
 import urllib.request
 
@@ -15,16 +17,23 @@ from tests.remote.site import documented_rules
 from tests.rig import wait_for_log
 
 
+def start_gateway(site, tmp_path_factory):
+    hooks = {"KUBEREACTOR_GATEWAY_SECRETS": str(tmp_path_factory.mktemp("hooks"))}
+    return site.start("gateway", "--listen", f"127.0.0.1:{free_port()}", env=hooks)
+
+
+def assert_ends_cleanly(process):
+    process.stop()
+    assert not re.search("Traceback|Warning|Unclosed|-password", process.output()), process.output()
+
+
 @pytest.mark.slow
 def test_an_install_is_run_and_operated_with_only_a_kubeconfig(site, nats, tmp_path_factory):
-    hooks = tmp_path_factory.mktemp("hooks")
     first = site.add_pod("nats-0", nats)
     wait_for_log(site.deploy("bridge", nats, "bridge"), "leading")
     site.set_secret("kubereactor-bridge", KUBEREACTOR_NAMESPACES=site.namespace)
     reactor = site.start("run", "reporting", "--dry-run")
-    gateway = site.start(
-        "gateway", "--listen", f"127.0.0.1:{free_port()}", env={"KUBEREACTOR_GATEWAY_SECRETS": str(hooks)}
-    )
+    gateway = start_gateway(site, tmp_path_factory)
     wait_for_log(reactor, "working")
     wait_for_log(gateway, "connected to NATS")
     assert "until you run `kubereactor --context prod forget reporting --only-dry-run`" in reactor.output()
@@ -55,11 +64,23 @@ def test_an_install_is_run_and_operated_with_only_a_kubeconfig(site, nats, tmp_p
     wait_until(lambda: "has no ready pod" in overview(), "the console to say why NATS is away")
     site.add_pod("nats-1", nats.start())
     wait_until(lambda: "/reactors/reporting" in overview(), "the console to recover", 60)
-    wait_for_log(reactor, "connected to NATS", times=2)
+    for process in (reactor, gateway):
+        wait_for_log(process, "connected to NATS", times=2)
 
     for process in (console, reactor, gateway):
-        process.stop()
-        assert not re.search("Traceback|Warning|Unclosed|-password", process.output()), process.output()
+        assert_ends_cleanly(process)
+
+
+@pytest.mark.slow
+def test_a_tunnel_is_closed_although_the_api_server_does_not_answer(site, nats, tmp_path_factory):
+    site.add_pod("nats-0", nats)
+    wait_for_log(site.deploy("bridge", nats, "bridge"), "leading")
+    wait_for_log(gateway := start_gateway(site, tmp_path_factory), "connected to NATS")
+    os.kill(site.box.apiserver.pid, signal.SIGSTOP)
+    try:
+        assert_ends_cleanly(gateway)
+    finally:
+        os.kill(site.box.apiserver.pid, signal.SIGCONT)
 
 
 @pytest.mark.slow
