@@ -1,8 +1,9 @@
+import contextlib
 import re
 import shutil
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import Error, expect, sync_playwright
 
 from tests.conftest import lacking
 from tests.console.site import DESKTOP
@@ -53,6 +54,10 @@ def visit(browser):
         return page
 
     yield opened
-    for each in contexts:
-        each.close()
-    assert complaints == []
+    during_the_test = list(complaints)
+    # Chromium can lose a close that meets a navigation (its issue 536385539), and Playwright then waits for
+    # ever. So pages only leave the console, and end with the browser, whose closing has a time limit.
+    for page in (page for context in contexts for page in context.pages):
+        with contextlib.suppress(Error):  # A navigation that the test began may overtake this one.
+            page.goto("about:blank")
+    assert during_the_test == []
