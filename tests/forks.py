@@ -4,6 +4,7 @@ A fork is a real process with its own pid, variables, files and signals. It only
 loaded, so a test of imports or of memory adds `NO_FORK` to its variables.
 """
 
+import atexit
 import contextlib
 import functools
 import json
@@ -37,9 +38,14 @@ def _server():
     with theirs:
         # Pipes, since Python looks at its standard files only once, to see whether they can seek.
         pipes = dict.fromkeys(("stdin", "stdout"), subprocess.PIPE) | {"stderr": subprocess.STDOUT}
-        return ours, subprocess.Popen(
-            command, env=_USUAL, pass_fds=[theirs.fileno()], process_group=0, **pipes
-        )
+        server = subprocess.Popen(command, env=_USUAL, pass_fds=[theirs.fileno()], process_group=0, **pipes)
+    atexit.register(_end, ours, server)
+    return ours, server
+
+
+def _end(requests, server):
+    with requests, server:
+        server.kill()
 
 
 def _can_fork(command, env):

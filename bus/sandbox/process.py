@@ -1,5 +1,6 @@
 """Child processes that inherit none of the user's settings and never outlive their parent."""
 
+import atexit
 import collections
 import contextlib
 import os
@@ -63,6 +64,12 @@ def free_port() -> int:
             _port_claims.popleft().close()
         return port
     raise OSError("found no free port on 127.0.0.1")
+
+
+@atexit.register
+def _release_ports() -> None:
+    for claim in _port_claims:
+        claim.close()
 
 
 def interrupt_on_termination() -> None:
