@@ -19,7 +19,7 @@ from bus.model.keys import EventKey, object_key
 from bus.model.objects import Object, finalizers_of, is_deleting
 from bus.model.references import controller_of
 from bus.model.text import clip
-from bus.store.events import LISTED_HEADER, SELECTED_HEADER
+from bus.store.events import LISTED_HEADER, SELECTED_HEADER, Selected
 from bus.store.streams import Store
 from bus.telemetry import metrics, tracing
 
@@ -161,7 +161,7 @@ class Publisher:
         fresh: bool,
         inferred: bool,
         restates: str = "",
-        selected_at: float | None = None,
+        selected: Selected | None = None,
     ) -> None:
         """Call it straight after `room`. It does not yield, so events leave in the order of the calls.
 
@@ -190,8 +190,8 @@ class Publisher:
             }
             if not fresh:
                 headers[LISTED_HEADER] = "1"
-            if selected_at:
-                headers[SELECTED_HEADER] = f"{selected_at:.3f}"
+            if selected:
+                headers[SELECTED_HEADER] = selected.header
             if content.is_deleting and content.type == envelope.CHANGED:
                 headers[envelope.DELETING_HEADER] = "1"
             if len(data := _encode(event)) > self._largest:

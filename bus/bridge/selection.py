@@ -1,20 +1,31 @@
 """Since when each object of a watch has matched its selectors.
 
 An edit replaces an object's event, so the time is passed on in a header. A schedule needs it to tell whether
-a tick that came while its reactor was stopped concerns the object.
+a tick that came while its reactor was stopped concerns the object. If no bridge saw the object come, there
+are two times, and a tick between them becomes a dead letter.
 """
 
 import datetime
+import math
 
 from bus.jetstream.stream import Message
 from bus.model import envelope, selectors
 from bus.model.declarations import Watch
 from bus.model.objects import Object, at_path
-from bus.store.events import selected_since
+from bus.model.stored import WatchReport, WatchState
+from bus.process.clock import Clock
+from bus.store.events import Selected
 
 
-def labelled_at(watch: Watch, obj: Object) -> float | None:
-    """For an object that came while no bridge watched: a time by which the selectors surely chose it.
+def _created_at(obj: Object) -> float:
+    try:
+        return datetime.datetime.fromisoformat(obj["metadata"]["creationTimestamp"]).timestamp()
+    except (KeyError, TypeError, ValueError):
+        return 0
+
+
+def _labelled_at(watch: Watch, obj: Object) -> float | None:
+    """A time by which the selectors surely chose the object.
 
     It is the last write of whoever set the selected keys. No time is kept for the removal of a key.
     """
@@ -38,21 +49,41 @@ def labelled_at(watch: Watch, obj: Object) -> float | None:
 
 
 class Selection:
-    def __init__(self, watch: Watch) -> None:
-        self._has_selectors = watch.can_be_left
-        self._since: dict[str, float] = {}
+    def __init__(self, report: WatchReport, clock: Clock, catches_up_within: float) -> None:
+        self._report, self._watch, self._clock = report, report.watch, clock
+        self._catches_up_within = catches_up_within
+        self._is_current_from = math.inf
+        """Before this, what the watch delivers may be old: from a list, or from the time of a break."""
+        self._selected: dict[str, Selected] = {}
 
     def __contains__(self, key: str) -> bool:
-        return key in self._since
+        return key in self._selected
 
-    def since(self, key: str) -> float | None:
-        return self._since.get(key)
+    def note_state(self) -> None:
+        """Call it whenever the watch changes its state, or hears from the API server."""
+        now = self._clock.now()
+        if self._report.state != WatchState.WATCHING:
+            self._is_current_from = math.inf
+        elif now < self._is_current_from:
+            self._is_current_from = min(self._is_current_from, now + self._catches_up_within)
+        else:
+            self._report.current_at = now
+
+    def found(self, key: str, obj: Object) -> Selected | None:
+        """For an object that the watch has just delivered. None if it is chosen at this moment."""
+        if not self._watch.can_be_left:
+            return None
+        if key in self._selected or (now := self._clock.now()) >= self._is_current_from:
+            return self._selected.get(key)
+        by = min(now, _labelled_at(self._watch, obj) or now)
+        return Selected(by, min(by, max(self._report.current_at, _created_at(obj))))
 
     def note_stored(self, key: str, message: Message) -> None:
-        self.note(key, message.event_header.startswith(envelope.CHANGED), selected_since(message))
+        self.note(key, message.event_header.startswith(envelope.CHANGED), Selected.of(message))
 
-    def note(self, key: str, is_selected: bool, at: float) -> None:
-        if is_selected and self._has_selectors:
-            self._since[key] = min(at, self._since.get(key, at))
+    def note(self, key: str, is_selected: bool, selected: Selected | None) -> None:
+        if is_selected and self._watch.can_be_left:
+            selected = selected or Selected(now := self._clock.now(), now)
+            self._selected[key] = min(selected, self._selected.get(key, selected))
         else:
-            self._since.pop(key, None)
+            self._selected.pop(key, None)

@@ -98,10 +98,11 @@ class Bridge:
         # Still leading after the fence, so any successor's fence comes after ours.
         await self._leadership.renew(fence=publisher.fenced_at)
         await publisher.check()
+        last_report = (await store.control.report.read()).value
         self.state = ProcessState.LEADING
         metrics.leading.show([(1, {})])
         log.info("leading")
-        watches = WatchSet(store, self._kube, publisher, self._reports, self._clock)
+        watches = WatchSet(store, self._kube, publisher, self._reports, self._clock, last_report)
         await first_to_end(
             self._keep_leading(publisher, watches),
             publisher.confirm_all(),

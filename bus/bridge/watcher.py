@@ -12,7 +12,7 @@ from bus.bridge.inheritance import Predecessor
 from bus.bridge.kinds import FIRST_PAUSE, WatchedKind
 from bus.bridge.pacing import WatchPacer
 from bus.bridge.publisher import Content, Publisher
-from bus.bridge.selection import Selection, labelled_at
+from bus.bridge.selection import Selection
 from bus.jetstream.connection import Unsendable
 from bus.jetstream.stream import Message
 from bus.kube.client import Kube
@@ -69,7 +69,7 @@ class Watcher:
         self._held_back: set[str] = set()
         """New objects for which the stream has no room."""
         self._some_held_back = asyncio.Event()
-        self._selection = Selection(self._watch)
+        self._selection = Selection(report, term.clock, catches_up_within=settings.lease)
         self._version = ""
         self._predecessors: list[Predecessor] = []
         self._inherited: dict[str, list[Predecessor]] = {}
@@ -133,6 +133,7 @@ class Watcher:
             shown = WatchState.WAITING if state == WatchState.ABSENT else state
             write(f"watch is {shown}", watch=str(self._watch), **({"cause": reason} if reason else {}))
         self._report.state, self._report.reason = state, reason
+        self._selection.note_state()
 
     def _show_progress(self) -> None:
         if self._is_broken:
@@ -155,6 +156,7 @@ class Watcher:
 
     def _heard(self) -> None:
         self._report.contact_at = self._clock.now()
+        self._selection.note_state()
         self._beat()
 
     async def _list_and_follow(self) -> None:
@@ -237,7 +239,7 @@ class Watcher:
                     await self._publisher.room()
                     is_news = content.header != stored.event_header if stored else not self._publisher.is_full
                     if is_news and content.key == key and key not in changed:
-                        await self._send(content, fresh=True)
+                        await self._send(content, fresh=True, found_as=obj)
                         changed.add(key)
 
     async def _read_bus(self, is_new: bool) -> None:
@@ -305,11 +307,7 @@ class Watcher:
             if on_bus is None and self._publisher.is_full:
                 self._hold_back(content.key)
             else:
-                is_new = content.key not in self._selection and self._watch.can_be_left
-                await self._publisher.room()
-                await self._send(
-                    content, fresh=False, since=labelled_at(self._watch, obj) if is_new else None
-                )
+                await self._publish(content, fresh=False, found_as=obj)
         items.clear()
 
     async def _publish_missing(self, missing: list[str], census: ExistenceCheck) -> None:
@@ -362,28 +360,29 @@ class Watcher:
         # The new replica has moved the dead letters that it found. One that is still here came later.
         return not (record.lettered and await self._store.dead.get(key))
 
-    async def _publish(self, content: Content, *, fresh: bool) -> None:
+    async def _publish(self, content: Content, *, fresh: bool, found_as: Object | None = None) -> None:
         await self._publisher.room()
-        await self._send(content, fresh=fresh)
+        await self._send(content, fresh=fresh, found_as=found_as)
 
     async def _send(
-        self, content: Content, *, fresh: bool, is_seen: bool = False, since: float | None = None
+        self, content: Content, *, fresh: bool, is_seen: bool = False, found_as: Object | None = None
     ) -> None:
         """It does not yield. A deletion that is not fresh counts as inferred, unless another watch saw it."""
         if not fresh and content.key in (self._changed_meanwhile or ()):
             return
         inferred = not fresh and not is_seen and content.type == envelope.DELETED
-        since = since or self._selection.since(content.key)
+        is_selected = content.type == envelope.CHANGED
+        selected = self._selection.found(content.key, found_as) if is_selected and found_as else None
         try:
             await self._publisher.publish(
-                self._watch, content, fresh=fresh, inferred=inferred, selected_at=since
+                self._watch, content, fresh=fresh, inferred=inferred, selected=selected
             )
         except Unsendable as error:
             watch, cause = str(self._watch), str(error)
             log.error("an object cannot go on the bus", watch=watch, object=content.path, cause=cause)
         else:
             self._report.published += 1
-            self._selection.note(content.key, content.type == envelope.CHANGED, since or self._clock.now())
+            self._selection.note(content.key, is_selected, selected)
 
     async def _follow(self, exits: Exits) -> None:
         """After a break it resumes from its version. It raises if only a new list can help."""
@@ -446,7 +445,7 @@ class Watcher:
             self._changed_meanwhile.add(content.key)
         if change == "DELETED" and self._watch.has_ambiguous_deletions and not _was_removed(obj):
             return await exits.add(content)
-        return await self._publish(content, fresh=True)
+        return await self._publish(content, fresh=True, found_as=obj)
 
     async def _last_selected(self, obj: Object) -> Object | None:
         """For an object that the annotations leave out: what the bus has of it, if it has just left them."""

@@ -14,7 +14,7 @@ from bus.bridge.publisher import Publisher
 from bus.bridge.watcher import LeaderTerm, Watcher
 from bus.kube.client import Kube
 from bus.model.declarations import Declaration, Registration, Watch
-from bus.model.stored import WatchReport
+from bus.model.stored import BridgeReport, WatchReport
 from bus.preflight.cluster_identity import Ownership
 from bus.process.clock import Clock
 from bus.process.tasks import end_all, first_to_end, wait_at_most
@@ -26,8 +26,15 @@ _WATCH_ID = re.compile(r"[a-z0-9]+-[0-9a-f]{10}")
 
 class WatchSet:
     def __init__(
-        self, store: Store, kube: Kube, publisher: Publisher, reports: dict[str, WatchReport], clock: Clock
+        self,
+        store: Store,
+        kube: Kube,
+        publisher: Publisher,
+        reports: dict[str, WatchReport],
+        clock: Clock,
+        last_report: BridgeReport | None,
     ) -> None:
+        self._current_at = {each.id: each.current_at for each in last_report.watches} if last_report else {}
         self._store, self._kube, self._reports, self._clock = store, kube, reports, clock
         self._compared: set[str] = set()
         self._ownership = Ownership(store, kube, claims=True)
@@ -148,6 +155,7 @@ class WatchSet:
                 if (name := (watch.api_version, watch.kind)) not in self._kinds:
                     self._kinds[name] = WatchedKind(self._kube, self._store.settings, self._clock, *name)
                 report = self._reports.setdefault(watch_id, WatchReport(id=watch_id, watch=watch))
+                report.current_at = max(report.current_at, self._current_at.pop(watch_id, 0))
                 self._watchers[watch_id] = asyncio.create_task(
                     Watcher(self._term, self._kinds[name], report).run()
                 )

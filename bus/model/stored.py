@@ -106,6 +106,8 @@ class Record(msgspec.Struct, kw_only=True, omit_defaults=True, gc=False):
     tick: float = 0
     """Of a schedule: the tick that is running or ran last."""
     next_tick: float = 0
+    is_tick_in_doubt: bool = False
+    """Nobody saw whether the selectors chose the object before `tick` or after it."""
     resumed_at: float = 0
     """When the tick's latest retry or timer was due, not counting those that wait out an outage."""
     asked_at: float = 0
@@ -337,6 +339,8 @@ class WatchReport(msgspec.Struct, kw_only=True):
     state: WatchState = WatchState.STARTING
     reason: str = ""
     contact_at: float = 0
+    current_at: float = 0
+    """When the bus last had every object of the watch, under this leader or an earlier one."""
     published: int = 0
     relists: int = 0
     freezes: int = 0

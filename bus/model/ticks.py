@@ -34,8 +34,10 @@ def last_up_to(schedule: Schedule, moment: float, known: float) -> float:
     return first_after(schedule, earliest)
 
 
-def before_run(record: Record, schedule: Schedule, *, now: float, since: float) -> Run | StoreRecord:
-    """For a record that is due. No tick before `since` concerns it."""
+def before_run(
+    record: Record, schedule: Schedule, *, now: float, since: float, doubted_until: float = 0
+) -> Run | StoreRecord:
+    """For a record that is due. No tick before `since` concerns it, and one up to `doubted_until` may."""
     if record.fingerprint != FINGERPRINT:
         # Its object is gone, and there is only a dead letter or a plan to clear.
         return Run(record)
@@ -45,6 +47,7 @@ def before_run(record: Record, schedule: Schedule, *, now: float, since: float) 
         also = f", which stands for all since {timestamp(awaited)}" if tick > awaited else ""
         fresh = replace(record, attempts=0, conflicts=0, waits=0, first_failure=0, outcome="", traceparent="")
         fresh.tick, fresh.due, fresh.next_tick = tick, tick, first_after(schedule, tick)
+        fresh.is_tick_in_doubt = tick <= doubted_until
         fresh.cause = f"the tick of {timestamp(tick)}{also}"
         return Run(fresh)
     if record.outcome != Outcome.OUTAGE:
@@ -56,6 +59,11 @@ def before_run(record: Record, schedule: Schedule, *, now: float, since: float) 
 
 def why_missed(record: Record, schedule: Schedule, now: float) -> str:
     """Empty if the tick may run. A retry may, unless it was downtime that delayed it."""
+    if record.is_tick_in_doubt and record.wake / 1e6 < record.tick:
+        return (
+            f"the tick of {timestamp(record.tick)} may have been missed: the selectors chose this object "
+            "while no bridge watched, before that tick or after it. A replay runs it now"
+        )
     is_outage = record.outcome == Outcome.OUTAGE
     due = max(record.tick, record.resumed_at) if is_outage else max(record.due, record.started_at)
     if not record.tick or now - max(due, record.wake / 1e6) <= schedule.catch_up:

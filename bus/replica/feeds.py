@@ -15,7 +15,7 @@ from bus.model.keys import EventKey, ObjectKey, RecordKey
 from bus.model.sources import Scheduled
 from bus.model.stored import Record, Wake
 from bus.model.transitions import Arrival, Run, StoreRecord, debounced
-from bus.store.events import selected_since
+from bus.store.events import Selected
 from bus.store.streams import Store
 
 _FINGERPRINTS_KEPT = 64
@@ -164,10 +164,11 @@ class ScheduleFeed(WatchFeed):
     def before_run(
         self, before: Record | None, record: Record, message: Message, now: float
     ) -> Run | StoreRecord:
-        since = 0 if record.next_tick else max(self._since, self._concerned_since(message))
-        return ticks.before_run(record, self._schedule, now=now, since=since)
+        by, after = (0.0, 0.0) if record.next_tick else self._selected(message)
+        since = max(self._since, after)
+        return ticks.before_run(record, self._schedule, now=now, since=since, doubted_until=by)
 
-    def _concerned_since(self, message: Message) -> float:
+    def _selected(self, message: Message) -> Selected:
         """The event may be later than a tick that came while the reactor or the bridge was stopped."""
         if self.route.watch and not self.route.watch.can_be_left:
             event = stored.decode(message.data, _Event)
@@ -175,8 +176,8 @@ class ScheduleFeed(WatchFeed):
                 created = datetime.datetime.fromisoformat(
                     (event and event.data.metadata.creation_timestamp) or ""
                 )
-                return min(message.stored_at, created.timestamp())
-        return selected_since(message)
+                return Selected(at := min(message.stored_at, created.timestamp()), at)
+        return Selected.of(message)
 
     def explained(self, before: Record | None, record: Record, message: Message) -> Record:
         return msgspec.structs.replace(record, cause=causes.of_any(record, "it is gone"))

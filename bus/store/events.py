@@ -6,6 +6,7 @@ import contextlib
 import dataclasses
 import re
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Collection, Sequence
+from typing import NamedTuple, Self
 
 import msgspec
 
@@ -33,10 +34,22 @@ _WALKED = 30
 _REACTOR_SOURCE = re.compile(r"/kubereactor/[a-z0-9-]{1,63}")
 
 
-def selected_since(message: Message) -> float:
-    with contextlib.suppress(KeyError, ValueError):
-        return min(message.stored_at, float((message.headers or {})[SELECTED_HEADER]))
-    return message.stored_at
+class Selected(NamedTuple):
+    """When a watch's selectors chose an object. The two times are equal if a bridge saw it happen."""
+
+    by: float
+    after: float
+
+    @classmethod
+    def of(cls, message: Message) -> Self:
+        with contextlib.suppress(KeyError, ValueError):
+            times = [float(each) for each in (message.headers or {})[SELECTED_HEADER].split(",")]
+            return cls(min(message.stored_at, times[-1]), min(message.stored_at, times[0]))
+        return cls(message.stored_at, message.stored_at)
+
+    @property
+    def header(self) -> str:
+        return f"{self.after:.3f}," * (self.after < self.by) + f"{self.by:.3f}"
 
 
 class Events(SweptStream):

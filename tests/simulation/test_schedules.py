@@ -202,6 +202,63 @@ def test_an_object_that_was_labelled_while_all_was_down_gets_the_tick_only_if_th
         world.start(reactor)
         world.until(1.5)
         assert [run[:2] for run in runs] == [(1, "before")]
+        assert [letter.name for letter in world.letters()] == ["after"]
+
+
+@pytest.mark.parametrize("away", ["bridge", "all", "API server", "API server, and forgets"])
+@pytest.mark.parametrize(
+    ("gone", "back", "is_in_doubt"), [(0.9, 1.1, True), (1.2, 1.3, False), (0.7, 0.8, False)]
+)
+def test_a_tick_is_a_dead_letter_if_nobody_saw_whether_the_object_came_before_it(
+    away, gone, back, is_in_doubt
+):
+    with World(**SLOW | {"watch_timeout": 60}) as world:
+        world.cluster.create("stays")
+        world.cluster.create("comes", labels={"skip": "yes"})
+        reactor, runs = hourly(world, each=(API, KIND), labels="!skip")
+        bridge, replica = world.start(reactor)
+        world.until(gone)
+        if away.startswith("API server"):
+            world.cluster.go_away((back - gone) * HOUR, forget="forgets" in away)
+        for each in {"bridge": [bridge], "all": [bridge, replica]}.get(away, ()):
+            each.kill()
+        world.run(5)
+        world.cluster.label("comes", skip=None)
+        world.until(back)
+        world.cluster.create("new", created=timestamp(world.clock.now()))
+        if not away.startswith("API server"):
+            world.start(reactor, replicas=int(away == "all"))
+        world.cluster.edit("stays", n=1)
+        world.cluster.edit("comes", n=1)
+        world.until(1.6)
+
+        def ticks_of(name):
+            return [tick for tick, each, _ in runs if each == name]
+
+        letters = [(letter.name, "may have been missed" in letter.cause) for letter in world.letters()]
+        assert letters == [("comes", True)] * is_in_doubt
+        assert ticks_of("comes") == ticks_of("new") == [1] * (back < 1)
+
+        async def replay(store):
+            await Replay(store, await dead_letters.LetterReader(store).find()).send()
+
+        world.with_store(replay)
+        world.until(2.1)
+        assert ticks_of("stays") == [0, 1, 2]
+        assert (ticks_of("comes"), world.letters()) == ([1] * (gone < 1) + [2], [])
+
+
+def test_wider_selectors_give_no_past_tick_to_the_objects_that_they_add():
+    with World(**SLOW) as world:
+        world.cluster.create("a", labels={"nightly": "yes"})
+        world.cluster.create("b", labels={"nightly": "maybe"})
+        _, replica = world.start(hourly(world, each=(API, KIND), labels="nightly=yes")[0])
+        world.until(0.5)
+        replica.kill()
+        reactor, runs = hourly(world, each=(API, KIND), labels="nightly")
+        world.replica(reactor)
+        world.until(0.1)
+        assert (sorted(run[:2] for run in runs), world.letters()) == ([(0, "a"), (0, "b")], [])
 
 
 def test_a_new_schedule_does_not_run_a_tick_from_before_it():
