@@ -141,6 +141,29 @@ def test_few_runs_hold_a_large_list_at_once(words, at_once, cached):
         assert (len(seen), max(seen), world.letters()) == (40, (at_once, 40), [])
 
 
+def test_a_small_list_does_not_make_room_for_many_large_ones():
+    reactor, running, seen = Reactor("sim"), set(), []
+    reactor.reads(API, KIND, "list")
+
+    @reactor.on(API, KIND, labels="lists")
+    async def handle(event, ctx):
+        await ctx.list(API, KIND, event.object["spec"]["of"])
+        running.add(event.name)
+        seen.append(len(running))
+        await asyncio.sleep(1)
+        running.remove(event.name)
+
+    with World() as world:
+        for number in range(40):
+            world.cluster.create(f"w{number}", "large", notes="word " * 20_000)
+        world.start(reactor)
+        for number, namespaces in enumerate([["large"], ["empty"], ["large"] * 30]):
+            for each, namespace in enumerate(namespaces):
+                world.cluster.create(f"l{number}-{each}", labels={"lists": "yes"}, of=namespace)
+            world.run(10)
+        assert (len(seen), max(seen)) == (32, 5)
+
+
 def test_waiting_for_the_first_list_of_a_kind_spends_no_deadline(monkeypatch):
     reactor, runs, list_objects = Reactor("sim"), [], Kube.list
     reactor.reads(API, KIND, "list")

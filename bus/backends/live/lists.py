@@ -16,7 +16,7 @@ _WEIGHT = 0.25
 
 
 class Lists:
-    """A list's size is known only once it is in memory, so the last one of its kind stands in for it."""
+    """A list's size is known only once it is in memory, so the largest of its kind stands in for it."""
 
     def __init__(self) -> None:
         self._sizes: dict[str, int] = {}
@@ -46,7 +46,8 @@ class Lists:
         try:
             found = await fetch()
             size = sum(len(msgspec.json.encode(each)) for each in found) * _WEIGHT
-            actual = self._sizes[kind] = int(size) if size > room.LARGE else 0
+            actual = int(size) if size > room.LARGE else 0
+            self._sizes[kind] = max(actual, self._sizes.get(kind, 0))
             return found
         finally:
             share.room.take(share, actual - expected)
