@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from bus.api.bound import BoundReactor
+from bus.manifests import policies
 from bus.manifests.owner import Owner
 from bus.manifests.roles import RBAC
 from bus.model import admission
@@ -10,6 +11,14 @@ from bus.model.kinds import group_of
 from bus.model.objects import Object, Ref
 
 _NAMESPACE_LABEL = "kubernetes.io/metadata.name"
+_CONFIGURATIONS = "validatingwebhookconfigurations"
+_WEBHOOKS, _OLD_WEBHOOKS = (f"dyn({each}).?webhooks.orValue([])" for each in ("object", "oldObject"))
+_ONLY_THE_BUNDLE_CHANGES = (
+    "object.metadata.?finalizers == oldObject.metadata.?finalizers && "
+    f"size({_WEBHOOKS}) == size({_OLD_WEBHOOKS}) && {_WEBHOOKS}.all(new, {_OLD_WEBHOOKS}.exists(old, "
+    "size(new) == size(old) && new.all(key, key == 'clientConfig' || new[?key] == old[?key]) && "
+    "['service', 'url'].all(key, new.clientConfig[?key] == old.clientConfig[?key])))"
+)
 
 
 def webhooks_of(bound: BoundReactor) -> list[Object]:
@@ -42,6 +51,29 @@ def webhooks_of(bound: BoundReactor) -> list[Object]:
         }
         for wanted in sorted({is_defined for is_defined, _, _ in versions})
     ]
+
+
+def policy_of(bound: BoundReactor) -> list[Object]:
+    """The role that lets replicas renew the `caBundle` would also let them ask for every Secret's writes."""
+    if not bound.validators:
+        return []
+    owner, name = Owner(bound.name), admission.name_of(bound.name)
+    edits = {
+        "apiGroups": [policies.GROUP],
+        "apiVersions": ["*"],
+        "operations": ["UPDATE"],
+        "resources": [_CONFIGURATIONS],
+        "resourceNames": [name],
+    }
+    # In any namespace, since a chart is rendered for one later.
+    is_replica = f"request.userInfo.username.matches('^system:serviceaccount:[^:]+:{owner.full_name}$')"
+    message = f"the reactor {bound.name} may change only the caBundle of its configuration"
+    policy = {
+        "matchConstraints": {"resourceRules": [edits]},
+        "matchConditions": [{"name": "by-a-replica", "expression": is_replica}],
+        "validations": [{"expression": _ONLY_THE_BUNDLE_CHANGES, "message": message}],
+    }
+    return policies.enforced(owner, name, policy)
 
 
 def objects_of(bound: BoundReactor, *, dry_run: bool, standalone: bool = False) -> list[Object]:
@@ -92,7 +124,8 @@ def objects_of(bound: BoundReactor, *, dry_run: bool, standalone: bool = False) 
     return [
         made("v1", "Secret"),
         *role("Role", "", "secrets"),
-        *role("ClusterRole", group_of(admission.CONFIGURATION[0]), "validatingwebhookconfigurations"),
+        *policy_of(bound),
+        *role("ClusterRole", policies.GROUP, _CONFIGURATIONS),
         made("v1", "Service", spec={"selector": owner.selector, "ports": [port]}),
         made("networking.k8s.io/v1", "NetworkPolicy", spec=policy),
         made(*admission.CONFIGURATION, is_local=False, webhooks=webhooks),

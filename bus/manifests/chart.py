@@ -37,6 +37,7 @@ def values_of(shipment: Shipment, image: str | None, mode: str | None) -> Object
         "policy": namespace_deletion.policy_of(narrowed),
         "crds": list(bound.definitions),
         "webhooks": admission.webhooks_of(bound),
+        "webhookPolicy": admission.policy_of(bound),
         **_source(shipment.code),
     }
     entry = {key: value for key, value in chosen.items() if value}

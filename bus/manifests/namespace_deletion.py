@@ -7,12 +7,12 @@ reach other namespaces. An admission policy does neither: it refuses the control
 
 import json
 
+from bus.manifests import policies
 from bus.manifests.owner import Owner
 from bus.manifests.roles import RBAC, grants_of
 from bus.model.declarations import Declaration
 from bus.model.objects import Object
 
-_API = "admissionregistration.k8s.io/v1"
 _KEPT = "kubereactor keeps its roles"
 
 
@@ -47,19 +47,7 @@ def policy_of(declaration: Declaration) -> list[Object]:
         ],
     }
     owner = Owner(declaration.name)
-    binding = {"policyName": owner.full_name, "validationActions": ["Deny"]}
-    return [
-        {
-            "apiVersion": _API,
-            "kind": kind,
-            "metadata": {"name": owner.full_name, "labels": owner.labels},
-            "spec": spec,
-        }
-        for kind, spec in (
-            ("ValidatingAdmissionPolicy", policy),
-            ("ValidatingAdmissionPolicyBinding", binding),
-        )
-    ]
+    return policies.enforced(owner, owner.full_name, policy)
 
 
 def is_needed(declaration: Declaration) -> bool:

@@ -4,6 +4,7 @@ import base64
 import concurrent.futures
 import datetime
 import functools
+import json
 import os
 import signal
 import ssl
@@ -169,6 +170,35 @@ def test_it_refuses_warns_and_logs_while_paused_or_without_nats(rig, install):
         replica.stop()
     assert replica.returncode == 0
     assert any(span.name == f"admit {rig.prefix}.admit" for _, span in collector.spans)
+
+
+def test_a_replica_may_change_only_the_bundle_of_its_configuration(rig, install):
+    guard = install()
+    name, webhooks = guard.configuration["metadata"]["name"], rig.api.refresh(guard.configuration)["webhooks"]
+
+    def refusal(*edit):
+        patch = [dict(zip(("op", "path", "value"), edit, strict=False))]
+        done = run_as_administrator(
+            rig.box,
+            *("kubectl", "patch", CONFIGURATION[1], name, "--type=json", "-p", json.dumps(patch)),
+            *("--dry-run=server", f"--as=system:serviceaccount:kubereactor:kubereactor-{rig.prefix}"),
+        )
+        return done.stderr
+
+    widening = ("replace", "/webhooks/1/rules/0/resources", ["secrets"])
+    wait_until(lambda: "only the caBundle" in refusal(*widening), "the policy to take hold")
+    assert not refusal("add", "/webhooks/0/clientConfig/caBundle", "YQ==")
+    for edit in [
+        ("replace", "/webhooks/0/failurePolicy", "Fail"),
+        ("remove", "/webhooks/1/namespaceSelector"),
+        ("remove", "/webhooks/1/matchConditions"),
+        ("replace", "/webhooks/1/clientConfig/service/name", "other"),
+        ("replace", "/webhooks/1/clientConfig", {"url": "https://elsewhere.invalid"}),
+        ("add", "/webhooks/-", webhooks[0] | {"name": "third.example.test"}),
+        ("remove", "/webhooks"),
+        ("add", "/metadata/finalizers", ["acme.dev/stays"]),
+    ]:
+        assert "only the caBundle" in refusal(*edit), edit
 
 
 @pytest.mark.slow

@@ -54,6 +54,7 @@ reactors:
     policy: []
     crds: []
     webhooks: []
+    webhookPolicy: []
     sourceBase64: ''
     source: ''
   recycling:
@@ -104,6 +105,7 @@ reactors:
     policy: []
     crds: []
     webhooks: []
+    webhookPolicy: []
     sourceBase64: ''
     source: ''
   termination:
@@ -154,6 +156,7 @@ reactors:
     policy: []
     crds: []
     webhooks: []
+    webhookPolicy: []
     sourceBase64: ''
     source: ''
   reporting:
@@ -186,6 +189,7 @@ reactors:
     policy: []
     crds: []
     webhooks: []
+    webhookPolicy: []
     sourceBase64: ''
     source: ''
   registration:
@@ -249,5 +253,6 @@ reactors:
     policy: []
     crds: []
     webhooks: []
+    webhookPolicy: []
     sourceBase64: ''
     source: ''

@@ -14,6 +14,10 @@ and the caBundle, so every render is the same and no upgrade takes them away.
 apiVersion: v1
 kind: Secret
 metadata: {{ $local }}
+{{- range .own.generated.webhookPolicy }}
+---
+{{ toPrettyJson . }}
+{{- end }}
 {{- range list (list "Role" $local "" "secrets") (list "ClusterRole" $wide "admissionregistration.k8s.io" "validatingwebhookconfigurations") }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
