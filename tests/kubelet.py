@@ -22,7 +22,7 @@ class Kubelet:
         self.commands = []
         """The pod's name, the container and the command of each exec."""
         self.answer_exec = lambda pod, container, command: (0, "", "")
-        """Gives the exit code, stdout and stderr, or None to hang up. Only a real kubelet takes stdin."""
+        """Gives the exit code, stdout and stderr, None to hang up, or ... to never end. It takes no stdin."""
         self._box = box
         self._logs, self._ports = {}, {}
 
@@ -94,7 +94,9 @@ class Kubelet:
         self.commands.append(asked)
         websocket = web.WebSocketResponse(protocols=["v4.channel.k8s.io"])
         await websocket.prepare(request)
-        if answer := self.answer_exec(*asked):
+        if (answer := self.answer_exec(*asked)) is ...:
+            await websocket.receive()
+        elif answer:
             code, stdout, stderr = answer
             failure = {
                 "status": "Failure",

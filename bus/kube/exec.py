@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from bus.kube.transport import Transport
 from bus.model import commands
 from bus.model.effects import Exec
-from bus.model.errors import ExecFailed
+from bus.model.errors import ExecFailed, Reject
 from bus.model.objects import at_path, decode_json
 from bus.process.tasks import end_all
 
@@ -23,13 +23,15 @@ _CHUNK = 2**15
 
 
 async def run(transport: Transport, path: str, command: Exec) -> commands.ExecResult:
-    """Raises ExecFailed if the command may have started and gave no exit code. Other errors come before."""
+    """Raises ExecFailed if the command may have started and gave no exit code, and Reject if it writes and
+    outlasts its time-out. Other errors come before it starts.
+    """
     query = [("container", command.container), ("stdout", "true"), ("stderr", "true")]
     query += [("command", each) for each in command.command] + [("stdin", "true")] * bool(command.stdin)
     # Only version 5 can close stdin, and only Kubernetes 1.30 and later speak it.
     protocol = f"v{5 if command.stdin else 4}.channel.k8s.io"
     received = {channel: bytearray() for channel in (_STDOUT, _STDERR, _STATUS)}
-    what = f"{command.command[0]} in {command.subject}"
+    what, sending = f"{command.command[0]} in {command.subject}", None
     try:
         async with asyncio.timeout(command.timeout), transport.websocket(path, query, protocol) as websocket:
             # Beside the reading, since a command may write before it has read everything.
@@ -44,7 +46,11 @@ async def run(transport: Transport, path: str, command: Exec) -> commands.ExecRe
             finally:
                 await end_all([sending])
     except TimeoutError:
-        raise ExecFailed(f"{what} did not end within {command.timeout:g}s", reason="Timeout") from None
+        cause = f"{what} did not end within {command.timeout:g}s"
+        if command.read_only or not sending:
+            raise ExecFailed(cause, reason="Timeout") from None
+        # Kubernetes cannot stop a command, so each retry would start one more beside it.
+        raise Reject(f"{cause}, and may still be running: raise its timeout, or replay it later") from None
     code = _exit_code(bytes(received[_STATUS]), what)
     return commands.result_of(code, bytes(received[_STDOUT]), bytes(received[_STDERR]), command.max_bytes)
 

@@ -15,6 +15,7 @@ from bus.manifests.roles import rules_for
 from bus.model import envelope
 from bus.model.errors import ExecFailed, surely_failed
 from bus.model.settings import CoreSettings
+from bus.sandbox import wait_until
 from bus.testing import Harness, verify
 from tests.contracts.backends import live_backend
 from tests.kubelet import Kubelet
@@ -86,6 +87,13 @@ def test_a_real_api_server_passes_commands_on(stack):
         assert "the connection was lost before echo in Pod" in lost.error
 
         assert (run(replaced=True).outcome, len(kubelet.commands)) == ("conflict", 3)
+
+        kubelet.answer_exec, pod = lambda *_: ..., stack.api.refresh(wanted)
+        # Under load, the time can run out before the command has started.
+        slow = wait_until(lambda: (each := run(timeout=0.5)).outcome == "rejected" and each, "a dead letter")
+        assert (slow.can_pass, len(slow.writes), "may still be running" in slow.error) == (False, 1, True)
+        slow = run(timeout=0.5, read_only=True)
+        assert (slow.outcome, slow.can_pass) == ("failed", True)
 
 
 def test_a_command_without_an_exit_code_counts_towards_the_cap():

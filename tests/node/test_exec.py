@@ -12,7 +12,7 @@ from bus.api.bound import BoundReactor
 from bus.kube.client import Kube
 from bus.manifests.roles import RBAC, rules_for
 from bus.model.effects import Exec
-from bus.model.errors import can_pass
+from bus.model.errors import Reject, can_pass
 from bus.model.settings import CoreSettings
 from bus.sandbox import wait_until
 from tests.node import objects
@@ -66,8 +66,8 @@ def test_commands_run_in_a_container(api, directory, tmp_path, monkeypatch):
     for stdin in (b"", b"input"):
         with pytest.raises(Refused, match="executable file not found"):
             run("missing", stdin=stdin)
-    with pytest.raises(Refused, match="did not end within 1s"):
-        run("sleep", "60", timeout=1)
+    with pytest.raises(Reject, match="did not end within 5s, and may still be running"):
+        run("sleep", "60", timeout=5)
 
     api.patch(pod, {"spec": {"activeDeadlineSeconds": 1}})
     wait_until(lambda: api.refresh(pod)["status"]["phase"] == "Failed", "the pod to stop", 120)
