@@ -214,6 +214,7 @@ class BoundReactor:
             requires_approval=self.requires_approval and not dry_run,
             ceiling=None if dry_run or self.requires_approval else self.core.destructive_per_hour,
             revision=self._revision,
+            validates=tuple(sorted({kind for _, kind, _ in self.validators})),
         )
 
     def _access_for_reports(self) -> list[Access]:

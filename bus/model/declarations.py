@@ -255,6 +255,8 @@ class Declaration(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True)
     """A registration raises it when the code or the settings have changed."""
     wildcards: tuple[Route, ...] = ()
     """The routes for any kind. A registration adds those that they stand for to `routes`."""
+    validates: tuple[str, ...] = ()
+    """The kinds that it checks at admission."""
 
     @property
     def instance(self) -> str:

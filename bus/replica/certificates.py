@@ -21,7 +21,7 @@ from bus.kube.client import Kube
 from bus.model.admission import CONFIGURATION, name_of
 from bus.model.errors import ApiError, Conflict, Refused
 from bus.model.objects import Object, Ref, at_path
-from bus.process import tls
+from bus.process import health, tls
 from bus.telemetry.log import log
 
 _LIFE, _RENEW_BEFORE = datetime.timedelta(days=365), datetime.timedelta(days=120)
@@ -58,22 +58,23 @@ class Certificates:
 
     async def keep(self) -> None:
         """It also puts back what a `kubectl replace` or a GitOps tool has erased."""
-        complaint, trusted = "", None
+        trusted = None
         while True:
             try:
                 pair = await self._publish()
                 if not self._served or pair is trusted:
                     self._served = pair
                     self.is_ready.set()
-                complaint, trusted = "", pair
+                trusted = pair
+                health.set_problem("admission", "")
             except Conflict:
                 continue  # Another replica was quicker.
             except ApiError as error:
                 if isinstance(error, _TurnedOff):
                     # Nobody asks, and a pod that is never ready would hold up its rollout.
                     self.is_ready.set()
-                if complaint != (complaint := str(error)):
-                    log.warning("cannot keep the certificate for admission", cause=complaint)
+                if health.set_problem("admission", str(error)):
+                    log.warning("cannot keep the certificate for admission", cause=str(error))
             await asyncio.sleep(self._every if self._served else 1)
 
     async def _publish(self) -> _Pair:

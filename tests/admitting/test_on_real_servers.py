@@ -172,6 +172,22 @@ def test_it_refuses_warns_and_logs_while_paused_or_without_nats(rig, install):
     assert any(span.name == f"admit {rig.prefix}.admit" for _, span in collector.spans)
 
 
+def test_status_tells_when_nothing_is_checked(rig, install):
+    def problems():
+        return " ".join(json.loads(rig.cli("status", "-o", "json").stdout)["problems"])
+
+    guard = install()
+    replica = guard.start(KUBEREACTOR_DRAIN="0")
+    wait_for_log(replica, "working")
+    assert "admission" not in problems()
+    rig.api.delete(guard.configuration)
+    wait_until(lambda: "admission: nothing is checked" in problems(), "the missing configuration")
+    rig.box.route_admission(guard.objects)
+    wait_until(lambda: "admission" not in problems(), "the repair")
+    replica.stop()
+    assert "has no replica to check ConfigMap, Gadget at admission" in problems()
+
+
 def test_a_replica_may_change_only_the_bundle_of_its_configuration(rig, install):
     guard = install()
     name, webhooks = guard.configuration["metadata"]["name"], rig.api.refresh(guard.configuration)["webhooks"]

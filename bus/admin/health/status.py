@@ -187,6 +187,8 @@ class StatusReader:
             scheduled += (its_schedules := schedules.statuses(each, tally.last_ticks, time.time()))
             if reactors[-1].state == ReactorState.IDLE and its_schedules and each.name not in autoscaled:
                 its_problems.append(_will_miss_its_tick(each, min(one.next_tick for one in its_schedules)))
+            if each.validates and not (each.dry_run or reactors[-1].replicas):
+                its_problems.append(_checks_nothing(each))
             problems += (one for one in its_problems if not (is_unseen and one.sort == Sort.STOPPED))
             problems += await self._ceiling(each)
             problems += _unwatched_finalizers(each, reports)
@@ -346,6 +348,14 @@ def _problems_of(
 
 def _will_miss_its_tick(declaration: Declaration, tick: str) -> Finding:
     return _stopped(declaration, f"has no replica and no autoscaler, so it will miss its tick at {tick}")
+
+
+def _checks_nothing(declaration: Declaration) -> Finding:
+    text = (
+        f"{declaration.name} has no replica to check {', '.join(declaration.validates)} at admission, so the "
+        "API server refuses the kinds that it defines and lets others through; start it"
+    )
+    return _about(declaration, Sort.STOPPED, text)
 
 
 def _stopped(declaration: Declaration, what: str) -> Finding:
