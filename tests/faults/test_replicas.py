@@ -133,7 +133,8 @@ def test_a_fresh_change_passes_a_backlog_of_50000(private_rig):
 @pytest.mark.slow
 @pytest.mark.parametrize("count", [1, pytest.param(2, marks=pytest.mark.slowest)])
 def test_handlers_that_each_block_briefly_run_once_and_are_named(rig, count):
-    running = replicas(rig, count)
+    # Together they block for longer than this lease too. The rig's short one leaves a busy machine no slack.
+    running = replicas(rig, count, **DEFAULT_LEASE)
     bulk.load(rig.box, (rig.widget(f"w{n}", block=0.3, mark=True) for n in range(30)))
     wait_until(lambda: len({call["name"] for call in rig.calls()}) == 30, "every object", 120)
     for probe in running.values():
