@@ -19,11 +19,11 @@ from bus.model.effects import Effect
 from bus.model.errors import Reject
 from bus.model.masking import Scrubber
 from bus.model.objects import Object, Ref, copied
-from bus.model.text import clip, one_line
+from bus.model.text import one_line
 from bus.telemetry import tracing
 
 _EVENT_TYPE = "kubereactor.admission"
-_LONGEST_MASKED, _LONGEST_TEXT, _MOST_WARNINGS = 2**16, 4096, 20
+_LONGEST_TEXT, _MOST_WARNINGS = 4096, 20
 
 
 class _ReadOnly(Wrapper):
@@ -125,7 +125,7 @@ class Review:
         return events.with_object(event, obj, events.fitted_or_none(copied(self._old), model))
 
     def _shown(self, text: str) -> str:
-        return clip(self._scrub(clip(text, _LONGEST_MASKED)), _LONGEST_TEXT)
+        return self._scrub.clipped(text, _LONGEST_TEXT)
 
 
 def _is_ours(error: Reject) -> bool:

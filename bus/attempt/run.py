@@ -40,7 +40,6 @@ from bus.telemetry.log import log
 _LONGEST_ERROR = 4096
 _LONGEST_TRACEBACK = 16384
 # Clipped before masking too, because masking megabytes would stall every other handler.
-_LONGEST_MASKED = 2**16
 _RECHECK, _RECHECK_IF_UNSURE = 86400.0, 2.0
 """For work that waits for a person. Their answer ends the sleep."""
 _SELF_EXPLANATORY = (ApiError, HttpError, NewerFormat, Reject)
@@ -140,7 +139,7 @@ class Attempt:
             result.unapproved[-1] = msgspec.structs.replace(result.unapproved[-1], ends_run=True)
         if pipeline.explanations:
             told = [result.explanation] * (result.outcome in UNAPPROVED) + pipeline.explanations
-            result.explanation = self._shown("; ".join(told), _LONGEST_ERROR)
+            result.explanation = self.scrub.clipped("; ".join(told), _LONGEST_ERROR)
         return result
 
     def _pipeline(self, lease_holds: Callable[[], bool], trace_id: str) -> Pipeline:
@@ -257,8 +256,8 @@ class Attempt:
             after=pause_asked_by(cause) or None,
             lost_race=isinstance(cause, LostRace),
             can_pass=self._is_tried_for_ever(cause),
-            error=self._shown(text, _LONGEST_ERROR),
-            traceback=self._shown("".join(traceback.format_exception(raised)), _LONGEST_TRACEBACK),
+            error=self.scrub.clipped(text, _LONGEST_ERROR),
+            traceback=self.scrub.clipped("".join(traceback.format_exception(raised)), _LONGEST_TRACEBACK),
         )
         _drop_frames(raised)
         return result
@@ -269,9 +268,6 @@ class Attempt:
             return not isinstance(cause, Reject)
         # A handler that hangs holds a slot for its whole deadline.
         return can_pass(cause) and cause is not self._interruption
-
-    def _shown(self, text: str, limit: int) -> str:
-        return clip(self.scrub(clip(text, _LONGEST_MASKED)), limit)
 
 
 def _drop_frames(error: BaseException | None) -> None:

@@ -15,7 +15,7 @@ from bus.model import shown
 from bus.model.effects import Patch
 from bus.model.errors import Conflict, LostRace, Reject
 from bus.model.masking import MASK
-from bus.model.objects import Object, decode_json, merged
+from bus.model.objects import Object, decode_json, merged, value_at
 
 
 class EventObject:
@@ -35,11 +35,11 @@ class EventObject:
             if not self._event.deleted:
                 self._require_nothing_unseen_is_lost(path, new)
             if isinstance(new, list):
-                lists[path] = shown.value_at(self._shown, path)
+                lists[path] = value_at(self._shown, path)
 
         def build(base: Object) -> Patch:
             # This attempt has written such a list since the event, if only to add its finalizer.
-            is_outdated = any(shown.value_at(base, path) != seen for path, seen in lists.items())
+            is_outdated = any(value_at(base, path) != seen for path, seen in lists.items())
             if is_outdated and not self._pipeline.backend.dry_run:
                 raise self._stale()
             return verb(base, patch)
@@ -99,7 +99,7 @@ class EventObject:
 
     def _require_nothing_unseen_is_lost(self, path: shown.Path, new: Any) -> None:
         """A list or a text is replaced whole, with whatever the event did not show of it."""
-        old = shown.value_at(self._shown, path)
+        old = value_at(self._shown, path)
         is_partly_masked = isinstance(new, str) and isinstance(old, str) and MASK in old and old != MASK
         if is_partly_masked or (isinstance(new, list) and self._hides(path)):
             if self._event.left:

@@ -13,9 +13,9 @@ from typing import Any, NamedTuple
 import msgspec
 
 from bus.model.errors import Held
-from bus.model.objects import Object, Ref
+from bus.model.objects import Object, Ref, value_at
 from bus.model.outcomes import Outcome
-from bus.model.shown import Path, value_at
+from bus.model.shown import Path
 from bus.model.text import TIME, clip
 
 FREE_WRITES = 5

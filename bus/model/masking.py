@@ -29,12 +29,14 @@ from bus.model.secret_shapes import (
     is_random,
     may_hold_credentials,
 )
+from bus.model.text import clip
 from bus.model.text_search import SHORTEST, KnownTexts, TooManyAlike, stands_alone, texts_in
 
 A_CREDENTIAL = "\1"
 """Among the values that `masked` found if a variable's name says that it is a credential."""
 
 _LONGEST_NAME = 253
+_LONGEST_SCRUBBED = 2**16
 _SHORTEST_DOUBTFUL = 8
 _SHORT_NAMES = re.compile(rb'(?:uth|"pw|[a-z]Key)":"[^"]{12}')
 """The ends of fields that `is_credential` knows and no other cheap test does, before a longer value."""
@@ -198,6 +200,10 @@ class Scrubber:
         except TooManyAlike:
             return MASK
         return _mask_credentials(mask_text(_with_masks(text, spans), set()))
+
+    def clipped(self, text: str, limit: int) -> str:
+        """Cut after the scrubbing, since half of a secret would not be recognised."""
+        return clip(self(clip(text, _LONGEST_SCRUBBED)), limit)
 
     def key(self, text: str) -> str:
         """A key can be a secret, as in a map from tokens to users. A word is kept, for the shape's sake."""

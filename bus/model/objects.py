@@ -1,6 +1,7 @@
 """Kubernetes objects as plain data: identity, decoding and merge patches."""
 
 import re
+from collections.abc import Iterable
 from typing import Any, NamedTuple, Self
 
 import msgspec
@@ -120,6 +121,10 @@ def patch_between(old: Any, new: Any) -> Any:
 
 
 def at_path(obj: Any, path: str) -> Any:
-    for key in path.split("."):
+    return value_at(obj, path.split("."))
+
+
+def value_at(obj: Any, keys: Iterable[str]) -> Any:
+    for key in keys:
         obj = obj.get(key) if isinstance(obj, dict) else None
     return obj

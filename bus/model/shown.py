@@ -7,7 +7,7 @@ import msgspec
 
 from bus.model.declarations import Watch
 from bus.model.masking import MASK
-from bus.model.objects import Object, merged, patch_between
+from bus.model.objects import Object, merged, patch_between, value_at
 
 Path = tuple[str, ...]
 _PROBE = "{"
@@ -21,12 +21,6 @@ def replaced_by(patch: Object, start: Path = ()) -> Iterator[tuple[Path, Any]]:
             yield from replaced_by(value, (*start, key))
         else:
             yield (*start, key), value
-
-
-def value_at(obj: Any, path: Path) -> Any:
-    for key in path:
-        obj = obj.get(key) if isinstance(obj, dict) else None
-    return obj
 
 
 def is_left_out(watch: Watch, path: Path) -> bool:

@@ -28,7 +28,7 @@ from bus.telemetry.log import log
 
 T = TypeVar("T")
 _LARGEST_OBJECT_KEPT = 256 * 1024
-_LONGEST_MASKED, _LONGEST_EXCERPT = 2**16, 4096
+_LONGEST_EXCERPT = 4096
 _LARGEST_ESCAPE = len("\\u0000")
 _WRITES_PER_ENTRY = 20
 
@@ -251,7 +251,7 @@ def _kept(ended: EndedAttempt) -> Any:
     if attempt.sent and (len(data) <= _LARGEST_OBJECT_KEPT or not ended.feed.route.watch):
         return envelope.as_kept(data)
     # Clipped last, since half of a secret would not be recognised.
-    return clip(attempt.scrub(clip(data.decode(errors="replace"), _LONGEST_MASKED)), _LONGEST_EXCERPT)
+    return attempt.scrub.clipped(data.decode(errors="replace"), _LONGEST_EXCERPT)
 
 
 async def retry_during_outage(write: Callable[[], Awaitable[T]]) -> T:

@@ -14,7 +14,15 @@ import msgspec
 from bus.api.bound import BoundReactor
 from bus.api.reactor import Reactor
 from bus.backends.fake import trial
-from bus.backends.fake.deliveries import combined, emitted_event, object_event, says_something, webhook_event
+from bus.backends.fake.deliveries import (
+    combined,
+    emitted_event,
+    not_taken,
+    object_event,
+    routes_to_trigger,
+    says_something,
+    webhook_event,
+)
 from bus.backends.fake.validating import ValidatingBackend
 from bus.ctx import state
 from bus.model import envelope, ticks
@@ -169,10 +177,7 @@ class Harness:
 
     def trigger(self, handler: str) -> list[Result]:
         """Runs a tick of this scheduled handler now. With `each=` there is a result for each object."""
-        if not (routes := self._bound.routes_taking(envelope.TICK, f"schedule/{handler}")):
-            raise AssertionError(f"{self._bound.name} has no scheduled handler named {handler!r}")
-        # As with the command, a handler with several schedules runs once.
-        routes = list({route.watch: route for route in routes}.values())
+        routes = routes_to_trigger(self._bound, handler)
         results = [self._run(work) for route in routes for work in self._tick(route, woken=True)]
         self._take_echoes()
         return results
@@ -278,8 +283,7 @@ class Harness:
         self, deliveries: list[tuple[Route, Envelope]], woken: bool, always: bool = False, echoes: int = 0
     ) -> Result:
         if not deliveries:
-            taken = "; ".join(route.source.description for route in self._bound.routes)
-            raise AssertionError(f"no handler of {self._bound.name} gets this event. They take: {taken}")
+            raise not_taken(self._bound)
         results = []
         for route, event in deliveries:
             work = self._arrive(route, event, woken=woken, always=always)

@@ -103,18 +103,15 @@ class World:
 
     def _send(self, what: str, event: Envelope) -> Result:
         if not (routes := self._bound.routes_taking(event.type, event.kubereactorfor)):
-            taken = "; ".join(route.source.description for route in self._bound.routes)
-            raise AssertionError(f"no handler of {self._bound.name} gets this event. They take: {taken}")
+            raise deliveries.not_taken(self._bound)
         step = Step("send", f"{what} (id {event.id})")
         return self._one(step, lambda: self._replica.take((route, event) for route in routes))
 
     def trigger(self, handler: str) -> list[Result]:
-        if not (routes := self._bound.routes_taking(envelope.TICK, f"schedule/{handler}")):
-            raise AssertionError(f"{self._bound.name} has no scheduled handler named {handler!r}")
+        routes = deliveries.routes_to_trigger(self._bound, handler)
 
         def act() -> None:
-            # As with the command, a handler with several schedules runs once.
-            for route in {route.watch: route for route in routes}.values():
+            for route in routes:
                 self._replica.tick(route, woken=True)
 
         return self._director.take(Step("trigger", handler), act)

@@ -5,7 +5,9 @@ from typing import Any
 
 import msgspec
 
+from bus.api.bound import BoundReactor
 from bus.model import envelope
+from bus.model.declarations import Route
 from bus.model.envelope import Envelope
 from bus.model.objects import Object
 from bus.model.outcomes import Outcome, Result
@@ -43,3 +45,15 @@ def emitted_event(event_type: str, payload: Any, event_id: str) -> Envelope:
 def webhook_event(reactor: str, name: str, body: Any, event_id: str, event_type: str) -> Envelope:
     webhook, data = f"{reactor}/{name}", msgspec.json.encode(plain(body))
     return envelope.new(event_type, event_id, f"/hooks/{webhook}", data, kubereactorfor=f"webhook/{webhook}")
+
+
+def routes_to_trigger(bound: BoundReactor, handler: str) -> list[Route]:
+    """As with the command, a handler with several schedules runs once. Fails the test if it has none."""
+    if not (routes := bound.routes_taking(envelope.TICK, f"schedule/{handler}")):
+        raise AssertionError(f"{bound.name} has no scheduled handler named {handler!r}")
+    return list({route.watch: route for route in routes}.values())
+
+
+def not_taken(bound: BoundReactor) -> AssertionError:
+    taken = "; ".join(route.source.description for route in bound.routes)
+    return AssertionError(f"no handler of {bound.name} gets this event. They take: {taken}")
