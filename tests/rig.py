@@ -83,7 +83,15 @@ class Rig(Stack):
         """Sends one more object through, and waits until the probe has no work left."""
         self.create(name := f"marker-{time.time_ns()}", {"probe": "yes"})
         self.handled(name, **facts)
-        wait_until(self.is_quiet, "the backlog to end", 60)
+
+        def is_quiet_or_rest():
+            began = time.monotonic()
+            if not (is_quiet := self.is_quiet()):
+                # Each look reads the whole store, which would take half the CPU from the work that it awaits.
+                time.sleep(4 * (time.monotonic() - began))
+            return is_quiet
+
+        wait_until(is_quiet_or_rest, "the backlog to end", 150)
 
     def is_quiet(self):
         async def check(store):

@@ -135,10 +135,13 @@ def test_any_one_node_of_three_can_be_killed(sandbox, tmp_path):
 
 
 @pytest.mark.slowest
+@pytest.mark.timeout(400)
 def test_5000_timers_outlive_every_process_and_do_not_stop_fresh_events(rig):
-    due = time.time() + 75
+    # Setting them takes 5 s on an idle machine, and up to ten times that beside other tests.
+    due = time.time() + 120
     bulk.load(rig.box, (rig.widget(f"w{n}", until=due) for n in range(5000)))
-    everything = (rig.nats, *rig.start())
+    everything = (rig.nats, rig.bridge(), rig.probe())
+    wait_until(lambda: len(rig.calls()) == 5000, "the first runs", 120)
     asleep = wait_until(lambda: rig.json("status")["reactors"][0]["timers"] == 5000, "the timers")
     for process in everything:
         process.kill()
@@ -147,5 +150,5 @@ def test_5000_timers_outlive_every_process_and_do_not_stop_fresh_events(rig):
     rig.create("fresh")
     assert asleep
     assert rig.handled("fresh")["at"] < due
-    wait_until(lambda: len({c["name"] for c in rig.calls() if c["at"] >= due}) == 5000, "every timer", 180)
+    wait_until(lambda: len({c["name"] for c in rig.calls() if c["at"] >= due}) == 5000, "every timer", 240)
     assert len(rig.calls()) == 2 * 5000 + 1
