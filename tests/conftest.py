@@ -70,6 +70,13 @@ def own_health(monkeypatch):
     monkeypatch.setattr(health, "_problems", {})
 
 
+@pytest.fixture(scope="session")
+def sandbox(sandbox):
+    """Many tests make the install's namespace in passing. None may depend on coming after those."""
+    sandbox.api.namespace("kubereactor")
+    return sandbox
+
+
 @pytest.fixture
 def rig(sandbox, tmp_path):
     with NatsServer(tmp_path) as server, Rig(sandbox, server, tmp_path) as own:
