@@ -39,7 +39,6 @@ from bus.telemetry.log import log
 
 _LONGEST_ERROR = 4096
 _LONGEST_TRACEBACK = 16384
-# Clipped before masking too, because masking megabytes would stall every other handler.
 _RECHECK, _RECHECK_IF_UNSURE = 86400.0, 2.0
 """For work that waits for a person. Their answer ends the sleep."""
 _SELF_EXPLANATORY = (ApiError, HttpError, NewerFormat, Reject)

@@ -37,6 +37,7 @@ A_CREDENTIAL = "\1"
 
 _LONGEST_NAME = 253
 _LONGEST_SCRUBBED = 2**16
+"""Text is cut to this before it is scrubbed, since scrubbing megabytes would stall every other handler."""
 _SHORTEST_DOUBTFUL = 8
 _SHORT_NAMES = re.compile(rb'(?:uth|"pw|[a-z]Key)":"[^"]{12}')
 """The ends of fields that `is_credential` knows and no other cheap test does, before a longer value."""

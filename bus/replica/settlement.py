@@ -250,7 +250,6 @@ def _kept(ended: EndedAttempt) -> Any:
     # An object can be read again, but a payload has no other source.
     if attempt.sent and (len(data) <= _LARGEST_OBJECT_KEPT or not ended.feed.route.watch):
         return envelope.as_kept(data)
-    # Clipped last, since half of a secret would not be recognised.
     return attempt.scrub.clipped(data.decode(errors="replace"), _LONGEST_EXCERPT)
 
 
