@@ -11,7 +11,7 @@ from bus.sandbox import wait_until
 
 
 async def _records(stack, instance, objects):
-    async with await nats.connect(stack.box.nats_url, allow_reconnect=False) as client:
+    async with await nats.connect(stack.env["NATS_URL"], allow_reconnect=False) as client:
         # NATS searches the whole stream for a wildcard, so each is resolved once.
         starts = {}
 

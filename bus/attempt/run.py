@@ -12,7 +12,7 @@ from bus.api.bound import BoundReactor
 from bus.attempt.handling import Handling
 from bus.ctx.backend import Backend, Brakes
 from bus.ctx.cluster import Cluster
-from bus.ctx.pipeline import Pipeline
+from bus.ctx.pipeline import NoteCommand, Pipeline
 from bus.model import envelope, relevance
 from bus.model.declarations import Route
 from bus.model.envelope import Envelope, NewerFormat
@@ -58,8 +58,9 @@ class Attempt:
         *,
         brakes: Brakes | None = None,
         fights: Fights | None = None,
+        note_command: NoteCommand | None = None,
     ) -> None:
-        self._brakes, self.fights = brakes, fights
+        self._brakes, self.fights, self._note_command = brakes, fights, note_command
         self._bound, self._backend, self._route = bound, backend, route
         self._lease_holds = lease_holds
         self.deadline = route.deadline or bound.core.deadline
@@ -153,6 +154,7 @@ class Attempt:
             trace_id=trace_id,
             brakes=self._brakes,
             fights=self.fights,
+            note_command=self._note_command,
         )
 
     def _compare_versions_seen(self, result: Result, pipeline: Pipeline) -> None:

@@ -4,9 +4,10 @@ The checks, in order: is it declared, does it hold the mask, does the lease hold
 for a destructive write, do the brakes allow it.
 """
 
+import asyncio
 import contextlib
 import functools
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import Any, TypeVar, cast
 
 from msgspec.structs import replace
@@ -17,9 +18,10 @@ from bus.ctx.backend import Backend, Brakes, DestructiveWrite
 from bus.ctx.live_reads import LiveReads
 from bus.model import shown, write_ids
 from bus.model.declarations import Route
-from bus.model.effects import Call, ClusterWrite, Effect, Emit, Get, List, Patch, Try
+from bus.model.effects import Call, ClusterWrite, Effect, Emit, Exec, Get, List, Patch, Try
 from bus.model.errors import (
     ApiError,
+    ExecFailed,
     Forbidden,
     Reject,
     Unapproved,
@@ -35,6 +37,8 @@ from bus.model.text import clip
 from bus.telemetry.log import Logger
 
 T = TypeVar("T")
+NoteCommand = Callable[[float], Awaitable[None]]
+"""Stores the time until which a command of this attempt may be running."""
 
 _WARNINGS_KEPT, _LONGEST_WARNING, _LONGEST_REASON = 10, 512, 2048
 
@@ -55,10 +59,12 @@ class Pipeline:
         trace_id: str,
         brakes: Brakes | None,
         fights: Fights | None,
+        note_command: NoteCommand | None = None,
     ) -> None:
         self.bound, self.route, self.event, self.backend, self.scrub = bound, route, event, backend, scrub
         self.subject, self.trace_id = subject, trace_id
         self._lease_holds, self._brakes, self._fights = lease_holds, brakes, fights
+        self._note_command, self._commands_until = note_command, list[float]()
         self.began, self._began_at = backend.monotonic(), backend.now()
         self.reads = LiveReads(scrub)
         self.writes: list[Write] = []
@@ -121,7 +127,7 @@ class Pipeline:
         self.require_lease()
         if isinstance(effect, ClusterWrite):
             return cast(T, await self._write_to_cluster(effect, write))
-        async with self._braked(effect, write):
+        async with self._holding_retries_back(effect), self._braked(effect, write):
             if not isinstance(effect, Emit):
                 # Recorded first, since a request that fails or times out may still have had its effect.
                 (self.writes if effect.writes else self.requests).append(write)
@@ -229,6 +235,27 @@ class Pipeline:
             if refund and (not is_sent or (surely_failed(error) and not isinstance(effect, Call))):
                 await refund()
             raise
+
+    @contextlib.asynccontextmanager
+    async def _holding_retries_back(self, effect: Effect[Any]) -> AsyncIterator[None]:
+        """Kubernetes cannot stop a command. Unless we see it end, a retry could start another beside it."""
+        if not (self._note_command and isinstance(effect, Exec) and effect.writes):
+            yield
+            return
+        self._commands_until.append(until := self.backend.now() + effect.timeout)
+        may_be_running = False
+        try:
+            await self._note_command(max(self._commands_until))
+            self.require_lease()
+            try:
+                yield
+            except (ExecFailed, asyncio.CancelledError):
+                may_be_running = True
+                raise
+        finally:
+            if not may_be_running:
+                self._commands_until.remove(until)
+                await self._note_command(max(self._commands_until, default=0))
 
     def _intent(self, write: Write) -> JournalEntry:
         return JournalEntry(

@@ -68,6 +68,10 @@ class Expired(Unavailable):
     """The version or continue token is no longer served: list again."""
 
 
+class HandshakeBroken(Unavailable):
+    """The request for a WebSocket was sent, and the connection broke before its answer."""
+
+
 class Frozen(Unavailable):
     """A watch passed its read deadline."""
 

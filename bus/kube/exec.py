@@ -7,6 +7,7 @@ import asyncio
 import contextlib
 from typing import TYPE_CHECKING
 
+from bus.kube.errors import HandshakeBroken
 from bus.kube.transport import Transport
 from bus.model import commands
 from bus.model.effects import Exec
@@ -45,6 +46,9 @@ async def run(transport: Transport, path: str, command: Exec) -> commands.ExecRe
                             del received[channel][: -command.max_bytes - 1]
             finally:
                 await end_all([sending])
+    except HandshakeBroken:
+        # A kubelet starts the command as it answers, so this is a connection that ended without a Status.
+        pass
     except TimeoutError:
         cause = f"{what} did not end within {command.timeout:g}s"
         if command.read_only or not sending:

@@ -14,7 +14,7 @@ import msgspec
 from bus.kube import kubeconfig, measuring
 from bus.kube.batching import Gatherer
 from bus.kube.credentials import Credentials, SignIn
-from bus.kube.errors import Frozen, Overloaded, error_for, warnings_in
+from bus.kube.errors import Frozen, HandshakeBroken, Overloaded, error_for, warnings_in
 from bus.kube.limiter import Limiter
 from bus.kube.proxy import proxy_for
 from bus.kube.sharing import Shared
@@ -255,8 +255,15 @@ class Transport:
         async def require_upgrade(
             request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType
         ) -> aiohttp.ClientResponse:
+            try:
+                response = await send(request)
+            except aiohttp.ClientConnectorError:
+                raise
+            except (aiohttp.ClientOSError, aiohttp.ServerDisconnectedError) as error:
+                # aiohttp would send the request again, as it does any GET, and so start a command twice.
+                raise HandshakeBroken(f"the API server at {self.server} hung up: {error}") from error
             # `ws_connect` would follow a redirect, and drop the body that says why it was refused.
-            if (response := await send(request)).status == 401:
+            if response.status == 401:
                 self._sign_in.refused(signed_in)
             if response.status == 101:
                 return response

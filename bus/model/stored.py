@@ -57,6 +57,8 @@ class Record(msgspec.Struct, kw_only=True, omit_defaults=True, gc=False):
     due: float = 0
     not_before: float = 0
     """After a failure: until then, not even a change or a wake runs the handler."""
+    command_until: float = 0
+    """Until then, a command whose end nobody saw may be running, so no attempt starts."""
     is_debounced: bool = False
     """The latest edit or wake has been given its quiet time, which ends at `due`."""
     burst_began: float = 0

@@ -26,6 +26,7 @@ LONGEST_BURST = 10
 _RETRIES_UNTIL_A_CHANGE_RUNS = 5
 """In units of KUBEREACTOR_RETRY: the longest that a change of a failing object waits."""
 _OWN_VERSIONS_KEPT = 20
+_COMMAND_MAY_RUN = "an earlier attempt's command may still be running, so the next waits out its timeout"
 
 
 class Arrival(NamedTuple):
@@ -95,6 +96,7 @@ def _reopened(record: Record, arrival: Arrival) -> Record:
         fingerprint=arrival.fingerprint,
         due=record.not_before,
         not_before=record.not_before,
+        command_until=record.command_until,
         burst_began=record.burst_began,
         failures=record.failures,
         wake=record.wake,
@@ -329,7 +331,17 @@ def next_step(
         return Finish()
     if wanted.due > now:
         return Sleep(wanted.due)
+    if wanted.command_until > now:
+        return StoreRecord(_waiting_for_command(wanted))
     return Run(wanted) if has_body else Refresh()
+
+
+def _waiting_for_command(record: Record) -> Record:
+    """Stored, so that the work counts as asleep and not as backlog, and says why."""
+    told = record.explanation
+    if _COMMAND_MAY_RUN not in told:
+        told = f"{told}; {_COMMAND_MAY_RUN}" if told else _COMMAND_MAY_RUN
+    return replace(record, holder="", due=record.command_until, explanation=told)
 
 
 def awaits_first_event(record: Record) -> bool:

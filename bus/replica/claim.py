@@ -104,6 +104,7 @@ class Claims:
             lease.holds,
             brakes=self._brakes,
             fights=fights,
+            note_command=None if self._backend.dry_run else lease.note_command,
         )
         self.leases.add(lease, attempt)
         try:

@@ -7,7 +7,7 @@ from typing import Literal
 import msgspec
 
 from bus.attempt.run import Attempt
-from bus.model.errors import ApiError, Conflict
+from bus.model.errors import ApiError, Conflict, Unavailable
 from bus.model.keys import RecordKey
 from bus.model.settings import CoreSettings
 from bus.model.stored import Record
@@ -27,10 +27,13 @@ class Lease:
     ) -> None:
         self._records, self._key, self._process, self._validity = records, key, process, validity
         self._clock = clock
-        self._record = msgspec.structs.replace(record, holder=process, started_at=clock.now())
+        self._record = msgspec.structs.replace(
+            record, holder=process, started_at=clock.now(), command_until=0
+        )
         self.taken_at = self.renewed_at = clock.monotonic()
-        self._revision = 0
+        self._revision, self._stored_command_until = 0, 0.0
         self._renewal: asyncio.Task[None] | None = None
+        self._writing = asyncio.Lock()
         self._ending = self._lost = False
 
     async def take(self, replaces: int) -> None:
@@ -39,6 +42,16 @@ class Lease:
 
     def holds(self) -> bool:
         return not self._lost and self._clock.monotonic() <= self.renewed_at + self._validity
+
+    async def note_command(self, until: float) -> None:
+        """Keeps later attempts waiting until then, even if this process dies. With 0, no command runs."""
+        self._record.command_until = until
+        # An earlier time can wait for the next renewal or the outcome.
+        if until > self._stored_command_until:
+            try:
+                await self._write(self._record)
+            except LeaseLost:
+                raise Unavailable("this attempt no longer holds its lease") from None
 
     def renew_soon(self) -> None:
         if not self._ending and (not self._renewal or self._renewal.done()):
@@ -65,16 +78,18 @@ class Lease:
         return await self._write(record)
 
     async def _write(self, record: Record) -> Known:
-        while not self._lost:
-            try:
-                known = await self._records.write(self._key, record, self._revision)
-            except Conflict:
-                # An earlier write of ours may have been stored although its answer was lost.
-                current, self._revision = await self._records.read(self._key)
-                self._lost = not current or current.holder != self._process
-            else:
-                self._revision = known.revision
-                return known
+        async with self._writing:
+            record = msgspec.structs.replace(record, command_until=self._record.command_until)
+            while not self._lost:
+                try:
+                    known = await self._records.write(self._key, record, self._revision)
+                except Conflict:
+                    # An earlier write of ours may have been stored although its answer was lost.
+                    current, self._revision = await self._records.read(self._key)
+                    self._lost = not current or current.holder != self._process
+                else:
+                    self._revision, self._stored_command_until = known.revision, record.command_until
+                    return known
         raise LeaseLost
 
 

@@ -1,0 +1,83 @@
+"""No command is started beside one whose end nobody saw. The kubelet is a stand-in."""
+
+import time
+from pathlib import Path
+
+import pytest
+
+from bus.sandbox import wait_until
+from tests import progress
+from tests.kubelet import Kubelet
+from tests.proxies import ApiProxy
+
+FLUSHER = Path(__file__).with_name("flusher.py")
+WAITS = "command may still be running"
+
+
+@pytest.fixture
+def kubelet(rig):
+    with Kubelet(rig.box) as own:
+        yield own
+
+
+def create_pod(rig, kubelet, timeout):
+    metadata = {"name": "db", "namespace": rig.namespace, "labels": {"timeout": str(timeout)}}
+    spec = {"nodeName": kubelet.node, "containers": [{"name": "db", "image": "a"}]}
+    return rig.api.create({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec})
+
+
+def waiting_record(rig, pod):
+    def waits():
+        [record] = progress.handled(rig, "flusher", pod)
+        return WAITS in record.get("explanation", "") and record
+
+    return wait_until(waits, "the handler to wait for the command", 60)
+
+
+@pytest.mark.parametrize(
+    "fault", ["crash", "deadline", "broken connection", pytest.param("stop", marks=pytest.mark.slow)]
+)
+def test_a_command_that_may_still_run_holds_back_retries_and_edits(rig, kubelet, fault):
+    kubelet.answer_exec = lambda *_: None if fault == "broken connection" else ...
+    env = {"KUBEREACTOR_DEADLINE": "3" * (fault == "deadline")}
+    rig.bridge()
+    replica, began = rig.spawn("run", FLUSHER, env=env), time.time()
+    pod = create_pod(rig, kubelet, timeout=3600)
+    wait_until(lambda: kubelet.commands, "the command to start", 60)
+    if fault in ("crash", "stop"):
+        replica.kill() if fault == "crash" else replica.stop()
+        replica.start()
+
+    due = waiting_record(rig, pod)["due"]
+    assert began <= due - 3600 <= time.time()
+    assert waiting_record(rig, rig.api.patch(pod, {"metadata": {"labels": {"edit": "1"}}}))["due"] == due
+    assert WAITS in rig.cli("why", "pod", f"{rig.namespace}/db").stdout
+    assert rig.json("work")["counts"]["sleeping"] == 1
+    assert len(kubelet.commands) == 1
+
+
+def test_a_request_that_gets_no_answer_is_not_sent_again(rig, kubelet):
+    def hang_up(method, path):
+        if "/exec?" in path:
+            raise ConnectionError
+
+    with ApiProxy(rig.box) as proxy:
+        proxy.rule = hang_up
+        rig.bridge()
+        rig.spawn("run", FLUSHER, env=proxy.env)
+        waiting_record(rig, create_pod(rig, kubelet, timeout=3600))
+        assert sum("/exec?" in path for _, _, path in proxy.requests) == 1
+
+
+def test_it_is_tried_again_after_its_timeout_and_one_that_ended_holds_nothing_back(rig, kubelet):
+    starts = []
+    kubelet.answer_exec = lambda *_: starts.append(time.time()) or ((0, "", "") if starts[1:] else None)
+    rig.bridge()
+    rig.spawn("run", FLUSHER)
+    pod = create_pod(rig, kubelet, timeout=4)
+    progress.handled(rig, "flusher", pod, outcome="done")
+    assert starts[1] - starts[0] > 2
+
+    pod = rig.api.patch(pod, {"metadata": {"labels": {"timeout": "3600"}}})
+    [record] = progress.handled(rig, "flusher", pod, outcome="done")
+    assert (len(starts), record.get("command_until")) == (3, None)
