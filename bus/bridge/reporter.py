@@ -76,7 +76,14 @@ class Reporter:
         if len(watches) <= _MOST_WATCHES_STORED:
             return watches
         usual = (WatchState.WATCHING, WatchState.ABSENT)
-        return [each for each in watches if each.state not in usual][:_MOST_WATCHES_STORED]
+        troubled = [each for each in watches if each.state not in usual]
+        stored = {each.id: each for each in troubled[:_MOST_WATCHES_STORED]}
+        # The next leader needs their `current_at`, to tell which ticks concern an object that it finds.
+        for declaration in self._backlog.declarations.values():
+            for route in declaration.routes:
+                if route.schedule and route.watch and (report := self._reports.get(route.watch.id)):
+                    stored[report.id] = report
+        return list(stored.values())
 
     async def _progress(self) -> progress.Progress:
         backlog, _ = await self._catch_up()

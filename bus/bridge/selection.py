@@ -5,7 +5,6 @@ a tick that came while its reactor was stopped concerns the object. If no bridge
 are two times, and a tick between them becomes a dead letter.
 """
 
-import datetime
 import math
 
 from bus.jetstream.stream import Message
@@ -13,15 +12,9 @@ from bus.model import envelope, selectors
 from bus.model.declarations import Watch
 from bus.model.objects import Object, at_path
 from bus.model.stored import WatchReport, WatchState
+from bus.model.text import seconds_of
 from bus.process.clock import Clock
 from bus.store.events import Selected
-
-
-def _created_at(obj: Object) -> float:
-    try:
-        return datetime.datetime.fromisoformat(obj["metadata"]["creationTimestamp"]).timestamp()
-    except (KeyError, TypeError, ValueError):
-        return 0
 
 
 def _labelled_at(watch: Watch, obj: Object) -> float | None:
@@ -32,19 +25,16 @@ def _labelled_at(watch: Watch, obj: Object) -> float | None:
     if watch.fields:
         return None
     times: list[float] = []
-    try:
-        for section, selector in (("f:labels", watch.labels), ("f:annotations", watch.annotations)):
-            for term in selectors.parse_labels(selector):
-                owners = [
-                    entry
-                    for entry in obj["metadata"].get("managedFields") or ()
-                    if f"f:{term.key}" in (at_path(entry, f"fieldsV1.f:metadata.{section}") or ())
-                ]
-                if not owners:
-                    return None
-                times += (datetime.datetime.fromisoformat(each["time"]).timestamp() for each in owners)
-    except (KeyError, TypeError, ValueError):
-        return None
+    for section, selector in (("f:labels", watch.labels), ("f:annotations", watch.annotations)):
+        for term in selectors.parse_labels(selector):
+            written = [
+                seconds_of(entry.get("time"))
+                for entry in obj["metadata"].get("managedFields") or ()
+                if f"f:{term.key}" in (at_path(entry, f"fieldsV1.f:metadata.{section}") or ())
+            ]
+            if not (written and all(written)):
+                return None
+            times += written
     return max(times, default=None)
 
 
@@ -76,7 +66,8 @@ class Selection:
         if key in self._selected or (now := self._clock.now()) >= self._is_current_from:
             return self._selected.get(key)
         by = min(now, _labelled_at(self._watch, obj) or now)
-        return Selected(by, min(by, max(self._report.current_at, _created_at(obj))))
+        created_at = seconds_of(at_path(obj, "metadata.creationTimestamp"))
+        return Selected(by, min(by, max(self._report.current_at, created_at)))
 
     def note_stored(self, key: str, message: Message) -> None:
         self.note(key, message.event_header.startswith(envelope.CHANGED), Selected.of(message))

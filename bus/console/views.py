@@ -1,6 +1,5 @@
 """Turns a page's data into HTML. Every value is escaped, and its control codes are shown as in a terminal."""
 
-import datetime
 import re
 import time
 from http import HTTPStatus
@@ -11,7 +10,7 @@ import jinja2
 from bus.admin.lookup import object_title, title
 from bus.console import addresses
 from bus.model.keys import digest, instance_name
-from bus.model.text import counted, printable, span_of_time, timestamp
+from bus.model.text import counted, printable, seconds_of, span_of_time, timestamp
 
 _TONES = {
     "good": "running watching working leading done again made approved succeeded",
@@ -51,10 +50,9 @@ def row_id(identity: object) -> str:
 
 
 def _from_now(stamp: str) -> str:
-    try:
-        seconds = datetime.datetime.fromisoformat(stamp).timestamp() - time.time()
-    except ValueError:
+    if not (moment := seconds_of(stamp)):
         return stamp
+    seconds = moment - time.time()
     return f"in {span_of_time(seconds)}" if seconds > 0.5 else f"{span_of_time(-seconds)} ago"
 
 

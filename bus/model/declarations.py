@@ -1,6 +1,7 @@
 """What a reactor says about itself. Subjects, consumers and roles derive from this."""
 
 import functools
+from collections.abc import Sequence
 
 import msgspec
 
@@ -64,7 +65,7 @@ class Watch(msgspec.Struct, frozen=True, omit_defaults=True, dict=True):
         return kinds.is_in(api_version, kind, self.api_version, self.kind) and not is_event
 
     @functools.cached_property
-    def _annotation_terms(self) -> list[selectors.Requirement]:
+    def _annotation_terms(self) -> Sequence[selectors.Requirement]:
         return selectors.parse_labels(self.annotations)
 
     def selects_annotations(self, obj: Object) -> bool:

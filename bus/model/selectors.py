@@ -1,6 +1,8 @@
 """Label, annotation and field selectors. Real watches leave labels and fields to the API server."""
 
+import functools
 import re
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from bus.model.objects import Object, at_path
@@ -43,7 +45,8 @@ class Requirement(NamedTuple):
         return found != self.negated
 
 
-def parse_labels(selector: str) -> list[Requirement]:
+@functools.lru_cache(256)
+def parse_labels(selector: str) -> Sequence[Requirement]:
     terms = []
     for text in re.split(r",(?![^()]*\))", selector) if selector.strip() else ():
         if not (match := _LABEL_TERM.fullmatch(text)):
@@ -84,13 +87,13 @@ def matches(obj: Object, labels: str, fields: str) -> bool:
     return all_hold(obj, parse_labels(labels), parse_fields(fields))
 
 
-def all_hold(obj: Object, labels: list[Requirement], fields: list[Requirement]) -> bool:
+def all_hold(obj: Object, labels: Sequence[Requirement], fields: list[Requirement]) -> bool:
     return hold_in(obj["metadata"].get("labels"), labels) and all(
         term.holds(_field(obj, term.key)) for term in fields
     )
 
 
-def hold_in(entries: Object | None, terms: list[Requirement]) -> bool:
+def hold_in(entries: Object | None, terms: Sequence[Requirement]) -> bool:
     """`entries` are labels or annotations."""
     present = entries or {}
     return all(term.holds(_text(present[term.key]) if term.key in present else None) for term in terms)

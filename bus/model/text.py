@@ -38,6 +38,14 @@ def timestamp(seconds: float) -> str:
     return datetime.datetime.fromtimestamp(seconds, datetime.UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
 
 
+def seconds_of(stamp: object) -> float:
+    """The reverse of `timestamp`, and 0 for whatever is no time."""
+    try:
+        return datetime.datetime.fromisoformat(stamp).timestamp() if isinstance(stamp, str) else 0
+    except ValueError:
+        return 0
+
+
 def span_of_time(seconds: float) -> str:
     for unit, size in (("d", 86400), ("h", 3600), ("m", 60)):
         if seconds >= 2 * size:

@@ -3,7 +3,6 @@
 import abc
 import contextlib
 import dataclasses
-import datetime
 import zlib
 
 import msgspec
@@ -14,6 +13,7 @@ from bus.model.declarations import Declaration, Route
 from bus.model.keys import EventKey, ObjectKey, RecordKey
 from bus.model.sources import Scheduled
 from bus.model.stored import Record, Wake
+from bus.model.text import seconds_of
 from bus.model.transitions import Arrival, Run, StoreRecord, debounced
 from bus.store.events import Selected
 from bus.store.streams import Store
@@ -172,11 +172,8 @@ class ScheduleFeed(WatchFeed):
         """The event may be later than a tick that came while the reactor or the bridge was stopped."""
         if self.route.watch and not self.route.watch.can_be_left:
             event = stored.decode(message.data, _Event)
-            with contextlib.suppress(ValueError):
-                created = datetime.datetime.fromisoformat(
-                    (event and event.data.metadata.creation_timestamp) or ""
-                )
-                return Selected(at := min(message.stored_at, created.timestamp()), at)
+            if created_at := seconds_of(event and event.data.metadata.creation_timestamp):
+                return Selected(at := min(message.stored_at, created_at), at)
         return Selected.of(message)
 
     def explained(self, before: Record | None, record: Record, message: Message) -> Record:

@@ -2,14 +2,14 @@
 
 import collections
 import contextlib
-import datetime
 from collections.abc import Iterable, Iterator
 
 from bus.jetstream.stream import Message
 from bus.model import envelope, former_finalizers
 from bus.model.declarations import Declaration, FormerFinalizer
 from bus.model.keys import EventKey
-from bus.model.objects import Ref, finalizers_of
+from bus.model.objects import Ref, at_path, finalizers_of
+from bus.model.text import seconds_of
 from bus.store.index import found_in
 from bus.store.streams import Store
 
@@ -54,11 +54,8 @@ class Finalizing:
             message = await self._store.events.latest(key)
             self._unread.pop(key, None)
             if message and (found := found_in(message)):
-                names, since = finalizers_of(found.object), message.stored_at
-                with contextlib.suppress(KeyError, TypeError, ValueError):
-                    since = datetime.datetime.fromisoformat(
-                        found.object["metadata"]["deletionTimestamp"]
-                    ).timestamp()
+                names = finalizers_of(found.object)
+                since = seconds_of(at_path(found.object, "metadata.deletionTimestamp")) or message.stored_at
                 holders = self._holders[key.source]
                 self._kept[key] = (
                     {each for each, name in holders if name in names or found.is_reference},

@@ -205,13 +205,17 @@ def test_an_object_that_was_labelled_while_all_was_down_gets_the_tick_only_if_th
         assert [letter.name for letter in world.letters()] == ["after"]
 
 
-@pytest.mark.parametrize("away", ["bridge", "all", "API server", "API server, and forgets"])
+@pytest.mark.parametrize("away", ["bridge", "all", "API server", "API server, and forgets", "a busy bridge"])
 @pytest.mark.parametrize(
     ("gone", "back", "is_in_doubt"), [(0.9, 1.1, True), (1.2, 1.3, False), (0.7, 0.8, False)]
 )
 def test_a_tick_is_a_dead_letter_if_nobody_saw_whether_the_object_came_before_it(
-    away, gone, back, is_in_doubt
+    away, gone, back, is_in_doubt, monkeypatch
 ):
+    if away == "a busy bridge":
+        # It has too many watches to store a report on each.
+        monkeypatch.setattr("bus.bridge.reporter._MOST_WATCHES_STORED", 0)
+        away = "bridge"
     with World(**SLOW | {"watch_timeout": 60}) as world:
         world.cluster.create("stays")
         world.cluster.create("comes", labels={"skip": "yes"})

@@ -2,7 +2,6 @@
 
 import collections
 import contextlib
-import datetime
 import time
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -30,7 +29,7 @@ from bus.model.outcomes import NOBODY_TO_WAKE, UNAPPROVED, WAITS, Outcome
 from bus.model.settings import CoreSettings
 from bus.model.sources import CleanUp, Relay, Release
 from bus.model.stored import JournalEntry, Record, Write
-from bus.model.text import clip, timestamp
+from bus.model.text import clip, seconds_of, timestamp
 from bus.store.dead_letters import letter_id
 from bus.store.journal import ENTRIES_KEPT
 from bus.store.streams import Store
@@ -110,17 +109,19 @@ class _Sighting(NamedTuple):
     stored_at: float
     has_left: bool
     uid: str
-    created: str
+    created_at: float
     event_id: str
 
     @classmethod
     def of(cls, tail: str, message: Message) -> "_Sighting":
-        created, header = "", message.event_header
+        created_at, header = 0.0, message.event_header
         with contextlib.suppress(ValueError, TypeError, envelope.NewerFormat):
             stamp = at_path(envelope.decode(message.data).payload(), "metadata.creationTimestamp")
-            created = timestamp(datetime.datetime.fromisoformat(stamp).timestamp())
+            created_at = seconds_of(stamp)
         exists, has_left = header.startswith(envelope.CHANGED), header.startswith(envelope.LEFT)
-        return cls(exists, message.stored_at, has_left, ObjectKey.parse(tail).uid, created, message.event_id)
+        return cls(
+            exists, message.stored_at, has_left, ObjectKey.parse(tail).uid, created_at, message.event_id
+        )
 
 
 async def object_history(
@@ -162,7 +163,7 @@ async def object_history(
         decisions=decisions,
         journal=journal,
         uid=latest.uid if latest else None,
-        created=(latest.created or None) if latest else None,
+        created=timestamp(latest.created_at) if latest and latest.created_at else None,
         before_creation=before,
         is_cut_short=is_cut_short,
     )
@@ -197,9 +198,9 @@ def _before_creation(
     target: Target, entries: list[JournalEntry], latest: _Sighting, sightings: Iterable[_Sighting]
 ) -> int:
     """Entries have no uid, so it goes by their times. An object's creation is known only to the second."""
-    if not latest.created:
+    if not latest.created_at:
         return 0
-    created, count, is_removal_earlier = datetime.datetime.fromisoformat(latest.created).timestamp(), 0, False
+    created, count, is_removal_earlier = latest.created_at, 0, False
     # Within that second, a removal was of another object if that was seen gone afterwards, or this one alive.
     replaced_at = max(
         (each.stored_at for each in sightings if each.exists or each.uid != latest.uid), default=0
@@ -218,8 +219,8 @@ def _before_creation(
 def _predecessor(target: Target, earlier: list[JournalRow], latest: _Sighting) -> str:
     real = [(row, write) for row in earlier if not row.dry_run for write in _writes_to(target, row.writes)]
     if not real or not verbs.named(real[-1][1].verb).removes:
-        return f"It was created at {latest.created}, and older entries are not about this uid"
-    return f"It was created again at {latest.created}, after {_of_write(*real[-1], target)}"
+        return f"It was created at {timestamp(latest.created_at)}, and older entries are not about this uid"
+    return f"It was created again at {timestamp(latest.created_at)}, after {_of_write(*real[-1], target)}"
 
 
 def _absence(target: Target, journal: list[JournalRow], latest: _Sighting | None) -> str:

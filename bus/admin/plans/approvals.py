@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import datetime
 import getpass
 import socket
 import time
@@ -22,7 +21,7 @@ from bus.model.denials import Scope
 from bus.model.errors import ApiError, Conflict, UserError
 from bus.model.keys import RecordKey
 from bus.model.stored import Answer, JournalEntry, Wake
-from bus.model.text import clip, counted, one_line
+from bus.model.text import clip, counted, one_line, seconds_of
 from bus.store.handover import pass_on_approved
 from bus.store.streams import Store
 
@@ -175,7 +174,7 @@ async def _unseen_answer(
 
 async def _made(store: Store, entry: PlanEntry, since: float = 0, *, may_be_sent: bool = True) -> str:
     """Words for it if the audit shows that the write was made after it was planned, or may have been."""
-    since = since or datetime.datetime.fromisoformat(entry.planned_at).timestamp()
+    since = since or seconds_of(entry.planned_at)
     has_object = verbs.named(entry.verb).has_object
     subject = (entry.kind, entry.target_namespace, entry.name)
     intents = [

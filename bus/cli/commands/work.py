@@ -1,6 +1,5 @@
 """`kubereactor work`: what is running, blocked, due or asleep."""
 
-import datetime
 import time
 from typing import TYPE_CHECKING, Annotated
 
@@ -8,7 +7,7 @@ import typer
 
 from bus.cli.output import Format, Output, say, say_json, say_table
 from bus.model.errors import UserError
-from bus.model.text import clip, span_of_time
+from bus.model.text import clip, seconds_of, span_of_time
 
 if TYPE_CHECKING:
     from bus.admin.health.work import WorkPage, WorkRow
@@ -74,5 +73,5 @@ def say_work(page: "WorkPage", way_to_more: str, offset: int = 0) -> None:
 
 def _time(work: "WorkRow") -> str:
     if work.state == "sleeping" and work.due:
-        return f"in {span_of_time(datetime.datetime.fromisoformat(work.due).timestamp() - time.time())}"
+        return f"in {span_of_time(seconds_of(work.due) - time.time())}"
     return span_of_time(work.age)
