@@ -128,16 +128,14 @@ class Stream:
             raise Unavailable(f"JetStream does not answer: {fix}") from error
         answer: dict[str, Any] = msgspec.json.decode(reply.data)
         if problem := answer.get("error"):
-            self.missing = self.missing or problem.get("err_code") == NO_SUCH_STREAM
-            refusal = self._refusal(problem.get("err_code", 0), problem.get("description"))
-            if (
-                operation == "CONSUMER.CREATE"
-                and refusal.status in _SETTINGS_BEHIND.keys() - self._limits_met
-            ):
+            code, description = problem.get("err_code", 0), problem.get("description")
+            self.missing = self.missing or code == NO_SUCH_STREAM
+            if operation == "CONSUMER.CREATE" and code in _SETTINGS_BEHIND.keys() - self._limits_met:
                 # Readers try again without a word, as they do in an outage, but this will not pass.
-                self._limits_met.add(refusal.status)
-                log.warning("NATS refuses a consumer", cause=str(refusal))
-            raise refusal
+                self._limits_met.add(code)
+                log.warning("NATS refuses a consumer", cause=str(self._refusal(code, description)))
+            # In a variable, the error and this frame would hold each other: garbage for each absent key.
+            raise self._refusal(code, description)
         return answer
 
     def _refusal(self, code: int, description: str) -> JetStreamError:
