@@ -103,9 +103,13 @@ async def _require_no_other_handler(pipeline: Pipeline) -> None:
     for route in pipeline.bound.routes_of_kind(pipeline.own_ref):
         if not isinstance(route.source, Watched | Scheduled):
             continue
-        if (record := await pipeline.perform(GetRecord(route, pipeline.record_tail))) and record.holder:
+        record = await pipeline.perform(GetRecord(route, pipeline.record_tail))
+        if record and record.holder:
             pause = pipeline.bound.core.heartbeat
             raise Held(f"the clean-up waits for the handler {route.handler} to end", retry_after=pause)
+        if record and (pause := record.command_until - pipeline.backend.now()) > 0:
+            cause = f"the clean-up waits, since {route.handler}'s command may still be running"
+            raise Held(cause, retry_after=pause)
 
 
 async def _release(cluster: Cluster, live: Object | None, names: Collection[str]) -> None:

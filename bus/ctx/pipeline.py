@@ -96,6 +96,11 @@ class Pipeline:
     def is_in_a_fight(self) -> bool:
         return bool(self._fights and self._fights.slows_writes)
 
+    @property
+    def command_until(self) -> float:
+        """Until when a command of this attempt may be running. It is 0 if all were seen to end."""
+        return max(self._commands_until, default=0)
+
     def require_declared(self, effect: Effect[Any]) -> None:
         if needs := effect.needs:
             self.bound.require(needs[0].name, needs[1])
@@ -245,7 +250,7 @@ class Pipeline:
         self._commands_until.append(until := self.backend.now() + effect.timeout)
         may_be_running = False
         try:
-            await self._note_command(max(self._commands_until))
+            await self._note_command(self.command_until)
             self.require_lease()
             try:
                 yield
@@ -255,7 +260,7 @@ class Pipeline:
         finally:
             if not may_be_running:
                 self._commands_until.remove(until)
-                await self._note_command(max(self._commands_until, default=0))
+                await self._note_command(self.command_until)
 
     def _intent(self, write: Write) -> JournalEntry:
         return JournalEntry(

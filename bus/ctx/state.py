@@ -174,8 +174,10 @@ async def once(
         pipeline.require_lease()
         await effect()
     except Exception:
+        # Other objects' handlers must not start the effect beside a command that may still be running.
+        until = pipeline.command_until
         with contextlib.suppress(ApiError):
-            await end_claim(REMOVED)
+            await end_claim(StateValue(value=claimant, expires=until) if until else REMOVED)
         raise
     done = StateValue(value=True, expires=None if ttl is None else backend.now() + ttl)
     # An effect that went on past a write which waits for a person has to run again once that is answered.

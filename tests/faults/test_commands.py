@@ -20,8 +20,8 @@ def kubelet(rig):
         yield own
 
 
-def create_pod(rig, kubelet, timeout):
-    metadata = {"name": "db", "namespace": rig.namespace, "labels": {"timeout": str(timeout)}}
+def create_pod(rig, kubelet, timeout, name="db", **labels):
+    metadata = {"name": name, "namespace": rig.namespace, "labels": {"timeout": str(timeout), **labels}}
     spec = {"nodeName": kubelet.node, "containers": [{"name": "db", "image": "a"}]}
     return rig.api.create({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec})
 
@@ -67,6 +67,27 @@ def test_a_request_that_gets_no_answer_is_not_sent_again(rig, kubelet):
         rig.spawn("run", FLUSHER, env=proxy.env)
         waiting_record(rig, create_pod(rig, kubelet, timeout=3600))
         assert sum("/exec?" in path for _, _, path in proxy.requests) == 1
+
+
+def test_a_clean_up_and_other_objects_that_share_a_once_key_wait_too(rig, kubelet):
+    def is_held(name, cause):
+        rows = rig.json("work", "--state", "blocked")["work"]
+        return any(row["name"] == name and cause in row["explanation"] for row in rows)
+
+    kubelet.answer_exec = lambda *_: None
+    rig.bridge()
+    rig.spawn("run", FLUSHER, env={"FLUSHER_FINALIZES": "yes"})
+    pod = create_pod(rig, kubelet, timeout=3600, once="yes")
+    wait_until(lambda: WAITS in rig.cli("why", "pod", f"{rig.namespace}/db").stdout, "the wait", 60)
+
+    create_pod(rig, kubelet, timeout=3600, name="other", once="yes")
+    wait_until(lambda: is_held("other", "another handler is running the effect"), "the other to wait", 60)
+    rig.api.delete(pod)
+    wait_until(lambda: is_held("db", "the clean-up waits, since flush's command"), "the clean-up to wait", 60)
+    assert (len(kubelet.commands), rig.api.refresh(pod)["metadata"]["finalizers"]) == (
+        1,
+        ["example.test/flush"],
+    )
 
 
 def test_it_is_tried_again_after_its_timeout_and_one_that_ended_holds_nothing_back(rig, kubelet):
