@@ -175,3 +175,7 @@ class Arena:
     def resident_memory(self) -> float:
         """Of all the contender's processes now, in MB."""
         return sum(psutil.Process(each.pid).memory_info().rss for each in self.processes.values()) / 1e6
+
+    def mapped_memory(self) -> float:
+        """The part of that which is pages of programs and libraries, and which the kernel can drop."""
+        return sum(psutil.Process(each.pid).memory_info().shared for each in self.processes.values()) / 1e6

@@ -155,10 +155,11 @@ def one_pod(box: Sandbox, contender: str, sizes: Sizes) -> Figures:
     with _pod(box, contender, sizes.objects, sizes.tail_seconds) as arena:
         yield "memory of one pod, with objects (MB)", sum(map(arena.peak_memory, arena.processes))
     with _pod(box, contender, 1, sizes.go_seconds if contender == OURS else sizes.tail_seconds) as arena:
-        yield "memory of one pod, idle (MB)", arena.resident_memory()
+        yield "memory of one pod, idle (MB)", (resident := arena.resident_memory())
+        yield "the same, without the pages of program files (MB)", resident - arena.mapped_memory()
     if contender != OURS:
         with _pod(box, contender, 1, sizes.tail_seconds, BENCH_CLIENT="yes") as arena:
-            yield "the same, with the Kubernetes client installed (MB)", arena.resident_memory()
+            yield "idle, with the Kubernetes client installed (MB)", arena.resident_memory()
 
 
 @contextlib.contextmanager

@@ -72,10 +72,6 @@ def seconds(argument: str, given: float | None) -> float | None:
     return given
 
 
-def deadline(given: float | None) -> float | None:
-    return seconds("deadline", given)
-
-
 def schedule(cron: str, zone: str, catch_up: float) -> Schedule:
     if not isinstance(cron, str) or not isinstance(zone, str):
         raise UserError(

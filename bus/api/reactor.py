@@ -138,7 +138,7 @@ class Reactor(Generic[S]):
                 "",
                 watch,
                 changes=wanted,
-                deadline=arguments.deadline(deadline),
+                deadline=arguments.seconds("deadline", deadline),
                 after_deploy=after_deploy,
                 debounce=arguments.seconds("debounce", debounce) or 0,
             )
@@ -149,7 +149,7 @@ class Reactor(Generic[S]):
         with self._declaring():
             if not isinstance(type, str) or not 0 < len(type) <= 200:
                 raise UserError('name the type, as in on_emitted("com.example.done")')
-            route = Route("", emitted_type=type, deadline=arguments.deadline(deadline))
+            route = Route("", emitted_type=type, deadline=arguments.seconds("deadline", deadline))
         return functools.partial(self._add, route)
 
     def on_webhook(self, name: str, *, deadline: float | None = None) -> Callable[[H], H]:
@@ -159,7 +159,7 @@ class Reactor(Generic[S]):
                 raise UserError(
                     f"{name!r} cannot name a webhook: use up to 40 lower-case letters, digits and dashes"
                 )
-            route = Route("", webhook=f"{self.name}/{name}", deadline=arguments.deadline(deadline))
+            route = Route("", webhook=f"{self.name}/{name}", deadline=arguments.seconds("deadline", deadline))
         return functools.partial(self._add, route)
 
     def on_schedule(
@@ -199,7 +199,7 @@ class Reactor(Generic[S]):
                 self._allow(watch, () if tuple(each) == _SECRET else ("get",), plural, namespaced)
             elif any((namespace, labels, annotations, fields, plural)) or (only, namespaced) != (None, None):
                 raise UserError('a schedule selects objects only with each=("apps/v1", "Deployment")')
-            route = Route("", watch, deadline=arguments.deadline(deadline), schedule=schedule)
+            route = Route("", watch, deadline=arguments.seconds("deadline", deadline), schedule=schedule)
         return functools.partial(self._add, route)
 
     def finalizer(
@@ -221,7 +221,7 @@ class Reactor(Generic[S]):
             # With a selector, an object could leave the watch and keep the finalizer for ever.
             watch = _watch(api_version, kind, namespace, only=only, unmasked=unmasked)
             self._allow(watch, ("get", FINALIZE.name), plural, namespaced)
-            seconds = arguments.deadline(deadline)
+            seconds = arguments.seconds("deadline", deadline)
             route = Route("", watch, changes=("metadata.finalizers",), deadline=seconds, finalizer=name)
         return functools.partial(self._add, route)
 
@@ -250,7 +250,8 @@ class Reactor(Generic[S]):
                     raise UserError(
                         f"two handlers named {route.handler} take {route.source.description}; rename one"
                     )
-                if route.finalizer and other.finalizer == route.finalizer and _overlap(route, other):
+                is_same_name = route.finalizer and other.finalizer == route.finalizer
+                if is_same_name and route.watch and other.watch and route.watch.overlaps(other.watch):
                     raise UserError(
                         f"{other.handler} and {route.handler} both clean up for {route.finalizer}"
                     )
@@ -428,10 +429,3 @@ def _watch(
     watch = Watch(api_version, kind, namespace, labels, fields, annotations, kept, plain)
     arguments.require_on_the_bus("unmasked", watch, plain)
     return watch
-
-
-def _overlap(one: Route, other: Route) -> bool:
-    assert one.watch and other.watch
-    return (
-        one.watch.kind == other.watch.kind and len({one.watch.namespace, other.watch.namespace} - {None}) < 2
-    )

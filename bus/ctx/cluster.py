@@ -85,8 +85,7 @@ class Cluster:
             now=pipeline.backend.now(),
         )
         pipeline.require_declared(effect := Report(event, Ref.of(about)))
-        earlier = None if is_ignored(about) else await pipeline.perform(Get(Ref.of(event)))
-        if earlier or is_ignored(about):
+        if is_ignored(about) or await pipeline.perform(Get(Ref.of(event))) is not None:
             return
         try:
             await pipeline.perform(effect)

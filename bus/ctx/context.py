@@ -213,8 +213,6 @@ class Context(Generic[S]):
             return await self._cluster.patch(verb(await self._cluster.original(live), patch), destructive)
         if destructive is not None:
             raise Reject("a destructive write must rest on a live read: use `await ctx.live()`")
-        if not isinstance(patch, dict):
-            raise Reject(f"a patch is a dict or a model, not {type(patch).__name__}")
         return await EventObject(self._cluster).patch_as_given(verb, patch)
 
     def _is_event_object(self, given: Live) -> bool:

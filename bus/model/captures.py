@@ -1,8 +1,6 @@
 """A preview is one run of a handler that changes nothing. A capture is one with all that it read."""
 
 import collections
-import contextlib
-import datetime
 import re
 import zlib
 from typing import Annotated, Any
@@ -15,7 +13,7 @@ from bus.model.envelope import Envelope
 from bus.model.masking import MASK, fits_masked
 from bus.model.objects import Object
 from bus.model.stored import Write
-from bus.model.text import TIME
+from bus.model.text import TIME, seconds_of
 
 HEADING = {"apiVersion": "kubereactor/v1", "kind": "Capture"}
 EVENT_TYPE = "kubereactor.capture"
@@ -78,11 +76,9 @@ class Decision(msgspec.Struct, kw_only=True, omit_defaults=True):
         ]
 
     def _timeless(self, match: re.Match[str]) -> str:
-        with contextlib.suppress(ValueError):
-            moment = datetime.datetime.fromisoformat(match[0]).timestamp()
-            if any(began - _SLACK <= moment <= ended + _SLACK for began, ended in self.present):
-                return "now"
-        return match[0]
+        moment = seconds_of(match[0])
+        is_present = any(began - _SLACK <= moment <= ended + _SLACK for began, ended in self.present)
+        return "now" if moment and is_present else match[0]
 
     def is_same_as(self, other: "Decision") -> bool:
         """A masked value stands for any, since a capture may show what a replay of it masks."""

@@ -1,11 +1,11 @@
 """What a reactor says about itself. Subjects, consumers and roles derive from this."""
 
 import functools
-from collections.abc import Sequence
 
 import msgspec
 
 from bus.model import applied, kinds, selectors
+from bus.model.fields import covers
 from bus.model.keys import digest, instance_name, token
 from bus.model.kinds import group_of as group_of
 from bus.model.kinds import is_namespaced
@@ -64,12 +64,8 @@ class Watch(msgspec.Struct, frozen=True, omit_defaults=True, dict=True):
         is_event = (group_of(api_version), kind) in _EVENTS
         return kinds.is_in(api_version, kind, self.api_version, self.kind) and not is_event
 
-    @functools.cached_property
-    def _annotation_terms(self) -> Sequence[selectors.Requirement]:
-        return selectors.parse_labels(self.annotations)
-
     def selects_annotations(self, obj: Object) -> bool:
-        return selectors.hold_in(obj["metadata"].get("annotations"), self._annotation_terms)
+        return selectors.hold_in(obj["metadata"].get("annotations"), selectors.parse_labels(self.annotations))
 
     def overlaps(self, other: "Watch") -> bool:
         """Whether one object can be in both, going by kind and namespace."""
@@ -80,7 +76,7 @@ class Watch(msgspec.Struct, frozen=True, omit_defaults=True, dict=True):
         """Whether this field is on the bus."""
         if path.partition(".")[0] == "metadata":
             return True
-        kept = self.only is None or any(f"{path}.".startswith(f"{each}.") for each in self.only)
+        kept = self.only is None or any(covers(each, path) for each in self.only)
         return kept and not self.metadata_only
 
     def may_select(self, obj: Object, shown_by: "Watch") -> bool:
@@ -97,10 +93,13 @@ class Watch(msgspec.Struct, frozen=True, omit_defaults=True, dict=True):
             ]
         except ValueError:
             return True
-        shown, met = obj["metadata"].get("annotations") or {}, set(shown_by._annotation_terms)
+        shown, met = (
+            obj["metadata"].get("annotations") or {},
+            set(selectors.parse_labels(shown_by.annotations)),
+        )
         annotations = [
             term
-            for term in self._annotation_terms
+            for term in selectors.parse_labels(self.annotations)
             if term not in met and MASK not in str(shown.get(term.key))
         ]
         return selectors.all_hold(obj, labels, fields) and selectors.hold_in(shown, annotations)
@@ -278,13 +277,9 @@ class Declaration(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True)
     @property
     def brake(self) -> str:
         """What makes its writes wait for approval, as `Record.brake` has it."""
-        return (
-            "approval"
-            if self.requires_approval
-            else ""
-            if self.ceiling is None
-            else f"ceiling {self.ceiling}"
-        )
+        if self.requires_approval:
+            return "approval"
+        return "" if self.ceiling is None else f"ceiling {self.ceiling}"
 
 
 class RetiredRoute(msgspec.Struct, frozen=True):

@@ -10,9 +10,6 @@ from bus.model.declarations import Route
 from bus.model.outcomes import Outcome
 from bus.model.stored import Record
 
-_REPLAYED = "its dead letter was replayed"
-"""The cause that `transitions.on_wake` gives a replay. That of its retries ends with it."""
-
 
 def is_unfinished(record: Record) -> bool:
     """A schedule's record is never done, but may be waiting only for its next tick."""
@@ -24,8 +21,8 @@ def is_for_letter(record: Record, route: Route, sequence: int) -> bool:
     if record.outcome == Outcome.DEAD or route.source.in_log:
         return True
     if not route.source.changes_of:
-        return record.cause.endswith(_REPLAYED)
-    return record.sequence == sequence and (record.cause.endswith(_REPLAYED) or not record.woken)
+        return record.cause.endswith(transitions.REPLAYED)
+    return record.sequence == sequence and (record.cause.endswith(transitions.REPLAYED) or not record.woken)
 
 
 def needs_its_letter(record: Record | None, route: Route) -> bool:
@@ -33,7 +30,7 @@ def needs_its_letter(record: Record | None, route: Route) -> bool:
 
     A replay of a living object may have met a newer version, whose retries are then not the letter's.
     """
-    if not record or record.holder or not record.lettered or not record.cause.endswith(_REPLAYED):
+    if not record or record.holder or not record.lettered or not record.cause.endswith(transitions.REPLAYED):
         return False
     may_be_newer = route.source.changes_of is not None
     return is_unfinished(record) and not (

@@ -23,6 +23,8 @@ WAKE_WAITS = 300.0
 """How long a wake waits for its object, which it can overtake while the bridge is listing that kind."""
 LONGEST_BURST = 10
 """In units of a handler's `debounce`: the longest that it waits for an object to be quiet."""
+REPLAYED = "its dead letter was replayed"
+"""The cause of a replay. That of its retries ends with it."""
 _RETRIES_UNTIL_A_CHANGE_RUNS = 5
 """In units of KUBEREACTOR_RETRY: the longest that a change of a failing object waits."""
 _OWN_VERSIONS_KEPT = 20
@@ -128,7 +130,7 @@ def on_wake(
     same = Arrival(sequence, record.checksum, record.version, "", record.fingerprint, record.revision)
     woken = _reopened(record, same)
     woken.wake, woken.woken, woken.gone = wake, True, record.gone
-    woken.cause, woken.next_tick = "its dead letter was replayed" if is_replay else cause, record.next_tick
+    woken.cause, woken.next_tick = REPLAYED if is_replay else cause, record.next_tick
     if is_replay:
         woken.tick, woken.is_debounced = record.tick, True
         woken.lettered, woken.due, woken.not_before, woken.failures = True, 0, 0, 0

@@ -5,7 +5,6 @@ it, since that often holds an age.
 """
 
 import contextlib
-import datetime
 import functools
 import inspect
 import re
@@ -16,7 +15,7 @@ import msgspec
 
 from bus.model.keys import digest
 from bus.model.stored import Write
-from bus.model.text import TIME
+from bus.model.text import TIME, seconds_of
 
 _SLACK = 1.0
 
@@ -35,10 +34,9 @@ def id_of(write: Write, target: Any, whose: tuple[str, ...], *, began: float, no
     times = []
 
     def timeless(match: re.Match[str]) -> str:
-        with contextlib.suppress(ValueError):
-            if began - _SLACK <= datetime.datetime.fromisoformat(match[0]).timestamp() <= now + _SLACK:
-                times.append(match[0])
-                return "now"
+        if began - _SLACK <= seconds_of(match[0]) <= now + _SLACK:
+            times.append(match[0])
+            return "now"
         return match[0]
 
     parts = [whose, write.verb, write.kind, write.namespace, write.name, write.body, write.diff, target]

@@ -8,8 +8,8 @@ from aiohttp import web
 
 from bus.model.errors import Unavailable, UserError
 from bus.process import health
+from bus.process.main import Due
 
-Due = Callable[[str], Awaitable[int]]
 _LONGEST_NAME = 64
 
 

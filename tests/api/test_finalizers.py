@@ -1,5 +1,7 @@
 """Finalizers in the harness. tests/simulation/test_operators.py has their races."""
 
+import contextlib
+
 import pytest
 from pydantic import BaseModel
 
@@ -114,3 +116,26 @@ def test_a_name_that_the_server_would_refuse_or_warn_of_is_refused(name):
 def test_an_object_that_went_without_its_finalizer_runs_no_clean_up(harness):
     world, calls = world_of(harness, succeed, handles=False)
     assert (world.deliver(shop(), final_state_unknown=True).outcome, calls) == ("done", [])
+
+
+@pytest.mark.parametrize(
+    ("api_version", "namespace", "is_refused"),
+    [
+        ("a.dev/v1", None, True),
+        ("a.dev/v2", "shop", True),
+        ("a.dev/v1", "ci", False),
+        ("b.dev/v1", "shop", False),
+    ],
+)
+def test_two_clean_ups_may_share_a_name_only_for_different_objects(api_version, namespace, is_refused):
+    reactor = Reactor("clusters")
+
+    async def first(event, ctx): ...
+
+    async def second(event, ctx): ...
+
+    reactor.finalizer("a.dev/v1", "Cluster", name="acme.dev/dns", namespace="shop")(first)
+    refusal = pytest.raises(UserError, match="first and second both clean up for")
+    with refusal if is_refused else contextlib.nullcontext():
+        reactor.finalizer(api_version, "Cluster", name="acme.dev/dns", namespace=namespace)(second)
+    assert len(reactor._handlers) == 2 - is_refused
