@@ -1,5 +1,6 @@
 """No command is started beside one whose end nobody saw. The kubelet is a stand-in."""
 
+import json
 import time
 from pathlib import Path
 
@@ -102,3 +103,17 @@ def test_it_is_tried_again_after_its_timeout_and_one_that_ended_holds_nothing_ba
     pod = rig.api.patch(pod, {"metadata": {"labels": {"timeout": "3600"}}})
     [record] = progress.handled(rig, "flusher", pod, outcome="done")
     assert (len(starts), record.get("command_until")) == (3, None)
+
+
+def test_a_rewind_waits_for_a_command_that_may_still_run(rig, kubelet):
+    kubelet.answer_exec = lambda *_: None
+    rig.bridge()
+    rig.spawn("run", FLUSHER.with_name("asked_flusher.py"))
+    create_pod(rig, kubelet, timeout=3600)
+    wait_until(lambda: rig.with_store(lambda store: store.control.registrations()), "its registration", 60)
+    rig.cli("emit", "flush.requested", "--data", json.dumps({"namespace": rig.namespace}))
+    wait_until(lambda: rig.json("dead", "list") and not rig.json("work")["total"], "the dead letter", 60)
+
+    assert "will run 1 event again" in rig.cli("rewind", "flusher", "--since", "1h", "--yes").stdout
+    wait_until(lambda: kubelet.commands[1:] or rig.json("work")["counts"]["sleeping"], "the rewind", 60)
+    assert len(kubelet.commands) == 1

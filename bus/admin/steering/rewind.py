@@ -67,6 +67,7 @@ async def run_again(store: Store, chosen: Sequence[PastEvent], on_progress: OnPr
         record = Record(format=FORMAT, sequence=event.sequence, cause="a person rewound the reactor")
         if before:
             record.wake, record.lettered, record.planned = before.wake, before.lettered, before.planned
+            record.command_until = before.command_until
         with contextlib.suppress(Conflict):
             if revision == event.revision:
                 await store.receipts.write(event.key, record, revision)
