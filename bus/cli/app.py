@@ -7,11 +7,11 @@ import importlib
 import os
 import pkgutil
 import sys
+from types import ModuleType
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from typer.core import TyperGroup
-from typer.models import CommandInfo
 
 from bus.cli import commands
 from bus.cli.commands import serve
@@ -89,14 +89,11 @@ class _LazyGroup(TyperGroup):
         from bus.cli import help
 
         app = _new_app()
-        for module in pkgutil.iter_modules(commands.__path__, f"{commands.__name__}."):
-            importlib.import_module(module.name).register(app)
-        if only:
-            # Typer takes a millisecond or two to build each command from its signature.
-            app.registered_groups = [each for each in app.registered_groups if each.name == only]
-            app.registered_commands = [
-                each for each in app.registered_commands if (each.name or _function_name(each)) == only
-            ]
+        for module in pkgutil.iter_modules(commands.__path__):
+            for name in commands.NAMES.get(module.name, (module.name,)):
+                # Typer takes a millisecond or two to build each command from its signature.
+                if only in (None, name):
+                    _register(app, name, importlib.import_module(f"{commands.__name__}.{module.name}"))
         for name, command in typer.main.get_group(app).commands.items():
             help.add_examples(name, command)
             self.commands[name] = command
@@ -118,8 +115,11 @@ class _LazyGroup(TyperGroup):
         self.commands.update(typer.main.get_group(app).commands)
 
 
-def _function_name(command: CommandInfo) -> str:
-    return command.callback.__name__ if command.callback else ""
+def _register(app: typer.Typer, name: str, module: ModuleType) -> None:
+    if hasattr(module, "group"):
+        app.add_typer(module.group, name=name)
+    else:
+        app.command(name)(getattr(module, name.replace("-", "_")))
 
 
 def _entry_points() -> "list[EntryPoint]":
@@ -193,7 +193,8 @@ def _root(
 def build() -> typer.Typer:
     settings = {"help_option_names": _HELP_OPTIONS}
     app = _new_app(cls=_LazyGroup, callback=_root, no_args_is_help=True, context_settings=settings)
-    serve.register(app)
+    for name in commands.NAMES["serve"]:
+        _register(app, name, serve)
     return app
 
 

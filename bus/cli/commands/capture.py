@@ -14,10 +14,6 @@ if TYPE_CHECKING:
     from bus.store.streams import Store
 
 
-def register(app: typer.Typer) -> None:
-    app.command()(capture)
-
-
 def capture(
     kind: Annotated[
         str | None, typer.Argument(metavar="KIND", help="As for kubectl, KIND/NAME, or the type of an event.")

@@ -14,10 +14,6 @@ class Shell(enum.StrEnum):
     fish = "fish"
 
 
-def register(app: typer.Typer) -> None:
-    app.command()(completion)
-
-
 def completion(shell: Annotated[Shell, typer.Argument(metavar="bash|zsh|fish")]) -> None:
     """Print the script that completes commands and options. Completing never contacts a server.
 

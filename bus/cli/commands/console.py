@@ -8,10 +8,6 @@ from bus.cli.output import say
 from bus.remote import context
 
 
-def register(app: typer.Typer) -> None:
-    app.command()(console)
-
-
 def console(
     listen: Annotated[
         str | None,

@@ -30,12 +30,7 @@ OfCause = Annotated[
 Every = Annotated[bool, typer.Option("--all", help="Every dead letter.")]
 
 
-def register(app: typer.Typer) -> None:
-    dead = typer.Typer(help="List, show, replay or purge dead letters.", no_args_is_help=True)
-    dead.command("list")(list_letters)
-    for command in (show, replay, purge):
-        dead.command()(command)
-    app.add_typer(dead, name="dead")
+group = typer.Typer(help="List, show, replay or purge dead letters.", no_args_is_help=True)
 
 
 class _Choice(NamedTuple):
@@ -66,6 +61,7 @@ class _Choice(NamedTuple):
         return found
 
 
+@group.command("list")
 def list_letters(
     reactor: OfReactor = None,
     path: OfObject = None,
@@ -114,6 +110,7 @@ def list_letters(
     return None
 
 
+@group.command()
 def show(
     ids: Ids = None,
     reactor: OfReactor = None,
@@ -126,6 +123,7 @@ def show(
     _say_whole(_Choice(ids or [], reactor, path, cause, of_dry_run), output)
 
 
+@group.command()
 def replay(
     ids: Ids = None,
     reactor: OfReactor = None,
@@ -172,6 +170,7 @@ def replay(
     raise typer.Exit(0 if on_the_bus(replayed) else 1)
 
 
+@group.command()
 def purge(
     ids: Ids = None,
     reactor: OfReactor = None,

@@ -9,10 +9,6 @@ from bus.model.errors import UserError
 from bus.remote import context
 
 
-def register(app: typer.Typer) -> None:
-    app.command()(dev)
-
-
 def dev(
     file: Annotated[
         str, typer.Argument(metavar="FILE.py", help="Or file.py:attr, module:attr or an installed name.")

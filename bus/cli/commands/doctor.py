@@ -9,10 +9,6 @@ from bus.model.text import one_line
 from bus.remote import context
 
 
-def register(app: typer.Typer) -> None:
-    app.command()(doctor)
-
-
 def doctor(
     subject: Annotated[
         str | None,

@@ -9,10 +9,6 @@ from bus.model.errors import UserError
 from bus.model.text import one_line
 
 
-def register(app: typer.Typer) -> None:
-    app.command()(emit)
-
-
 def emit(
     event_type: Annotated[str, typer.Argument(metavar="TYPE", help="As in on_emitted(TYPE).")],
     path: Annotated[

@@ -7,10 +7,6 @@ import typer
 from bus.remote import context
 
 
-def register(app: typer.Typer) -> None:
-    app.command()(gateway)
-
-
 def gateway(
     listen: Annotated[
         str, typer.Option(metavar="HOST:PORT", help="Where to take webhooks; :PORT is every address.")

@@ -8,10 +8,6 @@ import typer
 from bus.cli.output import say
 
 
-def register(app: typer.Typer) -> None:
-    app.command()(init)
-
-
 def init(
     name: Annotated[str, typer.Argument(help="Up to 40 lower-case letters, digits and dashes.")],
     package: Annotated[

@@ -18,10 +18,6 @@ if TYPE_CHECKING:
 _LEADS = {"planned": "would ", "failed": "failed to ", "sent": "set out to "}
 
 
-def register(app: typer.Typer) -> None:
-    app.command()(log)
-
-
 def log(
     since: Annotated[
         str | None, typer.Option(metavar="DURATION|TIME", help="Such as 2h, or 2026-01-31T09:00:00Z.")

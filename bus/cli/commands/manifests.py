@@ -10,10 +10,6 @@ from bus.model.errors import UserError
 _USUAL_IMAGE = "kubereactor"
 
 
-def register(app: typer.Typer) -> None:
-    app.command()(manifests)
-
-
 def manifests(
     reactor: Annotated[str, typer.Argument(help="An installed name, module:attr, file.py, or `bridge`.")],
     image: Annotated[

@@ -7,10 +7,6 @@ import typer
 from bus.cli.output import say
 
 
-def register(app: typer.Typer) -> None:
-    app.command("move-cluster")(move_cluster)
-
-
 def move_cluster(
     keep_work: Annotated[
         bool, typer.Option("--keep-work", help="Handle objects that the new cluster lacks as deletions.")

@@ -30,11 +30,6 @@ Yes = Annotated[
 By = Annotated[str | None, typer.Option(metavar="NAME", help="Who answers. The default is user@host.")]
 
 
-def register(app: typer.Typer) -> None:
-    for command in (plan, approve, deny):
-        app.command()(command)
-
-
 def plan(
     reactor: Annotated[
         str | None,

@@ -13,10 +13,6 @@ from bus.model.text import counted, one_line
 from bus.remote import context
 
 
-def register(app: typer.Typer) -> None:
-    app.command()(publish)
-
-
 def publish(
     paths: Annotated[
         list[str] | None,

@@ -8,10 +8,6 @@ from bus.cli.output import say
 from bus.model.text import one_line
 
 
-def register(app: typer.Typer) -> None:
-    app.command()(release)
-
-
 def release(reactor: Annotated[str, typer.Argument(metavar="REACTOR", help="The reactor's name.")]) -> None:
     """Take off the finalizers that a reactor no longer declares, with your kubeconfig and no clean-up."""
     from bus.admin.lookup import on_the_bus

@@ -10,10 +10,6 @@ from bus.cli.progress import progress
 from bus.model.text import counted, one_line, title
 
 
-def register(app: typer.Typer) -> None:
-    app.command()(rewind)
-
-
 def rewind(
     reactor: Annotated[str, typer.Argument(metavar="REACTOR", help="The reactor's name.")],
     since: Annotated[

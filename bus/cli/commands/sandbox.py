@@ -10,10 +10,6 @@ from bus.cli.output import say
 from bus.model.errors import UserError
 
 
-def register(app: typer.Typer) -> None:
-    app.command()(sandbox)
-
-
 def sandbox(
     controllers: Annotated[
         bool,

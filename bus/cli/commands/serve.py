@@ -9,11 +9,6 @@ from bus.model.errors import UserError
 from bus.remote import context
 
 
-def register(app: typer.Typer) -> None:
-    app.command()(bridge)
-    app.command()(run)
-
-
 def bridge() -> None:
     """Publish the objects that reactors have asked for."""
     if context.chosen:

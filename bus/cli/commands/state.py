@@ -21,14 +21,10 @@ OfDryRun = Annotated[bool, typer.Option("--of-dry-run", help="The state of its d
 Raw = Annotated[bool, typer.Option("--raw", help="Do not mask what looks secret.")]
 
 
-def register(app: typer.Typer) -> None:
-    state = typer.Typer(help="List, show or clear a reactor's ctx.state.", no_args_is_help=True)
-    state.command("list")(list_keys)
-    for command in (show, clear):
-        state.command()(command)
-    app.add_typer(state, name="state")
+group = typer.Typer(help="List, show or clear a reactor's ctx.state.", no_args_is_help=True)
 
 
+@group.command("list")
 def list_keys(
     reactor: Name,
     prefix: Prefix = "",
@@ -51,6 +47,7 @@ def list_keys(
         say("no keys")
 
 
+@group.command()
 def show(
     reactor: Name,
     key: Annotated[str, typer.Argument(metavar="KEY")],
@@ -69,6 +66,7 @@ def show(
         say("what looks secret is masked; --raw shows it", err=True)
 
 
+@group.command()
 def clear(
     reactor: Name,
     keys: Annotated[list[str] | None, typer.Argument(metavar="[KEY]...")] = None,

@@ -23,10 +23,6 @@ if TYPE_CHECKING:
 _WORK_SHOWN = 10
 
 
-def register(app: typer.Typer) -> None:
-    app.command()(status)
-
-
 def status(
     reactor: Annotated[
         str | None, typer.Argument(metavar="[REACTOR]", help="Show this one in detail.")

@@ -16,11 +16,6 @@ if TYPE_CHECKING:
 Name = Annotated[str, typer.Argument(metavar="REACTOR", help="The reactor's name.")]
 
 
-def register(app: typer.Typer) -> None:
-    for command in (trigger, pause, resume, forget):
-        app.command()(command)
-
-
 def trigger(
     kind: Annotated[str | None, typer.Argument(metavar="[KIND]")] = None,
     path: Annotated[str | None, typer.Argument(metavar="[NAMESPACE/NAME]")] = None,

@@ -12,10 +12,6 @@ from bus.model.objects import Ref
 from bus.model.text import one_line
 
 
-def register(app: typer.Typer) -> None:
-    app.command()(verify)
-
-
 def verify(
     reactor: Annotated[str, typer.Argument(metavar="FILE.py", help="Or module:attr, or an installed name.")],
     paths: Annotated[

@@ -12,10 +12,6 @@ if TYPE_CHECKING:
     from bus.admin.journal.history import JournalRow, LatestOutcome
 
 
-def register(app: typer.Typer) -> None:
-    app.command()(why)
-
-
 def why(
     kind: Annotated[
         str, typer.Argument(metavar="KIND", help="As for kubectl, KIND/NAME, or the type of an event.")

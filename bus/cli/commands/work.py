@@ -15,10 +15,6 @@ if TYPE_CHECKING:
 _STATES = "running, blocked, approval, due, sleeping or denied"
 
 
-def register(app: typer.Typer) -> None:
-    app.command()(work)
-
-
 def work(
     reactor: Annotated[str | None, typer.Option(help="Only that of this reactor.")] = None,
     states: Annotated[
