@@ -7,9 +7,10 @@ import time
 from collections.abc import Collection, Iterable, Sequence
 from typing import Protocol
 
-from bus.admin.lookup import declarations, title
+from bus.admin.lookup import declarations
 from bus.model.declarations import Declaration
 from bus.model.errors import UserError
+from bus.model.text import title
 from bus.rpc import presence
 from bus.store.streams import Store
 

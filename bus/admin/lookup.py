@@ -12,7 +12,6 @@ from bus.model import keys
 from bus.model.declarations import Declaration, Route
 from bus.model.errors import ApiError, UserError
 from bus.model.settings import CoreSettings
-from bus.model.text import title as title
 from bus.remote import context
 from bus.store import search
 from bus.store.streams import Store, opened

@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 
 import jinja2
 
-from bus.admin.lookup import object_title, title
+from bus.admin.lookup import object_title
 from bus.console import addresses
 from bus.model.keys import digest, instance_name
-from bus.model.text import counted, printable, seconds_of, span_of_time, timestamp
+from bus.model.text import counted, printable, seconds_of, span_of_time, timestamp, title
 
 _TONES = {
     "good": "running watching working leading done again made approved succeeded",

@@ -10,13 +10,14 @@ import msgspec
 
 from bus.admin import instances
 from bus.admin.failures.dead_letters import Letter
-from bus.admin.lookup import OnProgress, routes_by_key, title, unobserved
+from bus.admin.lookup import OnProgress, routes_by_key, unobserved
 from bus.model import purging
 from bus.model.declarations import Route
 from bus.model.keys import RecordKey
 from bus.model.messages import ProcessState
 from bus.model.outcomes import SUCCESSES, Outcome
 from bus.model.stored import Record, Wake
+from bus.model.text import title
 from bus.rpc import presence
 from bus.store.records import Records
 from bus.store.streams import Store

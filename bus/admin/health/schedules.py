@@ -5,13 +5,13 @@ import collections
 import msgspec
 
 from bus.admin import instances, wakes
-from bus.admin.lookup import OnProgress, split_path, title, unobserved
+from bus.admin.lookup import OnProgress, split_path, unobserved
 from bus.model import envelope, ticks
 from bus.model.declarations import Declaration, Route, Schedule
 from bus.model.errors import UserError
 from bus.model.keys import NO_VALUE, RecordKey
 from bus.model.stored import Wake
-from bus.model.text import timestamp
+from bus.model.text import timestamp, title
 from bus.store.streams import Store
 
 

@@ -10,7 +10,7 @@ import msgspec
 
 from bus.admin.health import schedules
 from bus.admin.health.work import WorkReader
-from bus.admin.lookup import declarations, title
+from bus.admin.lookup import declarations
 from bus.admin.plans import plan as plans
 from bus.model import failures, kinds
 from bus.model.declarations import Declaration, Watch
@@ -18,7 +18,7 @@ from bus.model.messages import Presence, ProcessState
 from bus.model.outcomes import Outcome
 from bus.model.settings import CoreSettings
 from bus.model.stored import WatchReport, WatchState
-from bus.model.text import counted, span_of_time, timestamp
+from bus.model.text import counted, span_of_time, timestamp, title
 from bus.rpc import presence, progress
 from bus.store.backlog import Tally
 from bus.store.streams import Store

@@ -5,9 +5,10 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from bus.admin.lookup import declarations, title
+from bus.admin.lookup import declarations
 from bus.model import envelope
 from bus.model.errors import UserError
+from bus.model.text import title
 from bus.store.streams import Store
 
 SOURCE = "/kubereactor/emit"

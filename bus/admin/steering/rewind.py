@@ -5,12 +5,13 @@ import contextlib
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from bus.admin.lookup import OnProgress, declarations, title, unobserved
+from bus.admin.lookup import OnProgress, declarations, unobserved
 from bus.model import envelope
 from bus.model.declarations import FORMAT, Route
 from bus.model.errors import Conflict, UserError
 from bus.model.keys import RecordKey
 from bus.model.stored import Record
+from bus.model.text import title
 from bus.store.events import types_of_emitted
 from bus.store.streams import Store
 

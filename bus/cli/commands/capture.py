@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from bus.cli.options import ObjectName, ObjectNamespace
 from bus.cli.output import say
 from bus.model.errors import UserError
 from bus.model.text import counted, one_line
@@ -18,12 +19,8 @@ def capture(
     kind: Annotated[
         str | None, typer.Argument(metavar="KIND", help="As for kubectl, KIND/NAME, or the type of an event.")
     ] = None,
-    path: Annotated[
-        str | None, typer.Argument(metavar="[NAMESPACE/]NAME", help="For an event, its id.")
-    ] = None,
-    namespace: Annotated[
-        str | None, typer.Option("--namespace", "-n", help="The object's namespace.")
-    ] = None,
+    path: ObjectName = None,
+    namespace: ObjectNamespace = None,
     reactor: Annotated[str | None, typer.Option(help="Which reactor, if several get it.")] = None,
     handler: Annotated[str | None, typer.Option(help="Which handler, if several get it.")] = None,
     dead: Annotated[str | None, typer.Option(metavar="ID", help="The event of this dead letter.")] = None,

@@ -6,13 +6,12 @@ from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 import msgspec
 import typer
 
-from bus.cli.instances import WhichInstance
+from bus.cli.options import WhichInstance, seconds_in
 from bus.cli.output import Format, Output, json_array, say, say_json, say_table
 from bus.cli.progress import progress
 from bus.model.errors import Unavailable, UserError
-from bus.model.settings import parse_duration
 from bus.model.stored import DeadLetter
-from bus.model.text import counted, one_line
+from bus.model.text import counted, one_line, title
 
 if TYPE_CHECKING:
     from bus.admin.failures.dead_letters import Letter
@@ -78,7 +77,7 @@ def list_letters(
 ) -> None:
     """List the causes of dead letters, or the letters, oldest first."""
     from bus.admin.failures import dead_letters
-    from bus.admin.lookup import object_title, on_the_bus, title
+    from bus.admin.lookup import object_title, on_the_bus
 
     choice = _Choice([], reactor, path, cause, of_dry_run)
     if output is Format.json and not grouped:
@@ -137,13 +136,10 @@ def replay(
 ) -> None:
     """Have the reactor try again, on the object's current state. A success clears the letter."""
     from bus.admin.failures.replay import Replay
-    from bus.admin.lookup import on_the_bus, title
+    from bus.admin.lookup import on_the_bus
 
     choice = _Choice(ids or [], reactor, path, cause, of_dry_run).explicit(every)
-    try:
-        patience = parse_duration(wait)
-    except ValueError as error:
-        raise UserError(f"--wait {wait}: {error}") from error
+    patience = seconds_in("--wait", wait)
 
     async def replayed(store: "Store") -> bool:
         job = Replay(store, await choice.letters_to_act_on(store))
@@ -219,7 +215,6 @@ def _say_whole(choice: _Choice, output: Format) -> None:
 
 
 def _say_letter(letter: DeadLetter, trace_url: str | None) -> None:
-    from bus.admin.lookup import title
 
     owner, times = title(letter.reactor, letter.dry_run), f"{letter.first_failure} to {letter.last_failure}"
     say(one_line(f"{letter.id}: {_object(letter)}, in {letter.handler} of {owner}"))

@@ -4,6 +4,7 @@ from typing import Annotated
 
 import typer
 
+from bus.cli.options import Controllers
 from bus.cli.output import say, say_writes
 from bus.model.errors import UserError
 from bus.remote import context
@@ -26,10 +27,7 @@ def dev(
             "--dry-run/--no-dry-run", help="Only show what it would do. On by default with --cluster."
         ),
     ] = None,
-    controllers: Annotated[
-        bool,
-        typer.Option("--controllers", help="Also run kube-controller-manager, which collects owned objects."),
-    ] = False,
+    controllers: Controllers = False,
 ) -> None:
     """Run a reactor on local servers, show each attempt, and reload it on every save."""
     from bus.dev import session

@@ -5,11 +5,12 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from bus.cli.commands.why import say_journal_row
+from bus.cli.options import OnlyNamespace
 from bus.cli.output import Format, Output, say, say_item, say_json, say_writes
 from bus.cli.progress import progress
 from bus.model.errors import Unavailable, UserError
 from bus.model.stored import Write
-from bus.model.text import one_line
+from bus.model.text import one_line, title
 
 if TYPE_CHECKING:
     from bus.admin.journal.activity import LogFilter, LoggedWrite
@@ -23,9 +24,7 @@ def log(
         str | None, typer.Option(metavar="DURATION|TIME", help="Such as 2h, or 2026-01-31T09:00:00Z.")
     ] = None,
     reactor: Annotated[str | None, typer.Option(help="Only those of this reactor.")] = None,
-    namespace: Annotated[
-        str | None, typer.Option("--namespace", "-n", help="Only in this namespace.")
-    ] = None,
+    namespace: OnlyNamespace = None,
     destructive: Annotated[bool, typer.Option("--destructive", help="Only destructive writes.")] = False,
     dry_runs: Annotated[bool, typer.Option("--dry-runs", help="Also what dry runs would write.")] = False,
     diff: Annotated[bool, typer.Option("--diff", help="Show what each write changed.")] = False,
@@ -70,7 +69,6 @@ def log(
 
 
 def _say_write(write: "LoggedWrite", with_diff: bool) -> None:
-    from bus.admin.lookup import title
 
     shown = Write(
         write.verb, write.kind, write.namespace, write.name, None, write.diff * with_diff, write.reason

@@ -6,12 +6,11 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from bus.cli.instances import WhichInstance
+from bus.cli.options import WhichInstance, seconds_in
 from bus.cli.output import Format, Output, confirm, json_array, say, say_table
 from bus.cli.progress import progress
 from bus.model.errors import UserError
-from bus.model.settings import parse_duration
-from bus.model.text import counted, one_line
+from bus.model.text import counted, one_line, title
 
 if TYPE_CHECKING:
     from bus.admin.plans.plan import PlanEntry, PlanFilter, PlanTotals
@@ -91,7 +90,6 @@ def plan(
 
 
 def _say_entry(entry: "PlanEntry", *, is_first: bool) -> None:
-    from bus.admin.lookup import title
 
     if is_first:
         stale = " (it is not running, so this may be out of date)" * entry.stopped
@@ -137,18 +135,8 @@ def approve(
     """Let destructive writes go ahead: each once, and only if the reactor still wants it."""
     from bus.admin.plans.plan import PlanFilter
 
-    try:
-        seconds = parse_duration(lasts)
-    except ValueError as error:
-        raise UserError(f"--for {lasts}: {error}") from error
-    _answer(
-        ids or [],
-        PlanFilter(reactor, namespace, kind, name, verb, of_dry_run=of_dry_run),
-        every,
-        yes,
-        by,
-        seconds,
-    )
+    wanted = PlanFilter(reactor, namespace, kind, name, verb, of_dry_run=of_dry_run)
+    _answer(ids or [], wanted, every, yes, by, seconds_in("--for", lasts))
 
 
 def deny(
@@ -166,14 +154,8 @@ def deny(
     """Keep destructive writes from being made, also once the reactor is armed."""
     from bus.admin.plans.plan import PlanFilter
 
-    _answer(
-        ids or [],
-        PlanFilter(reactor, namespace, kind, name, verb, of_dry_run=of_dry_run),
-        every,
-        yes,
-        by,
-        None,
-    )
+    wanted = PlanFilter(reactor, namespace, kind, name, verb, of_dry_run=of_dry_run)
+    _answer(ids or [], wanted, every, yes, by, None)
 
 
 def _answer(

@@ -5,10 +5,10 @@ from typing import Annotated
 
 import typer
 
+from bus.cli.options import seconds_in
 from bus.cli.output import Format, Output, say, say_json, say_writes
 from bus.model.errors import UserError
 from bus.model.messages import TestOutcome
-from bus.model.settings import parse_duration
 from bus.model.text import counted, one_line
 from bus.remote import context
 
@@ -39,10 +39,7 @@ def publish(
     from bus.admin.lookup import on_the_bus
     from bus.admin.trials import publish as publishing
 
-    try:
-        seconds = parse_duration(timeout)
-    except ValueError as error:
-        raise UserError(f"--timeout {timeout}: {error}") from None
+    seconds = seconds_in("--timeout", timeout)
     if not paths and not schedule:
         raise UserError("name a FILE to publish, or - for stdin")
     if bool(webhook) + bool(schedule) + deleted > 1:

@@ -1,14 +1,11 @@
 """`kubereactor release`."""
 
-from typing import Annotated
-
-import typer
-
+from bus.cli.options import ReactorName
 from bus.cli.output import say
 from bus.model.text import one_line
 
 
-def release(reactor: Annotated[str, typer.Argument(metavar="REACTOR", help="The reactor's name.")]) -> None:
+def release(reactor: ReactorName) -> None:
     """Take off the finalizers that a reactor no longer declares, with your kubeconfig and no clean-up."""
     from bus.admin.lookup import on_the_bus
     from bus.admin.steering import finalizers

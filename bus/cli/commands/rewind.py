@@ -5,13 +5,14 @@ from typing import Annotated
 
 import typer
 
+from bus.cli.options import ReactorName
 from bus.cli.output import confirm, say
 from bus.cli.progress import progress
 from bus.model.text import counted, one_line, title
 
 
 def rewind(
-    reactor: Annotated[str, typer.Argument(metavar="REACTOR", help="The reactor's name.")],
+    reactor: ReactorName,
     since: Annotated[
         str, typer.Option(metavar="WHEN", help="How far back: a duration such as 2h, or a time.")
     ],

@@ -2,20 +2,13 @@
 
 import shlex
 import time
-from typing import Annotated
 
-import typer
-
+from bus.cli.options import Controllers
 from bus.cli.output import say
 from bus.model.errors import UserError
 
 
-def sandbox(
-    controllers: Annotated[
-        bool,
-        typer.Option("--controllers", help="Also run kube-controller-manager, which collects owned objects."),
-    ] = False,
-) -> None:
+def sandbox(controllers: Controllers = False) -> None:
     """Run etcd, kube-apiserver and nats-server on loopback until Ctrl-C."""
     from bus.sandbox import Sandbox, interrupt_on_termination
 

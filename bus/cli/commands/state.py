@@ -4,18 +4,18 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from bus.cli.options import ReactorName
 from bus.cli.output import Format, Output, confirm, say, say_json, say_table
 from bus.cli.progress import progress
 from bus.model.errors import UserError
 from bus.model.keys import instance_name
-from bus.model.text import counted, one_line
+from bus.model.text import counted, one_line, title
 
 if TYPE_CHECKING:
     from bus.admin.steering.state import StatePage
     from bus.ctx.state import Entry
     from bus.store.streams import Store
 
-Name = Annotated[str, typer.Argument(metavar="REACTOR", help="The reactor's name.")]
 Prefix = Annotated[str, typer.Option(help="Only keys that start with this.")]
 OfDryRun = Annotated[bool, typer.Option("--of-dry-run", help="The state of its dry run, which is separate.")]
 Raw = Annotated[bool, typer.Option("--raw", help="Do not mask what looks secret.")]
@@ -26,7 +26,7 @@ group = typer.Typer(help="List, show or clear a reactor's ctx.state.", no_args_i
 
 @group.command("list")
 def list_keys(
-    reactor: Name,
+    reactor: ReactorName,
     prefix: Prefix = "",
     after: Annotated[str, typer.Option(metavar="KEY", help="Go on after this key.")] = "",
     limit: Annotated[int, typer.Option(min=1, max=10_000, help="Show at most this many.")] = 100,
@@ -49,7 +49,7 @@ def list_keys(
 
 @group.command()
 def show(
-    reactor: Name,
+    reactor: ReactorName,
     key: Annotated[str, typer.Argument(metavar="KEY")],
     of_dry_run: OfDryRun = False,
     raw: Raw = False,
@@ -68,7 +68,7 @@ def show(
 
 @group.command()
 def clear(
-    reactor: Name,
+    reactor: ReactorName,
     keys: Annotated[list[str] | None, typer.Argument(metavar="[KEY]...")] = None,
     prefix: Prefix = "",
     every: Annotated[bool, typer.Option("--all", help="Every key.")] = False,
@@ -76,7 +76,7 @@ def clear(
     yes: Annotated[bool, typer.Option("--yes", help="Do not ask.")] = False,
 ) -> None:
     """Remove keys, after a confirmation. One that the reactor changes meanwhile stays."""
-    from bus.admin.lookup import on_the_bus, title
+    from bus.admin.lookup import on_the_bus
     from bus.admin.steering import state
 
     if bool(keys) + bool(prefix) + every != 1:

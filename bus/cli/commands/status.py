@@ -12,7 +12,7 @@ import typer
 from bus.cli.commands.work import say_work
 from bus.cli.output import Format, Output, say, say_json, say_table, separate_documents
 from bus.model.errors import Unavailable
-from bus.model.text import one_line, span_of_time
+from bus.model.text import one_line, span_of_time, title
 
 if TYPE_CHECKING:
     from bus.admin.health.profile import Profile
@@ -106,7 +106,6 @@ def _say_status(found: "Status", declared: "list[Profile]") -> None:
 
 
 def _say_reactors(found: "Status") -> None:
-    from bus.admin.lookup import title
 
     say_table(
         ("REACTOR", "STATE", "REPLICAS", "BACKLOG", "OLDEST", "TIMERS", "BLOCKED", "DEAD"),
@@ -127,7 +126,6 @@ def _say_reactors(found: "Status") -> None:
 
 
 def _say_schedules(found: "Status") -> None:
-    from bus.admin.lookup import title
 
     say_table(
         ("SCHEDULE", "CRON", "LAST TICK", "NEXT TICK"),
@@ -178,7 +176,6 @@ def _say_watches(found: "Status") -> None:
 
 
 def _say_profile(found: "Status", profile: "Profile") -> None:
-    from bus.admin.lookup import title
 
     [reactor] = (each for each in found.reactors if each.dry_run == profile.dry_run)
     say("\n" + one_line(f"{title(profile.name, profile.dry_run)}, version {reactor.version}"))

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from bus.cli.instances import WhichInstance
+from bus.cli.options import ReactorName, WhichInstance
 from bus.cli.output import say
 from bus.cli.progress import progress
 from bus.model.errors import UserError
@@ -12,8 +12,6 @@ from bus.model.text import counted, one_line, title
 
 if TYPE_CHECKING:
     from bus.store.streams import Store
-
-Name = Annotated[str, typer.Argument(metavar="REACTOR", help="The reactor's name.")]
 
 
 def trigger(
@@ -59,7 +57,7 @@ def trigger(
     on_the_bus(wake)
 
 
-def pause(reactor: Name, of_dry_run: WhichInstance = None) -> None:
+def pause(reactor: ReactorName, of_dry_run: WhichInstance = None) -> None:
     """Stop a reactor from starting work, across restarts. Its events wait."""
     from bus.admin.lookup import on_the_bus
     from bus.admin.steering import control
@@ -69,7 +67,7 @@ def pause(reactor: Name, of_dry_run: WhichInstance = None) -> None:
 
 
 def resume(
-    reactor: Name,
+    reactor: ReactorName,
     rearm: Annotated[
         bool, typer.Option("--rearm", help="Also end the approvals that its hourly ceiling imposed.")
     ] = False,
@@ -92,7 +90,7 @@ def resume(
 
 
 def forget(
-    reactor: Name,
+    reactor: ReactorName,
     only_dry_run: Annotated[bool, typer.Option("--only-dry-run", help="Keep the armed reactor.")] = False,
     release: Annotated[
         bool, typer.Option("--release", help="First take its finalizers off, without any clean-up.")

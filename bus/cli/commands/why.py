@@ -5,8 +5,9 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from bus.cli.options import ObjectName, ObjectNamespace
 from bus.cli.output import Format, Output, say, say_json, say_writes
-from bus.model.text import one_line
+from bus.model.text import one_line, title
 
 if TYPE_CHECKING:
     from bus.admin.journal.history import JournalRow, LatestOutcome
@@ -16,12 +17,8 @@ def why(
     kind: Annotated[
         str, typer.Argument(metavar="KIND", help="As for kubectl, KIND/NAME, or the type of an event.")
     ],
-    path: Annotated[
-        str | None, typer.Argument(metavar="[NAMESPACE/]NAME", help="For an event, its id.")
-    ] = None,
-    namespace: Annotated[
-        str | None, typer.Option("--namespace", "-n", help="The object's namespace.")
-    ] = None,
+    path: ObjectName = None,
+    namespace: ObjectNamespace = None,
     output: Output = Format.text,
 ) -> None:
     """Show what each reactor decided about an object and did to it. Exits 1 if none has seen it."""
@@ -52,7 +49,6 @@ def why(
 
 
 def _say_decision(decision: "LatestOutcome") -> None:
-    from bus.admin.lookup import title
 
     last = f"{decision.outcome} at {decision.at}" if decision.outcome else "no decision yet"
     uid = f", uid {decision.uid}" if decision.uid else ""
@@ -68,7 +64,6 @@ def _say_decision(decision: "LatestOutcome") -> None:
 
 
 def say_journal_row(entry: "JournalRow") -> None:
-    from bus.admin.lookup import title
 
     is_intent = entry.outcome == "intent"
     say(one_line(f"{entry.at} {title(entry.reactor, entry.dry_run)} on {entry.object}: {entry.outcome}"))

@@ -5,9 +5,10 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from bus.cli.options import OnlyNamespace
 from bus.cli.output import Format, Output, say, say_json, say_table
 from bus.model.errors import UserError
-from bus.model.text import clip, seconds_of, span_of_time
+from bus.model.text import clip, seconds_of, span_of_time, title
 
 if TYPE_CHECKING:
     from bus.admin.health.work import WorkPage, WorkRow
@@ -20,9 +21,7 @@ def work(
     states: Annotated[
         list[str] | None, typer.Option("--state", help=f"One of {_STATES}. May be repeated.")
     ] = None,
-    namespace: Annotated[
-        str | None, typer.Option("--namespace", "-n", help="Only in this namespace.")
-    ] = None,
+    namespace: OnlyNamespace = None,
     limit: Annotated[int, typer.Option(min=1, max=2000, help="Show at most this many.")] = 50,
     offset: Annotated[int, typer.Option(min=0, help="Leave out this many at the start.")] = 0,
     output: Output = Format.text,
@@ -48,7 +47,7 @@ def work(
 
 
 def say_work(page: "WorkPage", way_to_more: str, offset: int = 0) -> None:
-    from bus.admin.lookup import object_title, title
+    from bus.admin.lookup import object_title
 
     say("work: " + (", ".join(f"{count} {state}" for state, count in page.counts.items() if count) or "none"))
     if page.work:
