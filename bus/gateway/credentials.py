@@ -31,10 +31,6 @@ class Secrets:
         scheme, _, token = authorization.partition(" ")
         return scheme.lower() == "bearer" and _is_among(token.strip(), self.texts)
 
-    def accept_signature(self, signature: str, body: bytes) -> bool:
-        (signing := Signing(self)).add(body)
-        return signing.gives(signature)
-
     def hide(self, text: str) -> str:
         for secret in self.texts:
             text = text.replace(secret, MASK)

@@ -2,7 +2,7 @@
 
 import pytest
 
-from bus.gateway.credentials import Secrets, SecretsFolder
+from bus.gateway.credentials import Secrets, SecretsFolder, Signing
 from bus.gateway.refusal import Refusal
 from bus.model.errors import UserError
 from tests.gateway.sending import SECRET, signed
@@ -60,13 +60,17 @@ def test_a_token_must_be_one_of_the_secrets():
     assert not Secrets().accept_token("Bearer ")
 
 
+def accepts(secrets, signature, body):
+    signing = Signing(secrets)
+    signing.add(body)
+    return signing.gives(signature)
+
+
 def test_a_signature_is_githubs():
     # The example in GitHub's "Validating webhook deliveries".
     signature = "sha256=757107ea0eb2509fc211221cce984b8a37570b6d7586c22c46f4379c8b043e17"
     secrets = Secrets([SECRET, "It's a Secret to Everybody"])
-    assert secrets.accept_signature(signature, b"Hello, World!")
-    assert not secrets.accept_signature(signature, b"Hello, World!\n")
-    assert not any(
-        secrets.accept_signature(each, b"Hello, World!") for each in ("", "sha256=", signature[7:])
-    )
-    assert not Secrets().accept_signature(*signed(b"{}", "").values(), b"{}")
+    assert accepts(secrets, signature, b"Hello, World!")
+    assert not accepts(secrets, signature, b"Hello, World!\n")
+    assert not any(accepts(secrets, each, b"Hello, World!") for each in ("", "sha256=", signature[7:]))
+    assert not accepts(Secrets(), *signed(b"{}", "").values(), b"{}")
