@@ -105,7 +105,8 @@ class Session:
         self._gateway_port, self._token = free_port(), secrets.token_hex(16)
 
     def run(self) -> None:
-        self._start_services()
+        self._start_service("bridge")
+        self._start_service("console", "--listen", f"{HOST}:0")
         self._reload()
         self._say_where()
         while not self._screen.is_closed:
@@ -120,11 +121,6 @@ class Session:
                 self._spares.append(self._new_worker())
                 self._started_at = time.monotonic()
             time.sleep(_POLL)
-
-    def _start_services(self) -> None:
-        """What runs beside the reactor for the whole session."""
-        self._start_service("bridge")
-        self._start_service("console", "--listen", f"{HOST}:0")
 
     def _start_service(self, command: str, *args: str) -> None:
         def show(line: str) -> None:

@@ -82,14 +82,6 @@ def _read_all(paths: Sequence[str], wanted: Callable[[str], bool], read: _Read[T
 
 
 def _values_in(data: bytes, source: str) -> Iterator[Value | Problem]:
-    for item in _nodes_in(data, source):
-        if isinstance(item, Problem):
-            yield item
-        elif item.content is not None:
-            yield Value(source, item)
-
-
-def _nodes_in(data: bytes, source: str) -> Iterator[Node | Problem]:
     if len(data) > MAX_BYTES:
         yield Problem(source, 1, f"larger than the limit of {MAX_BYTES >> 20} MiB; split it")
         return
@@ -99,7 +91,10 @@ def _nodes_in(data: bytes, source: str) -> Iterator[Node | Problem]:
         yield Problem(source, error.line, error.cause)
         return
     for item in syntax.parse(text):
-        yield Problem(source, item.line, item.cause) if isinstance(item, Unreadable) else item
+        if isinstance(item, Unreadable):
+            yield Problem(source, item.line, item.cause)
+        elif item.content is not None:
+            yield Value(source, item)
 
 
 def _read_folder(folder: str, wanted: Callable[[str], bool], read: _Read[T]) -> Iterator[T | Problem]:

@@ -7,10 +7,6 @@ from bus.model.install import USUAL_NAMESPACE, named_namespace
 from bus.model.objects import Object
 
 
-def install_namespace() -> str:
-    return named_namespace() or USUAL_NAMESPACE
-
-
 @dataclasses.dataclass(frozen=True)
 class Owner:
     """The bridge or one reactor."""
@@ -23,7 +19,7 @@ class Owner:
     def namespace(self) -> str:
         if self.is_standalone:
             return named_namespace() or standalone.name_of(self.name)
-        return install_namespace()
+        return named_namespace() or USUAL_NAMESPACE
 
     @property
     def component(self) -> str:
