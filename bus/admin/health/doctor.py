@@ -72,7 +72,7 @@ class Doctor:
             async for finding in nats_limits.before_streams(store, account):
                 yield finding
             for kind in LIMITS:
-                for finding in await self._stream(store, kind):
+                async for finding in self._stream(store, kind):
                     yield finding
             yield CheckResult("ok", "JetStream is on, and has the streams")
             await store.reserve.measure()
@@ -84,43 +84,37 @@ class Doctor:
             self._declarations = await declarations(store)
             async for finding in nats_limits.of_consumers(store, account, self._declarations):
                 yield finding
-            reader = StatusReader(store)
-            status = await reader.status()
+            status = await StatusReader(store).status()
             for note in status.notes:
                 if note.sort == Sort.UNCHECKED:
                     yield CheckResult("note", note.text, _AS_OPERATOR)
-            for problem in status.problems:
-                fix = f"if RBAC refuses it, {_ROLES}" if problem in reader.may_need_roles else ""
-                yield CheckResult("problem", problem, fix)
+            for problem in status.findings:
+                fix = f"if RBAC refuses it, {_ROLES}" if problem.may_need_roles else ""
+                yield CheckResult("problem", problem.text, fix)
 
-    async def _stream(self, store: Store, kind: str) -> list[CheckResult]:
-        stream, found = store.streams[kind], []
+    async def _stream(self, store: Store, kind: str) -> AsyncIterator[CheckResult]:
+        stream = store.streams[kind]
         info = await stream.api("STREAM.INFO")
         config, wanted = info["config"], {"storage": "file", "discard": "new"} | LIMITS[kind]
         for setting in ("storage", "discard", "retention", "max_msgs_per_subject"):
             if setting in wanted and config.get(setting) != wanted[setting]:
                 message = f"stream {stream.name} has {setting}={config.get(setting)}, which can lose work"
-                found.append(CheckResult("problem", message, f"set it to {wanted[setting]}"))
+                yield CheckResult("problem", message, f"set it to {wanted[setting]}")
         if config.get("persist_mode") == "async":
             message = f"stream {stream.name} has persist_mode=async, which can lose acknowledged writes"
-            found.append(CheckResult("problem", message, "make the stream again without it"))
+            yield CheckResult("problem", message, "make the stream again without it")
         for setting in ("max_age", "max_msgs", "max_bytes"):
             if setting not in wanted and config.get(setting, 0) > 0:
                 message = f"stream {stream.name} has {setting}={config[setting]}, which can lose work"
-                found.append(CheckResult("problem", message, "remove that limit"))
+                yield CheckResult("problem", message, "remove that limit")
         if config["discard"] == "new" and 0 < config["max_msgs"] <= info["state"]["messages"]:
-            found.append(
-                CheckResult("problem", f"stream {stream.name} is full", "purge it or raise its max_msgs")
-            )
+            yield CheckResult("problem", f"stream {stream.name} is full", "purge it or raise its max_msgs")
         elif config["discard"] == "new" and is_crowded(await TypedStream(stream).extent()):
             message = f"stream {stream.name} is nearly full, so the reactor that uses most of it waits"
-            found.append(CheckResult("note", message, "raise its max_msgs, if that reactor needs so much"))
+            yield CheckResult("note", message, "raise its max_msgs, if that reactor needs so much")
         if config["num_replicas"] < self._settings.stream_replicas:
             message = f"stream {stream.name} has fewer replicas than KUBEREACTOR_STREAM_REPLICAS"
-            found.append(
-                CheckResult("problem", message, "run a NATS cluster of that size, and restart the bridge")
-            )
-        return found
+            yield CheckResult("problem", message, "run a NATS cluster of that size, and restart the bridge")
 
     async def _cluster(self) -> AsyncIterator[CheckResult]:
         checked = self._declarations

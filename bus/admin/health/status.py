@@ -117,6 +117,7 @@ class Finding(msgspec.Struct):
     watch: str | None = None
     """Its id."""
     may_need_roles: bool = False
+    """RBAC can be its cause."""
 
 
 class Status(msgspec.Struct, kw_only=True):
@@ -140,8 +141,6 @@ class StatusReader:
     def __init__(self, store: Store) -> None:
         self._store = store
         self.work = WorkReader(store)
-        self.may_need_roles: set[str] = set()
-        """Those of the last status's problems that can come from RBAC."""
 
     async def status(self, reactor: str | None = None, *, with_work: bool = True) -> Status:
         """With a reactor's name, only what concerns that one and its dry run.
@@ -193,7 +192,6 @@ class StatusReader:
             problems += await self._ceiling(each)
             problems += _unwatched_finalizers(each, reports)
             notes += _notes_on(each, reactors[-1].state, tally, store.settings)
-        self.may_need_roles = {each.text for each in problems if each.may_need_roles}
         return Status(
             healthy=not problems,
             problems=[each.text for each in problems],
