@@ -63,11 +63,9 @@ async def release(store: Store, declaration: Declaration) -> list[Ref]:
     """Of every finalizer that the reactor has ever used. Returns the objects that it changed."""
     found = (await store.control.registration(declaration.instance).read()).value
     watched, former = _finalizers(declaration), found.former_finalizers if found else ()
-    others = await _routes_of_others(store, declaration)
-    places = [(watch, names, others) for watch, names in watched.items()]
-    places += [(each.watch, {each.name}, others) for each in former if each.is_freed]
-    released = await _release(store, declaration, places, f"{declaration.name} is not forgotten")
-    return list(dict.fromkeys(released))
+    places = [*watched.items(), *((each.watch, {each.name}) for each in former if each.is_freed)]
+    served = await _routes_of_others(store, declaration)
+    return await _release(store, declaration, places, served, f"{declaration.name} is not forgotten")
 
 
 async def release_former(store: Store, reactor: str) -> list[Ref]:
@@ -80,13 +78,13 @@ async def release_former(store: Store, reactor: str) -> list[Ref]:
             f"{reactor} has no former finalizer left to release; `forget --release` is for its own"
         )
     served = (*found.declaration.routes, *await _routes_of_others(store, found.declaration))
-    places = [(each.watch, {each.name}, served) for each in former]
-    released = await _release(store, found.declaration, places, "some may still carry a finalizer")
+    places = [(each.watch, {each.name}) for each in former]
+    released = await _release(store, found.declaration, places, served, "some may still carry a finalizer")
     while (reading := await document.read()).value:
         with contextlib.suppress(Conflict):
             await document.write(former_finalizers.freed(reading.value, former), replaces=reading.revision)
             break
-    return list(dict.fromkeys(released))
+    return released
 
 
 async def _routes_of_others(store: Store, declaration: Declaration) -> list[Route]:
@@ -99,16 +97,17 @@ async def _routes_of_others(store: Store, declaration: Declaration) -> list[Rout
 async def _release(
     store: Store,
     declaration: Declaration,
-    places: Sequence[tuple[Watch, set[str], Sequence[Route]]],
+    places: Sequence[tuple[Watch, set[str]]],
+    served: Sequence[Route],
     consequence: str,
 ) -> list[Ref]:
-    """Goes by the cluster, not the bus. With each watch come its names, and the routes whose objects stay."""
+    """Goes by the cluster, not the bus. A finalizer stays on if a route of `served` cleans up for it."""
     if not places:
         return []
     kube, released = Kube(store.settings, manager_of(declaration.name)), []
     try:
         await check_cluster(store, kube)
-        for watch, names, served in places:
+        for watch, names in places:
             # Removing a CRD waits for its objects, so a kind that is not served has none.
             with contextlib.suppress(NotFound):
                 listing = Watch(watch.api_version, watch.kind, watch.namespace, only=())
@@ -125,7 +124,7 @@ async def _release(
         raise UserError(f"cannot release the objects, so {consequence}: {error}") from error
     finally:
         await kube.transport.close()
-    return released
+    return list(dict.fromkeys(released))
 
 
 async def _take_off(kube: Kube, obj: Object, ours: set[str]) -> bool:

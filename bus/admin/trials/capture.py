@@ -74,15 +74,10 @@ async def of_target(
 
 async def of_letter(store: Store, letter_id: str) -> Capture:
     key = RecordKey.parse((await dead_letters.keys_of(store, [letter_id]))[0])
-    choices = [
-        _Choice(declaration, route, PreviewRequest(route=route.id, tail=key.tail, dead=True, capture=True))
-        for declaration in await lookup.declarations(store)
-        for route in declaration.routes
-        if (declaration.instance, route.id) == key[:2]
-    ]
-    if not choices:
+    if not (found := (await lookup.routes_by_key(store)).get(key[:2])):
         raise UserError(f"the handler of the dead letter {letter_id} is no longer registered")
-    return await _ask(store, choices)
+    question = PreviewRequest(route=key.route, tail=key.tail, dead=True, capture=True)
+    return await _ask(store, [_Choice(*found, question)])
 
 
 async def _choice(

@@ -197,11 +197,9 @@ async def replay(store: Store, given: list[Capture], timeout: float, answers: An
                 f"{store.connection.largest_body}: replay it in the harness"
             )
         try:
-            outcomes = await _ask(store, capture.reactor, capture.object, request, timeout)
+            answers.outcomes += await _ask(store, capture.reactor, capture.object, request, timeout)
         except NoResponders:
             answers.not_running.add(capture.reactor)
-            continue
-        answers.outcomes += outcomes
 
 
 async def _listeners(store: Store, to: str | None) -> list[Declaration]:
