@@ -4,8 +4,7 @@
 """
 
 import time
-from collections.abc import Collection, Iterable, Sequence
-from typing import Protocol
+from collections.abc import Collection
 
 from bus.admin.lookup import declarations
 from bus.model.declarations import Declaration
@@ -13,16 +12,6 @@ from bus.model.errors import UserError
 from bus.model.text import title
 from bus.rpc import presence
 from bus.store.streams import Store
-
-FLAGS = "--of-dry-run or --of-armed"
-
-
-class _OfReactor(Protocol):
-    @property
-    def reactor(self) -> str: ...
-
-    @property
-    def dry_run(self) -> bool: ...
 
 
 async def meant(store: Store, reactor: str | None, of_dry_run: bool | None) -> list[Declaration]:
@@ -59,17 +48,8 @@ async def delays(store: Store, titles: Collection[str]) -> list[str]:
     return sentences
 
 
-def require_one_each(reached: Iterable[Declaration]) -> None:
-    """Raises UserError if both instances of some reactor are among them."""
-    _require_one_each({(each.name, each.dry_run) for each in reached}, FLAGS)
-
-
-def require_one_owner_each(items: Sequence[_OfReactor], how: str = FLAGS) -> None:
-    """The same for things that instances own, such as dead letters."""
-    _require_one_each({(each.reactor, each.dry_run) for each in items}, how)
-
-
-def _require_one_each(reached: set[tuple[str, bool]], how: str) -> None:
+def require_one_each(reached: set[tuple[str, bool]], how: str = "--of-dry-run or --of-armed") -> None:
+    """Takes pairs of a name and `dry_run`. Raises UserError if both instances of a reactor are among them."""
     if both := sorted(name for name, dry_run in reached if dry_run and (name, False) in reached):
         raise UserError(
             f"this would reach both the dry run and the armed instance of {', '.join(both)}: "

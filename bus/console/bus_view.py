@@ -33,7 +33,9 @@ class BusView:
         return self._read_in != self.store.connection.generation
 
     async def keep_current(self) -> None:
-        await first_to_end(self.sampler.keep_sampling(), self._keep_reading_ahead())
+        await first_to_end(
+            self.sampler.rates.follow(), self.sampler.keep_sampling(), self._keep_reading_ahead()
+        )
 
     async def _keep_reading_ahead(self) -> None:
         """So that a page has little left to read. A page that meets the same error shows it."""

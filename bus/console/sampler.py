@@ -13,7 +13,6 @@ from bus.console.trouble import Trouble, trouble_of
 from bus.model.declarations import Declaration
 from bus.model.errors import Unavailable
 from bus.model.keys import instance_name
-from bus.process.tasks import first_to_end
 from bus.store.streams import Store
 
 HISTORY = 900
@@ -72,9 +71,6 @@ class Sampler:
         return latest if is_current else None
 
     async def keep_sampling(self) -> None:
-        await first_to_end(self.rates.follow(), self._sample_for_ever())
-
-    async def _sample_for_ever(self) -> None:
         while True:
             await self.take()
             self._measure()

@@ -1,6 +1,7 @@
 """Routes each request through the guard to its page, and turns whatever goes wrong into a page too."""
 
 import asyncio
+import functools
 import time
 from collections.abc import Awaitable, Callable
 from http import HTTPStatus
@@ -34,13 +35,13 @@ PAGES: dict[str, Page] = {
     "/actions/{id}": actions.show,
 }
 FORMS: dict[str, Form] = {
-    "/reactors/{reactor}/pause": reactors.pause,
-    "/reactors/{reactor}/resume": reactors.resume,
+    "/reactors/{reactor}/pause": functools.partial(reactors.set_paused, paused=True),
+    "/reactors/{reactor}/resume": functools.partial(reactors.set_paused, paused=False),
     "/reactors/{reactor}/rearm": reactors.rearm,
     "/reactors/{reactor}/trigger": reactors.trigger,
     "/reactors/{reactor}/tick": reactors.tick,
-    "/plan/approve": plan.approve,
-    "/plan/deny": plan.deny,
+    "/plan/approve": functools.partial(plan.answer, approved=True),
+    "/plan/deny": functools.partial(plan.answer, approved=False),
     "/dead/replay": dead_letters.replay,
     "/dead/purge": dead_letters.purge,
     "/dead/capture": dead_letters.download,

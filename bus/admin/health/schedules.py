@@ -79,7 +79,7 @@ async def trigger(
         raise UserError(f"no scheduled handler is named {handler!r}; those that are scheduled: {known}")
     if len(reactors := sorted({declaration.name for declaration, _ in named})) > 1:
         raise UserError(f"{' and '.join(reactors)} each have a schedule {handler}: say which with --to")
-    instances.require_one_each(declaration for declaration, _ in named)
+    instances.require_one_each({(each.name, each.dry_run) for each, _ in named})
     woken, chosen = collections.Counter[str](), []
     # A handler with several schedules runs once.
     for declaration, route in {(each.instance, route.watch): (each, route) for each, route in named}.values():

@@ -42,7 +42,7 @@ async def trigger(
     ]
     if kind and not routes:
         raise UserError(f"{to} does not watch {kind.name}" if to else f"no reactor watches {kind.name}")
-    instances.require_one_each(declaration for declaration, _, _ in routes)
+    instances.require_one_each({(each.name, each.dry_run) for each, _, _ in routes})
     chosen = []
     for declaration, route, watch in routes:
         if target:
@@ -73,7 +73,7 @@ async def set_paused(store: Store, reactor: str, paused: bool, of_dry_run: bool 
         ):
             found = await instances.meant(store, reactor, of_dry_run)
         if not paused:
-            instances.require_one_each(found)
+            instances.require_one_each({(each.name, each.dry_run) for each in found})
         await store.control.set_paused(reactor, paused, of_dry_run)
 
     # A full cluster does not even answer reads.

@@ -56,7 +56,7 @@ class _Choice(NamedTuple):
 
         found = await self.letters(store)
         if (self.reactor or self.path) and not self.ids:
-            instances.require_one_owner_each([each.summary for each in found])
+            instances.require_one_each({(each.summary.reactor, each.summary.dry_run) for each in found})
         return found
 
 

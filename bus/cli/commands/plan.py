@@ -177,7 +177,7 @@ def _answer(
         raise typer.Exit(1)
     if not ids and lasts is not None:
         # Someone who has read a dry run's plan must not release the writes that wait in the armed reactor.
-        instances.require_one_owner_each([each.entry for each in chosen])
+        instances.require_one_each({(entry.reactor, entry.dry_run) for _, entry, _ in chosen})
     if not ids and not yes:
         totals = PlanTotals()
         for each in chosen:

@@ -116,7 +116,8 @@ async def _ask(
     if not (chosen := await _letters(bus, query)):
         raise UserError("no dead letters that pass this filter are left")
     if query.only("reactor", "object"):
-        instances.require_one_owner_each([each.summary for each in chosen], "the filter Instance")
+        owners = {(each.summary.reactor, each.summary.dry_run) for each in chosen}
+        instances.require_one_each(owners, "the filter Instance")
 
     async def work(action: Action) -> str:
         # A later failure on the same object has the same key, but is not the letter that was shown.

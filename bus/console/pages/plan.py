@@ -57,15 +57,7 @@ async def show(bus: BusView, query: Query) -> View:
     )
 
 
-async def approve(bus: BusView, query: Query) -> str:
-    return await _ask(bus, query, approved=True)
-
-
-async def deny(bus: BusView, query: Query) -> str:
-    return await _ask(bus, query, approved=False)
-
-
-async def _ask(bus: BusView, query: Query, *, approved: bool) -> str:
+async def answer(bus: BusView, query: Query, *, approved: bool) -> str:
     """As `approvals.choose`: a filter takes the writes that have no answer, and an id can change one."""
     facts, filters = {}, query.only(*_FILTERS)
     if query.get("id"):
@@ -75,7 +67,8 @@ async def _ask(bus: BusView, query: Query, *, approved: bool) -> str:
     else:
         raise UserError("no write that passes this filter is without an answer")
     if approved:
-        instances.require_one_owner_each([each.entry for each in chosen], "the state filter")
+        owners = {(entry.reactor, entry.dry_run) for _, entry, _ in chosen}
+        instances.require_one_each(owners, "the state filter")
 
     async def work(action: Action) -> str:
         by = f"{approvals.giver()} in the console"
@@ -135,10 +128,10 @@ def _totals(chosen: list[Chosen]) -> Listing:
     return Listing("In all", ("Reactor", "State", "Verb", "Kind", "Writes"), rows)
 
 
-def _by_cause(left_out: list[LeftOut], answer: str) -> Iterator[str]:
+def _by_cause(left_out: list[LeftOut], verdict: str) -> Iterator[str]:
     titles: dict[str, list[str]] = {}
     for entry, cause in left_out:
         titles.setdefault(cause, []).append(entry.title)
     for cause, each in titles.items():
         more = f" and {len(each) - EXAMPLES:,} more" * (len(each) > EXAMPLES)
-        yield f"Not {answer}: {', '.join(each[:EXAMPLES])}{more}: {cause}"
+        yield f"Not {verdict}: {', '.join(each[:EXAMPLES])}{more}: {cause}"

@@ -83,15 +83,7 @@ async def show(bus: BusView, query: Query) -> View:
     )
 
 
-async def pause(bus: BusView, query: Query) -> str:
-    return await _set_paused(bus, query, True)
-
-
-async def resume(bus: BusView, query: Query) -> str:
-    return await _set_paused(bus, query, False)
-
-
-async def _set_paused(bus: BusView, query: Query, paused: bool) -> str:
+async def set_paused(bus: BusView, query: Query, *, paused: bool) -> str:
     name, of_dry_run = query.required("reactor"), query.of_dry_run
     who = title(name, bool(of_dry_run))
 
@@ -170,7 +162,7 @@ async def tick(bus: BusView, query: Query) -> str:
 async def _is_for_the_dry_run(bus: BusView, query: Query) -> bool:
     """Settled before the confirmation, so that an instance which registers meanwhile is not reached."""
     found = await instances.meant(bus.store, query.required("reactor"), query.of_dry_run)
-    instances.require_one_each(found)
+    instances.require_one_each({(each.name, each.dry_run) for each in found})
     return found[0].dry_run
 
 
