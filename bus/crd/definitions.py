@@ -8,11 +8,10 @@ from typing import Any
 
 import pydantic
 from pydantic.json_schema import GenerateJsonSchema
-from pydantic_core import SchemaError, SchemaValidator, core_schema, to_jsonable_python
+from pydantic_core import core_schema, to_jsonable_python
 
 from bus.crd import cel
 from bus.crd.columns import columns_of
-from bus.crd.go_patterns import with_ascii_classes
 from bus.crd.structural import DEFAULT, FROZEN, KEEPS_UNKNOWN, PROBLEM, Conversion
 from bus.model.errors import UserError
 from bus.model.objects import Object, at_path, copied
@@ -216,7 +215,7 @@ def _structural(model: type[pydantic.BaseModel], path: str) -> Object:
         source = model.model_json_schema(schema_generator=_Generator)
     except (pydantic.PydanticUserError, pydantic.PydanticUndefinedAnnotation) as error:
         raise UserError(f"{path}: {error.message}") from error
-    schema = Conversion(source, _matches, requires=path != "status").structural(path)
+    schema = Conversion(source, requires=path != "status").structural(path)
     if schema.get("type") != "object":
         raise UserError(f"{path}: it must be an object; use a model with fields")
     return schema
@@ -243,14 +242,6 @@ def _add_conditions(schema: Object) -> None:
             item["required"] = sorted({"type", *item.get("required", ())})
             if "x-kubernetes-list-type" not in conditions:
                 conditions |= {"x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": ["type"]}
-
-
-def _matches(pattern: str, text: str) -> bool:
-    try:
-        validator = SchemaValidator(core_schema.str_schema(pattern=with_ascii_classes(pattern)))
-    except SchemaError:
-        return re.search(pattern, text, re.ASCII) is not None  # The model chose Python's engine.
-    return validator.isinstance_python(text)
 
 
 class _Generator(GenerateJsonSchema):

@@ -3,7 +3,9 @@
 A pattern that comes here has already compiled in pydantic, so only the differences are looked for.
 """
 
+import functools
 import re
+from collections.abc import Callable
 
 _MAX_REPEATS = 1000
 _TOKEN = re.compile(
@@ -62,6 +64,14 @@ def foreign_part(pattern: str) -> str | None:
     return None
 
 
-def with_ascii_classes(pattern: str) -> str:
-    r"""The pattern for pydantic's engine, with \d, \s and \w matching only ASCII, as they do in Go."""
-    return _TOKEN.sub(lambda token: _ASCII_CLASSES.get(token[0], token[0]), pattern)
+@functools.cache
+def matcher(pattern: str) -> Callable[[str], object]:
+    r"""Tells whether the pattern is found in a text. As in Go, \d, \s and \w match only ASCII."""
+    from pydantic_core import SchemaError, SchemaValidator, core_schema
+
+    with_ascii_classes = _TOKEN.sub(lambda token: _ASCII_CLASSES.get(token[0], token[0]), pattern)
+    try:
+        # pydantic's engine reads patterns as the API server does, and Python's own does not.
+        return SchemaValidator(core_schema.str_schema(pattern=with_ascii_classes)).isinstance_python
+    except SchemaError:
+        return re.compile(pattern, re.ASCII).search  # The model chose Python's engine.

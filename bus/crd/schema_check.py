@@ -9,10 +9,8 @@ from datetime import date, datetime
 from typing import Any
 from uuid import UUID
 
+from bus.crd.go_patterns import matcher
 from bus.model.objects import Object
-
-Matcher = Callable[[str, str], bool]
-"""Whether a pattern is found in a text."""
 
 _TYPES: dict[str, tuple[type, ...]] = {
     "string": (str,),
@@ -37,7 +35,7 @@ _FORMATS: dict[str, Callable[[str], object]] = {
 }
 
 
-def fault_of(value: Any, schema: Object, matches: Matcher) -> str | None:
+def fault_of(value: Any, schema: Object) -> str | None:
     """What is wrong, to follow the value's name: ` is not of type string`, or `.port breaks minimum 1`."""
     if value is None:
         return None if schema.get("nullable") else " is None, which the type does not allow"
@@ -47,7 +45,7 @@ def fault_of(value: Any, schema: Object, matches: Matcher) -> str | None:
         return f" is not of type {' or '.join(types)}"
     if type(value) in (int, float) and not -(2**63) <= value < (2**63 if type(value) is int else math.inf):
         return " is not a number that Kubernetes can store"
-    for keyword, holds in _verdicts(value, schema, matches).items():
+    for keyword, holds in _verdicts(value, schema).items():
         if not holds:
             return f" breaks {keyword} {schema[keyword]}"
     parts: list[tuple[str, Any, Object]] = []
@@ -60,18 +58,16 @@ def fault_of(value: Any, schema: Object, matches: Matcher) -> str | None:
                 parts.append((f".{name}", part, field))
             elif not (field or any(map(schema.get, _KEEPING))):
                 return f".{name} is not a field of the model"
-    return next(
-        (step + fault for step, part, field in parts if (fault := fault_of(part, field, matches))), None
-    )
+    return next((step + fault for step, part, field in parts if (fault := fault_of(part, field))), None)
 
 
-def _verdicts(value: Any, schema: Object, matches: Matcher) -> dict[str, bool]:
+def _verdicts(value: Any, schema: Object) -> dict[str, bool]:
     checks: dict[str, Callable[[Any], bool]] = {"enum": lambda choices: value in choices}
     if size := _SIZES.get(type(value)):
         checks[f"min{size}"] = lambda least: len(value) >= least
         checks[f"max{size}"] = lambda most: len(value) <= most
     if isinstance(value, str):
-        checks["pattern"] = lambda pattern: matches(pattern, value)
+        checks["pattern"] = lambda pattern: bool(matcher(pattern)(value))
         checks["format"] = lambda name: name not in _FORMATS or _has_format(value, name)
     elif isinstance(value, dict):
         checks["required"] = lambda names: value.keys() >= set(names)

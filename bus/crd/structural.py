@@ -7,7 +7,7 @@ from typing import Any
 
 from bus.crd import cel
 from bus.crd.go_patterns import foreign_part
-from bus.crd.schema_check import Matcher, fault_of
+from bus.crd.schema_check import fault_of
 from bus.model.errors import UserError
 from bus.model.objects import Object
 
@@ -51,7 +51,6 @@ class _Place:
 @dataclass(frozen=True)
 class Conversion:
     root: Object
-    matches: Matcher
     requires: bool
     """Whether required fields stay so."""
 
@@ -79,7 +78,7 @@ class Conversion:
         schema = self._union(node, place) if "anyOf" in node else self._single(node, place)
         if DEFAULT in node:
             default = json.loads(node[DEFAULT])
-            if fault := fault_of(default, schema, self.matches):
+            if fault := fault_of(default, schema):
                 raise place.refusal(f"its default{fault}; change the default or the type")
             if default is not None:
                 schema["default"] = default

@@ -158,6 +158,16 @@ def test_a_rule_with_oldself_also_judges_a_spec_that_stays(stack, harness):
     assert "raise n" in refusal(world.deliver, merged(obj, edit))
 
 
+def test_the_harness_takes_a_pattern_that_the_server_reads_and_pydantic_does_not(stack, harness):
+    api = f"{stack.prefix}.example/v1"
+    reactor = defining(api, spec=model(body=(str, Field(pattern=re.compile("^{.*}$")))))
+    stack.api.install_crd(*reactor._definitions)
+    for text, is_refused in (("{}", False), ("[]", True)):
+        obj = backup(api, stack.namespace, spec={"body": text})
+        assert bool(refusal(stack.api.create, obj)) == is_refused
+        assert bool(refusal(harness(reactor).put, obj)) == is_refused
+
+
 def test_the_harness_warns_of_a_rule_that_only_a_server_can_check(harness):
     reactor = defining(spec=model(size=(str, "1Gi")), rules={"isQuantity(self.size)": "no size"})
     with pytest.warns(UserWarning, match=r"only an API server can check the rule isQuantity"):

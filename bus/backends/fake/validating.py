@@ -1,15 +1,12 @@
 """The cluster of a user's test: it enforces the reactor's CRDs and admission, and keeps what was emitted."""
 
 import asyncio
-import functools
 import warnings
-from collections.abc import Callable
 from typing import Any
 
 from bus.attempt.admission import Review, as_warning
 from bus.backends.fake.backend import MemoryBackend
 from bus.crd.cel import broken_rules
-from bus.crd.go_patterns import with_ascii_classes
 from bus.crd.schema_check import fault_of
 from bus.model import effects
 from bus.model.admission import Verdict, is_checked, is_in_scope
@@ -103,7 +100,7 @@ class ValidatingBackend(MemoryBackend):
                 whole["properties"] = schema.get("properties", {}) | {
                     "metadata": {"additionalProperties": True}
                 }
-                if fault := fault_of(stored, whole, lambda pattern, text: _matcher(pattern)(text)):
+                if fault := fault_of(stored, whole):
                     where = fault[1:] if fault.startswith(".") else f"it{fault}"
                     return f"{ref} is invalid: {where}"
                 for path, rule, message in broken_rules(stored, before, schema):
@@ -122,11 +119,3 @@ def _sent_by(effect: effects.ClusterWrite[Any]) -> Object | None:
     if isinstance(effect, effects.Patch | effects.Apply) and not isinstance(effect, effects.PatchStatus):
         return dict(merged(effect.before, effect.change))
     return None
-
-
-@functools.cache
-def _matcher(pattern: str) -> Callable[[str], bool]:
-    """pydantic's engine reads patterns as the API server does, and Python's own does not."""
-    from pydantic_core import SchemaValidator, core_schema
-
-    return SchemaValidator(core_schema.str_schema(pattern=with_ascii_classes(pattern))).isinstance_python
