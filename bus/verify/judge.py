@@ -19,7 +19,9 @@ class Judge:
     def __init__(self, setup: Setup, ignore: tuple[str, ...]) -> None:
         """Plays the story undisturbed, and raises what that raises."""
         self._setup, self._ignore = setup, ignore
-        first = _finished(setup.play())
+        first = setup.play()
+        if first.error:
+            raise first.error
         if not any(isinstance(line, Attempted) and line.place for line in first.trace.lines):
             taken = "; ".join(route.source.description for route in setup.bound.routes)
             raise AssertionError(f"the story runs no handler of {setup.bound.name}. They take: {taken}")
@@ -111,9 +113,3 @@ class Judge:
         if len(run.troubles) > len(known) or not known:
             lines += (f"+ {label} {text}" for label, text in run.troubles.items() if label not in known)
         return lines
-
-
-def _finished(run: Run) -> Run:
-    if run.error:
-        raise run.error
-    return run

@@ -67,18 +67,10 @@ def place_of(trace: Trace) -> str:
         *(each.place for each in performed if each.effect.writes),
         *(each.place for each in (*later, *trace.lines) if isinstance(each, Attempted)),
     )
-    return _shortened(next(filter(None, places), ""))
+    return next(filter(None, places), "").removeprefix(f"{Path.cwd()}{os.sep}")
 
 
-def _shortened(place: str) -> str:
-    return place.removeprefix(f"{Path.cwd()}{os.sep}")
-
-
-def lines_of(trace: Trace) -> list[str]:
-    return list(_lines(trace))
-
-
-def _lines(trace: Trace) -> Iterator[str]:
+def lines_of(trace: Trace) -> Iterator[str]:
     """Reads are shown only in an attempt that has a fault, and attempts only if they did something."""
     current: Attempted | None = None
     begun: set[int] = set()
