@@ -247,9 +247,8 @@ class Harness:
     def _take_wakes(self) -> None:
         while self._backend.wakes:
             route, ref, uid = self._backend.wakes.pop(0)
-            obj = self._backend.find(ref)
-            if obj and route.watch and route.watch.selects(obj) and uid in (None, "", obj["metadata"]["uid"]):
-                self._arrive(route, trial.as_watched(route, object_event(envelope.CHANGED, obj)), woken=True)
+            if event := trial.of_wake(route, self._backend.find(ref), uid):
+                self._arrive(route, event, woken=True)
 
     def _take_echoes(self, echoes: int = 1) -> None:
         changes, self._backend.changes = self._backend.changes, []

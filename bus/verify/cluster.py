@@ -11,7 +11,7 @@ import msgspec
 
 from bus.api.bound import BoundReactor
 from bus.backends.fake.validating import ValidatingBackend
-from bus.model.objects import Object, Ref, identity_problem, is_deleting, merged
+from bus.model.objects import Object, Ref, is_deleting, merged
 from bus.model.references import owners_of
 
 _PROBLEMS = weakref.WeakKeyDictionary[BoundReactor, dict[tuple[Ref, bytes], str | None]]()
@@ -24,15 +24,6 @@ class Cluster(ValidatingBackend):
         """The uids of what was deleted."""
         super().__init__(*args, **kwargs)
         self._revisions = itertools.count(first_version)
-
-    def ref_of(self, obj: Object) -> Ref:
-        """Raises ValueError."""
-        if problem := identity_problem(obj):
-            raise ValueError(f"not a Kubernetes object: {problem}")
-        return self.placed(Ref.of(obj))
-
-    def placed(self, ref: Ref) -> Ref:
-        return self._placed(ref)
 
     def completed(self, obj: Object) -> Object:
         ref, uid = self.ref_of(obj), obj["metadata"].get("uid")
@@ -89,4 +80,4 @@ class Cluster(ValidatingBackend):
 
     def wipe_store(self) -> None:
         self.state.clear()
-        self._emitted.clear()
+        self._emitted_ids.clear()

@@ -8,8 +8,7 @@ from typing import NamedTuple
 
 from bus.api.bound import BoundReactor
 from bus.backends.fake import trial
-from bus.backends.fake.deliveries import object_event
-from bus.model import envelope, ticks
+from bus.model import ticks
 from bus.model.declarations import Route
 from bus.model.effects import SetState
 from bus.model.envelope import Envelope
@@ -186,9 +185,7 @@ class Replica:
         emitted, wakes, cluster.emitted, cluster.wakes = cluster.emitted, cluster.wakes, [], []
         self.take((route, event) for event in emitted for route in self.bound.routes_taking(event.type))
         for route, ref, uid in wakes:
-            obj = self.bridge.objects.get(cluster.placed(ref))
-            if obj and route.watch and route.watch.selects(obj) and uid in (None, "", obj["metadata"]["uid"]):
-                event = trial.as_watched(route, object_event(envelope.CHANGED, obj))
+            if event := trial.of_wake(route, self.bridge.objects.get(cluster.placed(ref)), uid):
                 self.queue.arrive(route, event, woken=True)
             elif ref.kind in self.bridge.lagging:
                 cluster.wakes.append((route, ref, uid))

@@ -11,7 +11,7 @@ from bus.model import envelope
 from bus.model.envelope import NewerFormat
 from bus.model.errors import UserError
 from bus.model.messages import STUBS, CallResult, HttpReply
-from bus.model.objects import Object, identity_problem, merged
+from bus.model.objects import Object, merged
 from bus.model.sources import Webhook
 from bus.verify.cluster import Cluster
 
@@ -79,10 +79,8 @@ def _add(samples: Samples, value: Object, bound: BoundReactor, cluster: Cluster,
         raise ValueError(f"no handler of {bound.name} takes events of the type {event_type}")
 
 
-def _named(obj: Any) -> Object:
+def _named(obj: Any) -> Any:
     metadata = obj.get("metadata") if isinstance(obj, dict) else None
     if isinstance(metadata, dict) and not metadata.get("name") and metadata.get("generateName"):
         obj = merged(obj, {"metadata": {"name": f"{metadata['generateName']}test"}})
-    if problem := identity_problem(obj):
-        raise ValueError(f"not a Kubernetes object: {problem}")
-    return dict(obj)
+    return obj

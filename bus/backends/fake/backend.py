@@ -17,7 +17,7 @@ from bus.model import effects, kinds
 from bus.model.applied import APPLIER_LABEL, manager_of, with_plain_data
 from bus.model.commands import ExecResult
 from bus.model.declarations import FORMAT, Route, Watch
-from bus.model.envelope import public_json
+from bus.model.envelope import Envelope, public_json
 from bus.model.errors import AlreadyExists, Conflict, HttpError, RefusedForNow, Reject, over_budget, went_away
 from bus.model.fields import nested
 from bus.model.http import HttpResponse
@@ -64,10 +64,12 @@ class MemoryBackend:
         self.wakes: list[tuple[Route, Ref, str | None]] = []
         self.changes: list[tuple[Object | None, Object, bool]] = []
         """Of each write through `ctx`: the object before, the object after, and whether it still exists."""
+        self.emitted: list[Envelope] = []
+        """What `ctx.emit` has sent, less the repeats of an id. Whoever delivers them takes them out."""
         self.state: dict[StateKey, tuple[StateValue, int]] = {}
         self._definitions: dict[tuple[str, str], Ref] = {}
         """The CRDs among the objects, by group and kind."""
-        self._emitted: set[tuple[str, str]] = set()
+        self._emitted_ids: set[tuple[str, str]] = set()
         self._revisions = itertools.count(1)
         for definition in bound.definitions:
             self.put(definition)
@@ -93,7 +95,7 @@ class MemoryBackend:
             return True
         return server_rules.has_status(self._definition(ref), ref.api_version)
 
-    def _placed(self, ref: Ref) -> Ref:
+    def placed(self, ref: Ref) -> Ref:
         """Where an object lives that a test names so."""
         namespaced = self._is_namespaced(ref)
         if namespaced is False:
@@ -102,14 +104,19 @@ class MemoryBackend:
         is_wide = namespaced is None and kinds.is_cluster_wide(ref.kind)
         return ref if ref.namespace or is_wide else ref._replace(namespace="default")
 
-    def completed(self, obj: Object) -> Object:
-        """A copy with the fields that an API server would add. Raises ValueError if it has no identity."""
+    def ref_of(self, obj: Object) -> Ref:
+        """Raises ValueError if it has no identity."""
         if problem := identity_problem(obj):
             raise ValueError(f"not a Kubernetes object: {problem}")
+        return self.placed(Ref.of(obj))
+
+    def completed(self, obj: Object) -> Object:
+        """A copy with the fields that an API server would add. Raises ValueError if it has no identity."""
+        ref = self.ref_of(obj)
         if not all(isinstance(name, str) for name in finalizers_of(obj)):
             raise ValueError("not a Kubernetes object: metadata.finalizers is not a list of names")
         obj = self._as_accepted(copied(obj))
-        metadata, ref = obj["metadata"], self._placed(Ref.of(obj))
+        metadata = obj["metadata"]
         if ref.namespace:
             metadata["namespace"] = ref.namespace
         else:
@@ -155,7 +162,7 @@ class MemoryBackend:
         return dict(copied(obj))
 
     def find(self, ref: Ref) -> Object | None:
-        found = self.objects.get(self._placed(ref))
+        found = self.objects.get(self.placed(ref))
         return copied(found) if found else None
 
     async def perform(self, effect: effects.Effect[Any]) -> Any:
@@ -198,8 +205,9 @@ class MemoryBackend:
             case effects.Exec():
                 return await self._exec(effect)
             case effects.Emit(event):
-                is_new = (event.type, event.id) not in self._emitted
-                self._emitted.add((event.type, event.id))
+                if is_new := (event.type, event.id) not in self._emitted_ids:
+                    self._emitted_ids.add((event.type, event.id))
+                    self.emitted.append(event)
                 return is_new
             case effects.SendWake(routes, ref, uid):
                 self.wakes += ((route, ref, uid) for route in routes)

@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from bus.model.objects import Object, at_path, copied
+from bus.backends.fake.server_rules import schema_of
+from bus.model.objects import Object, copied
 
 _OF_EVERY_OBJECT = ("apiVersion", "kind", "metadata")
 
@@ -12,10 +13,8 @@ def with_defaults(obj: Object, definition: Object) -> Object:
 
     Nothing is validated. The copy is unchanged if the definition has no schema for the object's version.
     """
-    for version in at_path(definition, "spec.versions") or ():
-        schema = at_path(version, "schema.openAPIV3Schema")
-        if schema and version.get("name") == obj["apiVersion"].rpartition("/")[2]:
-            obj = _stored(obj, schema | {"x-kubernetes-embedded-resource": True})
+    if schema := schema_of(definition, obj["apiVersion"]):
+        obj = _stored(obj, schema | {"x-kubernetes-embedded-resource": True})
     return dict(copied(obj))
 
 

@@ -16,6 +16,11 @@ def has_status(definition: Object | None, api_version: str) -> bool | None:
     return None if version is None else at_path(version, "subresources.status") is not None
 
 
+def schema_of(definition: Object | None, api_version: str) -> Object | None:
+    schema: Object | None = at_path(_version_in(definition, api_version), "schema.openAPIV3Schema")
+    return schema
+
+
 def _version_in(definition: Object | None, api_version: str) -> Object | None:
     versions, name = at_path(definition, "spec.versions"), api_version.rpartition("/")[2]
     return next(

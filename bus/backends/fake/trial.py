@@ -48,12 +48,11 @@ def stage(bound: BoundReactor, backend: MemoryBackend, event: Envelope) -> list[
     if event.type == envelope.DELETED:
         del backend.objects[Ref.of(obj)]
         backend.collect_garbage(obj)
-    stored = msgspec.structs.replace(event, data=msgspec.Raw(msgspec.json.encode(obj)))
     routes = bound.routes_of_object(obj, left=event.type == envelope.LEFT)
     # Unless the object is being deleted, a clean-up's route at most adds the finalizer, as a handler does.
     is_handled = bool(set(routes) & set(bound.handlers_of_kind(Ref.of(obj))))
     idle = is_handled and (event.type == envelope.DELETED or not is_deleting(obj))
-    return [(route, as_watched(route, stored)) for route in routes if not (route.finalizer and idle)]
+    return [(route, _as_watched(route, event, obj)) for route in routes if not (route.finalizer and idle)]
 
 
 def _stage_addressed(
@@ -77,15 +76,9 @@ def at_tick(route: Route, event: Envelope, tick: float, objects: Iterable[Object
     """What a scheduled route gets, out of these objects."""
     if not route.watch:
         return [ticks.at_tick(event, route, tick)]
+    changed = msgspec.structs.replace(event, type=envelope.CHANGED)
     return [
-        ticks.at_tick(
-            msgspec.structs.replace(
-                event, type=envelope.CHANGED, data=msgspec.Raw(envelope.public_json(route.watch, obj))
-            ),
-            route,
-            tick,
-            obj["metadata"]["uid"],
-        )
+        ticks.at_tick(_as_watched(route, changed, obj), route, tick, obj["metadata"]["uid"])
         for obj in objects
         if route.watch.selects(obj)
     ]
@@ -103,10 +96,8 @@ def _stage_clean_up(
     obj = merged(backend.find(Ref.of(obj)) or {}, obj)
     names = list(dict.fromkeys([*finalizers_of(obj), *(route.finalizer for route in routes)]))
     kept = backend.put(deleting(merged(obj, {"metadata": {"finalizers": names}}), backend.now()))
-    changed = msgspec.structs.replace(
-        event, type=envelope.CHANGED, data=msgspec.Raw(msgspec.json.encode(kept))
-    )
-    return [(route, as_watched(route, changed)) for route in routes]
+    changed = msgspec.structs.replace(event, type=envelope.CHANGED)
+    return [(route, _as_watched(route, changed, kept)) for route in routes]
 
 
 def of_change(
@@ -126,15 +117,20 @@ def of_change(
         # A child that lost its marks names its owner only in the last state that was selected.
         has_lost_marks = event_type == envelope.LEFT and isinstance(route.source, Relay)
         shown = before if before and has_lost_marks else after
-        yield route, as_watched(route, object_event(event_type, shown, inferred))
+        yield route, _as_watched(route, object_event(event_type, shown, inferred), shown)
 
 
-def as_watched(route: Route, event: Envelope) -> Envelope:
-    """An object's event with its data projected and masked, as the bridge publishes it."""
+def of_wake(route: Route, obj: Object | None, uid: str | None) -> Envelope | None:
+    """None unless the route watches the object, and that has the uid, if the wake names one."""
+    if obj and route.watch and route.watch.selects(obj) and uid in (None, "", obj["metadata"]["uid"]):
+        return _as_watched(route, object_event(envelope.CHANGED, obj), obj)
+    return None
+
+
+def _as_watched(route: Route, event: Envelope, obj: Object) -> Envelope:
+    """The event with this object as its data, projected and masked as the bridge publishes it."""
     assert route.watch
-    return msgspec.structs.replace(
-        event, data=msgspec.Raw(envelope.public_json(route.watch, event.payload()))
-    )
+    return msgspec.structs.replace(event, data=msgspec.Raw(envelope.public_json(route.watch, obj)))
 
 
 async def simulate(

@@ -1,4 +1,4 @@
-"""The cluster of a user's test: it enforces the reactor's CRDs and admission, and keeps what was emitted."""
+"""The cluster of a user's test: it enforces the reactor's CRDs and admission."""
 
 import asyncio
 import warnings
@@ -6,32 +6,24 @@ from typing import Any
 
 from bus.attempt.admission import Review, as_warning
 from bus.backends.fake.backend import MemoryBackend
+from bus.backends.fake.server_rules import schema_of
 from bus.crd.cel import broken_rules
 from bus.crd.schema_check import fault_of
 from bus.model import effects
 from bus.model.admission import Verdict, is_checked, is_in_scope
-from bus.model.envelope import Envelope
 from bus.model.errors import Refused
 from bus.model.install import USUAL_NAMESPACE
 from bus.model.kinds import group_of
-from bus.model.objects import Object, Ref, at_path, identity_problem, merged
+from bus.model.objects import Object, Ref, identity_problem, merged
 
 
 class ValidatingBackend(MemoryBackend):
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
-        self.emitted: list[Envelope] = []
-        """What `ctx.emit` has sent, less the repeats of an id. Whoever delivers them takes them out."""
-        super().__init__(*args, **kwargs)
-
     async def perform(self, effect: effects.Effect[Any]) -> Any:
         if self._bound.validators and isinstance(effect, effects.ClusterWrite) and (sent := _sent_by(effect)):
             verdict = await self._verdict(sent, effect.before)
             if verdict.refusal:
                 raise Refused(f"admission denied the request: {verdict.refusal}", status=400)
-        result = await super().perform(effect)
-        if isinstance(effect, effects.Emit) and result:
-            self.emitted.append(effect.event)
-        return result
+        return await super().perform(effect)
 
     def require_valid(self, obj: Object) -> None:
         """For an object that the test gives. Raises ValueError."""
@@ -53,7 +45,7 @@ class ValidatingBackend(MemoryBackend):
             raise ValueError(f"admission {'would refuse this' if verdict.refusal else 'failed'}: {problem}")
 
     async def _verdict(self, sent: Object, old: Object | None) -> Verdict:
-        ref, obj = self._placed(Ref.of(sent)), dict(self._as_accepted(sent))
+        ref, obj = self.placed(Ref.of(sent)), dict(self._as_accepted(sent))
         if self._has_status(ref):
             # The server takes a status only through its subresource.
             obj.pop("status", None)
@@ -92,23 +84,18 @@ class ValidatingBackend(MemoryBackend):
     def _problem_of(self, obj: Object, before: Object | None) -> str | None:
         if not self._bound.defines(ref := Ref.of(obj)):
             return None
-        for version in at_path(self._definition(ref), "spec.versions") or ():
-            schema = at_path(version, "schema.openAPIV3Schema")
-            if schema and version["name"] == ref.api_version.rpartition("/")[2]:
-                stored = self._as_accepted(obj)
-                whole = schema | {"x-kubernetes-embedded-resource": True}
-                whole["properties"] = schema.get("properties", {}) | {
-                    "metadata": {"additionalProperties": True}
-                }
-                if fault := fault_of(stored, whole):
-                    where = fault[1:] if fault.startswith(".") else f"it{fault}"
-                    return f"{ref} is invalid: {where}"
-                for path, rule, message in broken_rules(stored, before, schema):
-                    if message:
-                        return f"{ref} is invalid: {path[1:] or 'it'}: {message}"
-                    warnings.warn(
-                        f"only an API server can check the rule {rule}: use the sandbox", stacklevel=1
-                    )
+        if not (schema := schema_of(self._definition(ref), ref.api_version)):
+            return None
+        stored = self._as_accepted(obj)
+        whole = schema | {"x-kubernetes-embedded-resource": True}
+        whole["properties"] = schema.get("properties", {}) | {"metadata": {"additionalProperties": True}}
+        if fault := fault_of(stored, whole):
+            where = fault[1:] if fault.startswith(".") else f"it{fault}"
+            return f"{ref} is invalid: {where}"
+        for path, rule, message in broken_rules(stored, before, schema):
+            if message:
+                return f"{ref} is invalid: {path[1:] or 'it'}: {message}"
+            warnings.warn(f"only an API server can check the rule {rule}: use the sandbox", stacklevel=1)
         return None
 
 
