@@ -2,7 +2,9 @@
 
 import json
 import re
+import time
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import pytest
 
@@ -17,6 +19,33 @@ from tests.proxies import ApiProxy
 EXAMPLE = Path(__file__).parents[2] / "examples" / "events" / "registration.yaml"
 POST = ("POST", "/")
 STOCK = {"Hostname": "stock.example.test", "ProxyUrl": "https://stock.example.test/tun", "BackendId": "stock"}
+
+
+class FaultyGoogle(Google):
+    def __init__(self):
+        super().__init__()
+        self.requests = []
+        self.overrides = {}
+        """Replies, by method and the start of a path."""
+        self.stalled = set()
+        """Likewise. These are carried out, but not answered until they leave the set."""
+
+    def __exit__(self, *_):
+        self.stalled.clear()
+        super().__exit__()
+
+    def answer(self, method, target, headers, body):
+        path = urlsplit(target).path
+        self.requests.append((method, path))
+
+        def matches(rule):
+            return rule[0] == method and path.startswith(rule[1])
+
+        override = next((reply for rule, reply in list(self.overrides.items()) if matches(rule)), None)
+        reply = override or super().answer(method, target, headers, body)
+        while any(map(matches, list(self.stalled))):
+            time.sleep(0.02)
+        return reply
 
 
 class Site:
@@ -63,7 +92,7 @@ class Site:
 
 @pytest.fixture
 def site(stack):
-    with Google() as google:
+    with FaultyGoogle() as google:
         yield Site(stack, google)
     assert google.violations == []
 

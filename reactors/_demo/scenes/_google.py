@@ -43,17 +43,11 @@ class Google:
         """None gives identity tokens with no VM claims, as Workload Identity does."""
         self.fresh_ids = False
         """Otherwise one VM always gets the same hostname from one proxy."""
-        self.overrides: dict[tuple[str, str], Reply] = {}
-        """By method and the start of a path."""
-        self.stalled: set[tuple[str, str]] = set()
-        """Likewise. These are carried out, but not answered until they leave the set."""
-        self.requests: list[tuple[str, str]] = []
         self.registrations: list[Registration] = []
         self.violations: list[str] = []
         self.access_token = secrets.token_urlsafe(24)
         self.identity_tokens: dict[str, str] = {}
         """The audience of each token that was given out."""
-        self._closed = threading.Event()
 
     def __enter__(self) -> Self:
         google = self
@@ -61,7 +55,7 @@ class Google:
         class Handler(BaseHTTPRequestHandler):
             def answer(self) -> None:
                 body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
-                status, text = google._answer(self.command, self.path, self.headers, body)
+                status, text = google.answer(self.command, self.path, self.headers, body)
                 with contextlib.suppress(ConnectionError):
                     self.send_response(status)
                     self.send_header("Content-Length", str(len(text.encode())))
@@ -81,7 +75,6 @@ class Google:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._closed.set()
         self._server.shutdown()
         self._server.server_close()
 
@@ -95,22 +88,8 @@ class Google:
     def proxy_url(self, region: str) -> str:
         return f"{self.url}/{region}{_TUNNEL}"
 
-    def _answer(self, method: str, target: str, headers: Message, body: bytes) -> Reply:
-        path = urlsplit(target).path
-        self.requests.append((method, path))
-
-        def matches(rule: tuple[str, str]) -> bool:
-            return rule[0] == method and path.startswith(rule[1])
-
-        override = next((reply for rule, reply in list(self.overrides.items()) if matches(rule)), None)
-        reply = override or self._serve(method, path, parse_qs(urlsplit(target).query), headers, body)
-        while any(map(matches, list(self.stalled))) and not self._closed.wait(0.02):
-            pass
-        return reply
-
-    def _serve(
-        self, method: str, path: str, query: dict[str, list[str]], headers: Message, body: bytes
-    ) -> Reply:
+    def answer(self, method: str, target: str, headers: Message, body: bytes) -> Reply:
+        path, query = urlsplit(target).path, parse_qs(urlsplit(target).query)
         region = path.split("/")[1]
         if (method, path) == ("POST", f"/{region}{_TUNNEL}{_REGISTER}"):
             return self._register(region, headers, body)
