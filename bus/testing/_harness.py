@@ -24,8 +24,10 @@ from bus.backends.fake.deliveries import (
     webhook_event,
 )
 from bus.backends.fake.validating import ValidatingBackend
+from bus.backends.preview.replay import replay
 from bus.ctx import state
-from bus.model import envelope, ticks
+from bus.files import read_value
+from bus.model import captures, envelope, ticks
 from bus.model.admission import Verdict
 from bus.model.declarations import Route
 from bus.model.envelope import Envelope
@@ -38,7 +40,6 @@ from bus.model.settings import CoreSettings
 from bus.model.sources import CleanUp
 from bus.model.stored import Record
 from bus.model.transitions import Arrival, debounced, on_arrival, on_result, on_wake
-from bus.testing import _captures
 
 _MOST_RUNS_AT_ONE_INSTANT = 1000
 _ECHO_TAKES = 0.001
@@ -170,10 +171,22 @@ class Harness:
 
         With `same`, it fails unless the outcome and writes are the captured ones.
         """
-        resources = self._bound.lifespan.resources
-        return _captures.replay(
-            path, self._reactor, self._settings, resources, self._backend.stubs, same=same
-        )
+        capture = captures.from_document(read_value(os.fspath(path)))
+        known = self._reactor._settings_model.model_fields if self._reactor._settings_model else {}
+        # The test's settings and stubs overrule the capture's.
+        settings = {name: value for name, value in capture.settings.items() if name in known} | self._settings
+        core = CoreSettings(namespaces=capture.namespaces)
+        bound = BoundReactor(self._reactor, core, settings, self._bound.lifespan.resources)
+        decision, result, uncaptured = asyncio.run(replay(bound, capture, self._backend.stubs))
+        if same and not decision.is_same_as(capture.decision):
+            lines = [
+                f"the decision is not the captured one.\ncaptured: {_described(capture.decision)}",
+                f"now: {_described(decision)}",
+                *(f"not in the capture: {each}" for each in uncaptured),
+                *capture.notes,
+            ]
+            raise AssertionError("\n".join(lines))
+        return result
 
     def trigger(self, handler: str) -> list[Result]:
         """Runs a tick of this scheduled handler now. With `each=` there is a result for each object."""
@@ -330,3 +343,8 @@ class Harness:
         if work.record.outcome == Outcome.DEAD:
             await attempt.report_failure(result)
         return result
+
+
+def _described(decision: captures.Decision) -> str:
+    writes = (f"{each.verb} {each.kind} {each.name}\n{each.diff}".rstrip() for each in decision.writes)
+    return "\n".join([f"{decision.outcome} {decision.error}".rstrip(), *writes])
