@@ -8,50 +8,27 @@ import contextlib
 
 import msgspec
 
-from bus.jetstream.stream import NO_SUCH_STREAM, SECOND, JetStreamError, Stream
+from bus.jetstream.stream import Stream
 from bus.model import keys
 from bus.model.errors import Conflict, Unavailable
 from bus.model.stored import SignedBody
 from bus.store import tables
-from bus.store.streams import Store
+from bus.store.streams import Store, ensure
 
 REMEMBERED = 1_000_000
 
 
 class SignedBodies:
     def __init__(self, store: Store) -> None:
-        self._stream, self._log = (
-            Stream(store.connection, store.settings.prefix, tables.SIGNED_BODIES.stream),
-            store.streams["emit"],
-        )
+        self._stream = Stream(store.connection, store.settings.prefix, tables.SIGNED_BODIES.stream)
+        self._log = store.streams["emit"]
         self._stream.missing = True
 
     async def ensure(self) -> None:
         """Creates the stream if it is missing, with as many replicas as the log has. Raises Unavailable."""
-        try:
-            await self._stream.state()
-        except JetStreamError as error:
-            if error.status != NO_SUCH_STREAM:
-                raise
-            config = {
-                "name": self._stream.name,
-                "subjects": [self._stream.base + keys.EVERY],
-                "storage": "file",
-                "num_replicas": (await self._log.info())["config"]["num_replicas"],
-                "duplicate_window": SECOND,
-                "max_msgs_per_subject": 1,
-                "max_msgs": REMEMBERED,
-                "discard": "old",
-            }
-            try:
-                await self._stream.api("STREAM.CREATE", config)
-            except JetStreamError as refusal:
-                # Another gateway may have created it meanwhile.
-                try:
-                    await self._stream.state()
-                except JetStreamError:
-                    raise refusal from None
-        self._stream.missing = False
+        replicas = (await self._log.info())["config"]["num_replicas"]
+        limits = {"max_msgs_per_subject": 1, "max_msgs": REMEMBERED, "discard": "old"}
+        await ensure(self._stream, limits | {"num_replicas": replicas})
 
     async def claim(self, hook: str, body: bytes, use: SignedBody) -> SignedBody:
         """Stores `use` unless the hook has had this body. Returns whichever came first."""

@@ -47,8 +47,31 @@ LIMITS: dict[str, dict[str, Any]] = {
     },
     "audit": {"max_age": 30 * DAY, "max_msgs": 1_250_000},
 }
-_CREATED_MEANWHILE = (10058, 10065)
 _LOG_CONSUMER = re.compile(r"(?P<instance>[a-z0-9-]+(_dry-run)?)_[0-9a-f]{10}_all")
+
+
+async def ensure(stream: Stream, config: dict[str, Any]) -> None:
+    """Creates the stream if it is missing. Raises Unavailable."""
+    try:
+        await stream.state()
+    except JetStreamError as error:
+        if error.status != NO_SUCH_STREAM:
+            raise
+        common = {
+            "name": stream.name,
+            "subjects": [stream.base + keys.EVERY],
+            "storage": "file",
+            "duplicate_window": SECOND,
+        }
+        try:
+            await stream.api("STREAM.CREATE", common | config)
+        except JetStreamError as refusal:
+            # Another process may have created it meanwhile.
+            try:
+                await stream.state()
+            except JetStreamError:
+                raise refusal from None
+    stream.missing = False
 
 
 class Store:
@@ -87,36 +110,15 @@ class Store:
             generation = self.connection.generation
             if generation == self._checked_generation and not any(s.missing for s in self.streams.values()):
                 return
-            results = await asyncio.gather(*map(self._ensure, LIMITS), return_exceptions=True)
+            config = {"discard": "new", "num_replicas": self.settings.stream_replicas}
+            ensuring = (ensure(stream, config | LIMITS[kind]) for kind, stream in self.streams.items())
+            results = await asyncio.gather(*ensuring, return_exceptions=True)
             error = next((result for result in results if result), None)
             if health.set_problem("jetstream", "not ready" if error else "") and error:
                 log.warning("JetStream is not ready; waiting for it", cause=str(error))
             if error:
                 raise error
             self._checked_generation = generation
-
-    async def _ensure(self, kind: str) -> None:
-        stream = self.streams[kind]
-        try:
-            await stream.state()
-        except JetStreamError as error:
-            if error.status != NO_SUCH_STREAM:
-                raise
-            config = {
-                "name": stream.name,
-                "subjects": [stream.base + ">"],
-                "storage": "file",
-                "discard": "new",
-                "num_replicas": self.settings.stream_replicas,
-                "duplicate_window": SECOND,
-            }
-            try:
-                await stream.api("STREAM.CREATE", config | LIMITS[kind])
-            except JetStreamError as refusal:
-                if refusal.status not in _CREATED_MEANWHILE:
-                    raise
-                await stream.state()
-        stream.missing = False
 
     async def match_replicas(self) -> None:
         """Only ever raises the count, so that a process with the default setting cannot weaken a cluster."""
