@@ -54,8 +54,8 @@ class Resource:
     plural: str
     namespaced: bool
     has_status: bool
-    has_scale: bool = False
-    is_stored: bool = dataclasses.field(default=False, compare=False)
+    has_scale: bool
+    is_stored: bool
     """By the API server's own storage code, which honours `dryRun`. An aggregated API need not."""
 
     def path(self, namespace: str | None, name: str | None = None) -> str:
@@ -179,9 +179,9 @@ class Kube:
         served: dict[str, Resource] = {}
         for plural, entry in entries.items():
             if "/" not in plural:
-                subresources = (f"{plural}/{name}" in entries for name in ("status", "scale"))
-                found = Resource(api_path, plural, entry["namespaced"], *subresources)
-                found = dataclasses.replace(found, is_stored="storageVersionHash" in entry)
+                has_status, has_scale = (f"{plural}/{name}" in entries for name in ("status", "scale"))
+                is_stored = "storageVersionHash" in entry
+                found = Resource(api_path, plural, entry["namespaced"], has_status, has_scale, is_stored)
                 served.setdefault(entry["kind"], found)
         self._served[api_version] = served
         return served
@@ -319,11 +319,9 @@ class Kube:
         # A first try assumes that it is absent, and reads it only if that was wrong.
         return await self._apply(body, "", warnings, expected=() if live else ("Conflict",))
 
-    async def apply_regardless(
-        self, body: Object, *, status: bool = False, warnings: Warnings = None
-    ) -> Object:
+    async def apply_regardless(self, body: Object, *, status: bool = False) -> Object:
         """As `kubectl apply --server-side --force-conflicts` does. `status` chooses that subresource."""
-        return await self._apply(body, "/status" if status else "", warnings, expected=())
+        return await self._apply(body, "/status" if status else "", warnings=None, expected=())
 
     async def _apply(
         self, body: Object, subresource: str, warnings: Warnings, expected: tuple[str, ...]

@@ -1,7 +1,6 @@
 """Which cluster and user kubectl would pick. The official client merges files differently, and drops `as`."""
 
 import os
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 from urllib.parse import urlsplit
@@ -85,12 +84,12 @@ class ClusterAndUser(msgspec.Struct, frozen=True):
         return (*route, *who, user == User())
 
 
-def choose(context: str, environment: Mapping[str, str] = os.environ) -> ClusterAndUser:
+def choose(context: str) -> ClusterAndUser:
     """Raises UserError. ~/.kube/config is never used unasked, since reactors delete things."""
-    if not (listed := environment.get("KUBECONFIG")):
+    if not (listed := os.environ.get("KUBECONFIG")):
         if context:
             raise UserError(f"KUBEREACTOR_CONTEXT={context} needs KUBECONFIG, which is not set")
-        return _of_pod(environment)
+        return _of_pod()
     files = _files_in(listed)
     try:
         if not any(file.is_file() for file in files):
@@ -109,12 +108,12 @@ def _files_in(listed: str) -> tuple[Path, ...]:
     return tuple(Path(path).expanduser().absolute() for path in listed.split(os.pathsep) if path)
 
 
-def _of_pod(environment: Mapping[str, str]) -> ClusterAndUser:
-    if not (host := environment.get("KUBERNETES_SERVICE_HOST")):
+def _of_pod() -> ClusterAndUser:
+    if not (host := os.environ.get("KUBERNETES_SERVICE_HOST")):
         raise UserError(
             "KUBECONFIG is not set and this is not a pod; `kubereactor sandbox` prints one to try"
         )
-    if not (port := environment.get("KUBERNETES_SERVICE_PORT")):
+    if not (port := os.environ.get("KUBERNETES_SERVICE_PORT")):
         raise UserError("KUBERNETES_SERVICE_HOST is set, but KUBERNETES_SERVICE_PORT is not")
     server = f"https://[{host}]:{port}" if ":" in host else f"https://{host}:{port}"
     return ClusterAndUser(
