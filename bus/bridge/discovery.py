@@ -2,7 +2,6 @@
 
 import asyncio
 
-from bus.jetstream.connection import Unsendable
 from bus.kube.client import Kube
 from bus.kube.discovery import Discovery, discover
 from bus.model import deploys, wildcards
@@ -34,7 +33,7 @@ class KindFollower:
             try:
                 await self._update_all()
                 logged = ""
-            except (ApiError, Unsendable) as error:
+            except ApiError as error:
                 if str(error) != logged:
                     log.warning("cannot follow the cluster's kinds", cause=(logged := str(error)))
 

@@ -9,7 +9,7 @@ import asyncio
 import contextlib
 from collections.abc import Awaitable, Callable
 
-from bus.jetstream.connection import REQUEST_TIMEOUT, Connection, Msg, Unsendable
+from bus.jetstream.connection import REQUEST_TIMEOUT, Connection, Msg
 from bus.model.errors import ApiError, Unavailable
 from bus.process.tasks import first_to_end
 from bus.telemetry.log import log
@@ -102,5 +102,5 @@ async def _send(
     connection: Connection, subject: str, data: bytes, headers: dict[str, str] | None = None
 ) -> None:
     """The asker notices an answer that is lost."""
-    with contextlib.suppress(ApiError, Unsendable):
+    with contextlib.suppress(ApiError):
         await connection.publish(subject, data, headers)

@@ -1,7 +1,6 @@
 """The little of a dead letter that lists need. It travels in a header, so that they read no body."""
 
 import base64
-import binascii
 import sys
 
 import msgspec
@@ -70,7 +69,7 @@ def as_header(summary: Summary) -> str:
 def from_header(text: str) -> Summary | None:
     try:
         summary = stored.decode(base64.b64decode(text), Summary)
-    except (binascii.Error, ValueError):
+    except ValueError:
         return None
     return summary and _sharing_texts(summary)
 
