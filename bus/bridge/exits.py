@@ -13,6 +13,7 @@ from bus.kube.errors import NotFound
 from bus.model import envelope
 from bus.model.declarations import Watch
 from bus.model.errors import Unavailable
+from bus.process.tasks import all_to_end
 from bus.telemetry.log import log
 
 BATCH_BYTES = 4 * 2**20
@@ -53,9 +54,7 @@ class ExistenceCheck:
                 self._search(namespace, name_selector(name), uids, found, None)
                 for namespace, name in names[start : start + _NAMES_AT_ONCE]
             )
-            for result in await asyncio.gather(*searches, return_exceptions=True):
-                if isinstance(result, BaseException):
-                    raise result
+            await all_to_end(*searches)
         return found
 
     async def _search(

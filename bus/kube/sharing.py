@@ -4,6 +4,8 @@ import asyncio
 from collections.abc import Callable, Coroutine
 from typing import Any, Generic, TypeVar
 
+from bus.process.tasks import end_all
+
 T = TypeVar("T")
 
 
@@ -22,6 +24,4 @@ class Shared(Generic[T]):
         return await asyncio.shield(task)
 
     async def cancel(self) -> None:
-        for task in self._running.values():
-            task.cancel()
-        await asyncio.gather(*self._running.values(), return_exceptions=True)
+        await end_all(list(self._running.values()))

@@ -8,7 +8,7 @@ import msgspec
 
 from bus.attempt.run import Attempt
 from bus.jetstream.stream import Message
-from bus.model import envelope, keys, verbs
+from bus.model import envelope, verbs
 from bus.model.declarations import Declaration
 from bus.model.errors import ApiError, Held, Unavailable
 from bus.model.keys import ObjectKey, RecordKey
@@ -20,6 +20,7 @@ from bus.process.clock import Clock
 from bus.replica.feeds import Feed
 from bus.replica.lease import Lease, LeaseLost
 from bus.replica.planning import Planning
+from bus.store.dead_letters import letter_id
 from bus.store.journal import Subject
 from bus.store.records import Known
 from bus.store.streams import Store
@@ -135,7 +136,7 @@ class Settlement:
     def _dead_letter(self, ended: EndedAttempt, record: Record, result: Result) -> DeadLetter:
         kind, namespace, name, uid = _identity(ended)
         return DeadLetter(
-            id=keys.digest(str(ended.key).encode()),
+            id=letter_id(ended.key),
             reactor=self._declaration.name,
             dry_run=self._declaration.dry_run,
             handler=ended.feed.route.handler,

@@ -16,7 +16,7 @@ from bus.store.streams import Store
 
 async def is_still_carried(store: Store, declaration: Declaration, former: FormerFinalizer) -> bool:
     """Whether the bus shows an object with this finalizer and no clean-up to take it off."""
-    _, last = await store.events.position()
+    last = await store.events.last_sequence()
     async with contextlib.aclosing(store.events.since([former.watch.id], 1, last)) as events:
         async for _, message in events:
             found = found_in(message)
