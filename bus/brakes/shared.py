@@ -95,11 +95,9 @@ class SharedBrakes:
     async def _count(self, write: DestructiveWrite, ticket: HeldTicket | None, *, is_approved: bool) -> float:
         """Uses up one write of this minute, and returns its time."""
         is_called = ticket is not None and ticket.ticket.called
-
-        def take_place(budget: Budget) -> tuple[float | None, bool]:
-            return self._take_place(budget, is_approved, is_called, write.follows_another)
-
-        spent_at, is_over_ceiling = await self._change(take_place)
+        spent_at, is_over_ceiling = await self._change(
+            lambda budget: self._take_place(budget, is_approved, is_called, write.follows_another)
+        )
         if is_over_ceiling:
             why = f", since the ceiling was reached (KUBEREACTOR_DESTRUCTIVE_PER_HOUR={self._ceiling})"
             raise approvals.awaited(write.planned.id, why)

@@ -327,14 +327,15 @@ class Backlog:
             self._finish(key)
 
     def _move_horizon(self, now: float) -> None:
+        if now < self._horizon:
+            return
         self._horizon = now + _SOON
         for asleep in self._asleep.values():
             for key in [key for key, work in asleep.items() if work.due <= self._horizon]:
                 self._unfinished[key] = asleep.pop(key)
 
     def tallies(self, now: float) -> dict[str, Tally]:
-        if now >= self._horizon:
-            self._move_horizon(now)
+        self._move_horizon(now)
         tallies = {
             instance: Tally(
                 timers=len(asleep),
@@ -375,8 +376,7 @@ class Backlog:
 
     def open_work(self, now: float) -> Iterator[OpenWork]:
         """In no order. Use it up before the next `catch_up`."""
-        if now >= self._horizon:
-            self._move_horizon(now)
+        self._move_horizon(now)
         due_since = self._due_since(now)
         for group in (self._unfinished, *self._asleep.values()):
             for key, work in group.items():

@@ -74,23 +74,20 @@ class Reserve:
     async def fill(self) -> None:
         """Stores the parts that are missing, as far as that leaves as much room again to work in."""
         async with self._filling:
-            await self._fill()
-
-    async def _fill(self) -> None:
-        await self.measure()
-        if _now() - self._given_up_at < _LEASES_BEFORE_REFILL * self._settings.lease:
-            return
-        unit = self._unit or await self._unit_that_fits()
-        for kind, units in _UNITS.items():
-            if kind not in self._whole:
-                # The first time, the room for all parts has just been proven, and a cluster still counts it.
-                room = 2 * (units + 1) * unit if self.is_kept else 0
-                if not unit or not await self._create(kind, room=room):
-                    return
-                await self._store_filler(kind, units * unit)
-        if not self._unit:
-            await self._control.put(_SIZE, msgspec.json.encode(ReserveSize(unit=unit)))
-            self._unit = unit
+            await self.measure()
+            if _now() - self._given_up_at < _LEASES_BEFORE_REFILL * self._settings.lease:
+                return
+            unit = self._unit or await self._unit_that_fits()
+            for kind, units in _UNITS.items():
+                if kind not in self._whole:
+                    # The first time, room for all parts has just been proven, and a cluster still counts it.
+                    room = 2 * (units + 1) * unit if self.is_kept else 0
+                    if not unit or not await self._create(kind, room=room):
+                        return
+                    await self._store_filler(kind, units * unit)
+            if not self._unit:
+                await self._control.put(_SIZE, msgspec.json.encode(ReserveSize(unit=unit)))
+                self._unit = unit
 
     async def _unit_that_fits(self) -> int:
         self._whole.clear()
