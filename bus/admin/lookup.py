@@ -184,10 +184,6 @@ async def _namespaces_with(store: Store, kind: Kind, name: str) -> set[str | Non
     return places
 
 
-def object_title(kind: str, namespace: str | None, name: str) -> str:
-    return f"{kind} {'/'.join(filter(None, (namespace, name)))}".rstrip()
-
-
 def trace_url(settings: CoreSettings, trace_id: str) -> str | None:
     if not (settings.trace_url and trace_id):
         return None

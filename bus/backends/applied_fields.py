@@ -11,7 +11,7 @@ from typing import Any
 
 from bus.backends.merge_rules import Keys, Way, is_atomic_map, keys_of, start_of
 from bus.model.errors import Refused
-from bus.model.objects import Object, copied
+from bus.model.objects import Object, copied, is_same_value
 
 _Fields = dict[str, Any]
 """A tree in the notation of `fieldsV1`. A node is owned itself if it is empty or holds "."."""
@@ -182,7 +182,7 @@ def _unchanged(node: _Fields, before: Any, after: Any, way: Way) -> _Fields | No
         return node if after is _ABSENT or parts_of(after, way) is not None else None
     old, new = parts_of(before, way), parts_of(after, way)
     if old is None or new is None:
-        return node if after is not _ABSENT and _is_same(before, after) else None
+        return node if after is not _ABSENT and is_same_value(before, after) else None
     was, now = ({name: part for name, _, part in parts} for parts in (old, new))
     left: _Fields = {}
     for name, child in node.items():
@@ -193,7 +193,3 @@ def _unchanged(node: _Fields, before: Any, after: Any, way: Way) -> _Fields | No
     if not _is_owned(node):
         return left or None
     return {".": {}} | left if left else {}
-
-
-def _is_same(one: Any, other: Any) -> bool:
-    return bool(one == other) and isinstance(one, bool) == isinstance(other, bool)

@@ -4,14 +4,14 @@ import contextlib
 import sys
 import textwrap
 
-from bus.admin.lookup import object_title, on_the_bus
+from bus.admin.lookup import on_the_bus
 from bus.admin.plans.plan import PlanFilter
 from bus.admin.trials import candidate
 from bus.admin.trials.differences import Difference, DifferenceTotals, Side
 from bus.api import loader
 from bus.cli.output import Format, json_array, say, say_table, say_writes
 from bus.cli.progress import progress
-from bus.model.text import one_line, title
+from bus.model.text import object_title, one_line, title
 from bus.store.streams import Store
 
 

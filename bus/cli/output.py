@@ -16,7 +16,7 @@ import typer
 from bus.model import verbs
 from bus.model.errors import UserError
 from bus.model.stored import Write
-from bus.model.text import one_line, printable
+from bus.model.text import one_line, printable, shortened
 
 _NARROWEST_COLUMN = 12
 _WRAPPED_LINES = 3
@@ -121,11 +121,13 @@ def say_table(
         fitted = _columns(header, widths, optional, shutil.get_terminal_size().columns)
         lines, widths = [[line[number] for number in fitted] for line in lines], list(fitted.values())
     for *cells, last in lines[0 if headed else 1 :]:
-        start = "".join(f"{_cut(cell, width):{width}}  " for cell, width in zip(cells, widths, strict=False))
+        start = "".join(
+            f"{shortened(cell, width):{width}}  " for cell, width in zip(cells, widths, strict=False)
+        )
         ends = textwrap.wrap(last, max(widths[-1], 1)) if wrap and len(last) > widths[-1] else [last]
         ends[_WRAPPED_LINES - 1 :] = filter(None, [" ".join(ends[_WRAPPED_LINES - 1 :])])
         for number, end in enumerate(ends):
-            say(((" " * len(start) if number else start) + _cut(end, widths[-1])).rstrip())
+            say(((" " * len(start) if number else start) + shortened(end, widths[-1])).rstrip())
 
 
 def _columns(
@@ -147,14 +149,6 @@ def _fitted(widths: list[int], narrowest: list[int], room: int) -> list[int]:
     while sum(widths) > room and (wide := [n for n, least in enumerate(narrowest) if widths[n] > least]):
         widths[max(wide, key=widths.__getitem__)] -= 1
     return widths
-
-
-def _cut(text: str, width: int) -> str:
-    """In the middle, since names often differ only at their end."""
-    if len(text) <= width:
-        return text
-    head = (width - 1) // 2
-    return f"{text[:head]}…{text[head + 1 - width :]}"
 
 
 def confirm(question: str) -> None:

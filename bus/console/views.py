@@ -7,10 +7,18 @@ from typing import Any, NamedTuple
 
 import jinja2
 
-from bus.admin.lookup import object_title
 from bus.console import addresses
 from bus.model.keys import digest, instance_name
-from bus.model.text import counted, printable, seconds_of, span_of_time, timestamp, title
+from bus.model.text import (
+    counted,
+    object_title,
+    printable,
+    seconds_of,
+    shortened,
+    span_of_time,
+    timestamp,
+    title,
+)
 
 _TONES = {
     "good": "running watching working leading done again made approved succeeded",
@@ -56,12 +64,6 @@ def _from_now(stamp: str) -> str:
     return f"in {span_of_time(seconds)}" if seconds > 0.5 else f"{span_of_time(-seconds)} ago"
 
 
-def _shortened(text: str, width: int) -> str:
-    """In the middle, since names often differ only at their end."""
-    head = (width - 1) // 2
-    return text if len(text) <= width else f"{text[:head]}…{text[head + 1 - width :]}"
-
-
 def _readable(value: object) -> object:
     # Markup is a subclass, and has been through here already.
     return printable(value.expandtabs(4)) if type(value) is str else value
@@ -82,7 +84,7 @@ _templates.filters |= {
     "from_now": _from_now,
     "number": "{:,}".format,
     "row_id": row_id,
-    "shortened": _shortened,
+    "shortened": shortened,
     "span": span_of_time,
     "tone": tone,
 }

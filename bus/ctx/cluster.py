@@ -5,7 +5,7 @@ from typing import Any
 from bus.ctx.kube_events import notice
 from bus.ctx.pipeline import Pipeline
 from bus.model.effects import Delete, Evict, Get, Patch, Report
-from bus.model.errors import AlreadyExists, Conflict, Refused
+from bus.model.errors import AlreadyExists, Conflict, NamespaceTerminating, Refused
 from bus.model.objects import Object, Ref, copied, is_deleting, is_ignored, merged
 
 _STILL_LIVE = 0.5
@@ -90,6 +90,6 @@ class Cluster:
         try:
             await pipeline.perform(effect)
         except Refused as error:
-            namespace_is_going = error.status == 404 or "being terminated" in str(error)
-            if not (isinstance(error, AlreadyExists) or namespace_is_going):
+            # A 404 means that the namespace has gone.
+            if not (isinstance(error, AlreadyExists | NamespaceTerminating) or error.status == 404):
                 raise

@@ -55,7 +55,7 @@ class Resource:
     namespaced: bool
     has_status: bool
     has_scale: bool
-    is_stored: bool
+    is_stored: bool = dataclasses.field(compare=False)
     """By the API server's own storage code, which honours `dryRun`. An aggregated API need not."""
 
     def path(self, namespace: str | None, name: str | None = None) -> str:

@@ -13,6 +13,7 @@ from bus.model.errors import (
     ApiError,
     Conflict,
     Forbidden,
+    NamespaceTerminating,
     Refused,
     RefusedForNow,
     Unavailable,
@@ -138,6 +139,8 @@ def _class_of(code: int, reason: str, message: str, causes: set[str]) -> type[Ap
             return Unavailable
         case 403 if _NO_ROOM.match(message):
             return RefusedForNow
+        case 403 if "NamespaceTerminating" in causes:
+            return NamespaceTerminating
         case 404:
             return NotFound
         case 409:

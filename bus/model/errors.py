@@ -43,6 +43,10 @@ class AlreadyExists(Refused):
     """An object of that name exists."""
 
 
+class NamespaceTerminating(Refused):
+    """Nothing can be created in a namespace that is being deleted."""
+
+
 class RefusedForNow(Refused):
     """Nothing was changed, for a cause outside the object. It spends attempts, but can pass (P13)."""
 

@@ -77,6 +77,11 @@ def finalizers_of(obj: Object) -> list[str]:
     return names if isinstance(names, list) else []
 
 
+def is_same_value(one: Any, other: Any) -> bool:
+    """In JSON, unlike Python, true is not 1."""
+    return bool(one == other) and isinstance(one, bool) == isinstance(other, bool)
+
+
 def copied(value: Any) -> Any:
     return msgspec.json.decode(msgspec.json.encode(value))
 

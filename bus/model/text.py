@@ -28,6 +28,12 @@ def clip(text: str, limit: int) -> str:
     return data[:half].decode(errors="ignore") + marker + data[-half:].decode(errors="ignore")
 
 
+def shortened(text: str, width: int) -> str:
+    """In the middle, since names often differ only at their end."""
+    head = (width - 1) // 2
+    return text if len(text) <= width else f"{text[:head]}…{text[head + 1 - width :]}"
+
+
 def counted(count: int, one: str, several: str = "") -> str:
     """`several` is needed if it is not `one` with an s, as in "1 event waits" and "2 events wait"."""
     return f"{count:,} {one if count == 1 else several or one + 's'}"
@@ -55,3 +61,7 @@ def span_of_time(seconds: float) -> str:
 
 def title(reactor: str, dry_run: bool) -> str:
     return f"{reactor} (dry run)" if dry_run else reactor
+
+
+def object_title(kind: str, namespace: str | None, name: str) -> str:
+    return f"{kind} {'/'.join(filter(None, (namespace, name)))}".rstrip()

@@ -114,6 +114,14 @@ def _reopened(record: Record, arrival: Arrival) -> Record:
     )
 
 
+def replacing(before: Record | None, fresh: Record) -> Record:
+    """`fresh`, with what earlier runs have left behind: a wake, a letter, a plan or a running command."""
+    if not before:
+        return fresh
+    left = {name: getattr(before, name) for name in ("wake", "lettered", "planned", "command_until")}
+    return replace(fresh, **left)
+
+
 def on_wake(
     record: Record | None, wake: int, *, version: str, replay_of: int | None = None, cause: str = ""
 ) -> Record:

@@ -14,7 +14,7 @@ from bus.model.errors import ApiError, Held, Unavailable
 from bus.model.keys import ObjectKey, RecordKey
 from bus.model.outcomes import RECORDED, SUCCESSES, UNAPPROVED, Outcome, Result
 from bus.model.stored import DeadLetter, JournalEntry, Record, Write
-from bus.model.text import clip, timestamp
+from bus.model.text import clip, object_title, timestamp
 from bus.model.transitions import on_result
 from bus.process.clock import Clock
 from bus.replica.feeds import Feed
@@ -229,10 +229,7 @@ def _identity(ended: EndedAttempt) -> tuple[str, str | None, str, str]:
 
 
 def _shown(ended: EndedAttempt) -> str:
-    if ended.attempt.subject:
-        return ended.attempt.subject
-    kind, namespace, name, _ = _identity(ended)
-    return f"{kind} {'/'.join(filter(None, (namespace, name)))}"
+    return ended.attempt.subject or object_title(*_identity(ended)[:3])
 
 
 def _is_news(before: Record, after: Record, result: Result, *, dry_run: bool) -> bool:

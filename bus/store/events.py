@@ -85,11 +85,6 @@ class Events(SweptStream):
         }
         return [key for key, exists in found.items() if exists]
 
-    async def position(self) -> tuple[str, int]:
-        """When the stream was created, and its last sequence."""
-        info = await self._stream.info()
-        return info["created"], info["state"]["last_seq"]
-
     async def since(
         self, watch_ids: Collection[str], start: int, last: int
     ) -> AsyncGenerator[tuple[EventKey, Message]]:

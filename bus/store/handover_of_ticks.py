@@ -130,9 +130,7 @@ def _inherited(record: Record, now: float) -> Record:
 def _asleep_until(tick: float, dry: Record, before: Record | None) -> Record:
     record = Record(format=FORMAT, sequence=dry.sequence, checksum=dry.checksum, fingerprint=dry.fingerprint)
     record.due = record.next_tick = tick
-    if before:
-        record.wake, record.lettered, record.planned = before.wake, before.lettered, before.planned
-    return record
+    return transitions.replacing(before, record)
 
 
 async def run_approved_tick(records: Records, ours: RecordKey, dry: Record, now: float) -> None:

@@ -15,6 +15,8 @@ import itertools
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from bus.model.objects import is_same_value
+
 Path = tuple[str | int, ...]
 ABSENT: Any = object()
 _SHORTEST_RANDOM = 6
@@ -113,7 +115,7 @@ def _common(values: list[Any]) -> Any:
         return Fields(fixed, renamed)
     if all(isinstance(each, list) and len(each) == len(first) for each in values):
         return [_common(list(items)) for items in zip(*values, strict=True)]
-    return first if all(_is_equal(each, first) for each in values) else Varying(values)
+    return first if all(is_same_value(each, first) for each in values) else Varying(values)
 
 
 def _uncounted(pattern: Any, path: Path) -> Iterator[Path]:
@@ -126,10 +128,6 @@ def _uncounted(pattern: Any, path: Path) -> Iterator[Path]:
     elif isinstance(pattern, list):
         for index, part in enumerate(pattern):
             yield from _uncounted(part, (*path, index))
-
-
-def _is_equal(one: Any, other: Any) -> bool:
-    return bool(one == other) and isinstance(one, bool) == isinstance(other, bool)
 
 
 def _closest(pattern: Any, candidates: dict[str, Any]) -> str:
@@ -157,7 +155,7 @@ def _departures(
     elif isinstance(pattern, list) and isinstance(value, list) and len(pattern) == len(value):
         for index, (part, item) in enumerate(zip(pattern, value, strict=True)):
             yield from _departures(part, item, (*path, index), values)
-    elif not _is_equal(pattern, value):
+    elif not is_same_value(pattern, value):
         yield Difference(path, _example(pattern), value)
 
 

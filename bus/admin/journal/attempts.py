@@ -10,9 +10,10 @@ import msgspec
 from bus.admin.health.work import identity
 from bus.admin.journal.activity import LogFilter, check_reactor, handled_subjects, writes_in
 from bus.admin.journal.history import JournalRow, journal_row
-from bus.admin.lookup import object_title, routes_by_key
+from bus.admin.lookup import routes_by_key
 from bus.model.sources import Relay
 from bus.model.stored import JournalEntry
+from bus.model.text import object_title
 from bus.store import search
 from bus.store.records import Records
 from bus.store.streams import Store

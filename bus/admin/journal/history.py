@@ -16,7 +16,6 @@ from bus.admin.lookup import (
     events_about,
     find_target,
     is_about,
-    object_title,
     trace_url,
 )
 from bus.jetstream.stream import Message
@@ -28,7 +27,7 @@ from bus.model.outcomes import NOBODY_TO_WAKE, UNAPPROVED, WAITS, Outcome
 from bus.model.settings import CoreSettings
 from bus.model.sources import CleanUp, Relay, Release
 from bus.model.stored import JournalEntry, Record, Write
-from bus.model.text import clip, seconds_of, timestamp, title
+from bus.model.text import clip, object_title, seconds_of, timestamp, title
 from bus.store.dead_letters import letter_id
 from bus.store.journal import ENTRIES_KEPT
 from bus.store.streams import Store

@@ -11,14 +11,14 @@ from typing import NamedTuple
 import msgspec
 
 from bus.admin import instances
-from bus.admin.lookup import declarations, find_kind, object_title
+from bus.admin.lookup import declarations, find_kind
 from bus.model import verbs
 from bus.model.declarations import Declaration
 from bus.model.denials import Scope, scope_of
 from bus.model.errors import UserError
 from bus.model.keys import ObjectKey, RecordKey
 from bus.model.stored import Answer, Plan, SpentApproval
-from bus.model.text import timestamp
+from bus.model.text import object_title, timestamp
 from bus.store.streams import Store
 
 

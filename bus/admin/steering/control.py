@@ -4,7 +4,7 @@ import collections
 import time
 
 from bus.admin import instances, wakes
-from bus.admin.lookup import OnProgress, declarations, find_kind, find_target, object_title, unobserved
+from bus.admin.lookup import OnProgress, declarations, find_kind, find_target, unobserved
 from bus.admin.steering import finalizers
 from bus.model.errors import UserError
 from bus.model.keys import ObjectKey, RecordKey
@@ -12,7 +12,7 @@ from bus.model.messages import ProcessState
 from bus.model.objects import Ref
 from bus.model.sources import Relay
 from bus.model.stored import Wake
-from bus.model.text import title
+from bus.model.text import object_title, title
 from bus.rpc import presence
 from bus.store import deploying
 from bus.store.streams import Store

@@ -42,7 +42,7 @@ async def require_none_left(store: Store, declaration: Declaration, *, has_bridg
             f"no bridge is watching the objects that may carry the finalizer {names}. Start one, or {way_out}"
         )
     left: dict[Ref, None] = {}
-    by_id, (_, last) = {watch.id: ours for watch, ours in watched.items()}, await store.events.position()
+    by_id, last = {watch.id: ours for watch, ours in watched.items()}, await store.events.last_sequence()
     async for key, message in store.events.since(by_id, 1, last):
         found = found_in(message)
         if found and (found.is_reference or by_id[key.source] & set(finalizers_of(found.object))):

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from bus.admin.lookup import OnProgress, declarations, unobserved
-from bus.model import envelope
+from bus.model import envelope, transitions
 from bus.model.declarations import FORMAT, Route
 from bus.model.errors import Conflict, UserError
 from bus.model.keys import RecordKey
@@ -66,12 +66,9 @@ async def run_again(store: Store, chosen: Sequence[PastEvent], on_progress: OnPr
     async def reopen(event: PastEvent) -> bool:
         before, revision = await store.receipts.read(event.key)
         record = Record(format=FORMAT, sequence=event.sequence, cause="a person rewound the reactor")
-        if before:
-            record.wake, record.lettered, record.planned = before.wake, before.lettered, before.planned
-            record.command_until = before.command_until
         with contextlib.suppress(Conflict):
             if revision == event.revision:
-                await store.receipts.write(event.key, record, revision)
+                await store.receipts.write(event.key, transitions.replacing(before, record), revision)
                 return True
         return False
 

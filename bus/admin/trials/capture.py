@@ -14,6 +14,7 @@ from bus.model.errors import UserError
 from bus.model.keys import ObjectKey, RecordKey
 from bus.model.objects import is_deleting
 from bus.model.sources import CleanUp
+from bus.model.text import object_title
 from bus.rpc import presence, previews
 from bus.store.index import found_in
 from bus.store.streams import Store
@@ -46,7 +47,7 @@ async def of_target(
     of_dry_run: bool | None = None,
 ) -> Capture:
     """`uid` chooses among the objects of one name. Raises UserError unless just one handler gets it."""
-    title = lookup.object_title(target.kind.name, target.namespace, target.name)
+    title = object_title(target.kind.name, target.namespace, target.name)
     declarations = await instances.meant(store, reactor, of_dry_run)
     routes = [
         (declaration, route)

@@ -48,9 +48,8 @@ class Recording(Wrapper):
                 self.notes.append(f"the result of the call {effect.name!r} is left out: it is not plain data")
                 return None
             case effects.GetRecord() if answer:
-                return Record(
-                    format=answer.format, holder=answer.holder, outcome=answer.outcome, gone=answer.gone
-                )
+                asked_for = ("format", "holder", "outcome", "gone", "command_until")
+                return Record(**{name: getattr(answer, name) for name in asked_for})
             case effects.GetState():
                 return answer[0]
             case effects.ListState():

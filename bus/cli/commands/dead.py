@@ -11,7 +11,7 @@ from bus.cli.output import Format, Output, json_array, say, say_json, say_table
 from bus.cli.progress import progress
 from bus.model.errors import Unavailable, UserError
 from bus.model.stored import DeadLetter
-from bus.model.text import counted, one_line, title
+from bus.model.text import counted, object_title, one_line, title
 
 if TYPE_CHECKING:
     from bus.admin.failures.dead_letters import Letter
@@ -77,7 +77,7 @@ def list_letters(
 ) -> None:
     """List the causes of dead letters, or the letters, oldest first."""
     from bus.admin.failures import dead_letters
-    from bus.admin.lookup import object_title, on_the_bus
+    from bus.admin.lookup import on_the_bus
 
     choice = _Choice([], reactor, path, cause, of_dry_run)
     if output is Format.json and not grouped:
@@ -217,18 +217,15 @@ def _say_whole(choice: _Choice, output: Format) -> None:
 def _say_letter(letter: DeadLetter, trace_url: str | None) -> None:
 
     owner, times = title(letter.reactor, letter.dry_run), f"{letter.first_failure} to {letter.last_failure}"
-    say(one_line(f"{letter.id}: {_object(letter)}, in {letter.handler} of {owner}"))
+    about = object_title(letter.kind, letter.namespace, letter.name)
+    say(one_line(f"{letter.id}: {about}, in {letter.handler} of {owner}"))
     say(f"attempts: {letter.attempts}, deaths: {letter.deaths}, {times}")
     say(f"trace: {trace_url or letter.trace_id}\ncause: {letter.cause}\n{letter.traceback}")
     say(f"event: {json.dumps(letter.event, indent=2)}\n")
 
 
-def _object(letter: DeadLetter) -> str:
-    return f"{letter.kind} {'/'.join(filter(None, (letter.namespace, letter.name)))}"
-
-
 def _shown(letter: DeadLetter) -> dict[str, Any]:
     fields = msgspec.structs.asdict(letter)
-    return {"object": _object(letter)} | {
+    return {"object": object_title(letter.kind, letter.namespace, letter.name)} | {
         key: fields[key] for key in fields if key not in ("format", "sequence")
     }

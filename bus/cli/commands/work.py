@@ -8,7 +8,7 @@ import typer
 from bus.cli.options import OnlyNamespace
 from bus.cli.output import Format, Output, say, say_json, say_table
 from bus.model.errors import UserError
-from bus.model.text import clip, seconds_of, span_of_time, title
+from bus.model.text import clip, object_title, seconds_of, span_of_time, title
 
 if TYPE_CHECKING:
     from bus.admin.health.work import WorkPage, WorkRow
@@ -47,7 +47,6 @@ def work(
 
 
 def say_work(page: "WorkPage", way_to_more: str, offset: int = 0) -> None:
-    from bus.admin.lookup import object_title
 
     say("work: " + (", ".join(f"{count} {state}" for state, count in page.counts.items() if count) or "none"))
     if page.work:

@@ -8,7 +8,7 @@ from bus.admin import instances
 from bus.admin.failures import dead_letters
 from bus.admin.failures.dead_letters import Letter
 from bus.admin.failures.replay import Replay
-from bus.admin.lookup import declarations, object_title, trace_url
+from bus.admin.lookup import declarations, trace_url
 from bus.admin.trials import capture
 from bus.console.actions import EXAMPLES, Action, Figure, Listing
 from bus.console.addresses import Paging, Query, url
@@ -17,7 +17,7 @@ from bus.console.pages.actions import ask_first, reach
 from bus.console.trouble import Trouble
 from bus.console.views import Download, View
 from bus.model.errors import UserError
-from bus.model.text import counted, title
+from bus.model.text import counted, object_title, title
 
 _FILTERS = ("reactor", "of", "object", "cause")
 _PATIENCE = 10.0
