@@ -47,6 +47,7 @@ LIMITS: dict[str, dict[str, Any]] = {
     },
     "audit": {"max_age": 30 * DAY, "max_msgs": 1_250_000},
 }
+_CREATED_MEANWHILE = (10058, 10065)
 _LOG_CONSUMER = re.compile(r"(?P<instance>[a-z0-9-]+(_dry-run)?)_[0-9a-f]{10}_all")
 
 
@@ -66,11 +67,9 @@ async def ensure(stream: Stream, config: dict[str, Any]) -> None:
         try:
             await stream.api("STREAM.CREATE", common | config)
         except JetStreamError as refusal:
-            # Another process may have created it meanwhile.
-            try:
-                await stream.state()
-            except JetStreamError:
-                raise refusal from None
+            if refusal.status not in _CREATED_MEANWHILE:
+                raise
+            await stream.state()
     stream.missing = False
 
 

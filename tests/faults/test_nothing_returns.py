@@ -12,6 +12,7 @@ from bus.model.declarations import Declaration, Registration
 from bus.model.keys import EventKey, RecordKey, StateKey
 from bus.model.settings import CoreSettings
 from bus.model.stored import Record, StateValue, Wake
+from bus.replica.settlement import retry_during_outage
 from bus.sandbox import NatsServer, nats_cluster, wait_until
 from bus.store.streams import Store
 from tests.faults.test_shared_nats import SMALL_ACCOUNT
@@ -25,7 +26,8 @@ def on_store(operation):
     async def connected():
         store = Store(Connection("test"), CoreSettings.from_environment())
         async with store.connection.kept(patient=False):
-            await store.ready()
+            # As a bridge or replica does: a cluster that has just started may not place a stream yet.
+            await asyncio.wait_for(retry_during_outage(store.ready), 60)
             return await operation(store)
 
     return asyncio.run(connected())

@@ -215,7 +215,6 @@ def _say_whole(choice: _Choice, output: Format) -> None:
 
 
 def _say_letter(letter: DeadLetter, trace_url: str | None) -> None:
-
     owner, times = title(letter.reactor, letter.dry_run), f"{letter.first_failure} to {letter.last_failure}"
     about = object_title(letter.kind, letter.namespace, letter.name)
     say(one_line(f"{letter.id}: {about}, in {letter.handler} of {owner}"))

@@ -69,7 +69,6 @@ def log(
 
 
 def _say_write(write: "LoggedWrite", with_diff: bool) -> None:
-
     shown = Write(
         write.verb, write.kind, write.namespace, write.name, None, write.diff * with_diff, write.reason
     )

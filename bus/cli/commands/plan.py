@@ -90,7 +90,6 @@ def plan(
 
 
 def _say_entry(entry: "PlanEntry", *, is_first: bool) -> None:
-
     if is_first:
         stale = " (it is not running, so this may be out of date)" * entry.stopped
         say(one_line(f"{title(entry.reactor, entry.dry_run)}: {entry.object}{stale}"))

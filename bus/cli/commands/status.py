@@ -106,7 +106,6 @@ def _say_status(found: "Status", declared: "list[Profile]") -> None:
 
 
 def _say_reactors(found: "Status") -> None:
-
     say_table(
         ("REACTOR", "STATE", "REPLICAS", "BACKLOG", "OLDEST", "TIMERS", "BLOCKED", "DEAD"),
         (
@@ -126,7 +125,6 @@ def _say_reactors(found: "Status") -> None:
 
 
 def _say_schedules(found: "Status") -> None:
-
     say_table(
         ("SCHEDULE", "CRON", "LAST TICK", "NEXT TICK"),
         (
@@ -176,7 +174,6 @@ def _say_watches(found: "Status") -> None:
 
 
 def _say_profile(found: "Status", profile: "Profile") -> None:
-
     [reactor] = (each for each in found.reactors if each.dry_run == profile.dry_run)
     say("\n" + one_line(f"{title(profile.name, profile.dry_run)}, version {reactor.version}"))
     replicas = (each for each in found.replicas if each.dry_run == profile.dry_run)

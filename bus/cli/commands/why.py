@@ -49,7 +49,6 @@ def why(
 
 
 def _say_decision(decision: "LatestOutcome") -> None:
-
     last = f"{decision.outcome} at {decision.at}" if decision.outcome else "no decision yet"
     uid = f", uid {decision.uid}" if decision.uid else ""
     uid += " (gone)" * decision.gone
@@ -64,7 +63,6 @@ def _say_decision(decision: "LatestOutcome") -> None:
 
 
 def say_journal_row(entry: "JournalRow") -> None:
-
     is_intent = entry.outcome == "intent"
     say(one_line(f"{entry.at} {title(entry.reactor, entry.dry_run)} on {entry.object}: {entry.outcome}"))
     _say_details(

@@ -47,7 +47,6 @@ def work(
 
 
 def say_work(page: "WorkPage", way_to_more: str, offset: int = 0) -> None:
-
     say("work: " + (", ".join(f"{count} {state}" for state, count in page.counts.items() if count) or "none"))
     if page.work:
         rows = (
