@@ -40,6 +40,12 @@ class Client(nats.aio.client.Client):
             self._max_payload = info["max_payload"]
         await super()._process_info(info, initial_connection)
 
+    async def _process_msg(self, sid: int, subject: bytes, reply: bytes, data: bytes, headers: bytes) -> None:
+        # nats-py passes each message through a queue and a task, for callbacks that wait. Ours never do.
+        if (subscription := self._subs.get(sid)) and subscription._cb:
+            parsed = await self._process_headers(headers) if headers else None
+            await subscription._cb(self._build_message(sid, subject, reply, data, parsed))
+
     async def _close(self, status: int, do_cbs: bool = True) -> None:
         # nats-py first writes what is unsent. On a broken socket that raises or waits for ever, and then it
         # neither ends its tasks nor calls back.

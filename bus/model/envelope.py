@@ -14,6 +14,8 @@ from bus.model import applied, fields, masking
 from bus.model.declarations import FORMAT, Watch
 from bus.model.keys import digest, emitted_key
 from bus.model.objects import Object, decode_json, merged
+from bus.model.secret_names import is_credential
+from bus.model.secret_parts import variables_in
 from bus.model.text import timestamp
 
 CHANGED = "kubereactor.object.changed"
@@ -236,8 +238,9 @@ def public_json(watch: Watch, obj: Object) -> bytes:
     found: set[str] = set()
     if (public := masking.masked_quickly(projected, data, found)) is projected:
         return data
-    if masking.A_CREDENTIAL in found:
-        public = applied.without_stamps(public)
+    unstamped = applied.without_stamps(public)
+    if unstamped is not public and any(is_credential(name) for name, _ in variables_in(projected)):
+        public = unstamped
     # Checked here too, since a declaration on the bus need not come from our own code.
     if (watch.api_version, watch.kind) != ("v1", "Secret"):
         for path in (*watch.references, *watch.unmasked):

@@ -32,9 +32,6 @@ from bus.model.secret_shapes import (
 from bus.model.text import clip
 from bus.model.text_search import SHORTEST, KnownTexts, TooManyAlike, stands_alone, texts_in
 
-A_CREDENTIAL = "\1"
-"""Among the values that `masked` found if a variable's name says that it is a credential."""
-
 _LONGEST_NAME = 253
 _LONGEST_SCRUBBED = 2**16
 """Text is cut to this before it is scrubbed, since scrubbing megabytes would stall every other handler."""
@@ -92,8 +89,6 @@ def _without_variables(value: Any, found: set[str] | None, show: Show | None) ->
             return item
         if found is not None and not isinstance(item, str):
             found.add(A_NUMBER)
-        if found is not None and is_credential(name):
-            found.add(A_CREDENTIAL)
         return MASK
 
     return environment.with_values(value, replace)

@@ -75,7 +75,7 @@ class Dispatcher:
                 self._is_filling = False
 
     def _fill_from(self, pending: Pending) -> None:
-        while self._has_free_slot() and self._is_current(pending):
+        while not pending.is_empty and self._has_free_slot() and self._is_current(pending):
             with_large = not self._room.is_full
             if not (work := pending.pop(with_large=with_large)):
                 self._wake_at(pending.next_due(with_large=with_large))

@@ -95,7 +95,8 @@ class WatchFeed(Feed):
     def arrival(self, sequence: int, checksum: int, body: bytes | None, record: Record | None) -> Arrival:
         if not body:
             return Arrival(sequence, checksum, self.version, revision=self._revision)
-        could_echo = record and record.own_versions and record.sequence != sequence
+        is_unrecorded = record and record.sequence != sequence
+        could_echo = is_unrecorded and record and record.own_versions
         return Arrival(
             sequence,
             checksum,
@@ -103,7 +104,7 @@ class WatchFeed(Feed):
             resource_version_in(body) if could_echo else "",
             self._fingerprint(sequence, checksum, body) if self.route.changes else "",
             self._revision,
-            envelope.restated_in(body),
+            envelope.restated_in(body) if is_unrecorded else None,
         )
 
     def before_run(

@@ -280,6 +280,10 @@ class Pending:
             return (self._queue,)
         return (self._large, self._queue) if self._is_turn_of_large else (self._queue, self._large)
 
+    @property
+    def is_empty(self) -> bool:
+        return not (self._queue or self._large)
+
     def pop(self, *, with_large: bool) -> Work | None:
         for queue in self._queues(with_large):
             if key := queue.pop(self._clock.now()):

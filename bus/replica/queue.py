@@ -38,6 +38,9 @@ class WorkQueue(Generic[K]):
         """A heap, in which an entry that is not in `_asleep` is stale."""
         self._order, self._echo_rounds = itertools.count(), itertools.count(1)
 
+    def __len__(self) -> int:
+        return len(self._ready) + len(self._asleep)
+
     def add(self, key: K, work_class: WorkClass, lane: Hashable) -> None:
         """Makes the key ready. One that is ready already keeps its place, unless its class rises."""
         if place := self._ready.get(key):
