@@ -8,6 +8,7 @@ import pytest
 
 from benchmarks import bulk
 from bus.sandbox import wait_until
+from tests.freezing import freeze
 from tests.rig import DEFAULT_LEASE, PROBE, logged, wait_for_log
 
 
@@ -71,7 +72,7 @@ def test_a_replica_frozen_beyond_its_lease_writes_nothing_when_it_wakes(rig):
     running = replicas(rig, 2)
     widget = rig.create("a", sleep=2, mark=True)
     frozen = rig.handled("a", "start")["pid"]
-    os.kill(frozen, signal.SIGSTOP)
+    freeze(frozen)
     rig.mend()
     rig.handled("a")
     os.kill(frozen, signal.SIGCONT)

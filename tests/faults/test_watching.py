@@ -10,6 +10,7 @@ import pytest
 from benchmarks import bulk
 from bus.model import envelope
 from bus.sandbox import minimal_crd, wait_until
+from tests.freezing import freeze
 from tests.proxies import ApiProxy, TcpProxy, kubeconfig_through, status
 from tests.rig import API, DEFAULT_LEASE, KIND, logged, wait_for_log
 from tests.roles import bind
@@ -80,7 +81,7 @@ def test_a_paused_bridge_that_resumes_cannot_overwrite_newer_state(rig):
         rig.probe()
         rig.settle()
         rig.bridge()
-        os.kill(first.pid, signal.SIGSTOP)
+        freeze(first.pid)
         # These wait in the paused bridge's socket, and the last edit never reaches it.
         for n in range(1, 20):
             rig.edit(widget, n=n)

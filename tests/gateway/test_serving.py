@@ -20,6 +20,7 @@ from bus.model.settings import CoreSettings
 from bus.sandbox import KUBEREACTOR, NatsServer, clean_environment, free_port, wait_until
 from bus.store.streams import Store
 from tests import forks
+from tests.freezing import freeze
 from tests.gateway.sending import BEARER, SECRET, post, signed
 from tests.otlp import Collector
 from tests.rig import logged, wait_for_log
@@ -273,9 +274,7 @@ def test_a_silent_nats_is_a_503_and_the_retry_is_stored_once(tmp_path):
     with NatsServer(tmp_path / "nats") as nats, Running(tmp_path, nats) as gateway:
         headers = BEARER | {"Idempotency-Key": "1"}
         assert gateway.post().status == 202
-        os.kill(nats.pid, signal.SIGSTOP)
-        # The signal is only queued, and the server's other threads can still answer.
-        os.waitid(os.P_PID, nats.pid, os.WSTOPPED)
+        freeze(nats.pid)
         assert gateway.post(headers=headers).status == 503
         os.kill(nats.pid, signal.SIGCONT)
         wait_until(lambda: gateway.post(headers=headers).status == 202, "NATS to be back")

@@ -19,6 +19,7 @@ from bus.model.errors import ApiError, Forbidden, Refused, Reject, Unavailable, 
 from bus.model.objects import Ref
 from bus.sandbox import RequestFailed, wait_until
 from bus.sandbox.crds import minimal_crd
+from tests.freezing import freeze
 from tests.kube.calling import with_kube
 from tests.kube.servers import write_certificate
 from tests.proxies import ApiProxy, _Server, status
@@ -299,7 +300,7 @@ def test_a_request_that_is_given_up_keeps_no_socket_to_a_frozen_server(stack):
     async def give_up(kube):
         before = sockets()
         await kube.transport.call("GET", "/version")
-        os.kill(stack.box.apiserver.pid, signal.SIGSTOP)
+        freeze(stack.box.apiserver.pid)
         try:
             with pytest.raises(TimeoutError):
                 await asyncio.wait_for(kube.transport.call("GET", "/version"), 0.2)

@@ -13,6 +13,7 @@ from bus.cli.commands import COMPLETING
 from bus.sandbox import wait_until
 from bus.sandbox.process import free_port
 from tests.deploy.generated import ROOT
+from tests.freezing import freeze
 from tests.remote.site import documented_rules
 from tests.rig import wait_for_log
 
@@ -76,7 +77,7 @@ def test_a_tunnel_is_closed_although_the_api_server_does_not_answer(site, nats, 
     site.add_pod("nats-0", nats)
     wait_for_log(site.deploy("bridge", nats, "bridge"), "leading")
     wait_for_log(gateway := start_gateway(site, tmp_path_factory), "connected to NATS")
-    os.kill(site.box.apiserver.pid, signal.SIGSTOP)
+    freeze(site.box.apiserver.pid)
     try:
         assert_ends_cleanly(gateway)
     finally:
