@@ -35,6 +35,7 @@ class _Puller:
         self._received = self._batch = self._unsent = 0
         self._ended = asyncio.Event()
         self._failure: Exception | None = None
+        self._is_silent = False
 
     def listening(self) -> contextlib.AbstractAsyncContextManager[None]:
         return self._stream.connection.listening(f"{self._inbox}.*", self._on_message)
@@ -59,13 +60,25 @@ class _Puller:
             raise self._failure
         if self._generation != self._stream.connection.generation:
             raise Unavailable("lost the connection to NATS")
+        was_silent = self._is_silent
+        self._is_silent = not (self._status or self._ended.is_set()) and self._received < self._batch
         if self._status in (_NO_MESSAGES, _EXPIRED):
+            return False
+        # NATS 2.9.10 drops a pull without a word if a message comes just as it expires. The next one gets it.
+        if self._is_silent and not (was_silent or at_once) and await self._has_consumer():
             return False
         if not self._ended.is_set() and self._received < self._batch:
             raise Unavailable(f"the consumer {self._name} does not answer")
         if not self._received:
             raise Unavailable(f"the consumer {self._name} ended a read with the status {self._status}")
         return True
+
+    async def _has_consumer(self) -> bool:
+        """Nobody answers for one whose node has gone, and starting again must not wait for that."""
+        try:
+            return await asyncio.wait_for(self._stream.consumer(self._name), 1) is not None
+        except TimeoutError:
+            return False
 
     def _on_message(self, message: Msg) -> None:
         if message.reply:

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import contextvars
 import secrets
+from unittest import mock
 
 import pytest
 
@@ -143,6 +144,24 @@ def test_a_follower_that_loses_its_consumer_says_so(on_store):
             await stream.delete_consumer(name)
             with pytest.raises(Unavailable):
                 await follower.follow(0.1)
+
+
+def test_a_follower_outlasts_one_pull_that_gets_no_answer_but_not_two(on_store):
+    @on_store
+    async def _(store):
+        stream, got = store.streams["event"], []
+        follower = Follower(stream, "me", ">", lambda message: got.append(message.key))
+        dropped = mock.patch.object(stream, "pull", mock.AsyncMock(return_value=1))
+        async with follower.opened():
+            await stream.put("a", b"")
+            with dropped:
+                await follower.follow(0.01)
+            await follower.follow(0.1)
+            assert got == ["a"]
+            with dropped:
+                await follower.follow(0.01)
+                with pytest.raises(Unavailable, match="does not answer"):
+                    await follower.follow(0.01)
 
 
 def test_a_wake_comes_again_with_the_same_id_until_it_is_acknowledged(on_store):
