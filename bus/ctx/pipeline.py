@@ -65,6 +65,8 @@ class Pipeline:
         self.subject, self.trace_id = subject, trace_id
         self._lease_holds, self._brakes, self._fights = lease_holds, brakes, fights
         self._note_command, self._commands_until = note_command, list[float]()
+        self.claim_extenders: list[NoteCommand] = []
+        """One for each `ctx.once` that is running, since its claim must also outlast a command."""
         self.began, self._began_at = backend.monotonic(), backend.now()
         self.reads = LiveReads(scrub)
         self.writes: list[Write] = []
@@ -251,6 +253,8 @@ class Pipeline:
         may_be_running = False
         try:
             await self._note_command(self.command_until)
+            for extend in self.claim_extenders.copy():
+                await extend(until)
             self.require_lease()
             try:
                 yield

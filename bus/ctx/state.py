@@ -159,26 +159,39 @@ async def once(
         # We hold the claimant's lease, so a claim in our own name was left by an attempt that is over.
         if held.value != claimant:
             raise Held(f"another handler is running the effect {key!r}")
-    claim = StateValue(value=claimant, expires=backend.now() + (route.deadline or core.deadline) + core.lease)
+    expires = backend.now() + (route.deadline or core.deadline) + core.lease
+    claim = StateValue(value=claimant, expires=expires)
     try:
         revision = await pipeline.perform(SetState(stored_key, claim, revision))
     except Conflict as error:
         raise LostRace(f"another handler has just claimed the effect {key!r}") from error
-    unapproved_before = len(pipeline.unapproved)
+    unapproved_before, writing = len(pipeline.unapproved), asyncio.Lock()
+
+    async def extend_claim(until: float) -> None:
+        """Before a command starts, so that it also holds after a crash or the deadline."""
+        nonlocal expires, revision
+        async with writing:
+            if until > expires and extend_claim in pipeline.claim_extenders:
+                longer = StateValue(value=claimant, expires=until)
+                revision, expires = await pipeline.perform(SetState(stored_key, longer, revision)), until
 
     async def end_claim(value: StateValue) -> None:
         # Past the pipeline's check of the lease: an effect that has run must be noted, or it would repeat.
-        await backend.perform(SetState(stored_key, value, revision))
+        async with writing:
+            await backend.perform(SetState(stored_key, value, revision))
 
+    pipeline.claim_extenders.append(extend_claim)
     try:
         pipeline.require_lease()
         await effect()
     except Exception:
         # Other objects' handlers must not start the effect beside a command that may still be running.
-        until = pipeline.command_until
-        with contextlib.suppress(ApiError):
-            await end_claim(StateValue(value=claimant, expires=until) if until else REMOVED)
+        if not pipeline.command_until:
+            with contextlib.suppress(ApiError):
+                await end_claim(REMOVED)
         raise
+    finally:
+        pipeline.claim_extenders.remove(extend_claim)
     done = StateValue(value=True, expires=None if ttl is None else backend.now() + ttl)
     # An effect that went on past a write which waits for a person has to run again once that is answered.
     await end_claim(done if len(pipeline.unapproved) == unapproved_before else REMOVED)

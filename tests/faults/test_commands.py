@@ -91,6 +91,19 @@ def test_a_clean_up_and_other_objects_that_share_a_once_key_wait_too(rig, kubele
     )
 
 
+@pytest.mark.parametrize("fault", ["crash", "deadline"])
+def test_a_once_key_stays_claimed_for_as_long_as_its_command_may_run(rig, kubelet, fault):
+    kubelet.answer_exec = lambda *_: ...
+    rig.bridge()
+    replica = rig.spawn("run", FLUSHER, env={"KUBEREACTOR_DEADLINE": "3" * (fault == "deadline")})
+    began, pod = time.time(), create_pod(rig, kubelet, timeout=3600, once="yes")
+    wait_until(lambda: kubelet.commands, "the command to start", 60)
+    replica.kill() if fault == "crash" else waiting_record(rig, pod)
+
+    [claim] = (json.loads(each.data) for key, each in rig.messages("state").items() if ".once." in key)
+    assert began <= claim["expires"] - 3600 <= time.time()
+
+
 def test_it_is_tried_again_after_its_timeout_and_one_that_ended_holds_nothing_back(rig, kubelet):
     starts = []
     kubelet.answer_exec = lambda *_: starts.append(time.time()) or ((0, "", "") if starts[1:] else None)
