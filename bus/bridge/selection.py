@@ -26,7 +26,12 @@ def _labelled_at(watch: Watch, obj: Object) -> float | None:
         return None
     times: list[float] = []
     for section, selector in (("f:labels", watch.labels), ("f:annotations", watch.annotations)):
-        for term in selectors.parse_labels(selector):
+        try:
+            terms = selectors.parse_labels(selector)
+        except ValueError:
+            # A stored declaration need not have passed today's checks.
+            return None
+        for term in terms:
             written = [
                 seconds_of(entry.get("time"))
                 for entry in obj["metadata"].get("managedFields") or ()

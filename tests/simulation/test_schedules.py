@@ -12,7 +12,9 @@ from bus.admin.failures import dead_letters
 from bus.admin.failures.replay import Replay
 from bus.admin.health import schedules
 from bus.admin.steering import control, move
+from bus.bridge.selection import _labelled_at
 from bus.kube import client
+from bus.model.declarations import Watch
 from bus.model.errors import Unavailable
 from bus.model.stored import Record
 from bus.model.text import timestamp
@@ -203,6 +205,10 @@ def test_an_object_that_was_labelled_while_all_was_down_gets_the_tick_only_if_th
         world.until(1.5)
         assert [run[:2] for run in runs] == [(1, "before")]
         assert [letter.name for letter in world.letters()] == ["after"]
+
+
+def test_a_stored_selector_that_only_the_api_server_reads_gives_no_time_of_labelling():
+    assert _labelled_at(Watch(API, KIND, labels="priority>5"), {"metadata": {}}) is None
 
 
 @pytest.mark.parametrize("away", ["bridge", "all", "API server", "API server, and forgets", "a busy bridge"])
