@@ -60,14 +60,14 @@ class _Puller:
             raise self._failure
         if self._generation != self._stream.connection.generation:
             raise Unavailable("lost the connection to NATS")
-        was_silent = self._is_silent
-        self._is_silent = not (self._status or self._ended.is_set()) and self._received < self._batch
+        is_unfinished = not self._ended.is_set() and self._received < self._batch
+        was_silent, self._is_silent = self._is_silent, is_unfinished and not self._status
         if self._status in (_NO_MESSAGES, _EXPIRED):
             return False
         # NATS 2.9.10 drops a pull without a word if a message comes just as it expires. The next one gets it.
         if self._is_silent and not (was_silent or at_once) and await self._has_consumer():
             return False
-        if not self._ended.is_set() and self._received < self._batch:
+        if is_unfinished:
             raise Unavailable(f"the consumer {self._name} does not answer")
         if not self._received:
             raise Unavailable(f"the consumer {self._name} ended a read with the status {self._status}")
