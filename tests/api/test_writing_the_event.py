@@ -265,26 +265,32 @@ def test_a_write_is_one_request_and_loses_a_race_with_an_edit_or_a_new_object(st
         stack.api.delete(config("c", ""))
         stack.api.create(config("c", "2"))
 
-    def calls_until(name, size):
-        def written():
-            found = stack.api.get("v1", "ConfigMap", name, stack.namespace)
-            return found and found["data"].get("seen") == size and found
-
-        handled(stack, "writer", wait_until(written, "the write"), outcome="done")
+    def calls_to(name):
         return [(method, code) for method, path, code in proxy.calls if path.endswith(f"/configmaps/{name}")]
+
+    def written(name, size):
+        found = stack.api.get("v1", "ConfigMap", name, stack.namespace)
+        return found and found["data"].get("seen") == size and found
+
+    def settle(name, size):
+        handled(stack, "writer", wait_until(lambda: written(name, size), "the write"), outcome="done")
 
     (file := tmp_path / "writer.py").write_text(REACTOR)
     with ApiProxy(stack.box) as proxy:
         stack.spawn("bridge")
         stack.spawn("run", file, env=proxy.env)
         stack.api.create(config("a", "1"))
-        assert calls_until("a", "1") == [("PATCH", 200)]
+        settle("a", "1")
+        assert calls_to("a") == [("PATCH", 200)]
         edit = lambda: stack.api.patch(config("b", ""), {"data": {"size": "2"}})  # noqa: E731
         for name, race in (("b", edit), ("c", recreate)):
             proxy.before("PATCH", f"/configmaps/{name}", race)
             stack.api.create(config(name, "1"))
-            *lost, last = calls_until(name, "2")
-            assert (set(lost), last) == ({("PATCH", 409)}, ("PATCH", 200))
+            settle(name, "2")
+            # A new object has a run of its own, whose write may overtake the one that was meant for the old.
+            wait_until(lambda name=name: ("PATCH", 409) in calls_to(name), "the refusal of the stale write")
+            assert [call for call in calls_to(name) if call != ("PATCH", 409)] == [("PATCH", 200)]
+            assert written(name, "2")
 
 
 async def only_reads(event, ctx):
