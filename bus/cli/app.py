@@ -202,10 +202,9 @@ def main() -> None:
     # Imports and decoded JSON make many containers and few cycles, so frequent collections find nothing.
     gc.set_threshold(20_000)
     if os.environ.get(commands.COMPLETING):
-        # Typer does this itself only along with its own options, which write to the shell's start-up files.
-        from typer._completion_classes import completion_init
+        from bus.cli.commands.completion import register_shells
 
-        completion_init()
+        register_shells()
     try:
         build()(prog_name="kubereactor", complete_var=commands.COMPLETING)
     except UserError as error:

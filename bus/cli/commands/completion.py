@@ -1,4 +1,8 @@
-"""`kubereactor completion`: the script with which a shell completes commands and options."""
+"""`kubereactor completion`: the script with which a shell completes commands and options.
+
+Typer offers completion only with options of its own, which write to the shell's start-up files. So this
+module, and no other, uses its private ones.
+"""
 
 import enum
 from typing import Annotated
@@ -12,6 +16,13 @@ class Shell(enum.StrEnum):
     bash = "bash"
     zsh = "zsh"
     fish = "fish"
+
+
+def register_shells() -> None:
+    """Lets the command answer a shell that asks for completions."""
+    from typer._completion_classes import completion_init
+
+    completion_init()
 
 
 def completion(shell: Annotated[Shell, typer.Argument(metavar="bash|zsh|fish")]) -> None:
