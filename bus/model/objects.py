@@ -63,6 +63,14 @@ def identity_problem(obj: object) -> str | None:
     return None
 
 
+def with_generated_name(obj: Any) -> Any:
+    """Names a sample that has only `generateName`, the same way each time. Anything else is left as it is."""
+    metadata = obj.get("metadata") if isinstance(obj, dict) else None
+    if isinstance(metadata, dict) and not metadata.get("name") and metadata.get("generateName"):
+        return obj | {"metadata": metadata | {"name": f"{metadata['generateName']}test"}}
+    return obj
+
+
 def is_ignored(obj: Object) -> bool:
     """Any value counts, so that a misspelt one errs towards leaving the object alone."""
     return IGNORE_ANNOTATION in (obj["metadata"].get("annotations") or ())

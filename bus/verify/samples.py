@@ -11,7 +11,7 @@ from bus.model import envelope
 from bus.model.envelope import NewerFormat
 from bus.model.errors import UserError
 from bus.model.messages import STUBS, CallResult, HttpReply
-from bus.model.objects import Object, merged
+from bus.model.objects import Object, with_generated_name
 from bus.model.sources import Webhook
 from bus.verify.cluster import Cluster
 
@@ -67,7 +67,7 @@ def _add(samples: Samples, value: Object, bound: BoundReactor, cluster: Cluster,
     else:
         is_object = not hooks or value.keys() >= {"apiVersion", "kind"}
     if is_object:
-        obj = _named(value)
+        obj = with_generated_name(value)
         cluster.require_valid(stored := cluster.completed(obj))
         is_handled = any(route.watch and route.watch.selects(stored) for route in bound.handlers)
         (samples.handled if is_handled else samples.others).append(obj)
@@ -77,10 +77,3 @@ def _add(samples: Samples, value: Object, bound: BoundReactor, cluster: Cluster,
         raise ValueError(f"say with --webhook which one gets this body: {', '.join(hooks)}")
     else:
         raise ValueError(f"no handler of {bound.name} takes events of the type {event_type}")
-
-
-def _named(obj: Any) -> Any:
-    metadata = obj.get("metadata") if isinstance(obj, dict) else None
-    if isinstance(metadata, dict) and not metadata.get("name") and metadata.get("generateName"):
-        obj = merged(obj, {"metadata": {"name": f"{metadata['generateName']}test"}})
-    return obj

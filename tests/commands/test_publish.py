@@ -71,6 +71,12 @@ def test_a_handler_is_told_that_a_test_event_is_a_dry_run(rig):
     assert rig.handled("told")["dry_run"] is True
 
 
+def test_an_object_with_generate_name_is_given_a_name(rig):
+    metadata = {"generateName": "run-", "namespace": rig.namespace}
+    done = publish(rig, rig.widget("") | {"metadata": metadata}, flags=("-o", "json"))
+    assert [each["object"] for each in json.loads(done.stdout)] == [f"Widget {rig.namespace}/run-test"]
+
+
 def test_deleted_sends_a_deletion(rig):
     assert publish(rig, rig.widget("gone"), flags=("--deleted", "--to", "probe")).returncode == 0
     assert rig.handled("gone")["deleted"]

@@ -60,6 +60,12 @@ def test_a_finding_exits_1_and_its_last_line_replays_it(run):
     assert (again.returncode, again.stdout.partition("\n")[2]) == (1, done.stdout.partition("\n")[2])
 
 
+def test_a_sample_with_generate_name_is_given_a_name(run, tmp_path):
+    (tmp_path / "unnamed.yaml").write_text(WEB.replace("name: web", "generateName: web-"))
+    done = run("verify", "owner.py", "unnamed.yaml", "-o", "json", "--without", "crash")
+    assert done.returncode == 0 and "Deployment web-test" in json.loads(done.stdout)[0]["story"]
+
+
 @pytest.mark.parametrize(("file", "wrong"), [("owner.py", []), ("careless.py", ["delete", "damage"])])
 def test_the_stories_of_an_owner(run, file, wrong):
     done = run("verify", file, "web.yaml", "more.yaml", "-o", "json", "--without", "crash")

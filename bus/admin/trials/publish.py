@@ -15,7 +15,7 @@ from bus.model.declarations import Declaration
 from bus.model.envelope import Envelope, NewerFormat
 from bus.model.errors import Unavailable, UserError
 from bus.model.messages import STUBS, HttpReply, TestOutcome
-from bus.model.objects import Object, Ref, identity_problem, merged
+from bus.model.objects import Object, Ref, identity_problem, merged, with_generated_name
 from bus.rpc import presence
 from bus.store.streams import Store
 
@@ -114,14 +114,11 @@ def _event_of(document: Document) -> Envelope:
         except msgspec.ValidationError as error:
             raise ValueError(f"not {'an' if shape is HttpReply else 'a'} {shape.__name__}: {error}") from None
     elif event.type in envelope.OBJECT_TYPES:
-        event.data = msgspec.Raw(msgspec.json.encode(_identified(event.payload())))
+        event.data = msgspec.Raw(msgspec.json.encode(_identified(with_generated_name(event.payload()))))
     return event
 
 
 def _identified(obj: Object) -> Object:
-    metadata = obj.get("metadata") if isinstance(obj, dict) else None
-    if isinstance(metadata, dict) and not metadata.get("name") and metadata.get("generateName"):
-        metadata["name"] = f"{metadata['generateName']}test"
     if problem := identity_problem(obj):
         raise ValueError(f"not a Kubernetes object: {problem}")
     # The scope of a custom kind is left to the reactor, which may have declared it.
