@@ -8,6 +8,7 @@ import pytest
 from bus.sandbox import RequestFailed, Sandbox, wait_until
 from tests.console.site import listed
 from tests.previews.planner import DEPLOYMENT, deployment
+from tests.rig import wait_for_log
 from tests.roles import RBAC
 from tests.stack import Stack
 
@@ -108,6 +109,8 @@ def test_each_planned_diff_is_that_of_the_armed_write_under_defaults_and_a_mutat
         before = objects()
 
         reader = stack.spawn("run", PLANNER, "--dry-run", env=as_a_reader(stack))
+        # Until a process has made the streams, `plan` is an error and not an empty list.
+        wait_for_log(reader, "working")
         unasked = plan(lambda found: len(found) == WRITES)
         assert all(each["caveat"].startswith("the API server could not be asked: ") for each in unasked)
         reader.stop()
