@@ -39,10 +39,13 @@ _SHORT_PASSWORD = re.compile(
     r"(?<![\w.-])(?P<name>[\w.-]{1,60}?(?:ass|ASS|wd|WD)\d{0,2}+)(?P<sign>=| (?!-))"
     r"""(?=(?P<value>"[^"\n]{1,200}+"|'[^'\n]{1,200}+'|[^\s"';&]{1,200}+))"""
 )
-_SHORT_WORD = r"(?:ass|ASS|wd|WD)\d{0,2}+"
+_SHORT_WORDS = ("ass", "ASS", "wd", "WD")
 """The end of `DB_PASS` or `MYSQL_PWD`. The list of words in `secret_names` has only the long forms."""
-_SHORT_WORD_IN_TEXT = re.compile(_SHORT_WORD + "[= ]")
-_SHORT_WORD_IN_JSON = re.compile(_SHORT_WORD.encode() + rb'(?<!Class)(?:[= ]|"[:,]")')
+_SHORT_WORD_IN_TEXT = re.compile(rf"(?:{'|'.join(_SHORT_WORDS)})\d{{0,2}}+[= ]")
+_SHORT_WORDS_IN_JSON = [
+    re.compile(word.encode() + rb'\d{0,2}+(?<!Class)(?:[= ]|"[:,]")') for word in _SHORT_WORDS
+]
+"""A pattern each, since one that starts with fixed text is found several times faster."""
 
 _PIECE = re.compile(r"[A-Z]{2,}s(?![a-z])|[A-Z]?[a-z]+|[A-Z]+(?![a-z])|\d+|[^\W\d_]+|.", re.DOTALL)
 _UNSPEAKABLE = re.compile(r"[b-df-hj-np-tv-xz]{6}|q[^u\W]\w{4}")
@@ -83,7 +86,7 @@ def may_hold_credentials(encoded: bytes) -> bool:
     """A cheap test on JSON text for `credential_spans`."""
     if b"PRIVATE KEY" in encoded or b"LS0tLS1" in encoded or b":\\/\\/" in encoded:
         return True
-    return bool(_URL_WITH_MORE.search(encoded) or _SHORT_WORD_IN_JSON.search(encoded))
+    return any(each.search(encoded) for each in (_URL_WITH_MORE, *_SHORT_WORDS_IN_JSON))
 
 
 def _private_keys(text: str) -> Iterator[tuple[int, int]]:
