@@ -7,6 +7,7 @@ import yaml
 
 from bus.process import health
 from bus.sandbox import NatsServer
+from tests import forks
 from tests.rig import Rig
 from tests.stack import Stack
 
@@ -21,6 +22,7 @@ def lacking(reason):
 
 def pytest_addoption(parser):
     parser.addoption("--slow", action="store_true", help="also run the tests marked slow")
+    parser.addoption("--lag", action="store_true", help="stall our processes at random, to find flaky tests")
     parser.addoption("--chaos-seconds", type=float, default=15, help="how long the chaos run lasts")
     parser.addoption("--seeds", type=int, help="how many seeds the simulation runs: 50, or with --slow 200")
     parser.addoption("--first-seed", type=int, default=0, help="the first of those seeds")
@@ -28,6 +30,8 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
+    if config.getoption("--lag", default=False):
+        forks.lagging = ("bridge", "run", "gateway")
     if config.getoption("--seeds", default=0) is None:
         config.option.seeds = 200 if config.getoption("--slow") else 50
 

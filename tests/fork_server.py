@@ -5,6 +5,7 @@ import importlib
 import json
 import os
 import pkgutil
+import runpy
 import signal
 import socket
 import sys
@@ -66,6 +67,8 @@ def main():
     os.chdir(request["folder"])
     os.environ.clear()
     os.environ.update(request["env"])
+    if request["run_first"]:
+        runpy.run_path(request["run_first"], run_name="__main__")
     sys.argv[1:] = request["args"]
     importlib.import_module("bus.__main__").main()
 

@@ -22,6 +22,10 @@ from bus.sandbox.process import ExitCommand
 
 NO_FORK = {"PYTHONSAFEPATH": "no fork"}
 _READ_AT_THE_START = ("PYTHON", "SSL_", "LANG", "LC_", "TZ")
+_LAG = str(Path(__file__).with_name("lag.py"))
+
+lagging = ()
+"""The commands that `--lag` slows down."""
 
 
 def _read_at_the_start(env):
@@ -60,6 +64,7 @@ class _Fork:
         self._command, self.returncode = command, None
         request = {"args": command[len(KUBEREACTOR) :], "env": env, "group": group}
         request["folder"] = str(folder or Path.cwd())
+        request["run_first"] = _LAG if set(request["args"][:1]) & set(lagging) else None
         requests, server = _server()
         self._report, theirs = os.pipe()
         files = [theirs, *(each.fileno() for each in standard_files)]
