@@ -31,14 +31,14 @@ class Hourly:
             for each in self.deletes:
                 if live := await ctx.get(API, KIND, each, "default"):
                     await ctx.delete(live, reason="it is night")
-            return await self.then()
+            return await self.then(ctx)
 
         reactor = Reactor("sim")
         reactor.writes(API, KIND, "delete")
         reactor.on_schedule("0 * * * *", catch_up=600, each=self.each, **selector or {})(named(name, tick))
         return reactor
 
-    async def then(self):
+    async def then(self, ctx):
         """What the handler does last."""
 
     def until(self, hours):
@@ -196,7 +196,7 @@ def test_arming_without_the_dry_run_s_selector_gives_the_other_objects_no_past_t
 
 @pytest.mark.parametrize("has_bridge", [True, False])
 def test_a_tick_that_has_a_timer_goes_on_under_other_selectors(has_bridge):
-    async def again_once():
+    async def again_once(_):
         return Again(after=200) if len(hourly.ticks) < 3 else None
 
     with Site(**SLOW) as site:
@@ -215,7 +215,7 @@ def test_a_tick_that_has_a_timer_goes_on_under_other_selectors(has_bridge):
 
 
 def test_a_dead_tick_can_be_replayed_under_other_selectors():
-    async def fail_once():
+    async def fail_once(_):
         if len(hourly.ticks) == 1:
             raise Reject("not now")
 
@@ -244,9 +244,51 @@ def test_a_tick_that_waits_for_approval_is_still_asked_for_under_other_selectors
 def test_a_rolling_update_to_other_selectors_runs_a_tick_once(began_at):
     with Site(**SLOW) as site:
         hourly = Hourly(site, (API, KIND))
-        hourly.then = lambda: asyncio.sleep(20)
+        hourly.then = lambda _: asyncio.sleep(20)
         hourly.deploy()
         hourly.until(began_at)
         site.replica(hourly.version(selector=STILL_SELECTED))
         hourly.until(1.1)
         assert (hourly.ticks, site.letters()) == ([0, 1], [])
+
+
+class LosesACommand(Hourly):
+    """The simulation has no pods, so the first tick notes a command as `ctx.exec` would, and then fails."""
+
+    def __init__(self, site, each, until):
+        super().__init__(site, each)
+        self.may_run_until, self.starts = self.first + until * HOUR, []
+
+    async def then(self, ctx):
+        self.starts += [] if ctx.dry_run else [self.site.clock.now()]
+        if self.ticks == [0] and not ctx.dry_run:
+            await ctx._pipeline._note_command(self.may_run_until)
+            raise ConnectionError
+
+
+@pytest.mark.parametrize(
+    ("each", "deploys"),
+    [
+        (None, []),
+        (None, [{"name": "renamed"}]),
+        (None, [{"dry_run": True}, {}]),
+        ((API, KIND), []),
+        ((API, KIND), [{"dry_run": True}, {}]),
+        ((API, KIND), [{"selector": STILL_SELECTED}]),
+    ],
+)
+@pytest.mark.parametrize(
+    ("until", "ticks", "missed"),
+    [(2.1, [0, 2, 3], []), pytest.param(2.5, [0, 3], [True], marks=pytest.mark.slow)],
+)
+def test_no_tick_starts_beside_a_command_that_may_still_run(each, deploys, until, ticks, missed):
+    with Site(**SLOW) as site:
+        hourly = LosesACommand(site, each, until)
+        hourly.deploy()
+        for hours, options in zip((0.5, 1.5), deploys, strict=False):
+            hourly.until(hours)
+            hourly.deploy(**options)
+        hourly.until(2.9)
+        assert hourly.missed() == missed
+        hourly.until(3.1)
+        assert hourly.ticks == ticks and hourly.starts[1] >= hourly.may_run_until
