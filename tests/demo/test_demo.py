@@ -1,5 +1,4 @@
 import json
-import os
 import select
 import signal
 import socket
@@ -109,10 +108,10 @@ def test_a_killed_demo_is_cleaned_up_after(tmp_path):
 
 @pytest.mark.slow
 def test_a_demo_whose_reactor_dies_fails_and_says_so(tmp_path):
-    with Job([*KUBEREACTOR, "demo", "validation"], tmp_path) as demo:
-        when_running(demo, "run validation")
-        [reactor] = [each for each in demo.processes() if each.info["cmdline"][-2:] == ["run", "validation"]]
-        os.kill(reactor.pid, signal.SIGKILL)
+    # It kills itself, since the scene can be over before a signal from here would reach it.
+    dying = "import os, sys\nif sys.orig_argv[-2:] == ['run', 'validation']: os.kill(os.getpid(), 9)\n"
+    (tmp_path / "sitecustomize.py").write_text(dying)
+    with Job([*KUBEREACTOR, "demo", "validation"], tmp_path, {"PYTHONPATH": str(tmp_path)}) as demo:
         assert demo.wait() == 1
         assert demo.leftovers() == []
     assert "[failed] validation exited with code -9" in demo.output()
