@@ -37,9 +37,14 @@ class Dispatcher:
         clock: Clock,
         claims: Claims,
         connection: Callable[[], int],
+        may_work: Callable[[], bool],
     ) -> None:
-        """`connection` gives the number of the connection to NATS."""
+        """`connection` gives the number of the connection to NATS.
+
+        `may_work` is asked before each run, since events still arrive while a paused intake is ending.
+        """
         self._settings, self._clock, self._claims, self._connection = settings, clock, claims, connection
+        self._may_work = may_work
         self._slots = Slots(_WORK_PER_HANDLER * settings.concurrency)
         size = room.LARGE * max(settings.concurrency, CoreSettings.concurrency)
         self._room = room.Room(size, patience=settings.deadline / 2)
@@ -99,7 +104,7 @@ class Dispatcher:
         paused[key] = now + self._settings.parked_retry
 
     def _is_current(self, pending: Pending) -> bool:
-        return pending is self._pending and self._loaded_on == self._connection()
+        return pending is self._pending and self._loaded_on == self._connection() and self._may_work()
 
     def _wake_at(self, due: float | None) -> None:
         if due is not None and due < self._timer_due:

@@ -92,6 +92,10 @@ class Intake:
         await comparison.begin(after_a_break=self._has_followed)
         self._has_followed = True
         await self._roster.join()
+        # `pause` waits only for the replicas in the roster, so it may have returned just before we joined.
+        name, dry_run = self._declaration.name, self._declaration.dry_run
+        while await self._store.control.is_paused(name, dry_run):  # noqa: ASYNC110
+            await asyncio.sleep(self._settings.heartbeat)
 
         async def share_again() -> None:
             on_new_replicas()

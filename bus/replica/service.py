@@ -184,7 +184,9 @@ class Replica:
         self._brakes = None if self._dry_run else SharedBrakes(store, declaration, clock, require_own_cluster)
         settlement = Settlement(store, declaration, bound.attempts, clock, self._on_attempt)
         self.claims = Claims(bound, self.backend, self._brakes, settlement, clock, process)
-        self._dispatcher = Dispatcher(store.settings, clock, self.claims, lambda: store.connection.generation)
+        self._dispatcher = Dispatcher(
+            store.settings, clock, self.claims, lambda: store.connection.generation, self._may_work
+        )
         self._intake = Intake(store, declaration, self._dispatcher, clock, process)
         self.assembled.set()
 

@@ -6,7 +6,7 @@ import time
 import pytest
 
 from bus.sandbox import wait_until
-from tests.rig import API, KIND, wait_for_log
+from tests.rig import API, KIND, logged, wait_for_log
 
 IGNORE = {"kubereactor/ignore": "true"}
 RBAC = "rbac.authorization.k8s.io"
@@ -49,6 +49,18 @@ def test_a_pause_outlives_the_process_and_stops_a_deletion_under_way(rig):
     rig.handled("meanwhile")
     rig.handled("victim", deleted=True)
     assert "no reactor named 'typo'" in rig.cli("pause", "typo").stderr
+
+
+@pytest.mark.slow
+def test_an_edit_right_after_pause_is_left_alone(rig):
+    # So that a heartbeat takes longer than the command does.
+    rig.env["KUBEREACTOR_LEASE"] = "30"
+    _, probe = rig.start()
+    assert rig.cli("pause", "probe").returncode == 0
+    assert logged(probe, "paused")
+    rig.create("by-hand")
+    wait_until(lambda: rig.event_of("by-hand"), "its event")
+    assert rig.json("status")["reactors"][0]["backlog"] == 1 and not rig.calls("by-hand", "start")
 
 
 def test_an_ignored_object_is_neither_handled_nor_written(rig):

@@ -167,7 +167,6 @@ def test_a_paused_reactor_captures_letters_ticks_and_emitted_events(site):
     alert = envelope.new(envelope.WEBHOOK, "7", "/hooks/inspector/alerts", b'{"n": 5}')
     site.with_store(lambda store: store.emitted.add_webhook("inspector/alerts", alert))
     assert site.cli("pause", "inspector").returncode == 0
-    wait_until(lambda: '"message": "paused"' in site.replica.output(), "the pause")
     site.api.delete(widget)
     wait_until(lambda: b"object.deleted" in site.event_of("bad").data, "the deletion")
     try:

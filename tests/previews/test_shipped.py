@@ -31,11 +31,6 @@ def replayed(stack, folder: Path, reactor, obj):
     return [write.verb for write in result.writes]
 
 
-def pause(stack, name, replica):
-    assert stack.cli("pause", name).returncode == 0
-    wait_until(lambda: '"message": "paused"' in replica.output(), "the pause")
-
-
 def test_termination(stack, tmp_path):
     stack.spawn("bridge")
     stack.spawn("run", "termination", "--dry-run")
@@ -63,7 +58,7 @@ def test_recycling(stack, tmp_path):
 def test_website(install, tmp_path):  # noqa: F811
     it = install("website.py")
     it.bridge()
-    replica = it.replica()
+    it.replica()
     it.create("v1", "Secret", "blog-login", stringData={"KEY": "a-secret"})
     site = it.create(
         "acme.dev/v1", "Website", "blog", spec={"html": "hi", "expose": True, "secret": "blog-login"}
@@ -71,7 +66,7 @@ def test_website(install, tmp_path):  # noqa: F811
     wait_until(lambda: it.api.refresh(site).get("status"), "the first run", 60)
     it.settle()
     assert replayed(it.rig, tmp_path, EXAMPLES / "website.py", site) == []
-    pause(it.rig, "website", replica)
+    assert it.rig.cli("pause", "website").returncode == 0
     it.api.patch(site, {"spec": {"html": "bye", "expose": False, "replicas": 2}})
     assert replayed(it.rig, tmp_path, EXAMPLES / "website.py", site) == ["apply", "apply", "delete", "status"]
     assert {method for method, _, _ in it.proxy.calls} == {"GET"}

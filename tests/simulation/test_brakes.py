@@ -1,13 +1,18 @@
 """The cap on destructive writes, and the line of work that it holds. Times are virtual."""
 
+import asyncio
 import collections
 import dataclasses
 
 import pytest
 
 from bus import Again, Reactor
+from bus.admin.steering import control
 from bus.kube.errors import error_for
 from bus.model.stored import Budget, JournalEntry
+from bus.replica.delivery import Deliveries
+from bus.replica.roster import Roster
+from bus.telemetry.log import log
 from tests.simulation.cluster import API, KIND
 from tests.simulation.world import World
 
@@ -174,3 +179,78 @@ def test_objects_that_keep_wanting_writes_take_turns(replicas):
             counts = [made[f"w{n}"] for n in range(60)]
             assert max(counts) - min(counts) <= 1
         assert made.total() >= 10 * CAP
+
+
+def set_paused(world, paused):
+    """Returns how long the command took."""
+    began = world.now
+    world.with_store(lambda store: control.set_paused(store, "sim", paused))
+    return world.now - began
+
+
+def assert_work_waits_for_resume(world, deletions):
+    for n in range(10):
+        world.cluster.create(f"w{n}")
+        world.run(0.1)
+    world.run(5)
+    assert not world.cluster.calls["GET"]
+    set_paused(world, False)
+    world.run(10)
+    assert len(deletions) == 10
+
+
+@pytest.mark.parametrize("after", [0.1, 0.5, 0.9])
+def test_no_work_starts_once_pause_has_returned(after):
+    with World() as world:
+        _, _, deletions = deleting(world, 0, replicas=2)
+        world.run(after)
+        assert set_paused(world, True) < 1.2 * world.settings.heartbeat
+        assert_work_waits_for_resume(world, deletions)
+
+
+def test_a_replica_that_is_about_to_work_does_not_miss_a_pause(monkeypatch):
+    async def join_late(roster, join=Roster.join):
+        await asyncio.sleep(0.2)
+        await join(roster)
+
+    with World() as world:
+        reactor, [replica], deletions = deleting(world, 0)
+        replica.stopping.set()
+        world.run(1)
+        monkeypatch.setattr(Roster, "join", join_late)
+        world.replica(reactor)
+        world.run(0.1)
+        set_paused(world, True)
+        assert_work_waits_for_resume(world, deletions)
+
+
+def test_a_replica_that_says_paused_starts_no_work_while_its_intake_is_ending(monkeypatch):
+    async def end_slowly(_):
+        try:
+            await asyncio.Event().wait()
+        finally:
+            await asyncio.sleep(0.4)
+
+    reactor, story = Reactor("sim"), []
+    monkeypatch.setattr(Deliveries, "take_wakes", end_slowly)
+    monkeypatch.setattr(type(log), "info", lambda _, message, **__: story.append(message))
+
+    @reactor.on(API, KIND)
+    async def handle(event, ctx):
+        story.append("a run")
+        return Again(after=0.07)
+
+    with World() as world:
+        world.cluster.create("a")
+        world.start(reactor)
+        set_paused(world, True)
+        world.run(5)
+        assert story[-2:] == ["a run", "paused"]
+
+
+def test_pause_waits_at_most_a_lease_for_a_replica_that_has_died():
+    with World() as world:
+        _, [replica], _ = deleting(world, 0)
+        replica.kill()
+        assert set_paused(world, True) == pytest.approx(world.settings.lease, abs=0.5)
+        assert world.with_store(lambda store: store.control.is_paused("sim"))

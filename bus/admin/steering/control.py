@@ -1,12 +1,15 @@
 """Changing what reactors do: another run, a pause, or retirement."""
 
+import asyncio
 import collections
+import contextlib
 import time
 
 from bus.admin import instances, wakes
 from bus.admin.lookup import OnProgress, declarations, find_kind, find_target, unobserved
 from bus.admin.steering import finalizers
-from bus.model.errors import UserError
+from bus.model import keys
+from bus.model.errors import ApiError, UserError
 from bus.model.keys import ObjectKey, RecordKey
 from bus.model.messages import ProcessState
 from bus.model.objects import Ref
@@ -61,7 +64,10 @@ async def trigger(
 
 
 async def set_paused(store: Store, reactor: str, paused: bool, of_dry_run: bool | None = None) -> None:
-    """A pause holds both instances unless one is named. A resume must name one if both are on the bus."""
+    """A pause holds both instances unless one is named. A resume must name one if both are on the bus.
+
+    A pause returns once the replicas have stopped starting work.
+    """
 
     async def check_and_set() -> None:
         found = [each for each in await declarations(store) if each.name == reactor]
@@ -78,6 +84,21 @@ async def set_paused(store: Store, reactor: str, paused: bool, of_dry_run: bool 
 
     # A full cluster does not even answer reads.
     await store.reserve.with_room(check_and_set, for_a_command=True)
+    if paused:
+        modes = (False, True) if of_dry_run is None else (of_dry_run,)
+        await _wait_until_replicas_stop(store, [keys.instance_name(reactor, each) for each in modes])
+
+
+async def _wait_until_replicas_stop(store: Store, names: list[str]) -> None:
+    """Each notices a pause at its next heartbeat, and leaves the roster when it starts no more work.
+
+    One that has died or lost NATS never leaves it, but starts no work either.
+    """
+    with contextlib.suppress(TimeoutError, ApiError):
+        async with asyncio.timeout(store.settings.lease):
+            for roster in map(store.control.replicas, names):
+                while (working := (await roster.read()).value) and working.beats:  # noqa: ASYNC110
+                    await asyncio.sleep(store.settings.heartbeat / 10)
 
 
 async def forget(store: Store, reactor: str, only_dry_run: bool, release: bool = False) -> list[Ref]:
