@@ -86,7 +86,10 @@ def may_hold_credentials(encoded: bytes) -> bool:
     """A cheap test on JSON text for `credential_spans`."""
     if b"PRIVATE KEY" in encoded or b"LS0tLS1" in encoded or b":\\/\\/" in encoded:
         return True
-    return any(each.search(encoded) for each in (_URL_WITH_MORE, *_SHORT_WORDS_IN_JSON))
+    for pattern in _SHORT_WORDS_IN_JSON:
+        if pattern.search(encoded):
+            return True
+    return _URL_WITH_MORE.search(encoded) is not None
 
 
 def _private_keys(text: str) -> Iterator[tuple[int, int]]:

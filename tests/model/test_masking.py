@@ -219,12 +219,17 @@ def test_a_write_with_no_secret_costs_the_same_for_an_object_of_any_size():
 
 
 def test_ordinary_pods_and_config_maps_are_not_walked():
-    spec = {
-        "volumeMounts": [{"mountPath": "/var/run/secrets/kubernetes.io/serviceaccount"}],
-        "sources": [{"serviceAccountToken": {"expirationSeconds": 3607, "path": "token"}}],
-        "env": [{"name": f"A{n}", "valueFrom": {"secretKeyRef": {"key": "k"}}} for n in range(100)],
-        "image": "example/image@sha256:1",
-    }
-    assert write(POD, {"status": "Done"}, [POD | {"spec": spec}] * 100) < 100 * 50
+    def work(variables):
+        env = [{"name": f"A{n}", "valueFrom": {"secretKeyRef": {"key": "k"}}} for n in range(variables)]
+        spec = {
+            "volumeMounts": [{"mountPath": "/var/run/secrets/kubernetes.io/serviceaccount"}],
+            "sources": [{"serviceAccountToken": {"expirationSeconds": 3607, "path": "token"}}],
+            "env": env,
+            "image": "example/image@sha256:1",
+        }
+        return write(POD, {"status": "Done"}, [POD | {"spec": spec}] * 100)
+
+    work(1)  # fills the caches of names
+    assert work(100) == work(1) < 100 * 60
     assert not may_hold_secrets(b'{"data":{"a":"the key = a value, passed to me@example.com"}}')
     assert may_hold_secrets(rb'{"url":"db:\/\/me:x@host"}')
