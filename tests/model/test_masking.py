@@ -1,3 +1,4 @@
+import gc
 import json
 import sys
 
@@ -188,11 +189,14 @@ def test_nesting_beyond_what_python_decodes_is_cut_off():
 def calls(action):
     """The number of Python and C functions that it calls."""
     events = []
+    # A collection would add the calls of other tests' finalizers.
+    gc.disable()
     sys.setprofile(lambda frame, event, arg: events.append(event))
     try:
         action()
     finally:
         sys.setprofile(None)
+        gc.enable()
     return events.count("call") + events.count("c_call")
 
 
