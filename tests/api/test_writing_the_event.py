@@ -291,6 +291,8 @@ def test_a_write_is_one_request_and_loses_a_race_with_an_edit_or_a_new_object(st
             wait_until(lambda name=name: ("PATCH", 409) in calls_to(name), "the refusal of the stale write")
             assert [call for call in calls_to(name) if call != ("PATCH", 409)] == [("PATCH", 200)]
             assert written(name, "2")
+        # The runs for one uid do have an order.
+        assert calls_to("b")[-1] == ("PATCH", 200)
 
 
 async def only_reads(event, ctx):
