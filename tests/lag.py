@@ -1,7 +1,7 @@
 """Under `--lag`, each forked bridge, replica and gateway runs this file before its command.
 
-The process starts late and stalls now and then, as on a busy machine. A test that then fails has assumed an
-order that nothing promises. The pauses are far shorter than a lease, so they are no fault.
+The process starts late and stalls now and then, as on a busy machine. A failure then shows a race, in the
+test or in the product. The pauses are far shorter than a lease, so none is lost to them.
 """
 
 import asyncio
